@@ -1,0 +1,40 @@
+# Jobs and the service account run this Python too, so prefer one that every user can execute.
+USABLE = import sys, venv; sys.exit(sys.version_info < (3, 11))
+PYTHON ?= $(shell for p in /usr/bin/python3 /usr/bin/python3.1[1-9] /usr/local/bin/python3 python3; \
+	do $$p -c '$(USABLE)' 2>/dev/null && echo $$p && break; done)
+BIN = .venv/bin
+
+.PHONY: demo test lint bench packages clean
+
+demo: .venv/.run
+	@$(BIN)/kpulse demo
+
+test: packages lint
+	$(BIN)/pytest $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: packages .venv/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+packages:
+	@tests/install-packages
+
+$(BIN)/pip:
+	@test -n "$(PYTHON)" || { echo "kpulse needs Python 3.11 or later: make PYTHON=/path/to/python"; exit 1; }
+	@slurm/make-venv "$(PYTHON)" .venv
+
+.venv/.run: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable .
+	@touch $@
+
+.venv/.dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	@touch $@ .venv/.run
+
+clean:
+	rm -rf .venv dist .mypy_cache .pytest_cache .ruff_cache .hypothesis

@@ -1,0 +1,57 @@
+"""From what a user typed to job files, or to the reason why there are none."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from ..config import Settings, personal_store
+from ..errors import KpulseError
+from ..scheduler.job import check_job_id
+from ..summary.model import Summary
+from .store import Store
+from .userblock import read_summary
+
+
+def find_runs(job: str, settings: Settings) -> list[tuple[Path, Summary]]:
+    """The runs of a job id, or the one in a job file, in the order of their ids and starts."""
+    if os.sep in job or job.endswith(".h5"):
+        return [(Path(job), read_summary(job))]
+    check_job_id(job)
+    site = Store(settings.store_path)
+    paths = site.find(job)
+    if os.geteuid() != 0 or not paths:
+        with suppress(KpulseError):
+            paths += Store(personal_store()).find(job)
+    if not paths:
+        site.require()
+        raise KpulseError(_why_missing(job, site))
+    runs = [(path, read_summary(path)) for path in dict.fromkeys(paths)]
+    return sorted(runs, key=lambda run: _order(run[1]))
+
+
+def _order(summary: Summary) -> tuple[int, str, float]:
+    job = summary["job"]
+    return len(job["id"]), job["id"], job["start_unix_seconds"]
+
+
+def _why_missing(job_id: str, store: Store) -> str:
+    from ..scheduler.client import UNSETTLED_STATES, SlurmUnavailable, query_queue, run_slurm
+
+    states: list[str] = []
+    if job_id[0].isdigit():
+        with suppress(SlurmUnavailable):
+            states = [entry.state for entry in query_queue(job_id, timeout_seconds=5)]
+            sacct = ("sacct", "-nPX", "--format=State", f"--jobs={job_id}")
+            states = states or run_slurm(*sacct, timeout_seconds=5).split()[:1]
+    if not states:
+        return f"Job {job_id} is unknown: no profile in {store.root}. Check the id and the store."
+    if (UNSETTLED_STATES | {"SUSPENDED"}).intersection(states):
+        return f"Job {job_id} is still running. Its report is ready a few seconds after it ends."
+    if "PENDING" in states:
+        return f"Job {job_id} is pending. Its report is ready a few seconds after it has run."
+    return (
+        f"Job {job_id} ended ({states[0]}) but has no profile in {store.root}. If it has only just "
+        "ended, try again; otherwise it never started, or ran where kpulse's hooks are off."
+    )

@@ -1,0 +1,152 @@
+"""Where the nodes of a run leave their parts, until one of them has the whole set.
+
+Only `mkdir` and `rename` are used, which NFS makes atomic. Renaming the directory is the claim
+to merge it: one node wins, and the others find it gone.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from ..config import Settings
+from ..errors import KpulseError
+from ..scheduler.client import QueueEntry, SlurmUnavailable, query_queue
+from ..scheduler.job import Job
+from ..summary.model import Summary
+from .files import as_service_account, make_directory
+from .merge import Parts
+from .store import Store, safe_name
+from .userblock import read_summary
+
+STALE_SECONDS = 900.0  # Without a new part for this long, the other nodes are given up.
+_CLOCK_SLACK_SECONDS = 60.0
+
+
+class Meeting:
+    def __init__(self, store: Store, path: Path) -> None:
+        self._store, self.path = store, path
+
+    @classmethod
+    def of(cls, store: Store, job: Job) -> Meeting:
+        """Named by all that the nodes' hooks have in common."""
+        nodes = zlib.crc32(",".join(job["nodes"]).encode())
+        name = f"{safe_name(job['cluster'])}.{job['raw_id']}.{job['restart_count']}.{nodes:08x}"
+        return cls(store, store.meetings / name)
+
+    @classmethod
+    def stale(cls, store: Store) -> Iterator[Meeting]:
+        with suppress(FileNotFoundError):
+            for path in sorted(store.meetings.iterdir()):
+                if (meeting := cls(store, path)).idle_since(time.time() - STALE_SECONDS):
+                    yield meeting
+
+    def part(self, node: str) -> Path:
+        return self.path / f"{safe_name(node)}.part"
+
+    def idle_since(self, unix_seconds: float) -> bool:
+        with suppress(FileNotFoundError):
+            return self.path.stat().st_mtime < unix_seconds
+        return False
+
+    def left_by_earlier_run(self, job: Job) -> bool:
+        """Ids are reused. A part cannot arrive before its run began."""
+        return self.idle_since(job["start_unix_seconds"] - _CLOCK_SLACK_SECONDS)
+
+    def open(self, private: bool) -> None:
+        make_directory(self._store.meetings, private)
+
+    def has_all(self, job: Job) -> bool:
+        return all(self.part(node).exists() for node in reversed(job["nodes"]))
+
+    def claimed_by(self, claimant: str) -> Meeting:
+        name = f"{self.path.name.partition('@')[0]}@{safe_name(claimant)}"
+        return Meeting(self._store, self.path.with_name(name))
+
+    def claim(self, claimant: str) -> Meeting | None:
+        claimed = self.claimed_by(claimant)
+        try:
+            self.path.rename(claimed.path)
+        except FileNotFoundError:
+            return None
+        os.utime(claimed.path)
+        return claimed
+
+    def conclude(self, settings: Settings, ask: Callable[[Job], QueueEntry | None]) -> Path | None:
+        """Publish what a claimed meeting holds, with any partial file of the same run."""
+        with as_service_account(settings):
+            paths = sorted(self.path.glob("*.part"))
+            parts = Parts(paths) if paths else None
+        published = None
+        if parts:
+            entry = ask(parts.job)  # As root: PrivateData hides jobs from others.
+            with as_service_account(settings):
+                published = self._publish(parts, paths, entry, settings.private)
+        with as_service_account(settings):
+            shutil.rmtree(self.path, ignore_errors=True)
+        return published
+
+    def _publish(
+        self, parts: Parts, paths: list[Path], entry: QueueEntry | None, private: bool
+    ) -> Path:
+        job = parts.job
+        for path in self._store.find(job["raw_id"]):
+            known = _overlapping_run(path, job)
+            if known is None:
+                continue
+            shared = [node for node in known["nodes"] if node["name"] in parts.nodes]
+            if any(node != parts.nodes[node["name"]] for node in shared):
+                continue  # Another run under the same id.
+            if len(shared) == len(parts.nodes):
+                return path  # Published before a crash.
+            published = Parts([path, *paths]).publish(known["job"], self._store, private)
+            path.unlink()
+            return published
+        return parts.publish(entry.complete(job) if entry else job, self._store, private)
+
+
+def _overlapping_run(path: Path, job: Job) -> Summary | None:
+    if not path.name.startswith(f"{job['raw_id']}@"):
+        return None
+    with suppress(KpulseError):  # An old file's damage must not stop a new run.
+        summary = read_summary(path)
+        known = summary["job"]
+        keys = ("cluster", "restart_count", "nodes", "source", "uid")
+        if all(known.get(key) == job.get(key) for key in keys) and (
+            known["start_unix_seconds"] - _CLOCK_SLACK_SECONDS <= job["end_unix_seconds"]
+            and job["start_unix_seconds"] <= known["end_unix_seconds"] + _CLOCK_SLACK_SECONDS
+        ):
+            return summary
+    return None
+
+
+def ask_controller(job: Job) -> QueueEntry | None:
+    """The controller's entry for this run, if it still has one. May raise SlurmUnavailable."""
+    for entry in query_queue(job["raw_id"], timeout_seconds=10):
+        submitted = entry.fields["SubmitTime"]
+        later_job = (
+            entry.restart_count == job["restart_count"]
+            and submitted.isdigit()
+            and int(submitted) > job["end_unix_seconds"] + _CLOCK_SLACK_SECONDS
+        )
+        if entry.fields["JobID"] == job["raw_id"] and not later_job:
+            return entry if entry.restart_count >= job["restart_count"] else None
+    return None
+
+
+def finish_abandoned(store: Store, settings: Settings) -> list[Path]:
+    """Publish, marked partial, the runs that still wait for a node that never came."""
+
+    def ask(job: Job) -> QueueEntry | None:
+        with suppress(SlurmUnavailable):
+            return ask_controller(job)
+        return None
+
+    with as_service_account(settings):
+        claimed = [meeting.claim(f"sync-{os.urandom(4).hex()}") for meeting in Meeting.stale(store)]
+    return [path for meeting in claimed if meeting and (path := meeting.conclude(settings, ask))]

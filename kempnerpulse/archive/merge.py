@@ -1,0 +1,80 @@
+"""Nodes' parts, copied into one job file. A job file can itself serve as a part."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from ..scheduler.job import Job
+from ..summary.job import summarise
+from ..summary.model import VERSION, Hourly, NodeSummary
+from ..translate import SCHEMA_VERSION
+from ..version import __version__
+from . import hdf5, userblock
+from .files import open_to_owner, replacing
+from .store import Store
+
+
+class Parts:
+    """What some parts hold, read without their samples."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self._nodes: dict[str, tuple[Path, NodeSummary, Hourly]] = {}
+        self._jobs: list[Job] = []
+        for path in paths:
+            with hdf5.read(path) as file:
+                self._jobs.append(json.loads(file.attrs["summary"])["job"])
+                for name, group in file["nodes"].items():
+                    stored = json.loads(group.attrs["summary"])
+                    self._nodes.setdefault(name, (path, stored["node"], stored["hourly"]))
+
+    @property
+    def nodes(self) -> dict[str, NodeSummary]:
+        return {name: node for name, (_, node, _) in self._nodes.items()}
+
+    @property
+    def job(self) -> Job:
+        """The run as its nodes saw it, from the first prolog to the last epilog."""
+        job = self._jobs[0].copy()
+        job["start_unix_seconds"] = start = min(j["start_unix_seconds"] for j in self._jobs)
+        job["end_unix_seconds"] = end = max(j["end_unix_seconds"] for j in self._jobs)
+        job["elapsed_seconds"] = end - start
+        return job
+
+    def publish(self, job: Job, store: Store, private: bool, tag: str = "") -> Path:
+        names = [name for name in job["nodes"] if name in self._nodes]
+        if len(names) < len(job["nodes"]):
+            tag += f".partial{len(names)}"  # A new name, since a job file never changes.
+        summary = summarise(job, [self._nodes[name][1:] for name in names])
+        encoded, path = userblock.encode(summary), store.job_file(job, tag)
+        if path.exists():
+            path = store.job_file(job, f"{tag}.{os.urandom(4).hex()}")
+        with replacing(path) as temporary:
+            temporary.touch(0o640 if private else 0o644)
+            with hdf5.create(temporary, userblock.size_for(encoded)) as file:
+                hdf5.set_attributes(file, _attributes(job) | {"summary": encoded.decode()})
+                nodes = file.create_group("nodes")
+                for name in names:
+                    with hdf5.read(self._nodes[name][0]) as part:
+                        part.copy(f"nodes/{name}", nodes)
+            userblock.write(temporary, encoded)
+            hdf5.verify(temporary)
+            if private and job["uid"] is not None:
+                open_to_owner(temporary, job["uid"])
+            store.link(job, path)
+        return path
+
+
+def _attributes(job: Job) -> dict[str, object]:
+    return {
+        "format": "kpulse-job",
+        "format_version": VERSION,
+        "kpulse_version": __version__,
+        "record_schema_version": SCHEMA_VERSION,
+        "record_slurm_job_id": job["raw_id"],
+        "record_slurm_array_job_id": job["array_job_id"],
+        "record_slurm_array_task_id": job["array_task_id"],
+        "record_slurm_restart_count": job["restart_count"],
+    }

@@ -1,0 +1,170 @@
+"""A node's journal, streamed into its part of the job file."""
+
+from __future__ import annotations
+
+import json
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import h5py
+import numpy as np
+
+from ..sampler.gpus import FRESHNESS, PROCESS, SHARE, WINDOW
+from ..sampler.journal import GPU, HOST
+from ..scheduler.job import Job
+from ..summary.model import Gap
+from ..summary.node import NodeFacts, NodeTotals
+from ..summary.series import Array, Span
+from ..translate.mapping import STORED_FIELDS
+from . import hdf5
+from .files import replacing
+from .replay import Replay
+
+_UNITS = {field.name: field.unit for field in STORED_FIELDS} | {
+    WINDOW: "microseconds",
+    FRESHNESS: "microseconds",
+    PROCESS: "pid",
+    SHARE: "fraction",
+    "oom_kills": "count",
+}
+_SINGLE_PRECISION_UNITS = {"fraction", "B/s", "W", "celsius", "MHz", "MiB", "flag"}
+_MOST_GAPS_SUMMARISED = 8
+
+_INTERVAL = {"start": float, "end": float}  # Monotonic seconds, like the samples.
+_STEPS = {"step": str} | _INTERVAL
+_GAPS = {"source": str, "cause": str} | _INTERVAL
+_PROCESSES = {
+    "gpu": float,
+    "pid": float,
+    "executable": str,
+    "step": str,
+    "mpi_rank": float,
+    "peak_mebibytes": float,
+} | _INTERVAL
+
+
+def seal(journal: BinaryIO, job: Job, node: NodeFacts, part: Path) -> None:
+    """Write `part`. An empty journal gives an empty part, which says that the node took part."""
+    replay = Replay(journal)
+    host, gpu = replay.latest.get("host", {}), replay.latest.get("gpu", {})
+    first = last = node.start_unix_seconds
+    if replay.first_monotonic <= replay.last_monotonic:
+        first = replay.first_monotonic + replay.to_unix_seconds
+        last = replay.last_monotonic + replay.to_unix_seconds
+    totals = NodeTotals(_facts(node, replay), Span(first, last, host.get("longest_gap_seconds", 0)))
+
+    with replacing(part) as temporary:
+        with hdf5.create(temporary) as file:
+            group = file.create_group(f"nodes/{node.name}")
+            _write_samples(group, replay, totals)
+            hdf5.write_table(group, "steps", _STEPS, replay.steps)
+            hdf5.write_table(group, "gaps", _GAPS, replay.gaps)
+            hdf5.write_table(group, "processes", _PROCESSES, list(replay.processes.values()))
+            listed = job["source"] == "hooks" and node.name in job["nodes"]
+            hdf5.set_attributes(
+                group,
+                {
+                    "record_hostname": node.name,
+                    "record_node_index_in_job": job["nodes"].index(node.name) if listed else None,
+                    "record_capture_clock_offset_microseconds": host.get(
+                        "clock_offset_microseconds"
+                    ),
+                    "record_provenance": gpu.get("provenance"),
+                    "summary": _compact({"node": totals.summary(), "hourly": totals.hourly()}),
+                },
+            )
+            hdf5.set_attributes(file, {"summary": _compact({"job": job})})
+        hdf5.verify(temporary)
+
+
+def _compact(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+
+
+def _facts(node: NodeFacts, replay: Replay) -> NodeFacts:
+    host, allocation = replay.latest.get("host", {}), replay.latest.get("allocation", {})
+    lost_seconds: Counter[tuple[str, str]] = Counter()
+    for gap in replay.gaps:
+        lost_seconds[gap["source"], gap["cause"]] += gap["end"] - gap["start"]
+    worst = lost_seconds.most_common(_MOST_GAPS_SUMMARISED)
+    return replace(
+        node,
+        complete=replay.latest.get("end", {}).get("complete", False),
+        cpuset=allocation.get("cpuset", []),
+        memory_limit_bytes=allocation.get("memory_limit_bytes"),
+        node_cpus=host.get("node_cpus"),
+        idle_cpu_watts=host.get("idle_cpu_watts"),
+        idle_memory_watts=host.get("idle_memory_watts"),
+        devices=replay.latest.get("gpu", {}).get("devices", ()),
+        gaps=[Gap(source=source, cause=cause, seconds=lost) for (source, cause), lost in worst],
+        damaged_journal_bytes=replay.damaged_bytes,
+    )
+
+
+def _write_samples(node: h5py.Group, replay: Replay, totals: NodeTotals) -> None:
+    tables = {
+        stream: _Table(node.create_group(name), replay.rows(stream))
+        for stream, name in ((HOST, "host"), (GPU, "gpu"))
+        if replay.rows(stream)
+    }
+    for stream, block in replay.blocks():
+        times, values = block[:, 0] + replay.to_unix_seconds, block[:, 2:]
+        if stream == HOST:
+            columns = dict(zip(replay.latest["host"]["columns"], values.T, strict=True))
+            totals.add_host(times, columns)
+        else:
+            names = replay.latest["gpu"]["columns"]
+            cube = values.reshape(len(block), -1, len(names))
+            columns = {name: cube[:, :, at] for at, name in enumerate(names)}
+            for at, gpu in enumerate(totals.gpus):
+                gpu.add(times, {name: column[:, at] for name, column in columns.items()})
+        tables[stream].append({hdf5.MONOTONIC: block[:, 0], hdf5.WALLCLOCK: block[:, 1]} | columns)
+    if GPU in tables:
+        _describe_gpus(tables[GPU], replay.latest["gpu"], replay.sources)
+
+
+def _describe_gpus(
+    table: _Table, declared: Mapping[str, Any], sources: Mapping[str, list[str]]
+) -> None:
+    devices = declared["devices"]
+    instances = [-1 if d["mig_instance"] is None else d["mig_instance"] for d in devices]
+    hdf5.set_attributes(
+        table.group,
+        {
+            "entity_gpu_index": [device["index"] for device in devices],
+            "entity_gpu_uuid": [device["board_uuid"] for device in devices],
+            "entity_mig_instance_index": instances,
+            "model": [device["model"] for device in devices],
+            "simulated": int(any(device["simulated"] for device in devices)),
+        },
+    )
+    for field in STORED_FIELDS:
+        if field.name in table.datasets:
+            source = ",".join(sources.get(field.name) or [declared["source"]])
+            hdf5.set_attributes(table.datasets[field.name], {"source": source})
+
+
+class _Table:
+    """Datasets that share a time axis. One that was never measured is never made."""
+
+    def __init__(self, group: h5py.Group, rows: int) -> None:
+        self.group = group
+        self.datasets: dict[str, h5py.Dataset] = {}
+        self._rows, self._written = rows, 0
+
+    def append(self, columns: Mapping[str, Array]) -> None:
+        end = self._written + len(columns[hdf5.MONOTONIC])
+        for name, values in columns.items():
+            if np.isnan(values).all():
+                continue
+            if name not in self.datasets:
+                unit = _UNITS.get(name) or name.rpartition("_")[2]
+                dtype = np.float32 if unit in _SINGLE_PRECISION_UNITS else np.float64
+                shape = self._rows, *values.shape[1:]
+                self.datasets[name] = hdf5.series(self.group, name, shape, dtype)
+                hdf5.set_attributes(self.datasets[name], {"units": unit})
+            self.datasets[name][self._written : end] = values
+        self._written = end

@@ -1,0 +1,139 @@
+"""The node's one sealer: `python -I -m kempnerpulse.archive.sealer SPOOL CONFIG`.
+
+It works through the runs that have ended. Every step can be repeated, and a run's files leave
+the spool last, so whatever fails here is tried again after the node's next job.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import io
+import os
+import sys
+import time
+from contextlib import suppress
+
+from ..config import Settings, load_settings
+from ..errors import KpulseError
+from ..sampler.log import node_log
+from ..sampler.spool import SpooledRun, try_lock
+from ..sampler.tenancy import move_out
+from ..scheduler.client import UNSETTLED_STATES, QueueEntry, SlurmUnavailable
+from ..scheduler.gres import allocated_names
+from ..scheduler.job import Job, cpus_on_node, job_from_environment, node_name
+from .files import as_service_account
+from .store import Store
+
+_LINGER_SECONDS = 2.0  # A burst of jobs pays for the imports once.
+_POLL_SECONDS = 0.1
+_SAMPLER_PATIENCE_SECONDS = 30.0
+_SETTLE_PATIENCE_SECONDS = 20.0
+_LONGEST_LOG_BYTES = 1 << 20
+
+
+class _StillCompleting(Exception):
+    """Slurm has not yet decided the job's state."""
+
+
+class Sealer:
+    def __init__(self, spool: str, config: str) -> None:
+        self._spool, self._config = spool, config
+        self._failed: set[str] = set()
+        self._retry_at: dict[str, float] = {}
+
+    def pending(self) -> list[SpooledRun]:
+        return [run for run in SpooledRun.ended(self._spool) if run.key not in self._failed]
+
+    def work(self) -> None:
+        leave_at = time.monotonic() + _LINGER_SECONDS
+        while (runs := self.pending()) or time.monotonic() < leave_at:
+            for run in runs:
+                if time.monotonic() >= self._retry_at.get(run.key, 0):
+                    self._attempt(run)
+                leave_at = time.monotonic() + _LINGER_SECONDS
+            time.sleep(_POLL_SECONDS)
+
+    def _attempt(self, run: SpooledRun) -> None:
+        try:
+            waited_seconds = time.time() - run.times()[1]
+            if run.sampling() and 0 <= waited_seconds < _SAMPLER_PATIENCE_SECONDS:
+                return
+            move_out(run)
+            _deliver(run, load_settings(self._config))
+            run.remove()
+            self._retry_at.pop(run.key, None)
+        except _StillCompleting:
+            self._retry_at[run.key] = time.monotonic() + waited_seconds / 2
+        except Exception as error:
+            self._failed.add(run.key)
+            cause = error if isinstance(error, KpulseError | OSError) else repr(error)
+            node_log(f"run {run.key}")(f"kept in the spool for the next try: {cause}")
+
+
+def _deliver(run: SpooledRun, settings: Settings) -> None:
+    # Here, so that a sealer which finds the lock taken never loads h5py.
+    from ..summary.node import NodeFacts
+    from .meeting import Meeting
+    from .seal import seal
+
+    if settings.store is None:
+        raise KpulseError("the configuration names no store")
+    env, (start, end) = run.epilog_environment(), run.times()
+    job, node = job_from_environment(env, start, end), node_name(env)
+    if node not in job["nodes"]:
+        job["nodes"].append(node)
+    cpus = cpus_on_node(env, job["nodes"].index(node))
+    facts = NodeFacts(node, start, end, cpus, len(set(allocated_names(env))))
+    meeting = Meeting.of(Store(settings.store), job)
+
+    with as_service_account(settings):
+        leftover = meeting.claim(f"{node}-stale") if meeting.left_by_earlier_run(job) else None
+    if leftover:
+        leftover.conclude(settings, lambda _: None)
+
+    exists = os.path.exists(run.journal)
+    with (
+        open(run.journal, "rb") if exists else io.BytesIO() as journal,
+        as_service_account(settings),
+    ):
+        claimed: Meeting | None = meeting.claimed_by(node)
+        if claimed and not claimed.path.exists():
+            meeting.open(settings.private)
+            if not meeting.part(node).exists():
+                seal(journal, job, facts, meeting.part(node))
+            claimed = meeting.claim(node) if meeting.has_all(job) else None
+    if claimed:
+        claimed.conclude(settings, lambda job: _settled_entry(job, end))
+
+
+def _settled_entry(job: Job, ended_unix_seconds: float) -> QueueEntry | None:
+    from .meeting import ask_controller
+
+    try:
+        entry = ask_controller(job)
+    except SlurmUnavailable as error:
+        node_log(f"job {job['raw_id']}")(f"name and state stay unknown: {error}")
+        return None
+    patient = 0 <= time.time() - ended_unix_seconds < _SETTLE_PATIENCE_SECONDS
+    if entry and entry.state in UNSETTLED_STATES and patient:
+        raise _StillCompleting
+    return entry
+
+
+def main() -> None:
+    spool, config = sys.argv[1:]
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # numpy would start a thread for every core.
+    os.nice(19)
+    sealer = Sealer(spool, config)
+    with open(f"{spool}/sealer.lock", "a") as lock:
+        # An epilog that finds the lock held starts no sealer, so look again after letting go.
+        while sealer.pending() and try_lock(lock.fileno(), fcntl.LOCK_EX):
+            sealer.work()
+            with suppress(OSError):
+                if os.path.getsize(log := f"{spool}/kpulse.log") > _LONGEST_LOG_BYTES:
+                    os.replace(log, f"{log}.1")
+            fcntl.flock(lock, fcntl.LOCK_UN)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+"""Where things lie in a store.
+
+jobs/CLUSTER/THOUSAND/RAWID@START.h5   a run; THOUSAND is the id without its last three digits
+jobs/CLUSTER/THOUSAND/123_7@START.id   a link to it, from its id in an array or a het job
+meetings/                              parts of runs whose nodes have not all reported
+ledger/
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from urllib.parse import quote
+
+from ..config import Settings, personal_store
+from ..errors import KpulseError
+from ..scheduler.job import Job
+
+
+def safe_name(text: str) -> str:
+    """Any text as one visible file name."""
+    return re.sub(r"^\.", "%2E", quote(text, safe="+", errors="replace"))[:120] or "%00"
+
+
+class Store:
+    def __init__(self, root: str | os.PathLike[str]) -> None:
+        self.root = Path(root)
+        self.jobs, self.meetings, self.ledger = (
+            self.root / name for name in ("jobs", "meetings", "ledger")
+        )
+
+    @classmethod
+    def writable(cls, settings: Settings) -> Store:
+        """The configured store if the caller may write to it, else their personal one."""
+        path = Path(settings.store_path)
+        nearest = next(p for p in (path / "jobs", path, *path.parents) if os.path.lexists(p))
+        return cls(path if os.access(nearest, os.W_OK) else personal_store())
+
+    def job_file(self, job: Job, tag: str = "") -> Path:
+        name = f"{job['raw_id']}@{int(job['start_unix_seconds'])}{tag}.h5"
+        return self._shelf(job["cluster"], job["raw_id"]) / name
+
+    def link(self, job: Job, path: Path) -> None:
+        """Let the run be found by the id that its owner knows."""
+        if job["id"] != job["raw_id"]:
+            shelf = self._shelf(job["cluster"], job["id"])
+            shelf.mkdir(parents=True, exist_ok=True)
+            link = shelf / f"{job['id']}@{path.stem.partition('@')[2]}.id"
+            with suppress(FileExistsError):
+                link.symlink_to(os.path.relpath(path, shelf))
+
+    def find(self, job_id: str) -> list[Path]:
+        """Every run of an id. The id of an array or heterogeneous job finds all its members."""
+        members = r"([_+]\d+)?" if job_id.isdigit() else ""
+        pattern = re.compile(rf"{re.escape(job_id)}@.*\.h5|{re.escape(job_id)}{members}@.*\.id")
+        with self._reading():
+            shelves = (
+                self.jobs / cluster / _thousand(job_id) for cluster in _directories(self.jobs)
+            )
+            found = (s / name for s in shelves for name in _names(s) if pattern.fullmatch(name))
+            return sorted({path.resolve() for path in found if path.exists()})
+
+    def job_files(self) -> list[str]:
+        """Every run, as a path below `jobs`."""
+        with self._reading():
+            return [
+                f"{cluster}/{shelf}/{name}"
+                for cluster in _directories(self.jobs)
+                for shelf in _directories(self.jobs / cluster)
+                for name in _names(self.jobs / cluster / shelf)
+                if name.endswith(".h5")
+            ]
+
+    def require(self) -> None:
+        with self._reading():
+            if not _names(self.root) and not self.root.exists():
+                raise KpulseError(
+                    f"There is no store at {self.root}. Name the site's with --store, "
+                    "KPULSE_STORE or `store` in the configuration."
+                )
+
+    def _shelf(self, cluster: str, job_id: str) -> Path:
+        return self.jobs / safe_name(cluster) / _thousand(job_id)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise KpulseError(
+                f"Cannot read the store at {error.filename or self.root}: {error.strerror}. "
+                "Check that it is mounted and that you may read it."
+            ) from None
+
+
+def _thousand(job_id: str) -> str:
+    number = re.match(r"\d+", job_id)
+    return str(int(number[0]) // 1000) if number else "named"
+
+
+def _names(directory: Path) -> list[str]:
+    try:
+        return [name for name in os.listdir(directory) if not name.startswith(".")]
+    except FileNotFoundError:
+        return []
+
+
+def _directories(parent: Path) -> list[str]:
+    return [name for name in _names(parent) if not (parent / name).is_file()]

@@ -1,0 +1,52 @@
+from __future__ import annotations
+
+import os
+import resource
+import signal
+import sys
+from contextlib import suppress
+
+import click
+
+from ..archive.userblock import read_summary
+from ..run import describe, profile
+from ..summary.report import build_report
+from .options import current_settings, site_options, warn
+from .report import show
+
+
+@click.command("run", context_settings={"allow_interspersed_args": False})
+@click.option("--job-id", metavar="ID", help="Default: the Slurm job's, else a new one.")
+@click.option("--quiet", is_flag=True, help="Print no report.")
+@click.argument("argv", metavar="[--] COMMAND...", nargs=-1, required=True)
+@site_options
+def command(job_id: str | None, quiet: bool, argv: tuple[str, ...]) -> None:
+    """Profile a command, without root or hooks.
+
+    The report goes to standard error, and kpulse exits as the command does.
+    """
+    settings, job = current_settings(), describe(argv, job_id, os.environ)
+    exit_code, job_file = profile(argv, job, settings, _say)
+    if job_file and not quiet:
+        try:
+            click.echo(err=True)
+            show([build_report(read_summary(job_file), settings)], sys.stderr)
+            warn(f"Saved as {job_file}")
+        except (Exception, SystemExit) as error:  # The command's status matters more.
+            _say(f"Cannot show the report: {error}")
+    if exit_code < 0:
+        _die_of(-exit_code)
+    sys.exit(exit_code if exit_code >= 0 else 128 - exit_code)
+
+
+def _say(message: str) -> None:
+    with suppress(OSError):
+        warn(f"kpulse: {message}")
+
+
+def _die_of(number: int) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # The command's core is the one to keep.
+    with suppress(OSError):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, {number})
+    signal.raise_signal(number)

@@ -1,0 +1,155 @@
+"""The site's settings: one TOML file, checked against the dataclasses below."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, TypeVar
+
+from .errors import KpulseError
+
+SITE_FILE = "/etc/kpulse/config.toml"
+
+T = TypeVar("T")
+
+
+def _key(default: T, check: Callable[[Any], T]) -> T:
+    """Declare a key. `check` returns the value, or raises ValueError saying what it must be."""
+    return field(default=default, metadata={"check": check})
+
+
+def _number(least: float) -> Callable[[Any], float]:
+    def check(value: Any) -> float:
+        if type(value) not in (int, float) or not least <= value < math.inf:
+            raise ValueError(f"a number of at least {least:g}")
+        return float(value)
+
+    return check
+
+
+def _flag(value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise ValueError("true or false")
+    return value
+
+
+def _text(value: Any) -> str:
+    if not isinstance(value, str) or not value or not value.isprintable():
+        raise ValueError("text in quotes")
+    return value
+
+
+def _path(value: Any) -> str:
+    # Hooks, timers and users all start in different directories.
+    if not os.path.isabs(_text(value)):
+        raise ValueError("an absolute path")
+    return os.path.normpath(str(value))
+
+
+@dataclass(frozen=True)
+class SamplerSettings:
+    interval_seconds: float = _key(1.0, _number(0.1))
+    late_interval_seconds: float = _key(10.0, _number(0.1))
+    late_after_seconds: float = _key(600.0, _number(0))
+
+
+@dataclass(frozen=True)
+class EnergySettings:
+    pue: float = _key(1.0, _number(1))
+    watts_per_core: float = _key(10.0, _number(0))
+    watts_per_gib: float = _key(0.3725, _number(0))
+    node_base_watts: float = _key(0.0, _number(0))
+    idle_cpu_watts: float | None = _key(None, _number(0))
+    idle_memory_watts: float | None = _key(None, _number(0))
+
+
+@dataclass(frozen=True)
+class CarbonSettings:
+    grams_per_kwh: float | None = _key(None, _number(0))
+
+
+@dataclass(frozen=True)
+class Settings:
+    store: str | None = _key(None, _path)
+    spool: str = _key("/var/spool/kpulse", _path)
+    user: str | None = _key(None, _text)
+    private: bool = _key(False, _flag)
+    sampler: SamplerSettings = field(default_factory=SamplerSettings)
+    energy: EnergySettings = field(default_factory=EnergySettings)
+    carbon: CarbonSettings = field(default_factory=CarbonSettings)
+
+    @property
+    def store_path(self) -> str:
+        return self.store or personal_store()
+
+
+def personal_store() -> str:
+    data = os.environ.get("XDG_DATA_HOME", "")
+    return os.path.join(
+        data if os.path.isabs(data) else os.path.expanduser("~/.local/share"), "kpulse"
+    )
+
+
+def find_file(chosen: str | None = None) -> str | None:
+    """The configuration in force, or None for the built-in defaults."""
+    path = chosen or os.environ.get("KPULSE_CONFIG")
+    if path:
+        return os.path.abspath(path)
+    return SITE_FILE if os.path.lexists(SITE_FILE) else None
+
+
+def load_settings(config: str | None = None, store: str | None = None) -> Settings:
+    """Read the settings, with the arguments above the environment above the file."""
+    path = find_file(config)
+    settings = _read(path) if path else Settings()
+    store = store or os.environ.get("KPULSE_STORE")
+    return replace(settings, store=os.path.abspath(store)) if store else settings
+
+
+def _read(path: str) -> Settings:
+    import tomllib
+
+    try:
+        with open(path, "rb") as file:
+            raw = file.read()
+        encoding = "utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        return _build(Settings, tomllib.loads(raw.decode(encoding)), "")
+    except OSError as error:
+        raise KpulseError(f"Cannot read the configuration {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise KpulseError(f"The configuration {path} is not UTF-8; save it as that.") from None
+    except ValueError as error:
+        raise KpulseError(f"Correct the configuration {path}: {error}.") from None
+
+
+def _build(section: Callable[..., T], table: Mapping[str, Any], prefix: str) -> T:
+    declared = {key.name: key for key in fields(section)}  # type: ignore[arg-type]
+    values = {}
+    for name, value in table.items():
+        if name not in declared:
+            raise ValueError(f"unknown key {prefix + name!r}; {_nearest(name)}")
+        key = declared[name]
+        if "check" in key.metadata:
+            try:
+                values[name] = key.metadata["check"](value)
+            except ValueError as wanted:
+                raise ValueError(f"{prefix + name} must be {wanted}, not {value!r}") from None
+        elif isinstance(value, dict) and callable(key.default_factory):
+            values[name] = _build(key.default_factory, value, f"{prefix}{name}.")
+        else:
+            raise ValueError(f"{name} must be a section, written [{name}]")
+    return section(**values)
+
+
+def _nearest(name: str) -> str:
+    from difflib import get_close_matches
+
+    # Search every section: a right key under the wrong heading is as common as a typo.
+    known = {key.name: key.name for key in fields(Settings)}
+    for section in fields(Settings):
+        if callable(section.default_factory):
+            inner = fields(section.default_factory())
+            known |= {key.name: f"{section.name}.{key.name}" for key in inner}
+    return f"the nearest known one is {known[get_close_matches(name.lower(), known, 1, 0)[0]]!r}"

@@ -1,0 +1,142 @@
+"""A command and all its descendants, for profiling without a cgroup of our own."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import os
+import resource
+import signal
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from .scope import Usage, keyed
+
+FORWARDED = frozenset(
+    {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
+)
+SIGNALS = FORWARDED | {signal.SIGCHLD}
+
+_PR_SET_CHILD_SUBREAPER = 36
+_SI_KERNEL = 0x80
+_CLOCK_TICKS = os.sysconf("SC_CLK_TCK")
+
+
+class ProcessTree:
+    """Make this before any thread: it blocks the signals that it forwards."""
+
+    def __init__(self, memory_limit_bytes: int | None = None) -> None:
+        self.ended = False
+        self.steps: frozenset[str] = frozenset()
+        self.cpus = frozenset(os.sched_getaffinity(0))
+        self.memory_limit_bytes = memory_limit_bytes
+        self.wait_status = 0
+        self._child = 0
+        self._members: frozenset[int] = frozenset()
+        self._strangers: set[int] = set()
+        self._cpu_seconds = 0.0
+        self._reaped_cpu_seconds = 0.0
+        self._largest_reaped_bytes = 0.0
+        self._next_proportional_read = 0.0
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+        # Orphans now come to us instead of init, and stay counted.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+    def start(self, command: Sequence[str]) -> None:
+        ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
+        self._child = os.posix_spawnp(
+            command[0],
+            list(command),
+            os.environ,
+            setsigmask=self._mask,
+            setsigdef=ignored_by_python,
+        )
+
+    def read(self) -> Usage:
+        live_seconds = self._scan()
+        # A child that its parent reaps during the scan is missed once; never count backwards.
+        self._cpu_seconds = max(self._cpu_seconds, self._reaped_cpu_seconds + live_seconds)
+        return Usage(
+            self._cpu_seconds,
+            self._memory_bytes(),
+            kernel_peak_bytes=self._largest_reaped_bytes or math.nan,
+        )
+
+    def wait(self, seconds: float) -> bool:
+        heard = signal.sigtimedwait(SIGNALS, max(0.0, seconds))
+        if heard is None:
+            return False
+        if heard.si_signo == signal.SIGCHLD:
+            self._reap()
+        elif heard.si_code != _SI_KERNEL or heard.si_signo == signal.SIGHUP:
+            # The terminal sends Ctrl-C to the command itself; twice often means "abort".
+            os.kill(self._child, heard.si_signo)
+        return self.ended
+
+    def step_of(self, pid: int) -> str | None:
+        while pid > 1 and (stat := _stat(pid)):
+            pid = stat[0]
+            if pid == os.getpid():
+                return ""
+        return None
+
+    def _reap(self) -> None:
+        with suppress(ChildProcessError):
+            while (reaped := os.wait4(-1, os.WNOHANG))[0]:
+                pid, status, used = reaped
+                self._reaped_cpu_seconds += used.ru_utime + used.ru_stime
+                # A child starts with our own peak; only what exceeds that is its own.
+                if used.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
+                    largest = max(self._largest_reaped_bytes, used.ru_maxrss * 1024.0)
+                    self._largest_reaped_bytes = largest
+                if pid == self._child:
+                    self.ended, self.wait_status = True, status
+
+    def _scan(self) -> float:
+        """Find the living members, and return their CPU time with their reaped children's."""
+        pids = {int(name) for name in os.listdir("/proc") if name.isdigit()}
+        self._strangers &= pids
+        stats = {pid: stat for pid in sorted(pids - self._strangers) if (stat := _stat(pid))}
+        members, parents = set[int](), {os.getpid()}
+        while parents := {pid for pid, stat in stats.items() if stat[0] in parents} - members:
+            members |= parents
+        # A stranger never joins the tree, so it is read only once. A process whose parent died
+        # during the scan is not yet known to be one.
+        known = self._strangers | stats.keys() | {0}
+        self._strangers |= {pid for pid in stats.keys() - members if stats[pid][0] in known}
+        self._strangers -= self._members
+        self._members = frozenset(members)
+        return sum(stats[pid][1] for pid in members)
+
+    def _memory_bytes(self) -> float:
+        if len(self._members) == 1:
+            return self._sum("status", b"RssAnon:", b"RssShmem:")
+        # Forked workers share pages, which only PSS counts once. Reading it walks the page
+        # tables, so it may take a hundredth of the time at most.
+        began = time.monotonic()
+        if began < self._next_proportional_read:
+            return math.nan
+        total = self._sum("smaps_rollup", b"Pss_Anon:", b"Pss_Shmem:")
+        self._next_proportional_read = began + 100 * (time.monotonic() - began)
+        return self._sum("status", b"RssAnon:", b"RssShmem:") if math.isnan(total) else total
+
+    def _sum(self, name: str, *keys: bytes) -> float:
+        kibibytes = []
+        for pid in self._members:
+            with suppress(OSError), open(f"/proc/{pid}/{name}", "rb") as file:
+                text = file.read()
+                kibibytes.append(sum(keyed(text, key) for key in keys))
+        known = [value for value in kibibytes if not math.isnan(value)]
+        return 1024 * sum(known) if known else math.nan
+
+
+def _stat(pid: int) -> tuple[int, float] | None:
+    """A process's parent, and its CPU seconds with those of the children it has reaped."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            cells = file.read().rpartition(b")")[2].split()
+        return int(cells[1]), sum(map(int, cells[11:15])) / _CLOCK_TICKS
+    except (OSError, IndexError):
+        return None

@@ -1,0 +1,68 @@
+"""The whole node's CPU and DRAM energy, and the CPU time by which it is shared out."""
+
+from __future__ import annotations
+
+import glob
+import math
+import os
+from contextlib import suppress
+from typing import NamedTuple
+
+from .scope import Counter
+
+_CLOCK_TICKS = os.sysconf("SC_CLK_TCK")
+
+
+class NodeEnergy(NamedTuple):
+    """Running totals. NaN marks a reading whose difference from the one before is unknown."""
+
+    node_package_joules: float = math.nan
+    node_dram_joules: float = math.nan
+    node_cpu_seconds: float = math.nan
+
+
+class _Domain:
+    def __init__(self, path: str) -> None:
+        self._counter = Counter(f"{path}/energy_uj")
+        self._last_uj = int(self._counter.text())
+        self._range_uj: int | None = None
+        with suppress(OSError, ValueError), open(f"{path}/max_energy_range_uj") as file:
+            self._range_uj = int(file.read())
+
+    def new_joules(self) -> float:
+        try:
+            now_uj = int(self._counter.text())
+        except (OSError, ValueError):
+            return math.nan
+        step_uj, self._last_uj = now_uj - self._last_uj, now_uj
+        if step_uj < 0:
+            return (step_uj + self._range_uj) / 1e6 if self._range_uj else math.nan
+        return step_uj / 1e6
+
+
+class Rapl:
+    """Sums package and DRAM domains only: psys, core and the MMIO twins overlap with them."""
+
+    def __init__(self, sys_root: str = "/sys", proc_root: str = "/proc") -> None:
+        self._domains: dict[str, list[_Domain]] = {"package": [], "dram": []}
+        self._totals = dict.fromkeys(self._domains, 0.0)
+        for path in sorted(glob.glob(f"{glob.escape(sys_root)}/class/powercap/intel-rapl:*")):
+            with suppress(OSError, ValueError), open(f"{path}/name") as file:
+                kind = file.read().strip().partition("-")[0]
+                if kind in self._domains:
+                    self._domains[kind].append(_Domain(path))
+        self._stat = Counter(f"{proc_root}/stat", 256) if self._domains["package"] else None
+
+    def read(self) -> NodeEnergy:
+        if self._stat is None:
+            return NodeEnergy()
+        user, nice, system, _, _, irq, softirq = map(int, self._stat.text().split()[1:8])
+        busy_seconds = (user + nice + system + irq + softirq) / _CLOCK_TICKS
+        return NodeEnergy(self._advance("package"), self._advance("dram"), busy_seconds)
+
+    def _advance(self, kind: str) -> float:
+        steps = [domain.new_joules() for domain in self._domains[kind]]
+        if not steps or math.isnan(sum(steps)):
+            return math.nan
+        self._totals[kind] += sum(steps)
+        return self._totals[kind]

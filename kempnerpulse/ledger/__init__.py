@@ -1,0 +1,1 @@
+"""A row for each run, in Parquet, queried with DuckDB."""

@@ -1,0 +1,181 @@
+"""A run's report on one screen."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from rich.table import Table
+from rich.text import Text
+
+from ..summary.report import Report
+from . import units
+from .console import Screen
+
+SIMULATED = "SIMULATED GPUs: their activity and energy are not from real hardware."
+
+_BAR_CELLS = 20
+_MOST_NODES_NAMED = 6
+
+
+def show_report(report: Report, screen: Screen) -> None:
+    _heading(report, screen)
+    for table in (_bars, _nodes, _gpus, _energy):
+        if (made := table(report, screen)).row_count:
+            screen.line()
+            screen.show(made)
+    screen.line()
+    screen.line(f"Samples cover {units.percent(report['coverage']['fraction'])} of the run.", "dim")
+    for note in _notes(report):
+        screen.line(note, "yellow")
+
+
+def _heading(report: Report, screen: Screen) -> None:
+    job = report["job"]
+    state = job["state"] or "state unknown"
+    if job["exit_signal"]:
+        state += f" (signal {job['exit_signal']})"
+    elif job["exit_code"]:
+        state += f" (exit {job['exit_code']})"
+    run = f"run {job['restart_count'] + 1}" if job["restart_count"] else None
+    title = screen.text("  ".join(filter(None, (f"Job {job['id']}", job["name"], run))), "bold")
+    screen.print(title + "  " + screen.text(state, "green" if state == "COMPLETED" else "yellow"))
+    if report["simulated"]:
+        screen.line(SIMULATED, "bold magenta")
+    owner = [f"{key} {job[key]}" for key in ("user", "account", "partition") if job[key]]
+    held = [
+        units.count(job[key], noun) for key, noun in (("cpus", "CPU"), ("gpus", "GPU")) if job[key]
+    ]
+    held += [units.size(job["memory_bytes"])] if job["memory_bytes"] else []
+    if owner:
+        screen.line(" · ".join(owner))
+    when = f"{units.moment(job['start_unix_seconds'])} for {units.duration(job['elapsed_seconds'])}"
+    screen.line(" · ".join([when, units.count(len(job["nodes"]), "node"), *held]))
+
+
+def _bars(report: Report, screen: Screen) -> Table:
+    table = Table.grid(padding=(0, 2))
+    for justify in ("left", "left", "right"):
+        table.add_column(justify=justify, no_wrap=True)
+    for label, fraction, detail in _efficiencies(report):
+        bar = _bar(fraction, screen, judged=label != "Time")
+        screen.row(table, screen.text(label, "bold"), bar, units.percent(fraction), detail)
+    return table
+
+
+def _efficiencies(report: Report) -> Iterator[tuple[str, float | None, str]]:
+    job, cpu, memory = report["job"], report["cpu"], report["memory"]
+    used = f"{'' if cpu['complete'] else 'at least '}{units.duration(cpu['seconds'])} of CPU time"
+    yield "CPU", cpu["efficiency"], "not measured" if cpu["seconds"] is None else used
+    limit = f" of {units.size(memory['limit_bytes'])}" if memory["limit_bytes"] else ", no limit"
+    peak = f"peak {units.size(memory['peak_bytes'])}{limit}"
+    yield "Memory", memory["efficiency"], "not measured" if memory["peak_bytes"] is None else peak
+    if job["gpus"]:
+        busy = report["gpu"]["busy_fraction"]
+        shared = any(gpu["shared"] for gpu in report["gpus"])
+        unknown = "shared with other jobs" if shared else "not measured"
+        yield "GPU", busy, unknown if busy is None else "of the time busy"
+    limit = units.duration(job["time_limit_seconds"])
+    limit = f" of a {limit} limit" if job["time_limit_seconds"] else ", no known limit"
+    yield "Time", report["time"]["efficiency"], units.duration(job["elapsed_seconds"]) + limit
+
+
+def _bar(fraction: float | None, screen: Screen, judged: bool) -> Text:
+    if fraction is None:
+        return screen.text(" " * _BAR_CELLS)
+    filled = round(min(1.0, fraction) * _BAR_CELLS)
+    colour = "green" if fraction >= 0.7 else "yellow" if fraction >= 0.25 else "red"
+    bar = screen.text("█" * filled, colour if judged else "cyan")
+    return bar + screen.text("░" * (_BAR_CELLS - filled), "dim")
+
+
+def _nodes(report: Report, screen: Screen) -> Table:
+    table = screen.table("Node", "CPUs", "CPU time", "CPU use", "Peak memory", "Cache", "Sampled")
+    for node in report["nodes"] if report["coverage"]["host_fraction"] is not None else ():
+        screen.row(
+            table,
+            node["name"],
+            node["cpus"] or units.UNKNOWN,
+            units.duration(node["cpu_seconds"]),
+            units.percent(node["cpu_efficiency"]),
+            units.size(node["memory_peak_bytes"]),
+            units.size(node["memory_cache_bytes"]),
+            units.percent(node["coverage_fraction"]),
+        )
+    return table
+
+
+def _gpus(report: Report, screen: Screen) -> Table:
+    headers = "GPU", "Model", "Busy", "SM", "Tensor", "DRAM", "Memory", "Power", "Energy"
+    table = screen.table(*headers, left=2)
+    for gpu in report["gpus"]:
+        instance = "" if gpu["mig_instance"] is None else f".{gpu['mig_instance']}"
+        screen.row(
+            table,
+            f"{gpu['node']}:{gpu['index']}{instance}{'*' * gpu['shared']}",
+            short_model(gpu["model"]),
+            *(units.percent(gpu[f"{key}_fraction"]) for key in ("busy", "sm", "tensor", "dram")),
+            units.size(gpu["memory_peak_bytes"]),
+            units.power(gpu["power_watts"]),
+            units.energy(gpu["energy_joules"]),
+        )
+    return table
+
+
+def short_model(model: str) -> str:
+    """`NVIDIA A100-SXM4-80GB MIG 1g.10gb` as `A100 1g.10gb`."""
+    board, _, instance = model.partition(" MIG ")
+    words = [w for w in board.replace("-", " ").split() if w not in ("NVIDIA", "Tesla", "GeForce")]
+    number = next((at for at, word in enumerate(words) if any(map(str.isdigit, word))), len(words))
+    return " ".join([*words[: number + 1], instance]).strip() or units.UNKNOWN
+
+
+def _energy(report: Report, screen: Screen) -> Table:
+    energy, carbon = report["energy"], report["carbon"]
+    table = Table.grid(padding=(0, 2))
+    for justify in ("left", "left", "right"):
+        table.add_column(justify=justify, no_wrap=True)
+    shown = {"gpu": "GPU" * bool(report["job"]["gpus"]), "cpu": "CPU", "memory": "memory"}
+    shown["base"] = "node base" * (energy["base"]["joules"] is not None)
+    shown = {key: label for key, label in shown.items() if label}
+    for key, label in shown.items():
+        heading = screen.text("" if table.row_count else "Energy", "bold")
+        joules, basis = energy[key]["joules"], energy[key]["basis"] or "not measured"
+        basis += ", on simulated GPUs" * (key == "gpu" and report["simulated"])
+        screen.row(table, heading, label, units.energy(joules), basis)
+    lacking = " and ".join(label for key, label in shown.items() if energy[key]["joules"] is None)
+    note = f"with PUE {energy['pue']:g}" + (f"; leaves out {lacking}" if lacking else "")
+    screen.row(table, "", "total", screen.text(units.energy(energy["total_joules"]), "bold"), note)
+    factor = f"at {units.figure(carbon['grams_per_kwh'])} g/kWh ({carbon['source']})"
+    screen.row(
+        table,
+        screen.text("CO₂", "bold"),
+        "",
+        screen.text(units.mass(carbon["grams"]), "bold"),
+        factor,
+    )
+    return table
+
+
+def _notes(report: Report) -> Iterator[str]:
+    job, coverage, memory = report["job"], report["coverage"], report["memory"]
+    if missing := report["missing_nodes"]:
+        more = f" and {len(missing) - _MOST_NODES_NAMED} more" * (len(missing) > _MOST_NODES_NAMED)
+        yield f"Partial: nothing came from {', '.join(missing[:_MOST_NODES_NAMED])}{more}."
+    for gap in coverage["gaps"][:_MOST_NODES_NAMED]:
+        span = f" for {units.duration(gap['seconds'])}" * (gap["seconds"] >= 1)
+        yield f"No {gap['source']} data on {gap['node']}{span}: {gap['cause']}"
+    if coverage["damaged_journal_bytes"]:
+        yield f"{units.size(coverage['damaged_journal_bytes'])} of damaged samples were left out."
+    if memory["oom_kills"]:
+        yield f"The job ran out of memory {units.count(memory['oom_kills'], 'time')}."
+    if memory["peak_bytes"] is not None and (memory["kernel_peak_bytes"] or 0) > (
+        2 * (memory["peak_bytes"] + (memory["cache_bytes"] or 0)) + 2**26
+    ):
+        peak = units.size(memory["kernel_peak_bytes"])
+        yield f"Samples may have missed a spike: the kernel saw {peak}, cache included."
+    if (report["cpu"]["efficiency"] or 0) > 1.005:
+        short = job["source"] == "hooks" and job["elapsed_seconds"] < 100
+        why = "Slurm counts whole seconds" if short else "the job used CPUs beyond its own"
+        yield f"CPU use is over 100%: {why}."
+    if any(gpu["shared"] for gpu in report["gpus"]):
+        yield "* Shared with other jobs: activity and memory are theirs too; energy is split."

@@ -1,0 +1,3 @@
+from .lifecycle import main
+
+main()

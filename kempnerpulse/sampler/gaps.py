@@ -1,0 +1,31 @@
+"""Failures of one collector, kept apart from the others and written down."""
+
+from __future__ import annotations
+
+import time
+
+from .journal import Journal
+
+
+class Gaps:
+    def __init__(self, journal: Journal, source: str) -> None:
+        self._journal, self._source = journal, source
+        self._cause: str | None = None
+        self._logged = False
+        self.last_good = time.monotonic()
+
+    def failed(self, cause: object) -> None:
+        if not self._logged:  # Once: a flapping source must not fill the log.
+            self._journal.log(f"{self._source} is not being recorded: {cause}")
+        self._cause, self._logged = self._cause or str(cause), True
+
+    def succeeded(self) -> None:
+        self.close()
+        self.last_good = time.monotonic()
+
+    def close(self) -> None:
+        cause, self._cause = self._cause, None
+        if cause is not None:
+            self._journal.event(
+                "gap", source=self._source, cause=cause, start=self.last_good, end=time.monotonic()
+            )

@@ -1,0 +1,276 @@
+"""The GPU collector. Each source has a thread, since any driver call may hang."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack
+from typing import NamedTuple
+
+from ..devices import Device
+from ..host.scope import Scope
+from ..reader.base import FRESHNESS_KEY, WINDOW_KEY, Backend, RawRecord, ReaderConfig
+from ..reader.nvml import NvmlReader
+from ..system_queries import running_processes
+from ..translate import make_translator, mapping
+from ..translate.mapping import POSITION, STORED_FIELDS
+from ..translate.translator import entity_key
+from .cadence import Cadence
+from .gaps import Gaps
+from .journal import GPU, Journal
+from .processes import GpuProcesses
+from .tenancy import Tenancy
+
+WINDOW, FRESHNESS = "record_window_microseconds", "record_freshness_microseconds"
+PROCESS, SHARE = "entity_process_id", "device_share"
+COLUMNS = (*(field.name for field in STORED_FIELDS), WINDOW, FRESHNESS, PROCESS, SHARE)
+
+_WIDTH = len(STORED_FIELDS)
+_ENERGY, _MEMORY_USED = POSITION[mapping.ENERGY.name], POSITION[mapping.MEMORY_USED.name]
+_SHORTEST_PAUSE_SECONDS = 0.1
+_PROCESS_LIST_SECONDS = 10.0
+_LONGEST_RETRY_SECONDS = 60.0
+
+Rows = list[list[float] | None]  # Per device: the stored fields, window and freshness.
+
+
+class Source(NamedTuple):
+    name: str
+    reader: Backend
+    config: ReaderConfig
+
+
+class GpuPlan(NamedTuple):
+    """The job's devices, and their sources with the most trusted first."""
+
+    devices: Sequence[Device]
+    sources: Sequence[Source]
+
+
+def declare_gpus(journal: Journal, devices: Sequence[Device], source: str, provenance: str) -> None:
+    described = [
+        {
+            "index": device.index,
+            "uuid": device.uuid,
+            "model": device.model,
+            "board_uuid": device.board_uuid,
+            "mig_instance": device.gpu_instance,
+            "board_share": device.board_share,
+            "simulated": device.simulated,
+        }
+        for device in devices
+    ]
+    journal.declare("gpu", columns=COLUMNS, devices=described, source=source, provenance=provenance)
+
+
+class _Feed:
+    """One source, and the last thing it said."""
+
+    def __init__(self, source: Source, journal: Journal, devices: Sequence[Device]) -> None:
+        self.source = source
+        self.translator = make_translator(source.config.backend)
+        self.gaps = Gaps(journal, source.name)
+        self.wake = threading.Event()
+        self.rows: Rows = []
+        self.read_at = -math.inf
+        self.supplied: set[int] = set()
+        self.finished = False
+        self._keys = [(device.board_uuid, device.gpu_instance) for device in devices]
+
+    def accept(self, records: list[RawRecord]) -> None:
+        by_key = {entity_key(record): record for record in records}
+        found = [by_key.get(key) for key in self._keys]
+        self.rows = [self._row(record) if record else None for record in found]
+        self.read_at = time.monotonic()
+        causes = [record.error if record else "no reading of a GPU" for record in found]
+        if cause := next(filter(None, causes), None):
+            self.gaps.failed(cause)
+        else:
+            self.gaps.succeeded()
+
+    def _row(self, record: RawRecord) -> list[float]:
+        row = self.translator.values(record)
+        window = record.fields.get(WINDOW_KEY, self.translator.ctx.window_microseconds)
+        row.append(float(window or 0))
+        row.append(float(record.fields.get(FRESHNESS_KEY) or 0))
+        return row
+
+
+class GpuCollector:
+    def __init__(
+        self,
+        journal: Journal,
+        cadence: Cadence,
+        scope: Scope,
+        plan: Callable[[], AbstractContextManager[GpuPlan]],
+        tenancy: Tenancy | None = None,
+    ) -> None:
+        self._journal, self._cadence, self._scope = journal, cadence, scope
+        self._plan, self._tenancy = plan, tenancy
+        self._feeds: list[_Feed] = []
+        self._devices: Sequence[Device] = ()
+        self._processes: list[GpuProcesses] = []
+        self._listed: list[tuple[float, float]] = []
+        self._stopping = False
+        self._writing = threading.Lock()
+        self._thread = threading.Thread(target=self._lead, daemon=True)
+        self.sampled = threading.Event()
+
+    def start(self) -> None:
+        if self._thread.ident is None:
+            self._thread.start()
+
+    def poke(self) -> None:
+        """Ask for a sample ahead of the cadence."""
+        if self._feeds:
+            self._feeds[0].wake.set()
+
+    def stop(self, seconds: float) -> None:
+        """Take a last sample and let go of the GPUs, or abandon whatever hangs."""
+        self._stopping = True
+        for feed in self._feeds:
+            feed.wake.set()
+        if self._thread.ident is not None:
+            self._thread.join(seconds)
+        for feed in self._feeds:
+            if not feed.finished and self._stale(feed):
+                feed.gaps.failed("no answer")
+            feed.gaps.close()
+        for processes in self._processes:
+            processes.update({})
+
+    def _lead(self) -> None:
+        gaps = Gaps(self._journal, "gpu")
+        try:
+            with self._plan() as plan:
+                if plan.devices:
+                    self._run(plan)
+        except Exception as error:
+            gaps.failed(error)
+            gaps.close()
+        finally:
+            self.sampled.set()
+
+    def _run(self, plan: GpuPlan) -> None:
+        self._devices = devices = plan.devices
+        self._processes = [GpuProcesses(self._journal, self._scope, i) for i in range(len(devices))]
+        self._listed = [(math.nan, 0.0)] * len(devices)
+        self._feeds = [_Feed(source, self._journal, devices) for source in plan.sources]
+        provenance = self._feeds[0].translator.ctx.provenance.value
+        declare_gpus(self._journal, devices, plan.sources[0].name, provenance)
+        if self._tenancy:
+            self._tenancy.move_in(devices)
+        others = [
+            threading.Thread(target=self._follow, args=[f], daemon=True) for f in self._feeds[1:]
+        ]
+        for thread in others:
+            thread.start()
+        self._follow(self._feeds[0])
+        for thread in others:
+            thread.join()
+
+    def _follow(self, feed: _Feed) -> None:
+        """Sample one source until told to stop, reopening it after each failure."""
+        retry_seconds = 0.5
+        while True:
+            try:
+                with ExitStack() as stack:
+                    stack.callback(feed.source.reader.close)
+                    feed.source.reader.open(feed.source.config)
+                    while self._tick(feed):
+                        retry_seconds = 0.5
+            except Exception as error:
+                feed.gaps.failed(error)
+                feed.read_at = -math.inf
+                self.sampled.set()
+                retry_seconds = min(2 * retry_seconds, _LONGEST_RETRY_SECONDS)
+                retry_at = time.monotonic() + retry_seconds
+                while not self._stopping and feed.wake.wait(retry_at - time.monotonic()):
+                    feed.wake.clear()
+            if self._stopping:
+                feed.finished = True
+                return
+
+    def _tick(self, feed: _Feed) -> bool:
+        last, began = self._stopping, time.monotonic()
+        records = feed.source.reader.read()
+        if time.monotonic() - began > self._patience_seconds(feed):
+            feed.gaps.failed("no answer")
+        if records:  # Empty: the source is still starting.
+            feed.accept(records)
+            if isinstance(feed.source.reader, NvmlReader):
+                self._list_processes(feed.source.reader, feed.rows)
+            if all(map(self._stale, self._feeds[: self._feeds.index(feed)])):
+                with self._writing:
+                    self._write(feed, records[0])
+        self.sampled.set()
+        if not last and feed.wake.wait(self._pause_seconds(feed, bool(records))):
+            feed.wake.clear()
+            if not self._stopping:  # Steps can start by the thousand.
+                time.sleep(max(0.0, began + _SHORTEST_PAUSE_SECONDS - time.monotonic()))
+        return not last
+
+    def _pause_seconds(self, feed: _Feed, started: bool) -> float:
+        if not started:
+            return _SHORTEST_PAUSE_SECONDS
+        return max(self._cadence.seconds_to_next_tick(), feed.source.config.poll_seconds)
+
+    def _patience_seconds(self, feed: _Feed) -> float:
+        return 2 * max(self._cadence.interval_seconds(), feed.source.config.poll_seconds) + 0.5
+
+    def _stale(self, feed: _Feed) -> bool:
+        return time.monotonic() - feed.read_at > self._patience_seconds(feed)
+
+    def _list_processes(self, reader: NvmlReader, rows: Rows) -> None:
+        # The list is costly, and a process cannot come or go without changing the memory in use.
+        now = time.monotonic()
+        for column, (device, row) in enumerate(zip(self._devices, rows, strict=True)):
+            used, listed_at = self._listed[column]
+            if row and (row[_MEMORY_USED] != used or now - listed_at > _PROCESS_LIST_SECONDS):
+                self._listed[column] = row[_MEMORY_USED], now
+                running = running_processes(*reader.handle(device.uuid))
+                if running is not None:
+                    self._processes[column].update(running)
+
+    def _write(self, lead: _Feed, first: RawRecord) -> None:
+        """One row: the leading source's values, with the holes filled from those behind it."""
+        behind = [f for f in self._feeds[self._feeds.index(lead) + 1 :] if not self._stale(f)]
+        shares = self._tenancy.shares() if self._tenancy else [1.0] * len(self._devices)
+        values = [first.timestamp, first.wallclock]
+        for column, own in enumerate(lead.rows):
+            row = own.copy() if own else [math.nan] * _WIDTH + [0.0, 0.0]
+            if lead is not self._feeds[0]:
+                row[_ENERGY] = (
+                    math.nan
+                )  # A cached counter beside a live one would look like a reset.
+            if len(self._feeds) > 1:
+                self._credit(lead, [at for at in range(_WIDTH) if row[at] == row[at]])
+            for feed in behind:
+                self._fill(row, feed, feed.rows[column])
+            values += row
+            values += self._processes[column].largest_pid, shares[column]
+        self._journal.row(GPU, values)
+
+    def _fill(self, row: list[float], feed: _Feed, other: list[float] | None) -> None:
+        if other is None:
+            return
+        holes = [
+            at
+            for at in range(_WIDTH)
+            if row[at] != row[at] and other[at] == other[at] and at != _ENERGY
+        ]
+        for at in holes:
+            row[at] = other[at]
+        if holes:
+            self._credit(feed, holes)
+            age_microseconds = round(time.monotonic() - feed.read_at, 3) * 1e6
+            row[_WIDTH] = max(row[_WIDTH], other[_WIDTH])
+            row[_WIDTH + 1] = max(row[_WIDTH + 1], other[_WIDTH + 1] + age_microseconds)
+
+    def _credit(self, feed: _Feed, positions: list[int]) -> None:
+        if new := set(positions) - feed.supplied:
+            feed.supplied |= new
+            names = [COLUMNS[at] for at in sorted(new)]
+            self._journal.event("supplied", source=feed.source.name, fields=names)

@@ -1,0 +1,103 @@
+"""The append-only file that a sampler writes.
+
+    frame = magic, CRC-32 of the rest, version, stream, payload length, payload
+
+Stream 0 holds JSON events; the others hold rows of float64 that an event describes. A reader
+that meets a torn or damaged frame searches for the next magic, so it loses only that frame.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO
+
+from ..errors import KpulseError
+from .log import Log
+
+VERSION = 1
+EVENTS, HOST, GPU = 0, 1, 2
+
+Event = dict[str, Any]
+
+_MAGIC = b"\xa5kp\x5a"
+_SEAL = struct.Struct("<4sI")
+_HEAD = struct.Struct("<BBI")
+_OVERHEAD = _SEAL.size + _HEAD.size
+_LONGEST_PAYLOAD = 1 << 22
+
+
+class Journal:
+    """Safe to share between threads: a frame is one write to a file opened for appending."""
+
+    def __init__(self, path: str, log: Log) -> None:
+        self.log = log
+        self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
+        self._declared: list[Event] = []
+        self._failing = False
+
+    def declare(self, kind: str, **facts: object) -> None:
+        """An event without which rows cannot be read. It is repeated, so damage cannot lose it."""
+        self._declared.append({"kind": kind, **facts})
+        self.event(kind, **facts)
+        self.event(kind, **facts)
+
+    def event(self, kind: str, **facts: object) -> None:
+        self._append(EVENTS, json.dumps({"kind": kind, **facts}).encode())
+
+    def row(self, stream: int, values: Sequence[float]) -> None:
+        self._append(stream, struct.pack(f"<{len(values)}d", *values))
+
+    def close(self) -> None:
+        for event in self._declared:
+            self.event(**event)
+        fd, self._fd = self._fd, -1  # A hung collector may wake later.
+        os.close(fd)
+
+    def _append(self, stream: int, payload: bytes) -> None:
+        body = _HEAD.pack(VERSION, stream, len(payload)) + payload
+        try:
+            os.write(self._fd, _SEAL.pack(_MAGIC, zlib.crc32(body)) + body)
+            self._failing = False
+        except OSError as error:
+            if not self._failing:
+                self.log(f"cannot write the journal, so samples are lost: {error.strerror}")
+            self._failing = True
+
+
+class JournalReader:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.damaged_bytes = 0  # Skipped between good frames. A torn tail was never written.
+
+    def __iter__(self) -> Iterator[tuple[int, bytes]]:
+        """Each good frame's stream and payload, from the start."""
+        self._file.seek(0)
+        self.damaged_bytes = skipped = at = 0
+        data, exhausted = b"", False
+        while True:
+            if not exhausted and len(data) - at < _OVERHEAD + _LONGEST_PAYLOAD:
+                more = self._file.read(_LONGEST_PAYLOAD // 2)
+                data, at, exhausted = data[at:] + more, 0, not more
+                continue
+            if len(data) - at < _OVERHEAD:
+                return
+            magic, checksum = _SEAL.unpack_from(data, at)
+            version, stream, length = _HEAD.unpack_from(data, at + _SEAL.size)
+            end = at + _OVERHEAD + length
+            whole = magic == _MAGIC and length <= _LONGEST_PAYLOAD and end <= len(data)
+            if whole and zlib.crc32(data[at + _SEAL.size : end]) == checksum:
+                if version > VERSION:
+                    raise KpulseError(f"Journal format {version} needs a newer kpulse.")
+                self.damaged_bytes, skipped = self.damaged_bytes + skipped, 0
+                yield stream, data[at + _OVERHEAD : end]
+            else:
+                if whole and end == len(data):  # Complete, so damaged rather than torn.
+                    self.damaged_bytes += end - at
+                end = data.find(_MAGIC, at + 1)
+                end = max(at + 1, len(data) - len(_MAGIC)) if end < 0 else end
+                skipped += end - at
+            at = end

@@ -1,0 +1,78 @@
+"""A sampler from prolog to epilog: `python -I -m kempnerpulse.sampler RUN CONFIG`."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import signal
+import sys
+import time
+from collections.abc import Mapping, Sequence
+
+from ..config import Settings, load_settings
+from ..devices import Device
+from ..errors import KpulseError
+from ..host.cgroup import SIGNALS, JobCgroup
+from ..scheduler.gres import allocated_names, read_gres_conf, resolve_allocation
+from ..scheduler.job import job_from_environment, node_name
+from ..scheduler.spellings import parse_int
+from .gpus import GpuCollector
+from .journal import Journal
+from .log import Log, node_log
+from .recording import Recording
+from .sources import plan_gpus
+from .spool import SpooledRun
+from .tenancy import Tenancy, move_out
+
+# Slurm makes the cgroup after every prolog has finished, and one of those may be resetting the
+# GPUs, which an open NVML would block. Sites without job cgroups get GPU samples after this.
+_CGROUP_PATIENCE_SECONDS = 30.0
+
+
+def main() -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+    run, log = SpooledRun(sys.argv[1]), node_log(f"job {os.environ.get('SLURM_JOB_ID')}")
+    try:
+        if (claim := run.claim()) is not None:
+            _record(run, _settings(sys.argv[2], log), os.environ, log)
+            fcntl.flock(claim, fcntl.LOCK_UN)
+    except Exception as error:
+        log(f"the sampler stopped: {error!r}")
+    os._exit(0)  # Do not wait for a thread that hangs in the driver.
+
+
+def _settings(path: str, log: Log) -> Settings:
+    try:
+        return load_settings(path)
+    except KpulseError as error:
+        log(f"{error} Sampling with the defaults meanwhile.")
+        return Settings()
+
+
+def _record(run: SpooledRun, settings: Settings, env: Mapping[str, str], log: Log) -> None:
+    started = os.stat(run.start).st_mtime
+    job, node = job_from_environment(env, started, started), node_name(env)
+    journal = Journal(run.journal, log)
+    journal.declare("run", job=job, node=node)
+    cgroup = JobCgroup(job["raw_id"], node, env.get("SLURM_JOB_SLUID"))
+    recording = Recording(journal, cgroup, settings)
+
+    def choose(devices: list[Device]) -> Sequence[Device]:
+        if not devices:
+            raise KpulseError("NVML finds no NVIDIA driver or GPU")
+        found = resolve_allocation(env, devices, read_gres_conf(env))
+        if len(found) < len(set(names)):
+            log(f"only {len(found)} of the GPUs {','.join(names)} were found; check gres.conf")
+        return found
+
+    if names := allocated_names(env):
+        weight = parse_int(env.get("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")) or 100
+        recording.gpus = GpuCollector(
+            journal, recording.cadence, cgroup, lambda: plan_gpus(choose), Tenancy(run, weight)
+        )
+    give_up_at = time.monotonic() + _CGROUP_PATIENCE_SECONDS
+    recording.run(lambda: cgroup.found or time.monotonic() > give_up_at)
+    if not cgroup.found:
+        log("found no cgroup: the job was too short, or ProctrackType is not proctrack/cgroup")
+    recording.finish()
+    move_out(run)

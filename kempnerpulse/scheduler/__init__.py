@@ -1,0 +1,1 @@
+"""What Slurm tells us, and how it spells it."""

@@ -1,0 +1,61 @@
+"""Slurm's ways of writing lists, durations and sizes. What cannot be read is None."""
+
+from __future__ import annotations
+
+import re
+
+_UNIT_BYTES = {unit: 1024**power for power, unit in enumerate("KMGTP", 1)}
+
+
+def expand_hostlist(text: str) -> list[str]:
+    """`n[01-03,7],gpu1` as names. Also reads `File=/dev/nvidia[0-3]`."""
+    return [name for item in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", text) for name in _expand(item)]
+
+
+def _expand(item: str) -> list[str]:
+    match = re.fullmatch(r"(.*?)\[([\d,-]+)\](.*)", item)
+    if not match:
+        return [item]
+    head, ranges, tail = match.groups()
+    names = []
+    for piece in filter(None, ranges.split(",")):
+        first, _, last = piece.partition("-")
+        for number in range(int(first), int(last or first) + 1):
+            names += [f"{head}{number:0{len(first)}d}{rest}" for rest in _expand(tail)]
+    return names
+
+
+def expand_counts(text: str) -> list[int]:
+    """`4(x2),8` as [4, 4, 8]."""
+    pairs = re.findall(r"(\d+)(?:\(x(\d+)\))?", text)
+    return [int(count) for count, times in pairs for _ in range(int(times or 1))]
+
+
+def parse_int(text: str | None) -> int | None:
+    return int(text) if text and text.isascii() and text.isdigit() else None
+
+
+def parse_duration(text: str) -> float | None:
+    """`[days-][hours:]minutes:seconds[.fraction]` in seconds."""
+    match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)", text)
+    if not match:
+        return None
+    days, hours, minutes, seconds = (float(part or 0) for part in match.groups())
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def parse_bytes(text: str, default_unit: str = "M") -> int | None:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)([KMGTP]?)", text)
+    return round(float(match[1]) * _UNIT_BYTES[match[2] or default_unit]) if match else None
+
+
+def parse_tres(text: str) -> dict[str, str]:
+    return dict(item.split("=", 1) for item in text.split(",") if "=" in item)
+
+
+def count_gpus(tres: dict[str, str]) -> int | None:
+    """The untyped total, else the sum of the typed counts: adding both counts GPUs twice."""
+    if "gres/gpu" in tres:
+        return parse_int(tres["gres/gpu"])
+    typed = [parse_int(count) or 0 for name, count in tres.items() if name.startswith("gres/gpu:")]
+    return sum(typed) if typed else None

@@ -1,0 +1,144 @@
+"""Nodes' summaries joined into a job's, and the totals that reports and the ledger share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ..scheduler.job import Job
+from .model import HOUR_SECONDS, VERSION, Hourly, NodeSummary, Quantity, Summary
+
+_GIB = 2**30
+
+
+def hours_of(job: Job) -> list[tuple[float, float]]:
+    """The run cut at each full hour: at least one piece, even for a run of no length."""
+    start, end = job["start_unix_seconds"], job["end_unix_seconds"]
+    first = math.floor(start / HOUR_SECONDS)
+    hours = range(first, max(first + 1, math.ceil(end / HOUR_SECONDS)))
+    return [(max(start, h * HOUR_SECONDS), min(end, (h + 1) * HOUR_SECONDS)) for h in hours]
+
+
+def summarise(job: Job, parts: Sequence[tuple[NodeSummary, Hourly]]) -> Summary:
+    nodes, job = [node for node, _ in parts], job.copy()
+    if job["gpus"] is None:
+        job["gpus"] = sum(node["gpus_allocated"] for node in nodes)
+    if job["memory_bytes"] is None and len(nodes) == len(job["nodes"]):
+        limits = [node["memory_limit_bytes"] for node in nodes]
+        job["memory_bytes"] = sum(filter(None, limits)) if all(limits) else None
+
+    hours = hours_of(job)
+    first_hour = math.floor(hours[0][0] / HOUR_SECONDS) * HOUR_SECONDS
+    amounts: dict[Quantity, list[float]] = {}
+    for _, hourly in parts:
+        shift = (hourly["first_hour_unix_seconds"] - first_hour) // HOUR_SECONDS
+        for quantity, values in hourly["amounts"].items():
+            sums = amounts.setdefault(quantity, [0.0] * len(hours))
+            for at, value in enumerate(values, shift):
+                # Clocks differ; what falls outside the run is kept at its edge.
+                sums[min(max(at, 0), len(hours) - 1)] += value
+
+    steady: dict[Quantity, float | None] = {
+        "unmetered_gib_seconds": _unmetered_gib(job, parts),
+        "node_seconds": total(node["node_share"] for node in nodes),
+    }
+    span = hours[-1][1] - hours[0][0]
+    for quantity, level in steady.items():
+        if level is not None:
+            amount = level * job["elapsed_seconds"]
+            amounts[quantity] = [amount * ((end - t) / span if span else 1) for t, end in hours]
+    hourly = Hourly(first_hour_unix_seconds=first_hour, amounts=amounts)
+    return Summary(format_version=VERSION, job=job, nodes=nodes, hourly=hourly)
+
+
+def _unmetered_gib(job: Job, parts: Sequence[tuple[NodeSummary, Hourly]]) -> float | None:
+    """Memory on nodes without a DRAM meter: what was asked for, else what was used."""
+    unmetered = [node for node, hourly in parts if "memory_joules" not in hourly["amounts"]]
+    size = total(node_memory_bytes(job, node) or node["memory_peak_bytes"] for node in unmetered)
+    return None if size is None else size / _GIB
+
+
+def node_memory_bytes(job: Job, node: NodeSummary) -> float | None:
+    """A node's part of the job's memory. A cgroup's limit may be padded, or the node's all."""
+    limit, asked = node["memory_limit_bytes"], job["memory_bytes"]
+    if asked is None:
+        return limit
+    if len(job["nodes"]) == 1:
+        return asked
+    even = asked / len(job["nodes"])
+    by_cpu = asked * node["cpus"] / job["cpus"] if node["cpus"] and job["cpus"] else even
+    # Slurm shares memory out by node (--mem) or by CPU (--mem-per-cpu); the limit tells which.
+    return min(even, by_cpu, key=lambda guess: abs(guess - (limit or by_cpu)))
+
+
+def total(values: Iterable[float | None]) -> float | None:
+    """The sum of what is known, or None if nothing is."""
+    known = [value for value in values if value is not None]
+    return sum(known) if known else None
+
+
+def ratio(part: float | None, whole: float | None) -> float | None:
+    return part / whole if part is not None and whole else None
+
+
+def mean(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return ratio(sum(known), len(known))
+
+
+class Use(NamedTuple):
+    """An efficiency in two parts, so that many can be summed before dividing."""
+
+    used: float | None
+    available: float | None
+
+    @property
+    def efficiency(self) -> float | None:
+        return ratio(self.used, self.available)
+
+
+def _use(pairs: Iterable[tuple[float | None, float | None]]) -> Use:
+    """What was not measured is left out of both parts."""
+    known = [(used, available) for used, available in pairs if used is not None]
+    complete = all(available is not None for _, available in known)
+    return Use(total(u for u, _ in known), total(a for _, a in known) if complete else None)
+
+
+def cpu_use(job: Job, nodes: Sequence[NodeSummary]) -> Use:
+    """CPU seconds. Where a node's last reading came early, only the time until then counts."""
+
+    def available(node: NodeSummary) -> float | None:
+        seconds = job["elapsed_seconds"]
+        if not node["complete"]:
+            seconds = min(seconds, node["cpu_counted_seconds"])
+        cpus = node["cpus"] or ratio(job["cpus"], len(job["nodes"]))
+        return None if cpus is None else cpus * seconds
+
+    return _use((node["cpu_seconds"], available(node)) for node in nodes)
+
+
+def memory_use(job: Job, nodes: Sequence[NodeSummary]) -> Use:
+    """Peak bytes."""
+    return _use((node["memory_peak_bytes"], node_memory_bytes(job, node)) for node in nodes)
+
+
+def gpu_use(job: Job, nodes: Sequence[NodeSummary]) -> Use:
+    """Busy GPUs. Activity on a shared device is not this job's, and is left out."""
+    return _use((g["busy_fraction"], 1) for node in nodes for g in node["gpus"] if not g["shared"])
+
+
+def coverage(job: Job, nodes: Sequence[NodeSummary]) -> tuple[float | None, float | None]:
+    """The share of the run that host samples cover, and that GPU samples do."""
+
+    def covered(seconds: float, node: NodeSummary) -> float:
+        return min(1.0, ratio(seconds, node["held_seconds"]) or 0.0)
+
+    host = sum(covered(node["sampled_seconds"], node) for node in nodes)
+    gpus = sum(covered(gpu["sampled_seconds"], node) for node in nodes for gpu in node["gpus"])
+    allocated = max(job["gpus"] or 0, sum(node["gpus_allocated"] for node in nodes))
+    return None if job["source"] == "import" else host / len(job["nodes"]), ratio(gpus, allocated)
+
+
+def is_simulated(nodes: Sequence[NodeSummary]) -> bool:
+    return any(gpu["simulated"] for node in nodes for gpu in node["gpus"])

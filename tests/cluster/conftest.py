@@ -1,0 +1,39 @@
+import pytest
+
+from ..support import unavailable
+from .lab import NODES, Lab, obstacle
+
+# Every GPU differs, so that a figure shows which one it came from.
+GPUS = {
+    node: [
+        {
+            "uuid": f"GPU-{node}-{i}",
+            "busy": 10 + 20 * i + n,
+            "watts": 200 + 100 * i + n,
+            "swing": 80,
+        }
+        for i in range(4)
+    ]
+    for n, node in enumerate(NODES)
+}
+
+
+@pytest.fixture(scope="package")
+def cluster(request):
+    if reason := obstacle():
+        unavailable(reason)
+    with Lab() as lab:
+        lab.start(request.getfixturevalue("wheel"), request.getfixturevalue("nvml_directory"))
+        yield lab
+
+
+@pytest.fixture
+def lab(cluster):
+    cluster.configure()
+    for node, devices in GPUS.items():
+        cluster.set_gpus(node, *devices)
+    yield cluster
+    cluster.sh("scancel --partition=gpu")
+    cluster.configure()
+    cluster.settle()
+    assert cluster.sh("sinfo -h -t drain,down -o %N").strip() == ""

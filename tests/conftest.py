@@ -1,0 +1,57 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import hypothesis
+import pytest
+
+from .standin import build_nvml, scenario
+from .support import ROOT, unavailable
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, max_examples=60
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def store(tmp_path, monkeypatch):
+    """Every test has its own store and configuration, whatever the machine has."""
+    for name in list(os.environ):
+        if name.startswith(("SLURM", "CUDA_VISIBLE", "KPULSE", "COLUMNS")):
+            monkeypatch.delenv(name)
+    (tmp_path / "config.toml").touch()
+    monkeypatch.setenv("KPULSE_CONFIG", str(tmp_path / "config.toml"))
+    monkeypatch.setenv("KPULSE_STORE", str(tmp_path / "store"))
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "personal"))
+    monkeypatch.setenv("TZ", "UTC")
+    return tmp_path / "store"
+
+
+@pytest.fixture
+def config(tmp_path):
+    return tmp_path / "config.toml"
+
+
+@pytest.fixture(scope="session")
+def nvml_directory(tmp_path_factory):
+    if not shutil.which("gcc"):
+        unavailable("the stand-in driver needs gcc")
+    return build_nvml(tmp_path_factory.mktemp("nvml"))
+
+
+@pytest.fixture
+def gpus(nvml_directory, tmp_path, monkeypatch):
+    """Call with a dict for each device: child processes then find those simulated GPUs."""
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(nvml_directory))
+    monkeypatch.setenv("NVML_SCENARIO", str(tmp_path / "scenario"))
+    return lambda *devices: (tmp_path / "scenario").write_text(scenario(*devices))
+
+
+@pytest.fixture(scope="session")
+def wheel(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("wheel")
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", directory]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    return next(directory.glob("*.whl"))

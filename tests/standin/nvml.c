@@ -1,0 +1,272 @@
+/* A stand-in libnvidia-ml.so.1 whose readings are known functions of time.
+ *
+ * It reads the scenario in $NVML_SCENARIO, else /var/spool/nvml.scenario: a line per device, in
+ * NVML's order, of a UUID followed by key=value pairs (see `struct nvmlDevice_st`). With t the
+ * monotonic clock, a board draws watts + swing sin(t), and its counter is the integral of that.
+ * Lines of "DEVICE PID MIB" in SCENARIO.pids are the processes on the GPUs.
+ */
+#include <math.h>
+#include <nvml.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#define MIB (1024ULL * 1024)
+#define MOST_DEVICES 128
+
+struct nvmlDevice_st {
+    char uuid[80];
+    double minor, hopper, watts, swing, busy, memory_mib, reasons, old_driver, bad_rows;
+    double parent, instance, slices;                          /* MIG: parent is a line number */
+    double lost_after, hang_after, reset_after, xid_after;    /* seconds since nvmlInit */
+    int xid_wanted;
+};
+struct nvmlGpmSample_st { double at; nvmlDevice_t device; };
+
+static struct nvmlDevice_st devices[MOST_DEVICES];
+static int device_count, sessions;
+static double started;
+static char pids_path[4096];
+
+static double now(void) {
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    return t.tv_sec + t.tv_nsec / 1e9;
+}
+
+static int past(double seconds) { return seconds > 0 && now() - started > seconds; }
+static int is_instance(nvmlDevice_t d) { return d->slices > 0; }
+
+static nvmlDevice_t nth_instance(nvmlDevice_t board, unsigned n) {
+    for (nvmlDevice_t d = devices; d < devices + device_count; d++)
+        if (is_instance(d) && devices + (int)d->parent == board && n-- == 0) return d;
+    return NULL;
+}
+
+static void parse(char *line, nvmlDevice_t d) {
+    *d = (struct nvmlDevice_st){.minor = d - devices, .hopper = 1, .watts = 70};
+    snprintf(d->uuid, sizeof d->uuid, "%s", strtok(line, " \n"));
+    for (char *pair; (pair = strtok(NULL, " \n"));) {
+#define KEY(name) if (sscanf(pair, #name "=%lf", &d->name) == 1) continue;
+        KEY(minor) KEY(hopper) KEY(watts) KEY(swing) KEY(busy) KEY(memory_mib) KEY(reasons)
+        KEY(old_driver) KEY(bad_rows) KEY(parent) KEY(instance) KEY(slices)
+        KEY(lost_after) KEY(hang_after) KEY(reset_after) KEY(xid_after)
+        fprintf(stderr, "unknown scenario key: %s\n", pair);
+        abort();
+    }
+}
+
+nvmlReturn_t nvmlInitWithFlags(unsigned flags) {
+    if (sessions == 0) {
+        const char *path = getenv("NVML_SCENARIO") ?: "/var/spool/nvml.scenario";
+        FILE *file = fopen(path, "r");
+        if (!file) return NVML_ERROR_DRIVER_NOT_LOADED;
+        char line[1024];
+        for (device_count = 0; device_count < MOST_DEVICES && fgets(line, sizeof line, file);)
+            parse(line, &devices[device_count++]);
+        fclose(file);
+        snprintf(pids_path, sizeof pids_path, "%s.pids", path);
+        started = now();
+    }
+    sessions++;
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlShutdown(void) { return sessions ? (sessions--, NVML_SUCCESS) : NVML_ERROR_UNINITIALIZED; }
+const char *nvmlErrorString(nvmlReturn_t result) { return "stand-in error"; }
+
+nvmlReturn_t nvmlSystemGetDriverVersion(char *version, unsigned length) {
+    snprintf(version, length, "0.0 (simulated)");
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetCount(unsigned *count) {
+    *count = 0;
+    for (int i = 0; i < device_count; i++) *count += !is_instance(&devices[i]);
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t *device) {
+    for (*device = devices; *device < devices + device_count; ++*device)
+        if (!is_instance(*device) && index-- == 0)
+            return (*device)->lost_after < 0 ? NVML_ERROR_GPU_IS_LOST : NVML_SUCCESS;
+    return NVML_ERROR_INVALID_ARGUMENT;
+}
+
+/* A query: fails as a sick device would, then as an unsupported one, else runs its body. */
+#define QUERY(name, parameters, supported, ...)                       \
+    nvmlReturn_t name parameters {                                    \
+        if (!sessions) return NVML_ERROR_UNINITIALIZED;               \
+        if (past(d->hang_after)) sleep(3600);                         \
+        if (past(d->lost_after)) return NVML_ERROR_GPU_IS_LOST;       \
+        if (!(supported)) return NVML_ERROR_NOT_SUPPORTED;            \
+        __VA_ARGS__;                                                  \
+        return NVML_SUCCESS;                                          \
+    }
+#define BOARD (!is_instance(d))
+#define WHOLE (BOARD && !nth_instance(d, 0))
+#define NUMBER(name, supported, value) \
+    QUERY(nvmlDeviceGet##name, (nvmlDevice_t d, unsigned *out), supported, *out = (value))
+
+static double joules(nvmlDevice_t d, double t) { return d->watts * t + d->swing * (1 - cos(t)); }
+
+NUMBER(MinorNumber, BOARD, d->minor)
+NUMBER(PowerUsage, BOARD, 1000 * (d->watts + d->swing * sin(now())))
+NUMBER(EnforcedPowerLimit, BOARD, 600000)
+NUMBER(PowerManagementDefaultLimit, BOARD, 700000)
+NUMBER(PcieReplayCounter, BOARD, 3)
+NUMBER(MaxPcieLinkGeneration, BOARD, d->hopper ? 5 : 4)
+NUMBER(MaxPcieLinkWidth, BOARD, 16)
+NUMBER(MaxMigDeviceCount, BOARD, 7)
+NUMBER(GpuInstanceId, !BOARD, d->instance)
+NUMBER(ComputeInstanceId, !BOARD, 0)
+
+QUERY(nvmlDeviceGetUUID, (nvmlDevice_t d, char *out, unsigned length), 1,
+      snprintf(out, length, "%s", d->uuid))
+QUERY(nvmlDeviceGetName, (nvmlDevice_t d, char *out, unsigned length), 1,
+      snprintf(out, length, BOARD ? "Simulated %s" : "Simulated %s MIG %dg.10gb",
+               d->hopper ? "H100" : "A100", (int)d->slices))
+QUERY(nvmlDeviceGetPciInfo, (nvmlDevice_t d, nvmlPciInfo_t *out), BOARD,
+      snprintf(out->busId, sizeof out->busId, "00000000:%02x:00.0", 0x1a + (int)(d - devices)))
+QUERY(nvmlDeviceGetPowerManagementLimitConstraints, (nvmlDevice_t d, unsigned *least, unsigned *most),
+      BOARD, *least = 200000, *most = 750000)
+QUERY(nvmlDeviceGetTotalEnergyConsumption, (nvmlDevice_t d, unsigned long long *out), BOARD,
+      *out = 1000 * (joules(d, now()) - past(d->reset_after) * joules(d, started + d->reset_after)))
+QUERY(nvmlDeviceGetTemperature, (nvmlDevice_t d, nvmlTemperatureSensors_t sensor, unsigned *out),
+      BOARD, *out = 35 + d->busy / 3)
+QUERY(nvmlDeviceGetClockInfo, (nvmlDevice_t d, nvmlClockType_t clock, unsigned *out), BOARD,
+      *out = clock == NVML_CLOCK_SM ? 1980 : 2619)
+QUERY(nvmlDeviceGetCurrentClocksEventReasons, (nvmlDevice_t d, unsigned long long *out), BOARD,
+      if (d->old_driver) return NVML_ERROR_FUNCTION_NOT_FOUND; *out = d->reasons)
+QUERY(nvmlDeviceGetCurrentClocksThrottleReasons, (nvmlDevice_t d, unsigned long long *out), BOARD,
+      *out = d->reasons)
+QUERY(nvmlDeviceGetUtilizationRates, (nvmlDevice_t d, nvmlUtilization_t *out), WHOLE,
+      out->gpu = d->busy, out->memory = d->busy / 2)
+QUERY(nvmlDeviceGetPcieThroughput, (nvmlDevice_t d, nvmlPcieUtilCounter_t way, unsigned *out), BOARD,
+      *out = way == NVML_PCIE_UTIL_TX_BYTES ? 1000 : 2000)
+QUERY(nvmlDeviceGetRemappedRows,
+      (nvmlDevice_t d, unsigned *correctable, unsigned *uncorrectable, unsigned *pending, unsigned *failed),
+      WHOLE, *correctable = 2, *uncorrectable = d->bad_rows, *pending = 1, *failed = 0)
+QUERY(nvmlDeviceGetMigMode, (nvmlDevice_t d, unsigned *current, unsigned *pending), BOARD,
+      *current = *pending = !WHOLE)
+QUERY(nvmlDeviceGetMigDeviceHandleByIndex, (nvmlDevice_t d, unsigned index, nvmlDevice_t *out), BOARD,
+      if (!(*out = nth_instance(d, index))) return NVML_ERROR_NOT_FOUND)
+QUERY(nvmlDeviceGetAttributes, (nvmlDevice_t d, nvmlDeviceAttributes_t *out), !BOARD,
+      out->gpuInstanceSliceCount = out->computeInstanceSliceCount = d->slices)
+QUERY(nvmlDeviceGetNvLinkState, (nvmlDevice_t d, unsigned link, nvmlEnableState_t *out),
+      WHOLE && link < 12, *out = NVML_FEATURE_ENABLED)
+
+static unsigned list_processes(nvmlDevice_t d, nvmlProcessInfo_t *out, unsigned room, double *mib) {
+    unsigned count = 0, device, pid, size;
+    FILE *file = fopen(pids_path, "r");
+    while (file && fscanf(file, "%u %u %u", &device, &pid, &size) == 3) {
+        if (devices + device != d || getpgid(pid) < 0) continue;
+        if (count < room) out[count] = (nvmlProcessInfo_t){pid, size * MIB, ~0u, ~0u};
+        count++, *mib += size;
+    }
+    if (file) fclose(file);
+    return count;
+}
+
+static unsigned long long used_bytes(nvmlDevice_t d) {
+    double mib = d->memory_mib;
+    list_processes(d, NULL, 0, &mib);
+    return mib * MIB;
+}
+
+static unsigned long long total_bytes(nvmlDevice_t d) { return (BOARD ? 81559 : 9984 * d->slices) * MIB; }
+
+QUERY(nvmlDeviceGetComputeRunningProcesses, (nvmlDevice_t d, unsigned *count, nvmlProcessInfo_t *out), 1,
+      unsigned room = *count; double mib = 0;
+      if ((*count = list_processes(d, out, room, &mib)) > room) return NVML_ERROR_INSUFFICIENT_SIZE)
+QUERY(nvmlDeviceGetMemoryInfo, (nvmlDevice_t d, nvmlMemory_t *out), 1,
+      out->total = total_bytes(d), out->used = used_bytes(d) + 479 * MIB,
+      out->free = out->total - out->used)
+QUERY(nvmlDeviceGetMemoryInfo_v2, (nvmlDevice_t d, nvmlMemory_v2_t *out), 1,
+      if (d->old_driver) return NVML_ERROR_FUNCTION_NOT_FOUND;
+      if (out->version != nvmlMemory_v2) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+      out->total = total_bytes(d), out->reserved = 479 * MIB, out->used = used_bytes(d),
+      out->free = out->total - out->used - out->reserved)
+
+static void field_value(nvmlDevice_t d, nvmlFieldValue_t *field) {
+    field->nvmlReturn = NVML_SUCCESS;
+    field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
+    switch (field->fieldId) {
+    case NVML_FI_DEV_MEMORY_TEMP: field->value.uiVal = 40 + d->busy / 4; break;
+    case NVML_FI_DEV_NVLINK_LINK_COUNT: field->value.uiVal = 12; break;
+    case NVML_FI_DEV_NVLINK_SPEED_MBPS_COMMON: field->value.uiVal = 25000; break;
+    case NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX:
+    case NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX: /* 1 GiB/s each way over all links */
+        field->valueType = NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
+        field->value.ullVal = now() * MIB / (field->scopeId == ~0u ? 1 : 12);
+        break;
+    default: field->nvmlReturn = NVML_ERROR_NOT_SUPPORTED;
+    }
+}
+
+QUERY(nvmlDeviceGetFieldValues, (nvmlDevice_t d, int count, nvmlFieldValue_t *fields), BOARD,
+      while (count--) field_value(d, fields++))
+
+QUERY(nvmlGpmQueryDeviceSupport, (nvmlDevice_t d, nvmlGpmSupport_t *out), BOARD,
+      out->isSupportedDevice = d->hopper)
+QUERY(nvmlGpmSampleGet, (nvmlDevice_t d, nvmlGpmSample_t sample), BOARD && d->hopper,
+      sample->at = now(), sample->device = d)
+QUERY(nvmlGpmMigSampleGet, (nvmlDevice_t d, unsigned instance, nvmlGpmSample_t sample), d->hopper,
+      unsigned n = 0; sample->at = now();
+      while ((sample->device = nth_instance(d, n++)) && sample->device->instance != instance);
+      if (!sample->device) return NVML_ERROR_INVALID_ARGUMENT)
+
+nvmlReturn_t nvmlGpmSampleAlloc(nvmlGpmSample_t *sample) {
+    return (*sample = calloc(1, sizeof **sample)) ? NVML_SUCCESS : NVML_ERROR_MEMORY;
+}
+nvmlReturn_t nvmlGpmSampleFree(nvmlGpmSample_t sample) { return free(sample), NVML_SUCCESS; }
+
+/* Each metric is its own multiple of `busy`, so that a mixed-up id shows. */
+static double gpm_factor(unsigned metric) {
+    switch (metric) {
+    case NVML_GPM_METRIC_GRAPHICS_UTIL: return 1;
+    case NVML_GPM_METRIC_SM_UTIL: return 0.8;
+    case NVML_GPM_METRIC_SM_OCCUPANCY: return 0.3;
+    case NVML_GPM_METRIC_ANY_TENSOR_UTIL: return 0.5;
+    case NVML_GPM_METRIC_DFMA_TENSOR_UTIL: return 0.01;
+    case NVML_GPM_METRIC_HMMA_TENSOR_UTIL: return 0.44;
+    case NVML_GPM_METRIC_DMMA_TENSOR_UTIL: return 0.02;
+    case NVML_GPM_METRIC_IMMA_TENSOR_UTIL: return 0.03;
+    case NVML_GPM_METRIC_DRAM_BW_UTIL: return 0.4;
+    case NVML_GPM_METRIC_FP64_UTIL: return 0.04;
+    case NVML_GPM_METRIC_FP32_UTIL: return 0.05;
+    case NVML_GPM_METRIC_FP16_UTIL: return 0.06;
+    case NVML_GPM_METRIC_PCIE_TX_PER_SEC: return 2;
+    case NVML_GPM_METRIC_PCIE_RX_PER_SEC: return 3;
+    case NVML_GPM_METRIC_NVLINK_TOTAL_RX_PER_SEC: return 10;
+    case NVML_GPM_METRIC_NVLINK_TOTAL_TX_PER_SEC: return 20;
+    default: return NAN;
+    }
+}
+
+nvmlReturn_t nvmlGpmMetricsGet(nvmlGpmMetricsGet_t *get) {
+    if (get->version != NVML_GPM_METRICS_GET_VERSION) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+    if (!get->sample1->at || get->sample2->at - get->sample1->at <= 0.1) return NVML_ERROR_INVALID_ARGUMENT;
+    for (nvmlGpmMetric_t *m = get->metrics; m < get->metrics + get->numMetrics; m++) {
+        m->value = get->sample2->device->busy * gpm_factor(m->metricId);
+        m->nvmlReturn = isnan(m->value) ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;
+    }
+    return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlEventSetCreate(nvmlEventSet_t *set) { return *set = (nvmlEventSet_t)devices, NVML_SUCCESS; }
+nvmlReturn_t nvmlEventSetFree(nvmlEventSet_t set) { return NVML_SUCCESS; }
+QUERY(nvmlDeviceRegisterEvents, (nvmlDevice_t d, unsigned long long types, nvmlEventSet_t set), BOARD,
+      d->xid_wanted = (types & nvmlEventTypeXidCriticalError) != 0)
+
+nvmlReturn_t nvmlEventSetWait(nvmlEventSet_t set, nvmlEventData_t *event, unsigned timeout_ms) {
+    for (nvmlDevice_t d = devices; d < devices + device_count; d++) {
+        if (!d->xid_wanted || !past(d->xid_after)) continue;
+        d->xid_after = 0;
+        *event = (nvmlEventData_t){d, nvmlEventTypeXidCriticalError, 79, ~0u, ~0u};
+        return NVML_SUCCESS;
+    }
+    return NVML_ERROR_TIMEOUT;
+}
