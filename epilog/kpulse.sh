@@ -14,7 +14,11 @@ complain() {
 
 umask 077
 cd / || exit
-run=$spool/${SLURM_JOB_ID:?}.${SLURM_JOB_RESTART_COUNT:-0}
+restarts=${SLURM_JOB_RESTART_COUNT:-0}
+run=$spool/${SLURM_JOB_ID:?}.$restarts
+# When a job is requeued, its epilog already gets the next run's count.
+before=$spool/$SLURM_JOB_ID.$((restarts - 1))
+[ ! -e "$run.start" ] && [ -e "$before.start" ] && [ ! -e "$before.end" ] && run=$before
 [ -d "$spool" ] || mkdir -p "$spool"
 if ! { env -0 >"$run.ending" && mv "$run.ending" "$run.end"; }; then
     complain "cannot write to $spool"

@@ -1,5 +1,6 @@
 import os
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -13,6 +14,7 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60
 )
 hypothesis.settings.load_profile("seeded")
+signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that fixtures still clean up.
 
 
 @pytest.fixture(autouse=True)

@@ -115,7 +115,8 @@ def _settled_entry(job: Job, ended_unix_seconds: float) -> QueueEntry | None:
         node_log(f"job {job['raw_id']}")(f"name and state stay unknown: {error}")
         return None
     patient = 0 <= time.time() - ended_unix_seconds < _SETTLE_PATIENCE_SECONDS
-    if entry and entry.state in UNSETTLED_STATES and patient:
+    same_run = entry and entry.restart_count == job["restart_count"]
+    if entry and same_run and entry.state in UNSETTLED_STATES and patient:
         raise _StillCompleting
     return entry
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import errno
 import math
 import os
 import resource
@@ -10,6 +11,7 @@ import signal
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 from .scope import Usage, keyed
 
@@ -46,13 +48,14 @@ class ProcessTree:
 
     def start(self, command: Sequence[str]) -> None:
         ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
-        self._child = os.posix_spawnp(
-            command[0],
-            list(command),
-            os.environ,
-            setsigmask=self._mask,
-            setsigdef=ignored_by_python,
-        )
+        spawn = partial(os.posix_spawnp, setsigmask=self._mask, setsigdef=ignored_by_python)
+        try:
+            self._child = spawn(command[0], list(command), os.environ)
+        except OSError as error:
+            if error.errno != errno.ENOEXEC:
+                raise
+            # A script with no #! line, which a shell would run.
+            self._child = spawn("/bin/sh", ["sh", "-c", 'exec "$@"', "sh", *command], os.environ)
 
     def read(self) -> Usage:
         live_seconds = self._scan()

@@ -13,6 +13,7 @@ from ..config import Settings, load_settings
 from ..devices import Device
 from ..errors import KpulseError
 from ..host.cgroup import SIGNALS, JobCgroup
+from ..host.rapl import Rapl
 from ..scheduler.gres import allocated_names, read_gres_conf, resolve_allocation
 from ..scheduler.job import job_from_environment, node_name
 from ..scheduler.spellings import parse_int
@@ -29,12 +30,12 @@ from .tenancy import Tenancy, move_out
 _CGROUP_PATIENCE_SECONDS = 30.0
 
 
-def main() -> None:
+def main(sys_root: str = "/sys") -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
     run, log = SpooledRun(sys.argv[1]), node_log(f"job {os.environ.get('SLURM_JOB_ID')}")
     try:
         if (claim := run.claim()) is not None:
-            _record(run, _settings(sys.argv[2], log), os.environ, log)
+            _record(run, _settings(sys.argv[2], log), os.environ, log, sys_root)
             fcntl.flock(claim, fcntl.LOCK_UN)
     except Exception as error:
         log(f"the sampler stopped: {error!r}")
@@ -49,13 +50,15 @@ def _settings(path: str, log: Log) -> Settings:
         return Settings()
 
 
-def _record(run: SpooledRun, settings: Settings, env: Mapping[str, str], log: Log) -> None:
+def _record(
+    run: SpooledRun, settings: Settings, env: Mapping[str, str], log: Log, sys_root: str
+) -> None:
     started = os.stat(run.start).st_mtime
     job, node = job_from_environment(env, started, started), node_name(env)
     journal = Journal(run.journal, log)
     journal.declare("run", job=job, node=node)
-    cgroup = JobCgroup(job["raw_id"], node, env.get("SLURM_JOB_SLUID"))
-    recording = Recording(journal, cgroup, settings)
+    cgroup = JobCgroup(job["raw_id"], node, env.get("SLURM_JOB_SLUID"), f"{sys_root}/fs/cgroup")
+    recording = Recording(journal, cgroup, settings, Rapl(sys_root))
 
     def choose(devices: list[Device]) -> Sequence[Device]:
         if not devices:

@@ -1,4 +1,4 @@
-"""A run's files on the node's local disk. The hooks know these names too.
+"""A run's files on the node's local disk. KEY is JOBID.RESTARTS; the hooks know these names too.
 
 KEY.start    made by the prolog; the sampler locks it for as long as it may hold GPUs
 KEY.pid      the sampler, for the epilog to signal
@@ -53,8 +53,10 @@ class SpooledRun:
         return ended, ended
 
     def epilog_environment(self) -> dict[str, str]:
+        """With the prolog's restart count: a requeue raises it before the epilog runs."""
         with open(self.end, errors="replace", newline="") as file:
-            return dict(item.partition("=")[::2] for item in file.read().split("\0"))
+            env = dict(item.partition("=")[::2] for item in file.read().split("\0"))
+        return env | {"SLURM_JOB_RESTART_COUNT": self.key.rpartition(".")[2]}
 
     def remove(self) -> None:
         for path in (self.journal, self.pid, self.start, self.end):

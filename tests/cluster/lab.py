@@ -107,7 +107,9 @@ class Lab(ExitStack):
         self._start_head()
         for node in NODES:
             self._start_node(node)
-        eventually(lambda: self.sh("sinfo -h -t idle -o %D", check=False).strip() == "2", 30, self.logs)
+        eventually(
+            lambda: self.sh("sinfo -h -t idle -o %D", check=False).strip() == "2", 30, self.logs
+        )
 
     def popen(self, script, user=None, **options):
         become = (
@@ -138,7 +140,7 @@ class Lab(ExitStack):
     def settle(self):
         """Wait until every job has ended and been sealed."""
         eventually(lambda: not self.sh("squeue -h"), 240)
-        eventually(lambda: not self.spooled(), 60, self.logs)
+        eventually(lambda: not self.spooled(), 40, self.logs)
 
     def spooled(self):
         return list(self.root.glob("n?/kpulse/[0-9]*"))
@@ -181,7 +183,7 @@ class Lab(ExitStack):
     def _enter_namespaces(self):
         self._daemons = []
         self.callback(lambda: [daemon.wait() for daemon in self._daemons])
-        unshare = "unshare --mount --net --uts --pid --fork --kill-child".split()
+        unshare = ["unshare", "--mount", "--net", "--uts", "--pid", "--fork", "--kill-child"]
         # Read our pid before /proc is replaced. Bash, as process 1, then reaps the orphans.
         init = "read pid _ </proc/self/stat; mount -t proc proc /proc; echo $pid; cat; true"
         holder = subprocess.Popen(

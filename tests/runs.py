@@ -1,0 +1,89 @@
+"""Simulated runs of any length, through the real journal, seal and merge."""
+
+import math
+import tempfile
+from pathlib import Path
+
+from kempnerpulse.archive.merge import Parts
+from kempnerpulse.archive.seal import seal
+from kempnerpulse.archive.store import Store
+from kempnerpulse.archive.userblock import read_summary
+from kempnerpulse.config import Settings
+from kempnerpulse.devices import Device
+from kempnerpulse.sampler.gpus import COLUMNS, FRESHNESS, SHARE, WINDOW, declare_gpus
+from kempnerpulse.sampler.journal import GPU, HOST, Journal
+from kempnerpulse.sampler.recording import HOST_COLUMNS
+from kempnerpulse.scheduler.job import job_from_environment
+from kempnerpulse.summary.node import NodeFacts
+from kempnerpulse.summary.report import build_report
+
+GIB = 2**30
+MARCH = 1772323200  # 2026-03-01T00:00Z
+
+
+def a_job(job_id="1", start=MARCH, seconds=60, **facts):
+    job = job_from_environment(
+        {"SLURM_JOB_ID": job_id, "SLURMD_NODENAME": "n1"}, start, start + seconds
+    )
+    known = {"cluster": "lab", "user": "ada", "account": "physics", "state": "COMPLETED"}
+    return job | known | {"name": "sim", "cpus": 4, "memory_bytes": 8 * GIB} | facts
+
+
+def write_journal(path, job, host=None, gpus=(), step=10, times=None, complete=True, **declared):
+    """`host` and each of `gpus` map seconds since the start to a dict of columns."""
+    journal = Journal(str(path), print)
+    journal.declare(
+        "host", columns=HOST_COLUMNS, **{"node_cpus": 16, "longest_gap_seconds": 30} | declared
+    )
+    if gpus:
+        devices = [
+            Device(i, f"GPU-{i}", "Simulated H100", simulated=True) for i in range(len(gpus))
+        ]
+        declare_gpus(journal, devices, "simulated", "replay")
+    seconds = job["end_unix_seconds"] - job["start_unix_seconds"]
+    for t in times or [*range(0, math.ceil(seconds), step), seconds]:
+        clocks = [1000 + t, job["start_unix_seconds"] + t]
+        if host:
+            journal.row(HOST, clocks + _cells(HOST_COLUMNS, host(t)))
+        if gpus:
+            held = {WINDOW: 0, FRESHNESS: 0, SHARE: 1}
+            journal.row(GPU, clocks + [c for gpu in gpus for c in _cells(COLUMNS, held | gpu(t))])
+    journal.event("end", complete=complete)
+    journal.close()
+
+
+def _cells(columns, values):
+    assert values.keys() <= set(columns)
+    return [math.nan if values.get(name) is None else values[name] for name in columns]
+
+
+def write_part(part, job, node="n1", **samples):
+    with tempfile.TemporaryDirectory() as scratch:
+        write_journal(Path(scratch, "journal"), job, **samples)
+        cpus = job["cpus"] // len(job["nodes"])
+        facts = NodeFacts(node, job["start_unix_seconds"], job["end_unix_seconds"], cpus)
+        with open(Path(scratch, "journal"), "rb") as journal:
+            seal(journal, job, facts, part)
+    return part
+
+
+def store_run(store, job, **samples):
+    with tempfile.TemporaryDirectory() as scratch:
+        parts = [write_part(Path(scratch, node), job, node, **samples) for node in job["nodes"]]
+        return Parts(parts).publish(job, Store(store), private=False)
+
+
+def report_of(path, settings=None):
+    return build_report(read_summary(path), settings or Settings())
+
+
+def steady_host(cores=2, memory=2 * GIB):
+    return lambda t: {"cpu_seconds": cores * t, "memory_bytes": memory}
+
+
+def steady_gpu(watts=300, busy=0.5):
+    return lambda t: {
+        "gpu_board_total_energy_joules": 1e9 + watts * t,
+        "gpu_board_power_draw_watts": watts,
+        "gpu_nvml_busy_time_fraction": busy,
+    }

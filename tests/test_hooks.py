@@ -1,0 +1,85 @@
+"""The hooks outside Slurm. As root they run in namespaces of their own."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from .support import ROOT, eventually, hook_environment, kpulse, kpulse_json, unavailable
+
+
+@pytest.fixture
+def hook(config, tmp_path):
+    config.write_text(f'spool = "{tmp_path}/it\'s a spool"\n')
+    lines = kpulse("setup", "--prefix", tmp_path / "hooks").stdout.splitlines()
+    assert lines == [
+        f"Prolog={tmp_path}/hooks/prolog",
+        f"Epilog={tmp_path}/hooks/epilog",
+        "PrologFlags=Contain",
+    ]
+    private = [shutil.which("unshare"), "--mount", "--net"] if os.geteuid() == 0 else []
+
+    def run(name, **env):
+        env = hook_environment(f"26.05-{name}") | {"SLURM_JOB_ID": "67000001"} | env
+        return subprocess.run(
+            [*private, tmp_path / "hooks" / name],
+            env=env,
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+
+    return run
+
+
+def test_an_epilog_without_a_prolog_still_leaves_a_file(hook, store):
+    hook("epilog")
+    eventually(lambda: list(store.glob("jobs/*/*/*.h5")))
+    (report,) = kpulse_json("report", "67000001")
+    assert (report["job"]["user"], report["job"]["gpus"]) == ("ada", 2)
+    assert (report["cpu"]["seconds"], report["energy"]["total_joules"]) == (None, None)
+
+
+@pytest.mark.parametrize("name", ["prolog", "epilog"])
+def test_hooks_exit_0_whatever_is_wrong(hook, tmp_path, name):
+    assert "SLURM_JOB_ID" in hook(name, SLURM_JOB_ID="").stderr
+    (tmp_path / "it's a spool").touch()
+    assert "cannot write to" in hook(name).stderr
+    script = tmp_path / "hooks" / name
+    script.write_text(script.read_text().replace(sys.executable, "/deleted/python"))
+    assert "/deleted/python is missing" in hook(name).stderr
+
+
+def test_setup_never_overwrites_a_sites_own_hook(hook, tmp_path):
+    kpulse("setup", "--prefix", tmp_path / "hooks")
+    (tmp_path / "hooks/epilog").write_text("#!/bin/sh\nnhc\n")
+    assert "is not kpulse's" in kpulse("setup", "--prefix", tmp_path / "hooks", status=1).stderr
+
+
+def test_setup_names_a_missing_service_account(config, tmp_path):
+    config.write_text('user = "no-such-account"')
+    assert "does not exist" in kpulse("setup", "--prefix", tmp_path, status=1).stderr
+
+
+def test_shell_scripts_are_posix():
+    if not shutil.which("shellcheck"):
+        unavailable("needs shellcheck")
+    scripts = "prolog/kpulse.sh", "epilog/kpulse.sh", "slurm/make-venv", "tests/install-packages"
+    done = subprocess.run(
+        ["shellcheck", "--severity=warning", *scripts], cwd=ROOT, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout
+
+
+def test_the_sampler_and_the_report_stay_light():
+    def loaded(module):
+        code = (
+            f"import sys; old = set(sys.modules); import {module}; print(*set(sys.modules) - old)"
+        )
+        names = subprocess.check_output([sys.executable, "-I", "-c", code], text=True).split()
+        return {name.partition(".")[0] for name in names} - sys.stdlib_module_names
+
+    assert loaded("kempnerpulse.sampler.lifecycle, kempnerpulse.translate") == {"kempnerpulse"}
+    assert loaded("kempnerpulse.cli.report") == {"kempnerpulse", "click"}
