@@ -70,7 +70,7 @@ def _profile(demo: DemoJob, settings: Settings) -> None:
     job = describe(command, demo.id, env)
     job["name"], job["time_limit_seconds"] = demo.name, 10
     reader = SimulatedReader(demo.gpu_loads)
-    source = Source("simulated", reader, ReaderConfig(BackendKind.REPLAY, poll_seconds=0))
+    source = Source("simulated", reader, ReaderConfig(BackendKind.REPLAY))
     plan = GpuPlan(reader.devices, [source])
     outcome = profile(
         command, job, settings, lambda m: print(m, file=sys.stderr), lambda: nullcontext(plan)

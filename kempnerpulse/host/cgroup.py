@@ -39,6 +39,7 @@ _V2_FILES = (
     "memory.events",
     "cpuset.cpus.effective",
 )
+_LIMIT_FILES = {"memory.max", "memory.limit_in_bytes", "cpuset.cpus", "cpuset.cpus.effective"}
 _UNLIMITED_BYTES = 2**62
 _SETTLE_SECONDS = 2.0  # Slurm builds the cgroup piece by piece.
 
@@ -60,7 +61,7 @@ class JobCgroup:
         self._leaving: set[str] = set()
         self._found_at = math.inf
         self._created_at = time.monotonic()
-        self._cpu_list = b""
+        self._changed = False
         self._oom_eventfd: int | None = None
         self._oom_events = 0
 
@@ -72,10 +73,11 @@ class JobCgroup:
         settling = time.monotonic() < self._found_at + _SETTLE_SECONDS
         if settling:
             self._attach()
+        limits, self._changed = self._changed, False
         # Read before the files: removing the cgroup also counts as an event.
         oom_events = self._oom_events + self._new_oom_events()
         try:
-            texts = {name: file.text() for name, file in self._files.items()}
+            texts = {n: f.text() for n, f in self._files.items() if limits or n not in _LIMIT_FILES}
         except OSError as error:
             if error.errno != errno.ENODEV:
                 raise
@@ -84,7 +86,8 @@ class JobCgroup:
         if not texts:
             return None
         self._oom_events = oom_events
-        self._read_limits(texts)
+        if limits:
+            self._read_limits(texts)
         return _v2_usage(texts) if self._unified else _v1_usage(texts, oom_events)
 
     def wait(self, seconds: float) -> bool:
@@ -151,6 +154,7 @@ class JobCgroup:
         present = {step for _, step in listed}
         self._leaving = (self._leaving | {step for _, step in self._listed - listed}) & present
         self._listed, self.steps = listed, frozenset(present - self._leaving)
+        self._changed = True
         return self.found
 
     def _watch(self, controller: str, path: str) -> None:
@@ -172,8 +176,7 @@ class JobCgroup:
         if limit.isdigit() and int(limit) < _UNLIMITED_BYTES:
             self.memory_limit_bytes = int(limit)
         cpu_list = (texts.get("cpuset.cpus.effective") or texts.get("cpuset.cpus", b"")).strip()
-        if cpu_list and cpu_list != self._cpu_list:
-            self._cpu_list = cpu_list
+        if cpu_list:
             ranges = [piece.split(b"-") for piece in cpu_list.split(b",")]
             self.cpus = frozenset(c for r in ranges for c in range(int(r[0]), int(r[-1]) + 1))
 

@@ -49,5 +49,7 @@ class Counter:
 
 def keyed(text: bytes, key: bytes) -> float:
     """The number on the line that starts with `key`, or NaN."""
-    _, found, rest = (b"\n" + text).partition(b"\n" + key)
-    return float(rest.split(None, 1)[0]) if found else math.nan
+    at = 0 if text.startswith(key) else text.find(b"\n" + key) + 1 or None
+    if at is None:
+        return math.nan
+    return float(text[at + len(key) : at + len(key) + 32].split(None, 1)[0])

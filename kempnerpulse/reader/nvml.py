@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -30,6 +31,8 @@ _NEVER_AGAIN = (3, 13)  # Not supported; function not found.
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
 _MEMORY_TEMPERATURE = 82
 _NVLINK_KIB = [(138, 0xFFFFFFFF), (139, 0xFFFFFFFF)]  # Sent and received, over all links.
+# Unpacked whole, since pynvml runs Python code for each attribute of a structure.
+_MEMORY_V2, _RATES = struct.Struct("8xQQQQ"), struct.Struct("II")
 _XID_EVENT = 0x8
 _NO_INSTANCE = 0xFFFFFFFF
 
@@ -68,14 +71,15 @@ class NvmlReader(Backend):
             self._resources.callback(gpu.close)
             self._gpus.append(gpu)
 
-    def read(self) -> list[RawRecord]:
-        self._drain_xids()
-        if slow := time.monotonic() >= self._slow_at:
+    def read(self, last: bool = False) -> list[RawRecord]:
+        """A `last` read brings the error counters up to date, and waits for nothing."""
+        if slow := last or time.monotonic() >= self._slow_at:
             self._slow_at = time.monotonic() + _SLOW_SECONDS
+            self._drain_xids()
         records = [gpu.read(self._version) for gpu in self._gpus]
         if slow:  # Last, since some of these block, and the counters belong to one moment.
             for gpu, record in zip(self._gpus, records, strict=True):
-                gpu.read_slow(record.fields)  # type: ignore[arg-type]
+                gpu.read_slow(record.fields, blocking=not last)  # type: ignore[arg-type]
                 self._seen.update(record.fields)
         return records
 
@@ -113,24 +117,26 @@ class _Gpu:
             function, name = getattr(nvml, f"nvmlDeviceGet{call}"), f"DCGM_FI_{field}"
             return lambda: {name: function(board, *args) * factor}
 
+        clock_events = plain("DEV_CLOCKS_EVENT_REASONS", "CurrentClocksEventReasons")
         self._fast = [
             plain("DEV_TOTAL_ENERGY_CONSUMPTION", "TotalEnergyConsumption"),
             plain("DEV_POWER_USAGE", "PowerUsage", factor=0.001),
             plain("DEV_GPU_TEMP", "Temperature", 0),
             plain("DEV_SM_CLOCK", "ClockInfo", 1),
-            plain("DEV_MEM_CLOCK", "ClockInfo", 2),
-            plain("DEV_CLOCKS_EVENT_REASONS", "CurrentClocksEventReasons"),
+            clock_events,
             self._memory,
         ]
         self._slow = [
+            plain("DEV_MEM_CLOCK", "ClockInfo", 2),
             plain("DEV_ENFORCED_POWER_LIMIT", "EnforcedPowerLimit", factor=0.001),
             plain("DEV_POWER_MGMT_LIMIT_DEF", "PowerManagementDefaultLimit", factor=0.001),
             plain("DEV_PCIE_REPLAY_COUNTER", "PcieReplayCounter"),
             self._memory_temperature,
             self._remapped_rows,
         ]
+        self._blocking: list[Probe] = []
         self._fallbacks = {
-            self._fast[5]: plain("DEV_CLOCKS_EVENT_REASONS", "CurrentClocksThrottleReasons"),
+            clock_events: plain("DEV_CLOCKS_EVENT_REASONS", "CurrentClocksThrottleReasons"),
             self._memory: self._memory_v1,
         }
         if gpm:
@@ -140,8 +146,8 @@ class _Gpu:
             if not gpm:
                 self._fast.append(self._nvlink)
                 # Each blocks for 20 ms. NVML's PCIe byte counters wrap too fast to replace them.
-                self._slow.append(plain("PROF_PCIE_TX_BYTES", "PcieThroughput", 0, factor=1024))
-                self._slow.append(plain("PROF_PCIE_RX_BYTES", "PcieThroughput", 1, factor=1024))
+                self._blocking.append(plain("PROF_PCIE_TX_BYTES", "PcieThroughput", 0, factor=1024))
+                self._blocking.append(plain("PROF_PCIE_RX_BYTES", "PcieThroughput", 1, factor=1024))
 
     def read(self, version: str) -> RawRecord:
         fields = self._held.copy()
@@ -152,8 +158,10 @@ class _Gpu:
             monotonic, wallclock, str(self.device.index), fields, source, version, self._error
         )
 
-    def read_slow(self, fields: Fields) -> None:
+    def read_slow(self, fields: Fields, blocking: bool) -> None:
         self._run(self._slow, fields)
+        if blocking:
+            self._run(self._blocking, fields)
 
     def count_xids(self, event_set: Any) -> None:
         try:
@@ -199,15 +207,17 @@ class _Gpu:
         return values
 
     def _utilization(self) -> Fields:
-        rates = self._nvml.nvmlDeviceGetUtilizationRates(self.handle)
-        return {"DCGM_FI_DEV_GPU_UTIL": rates.gpu, "DCGM_FI_DEV_MEM_COPY_UTIL": rates.memory}
+        gpu, memory = _RATES.unpack_from(self._nvml.nvmlDeviceGetUtilizationRates(self.handle))
+        return {"DCGM_FI_DEV_GPU_UTIL": gpu, "DCGM_FI_DEV_MEM_COPY_UTIL": memory}
 
     def _memory(self) -> Fields:
         memory = self._nvml.nvmlDeviceGetMemoryInfo(self.handle, self._nvml.nvmlMemory_v2)
-        return _framebuffer(memory) | {"DCGM_FI_DEV_FB_RESERVED": memory.reserved / _MIB}
+        total, reserved, free, used = _MEMORY_V2.unpack_from(memory)
+        return _framebuffer(total, free, used) | {"DCGM_FI_DEV_FB_RESERVED": reserved / _MIB}
 
     def _memory_v1(self) -> Fields:
-        return _framebuffer(self._nvml.nvmlDeviceGetMemoryInfo(self.handle))
+        memory = self._nvml.nvmlDeviceGetMemoryInfo(self.handle)
+        return _framebuffer(memory.total, memory.free, memory.used)
 
     def _memory_temperature(self) -> Fields:
         # Boards without the sensor can answer 0.
@@ -230,9 +240,9 @@ class _Gpu:
         return {"DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL": (kib - before[1]) / 1000 / (now - before[0])}
 
 
-def _framebuffer(memory: Any) -> Fields:
+def _framebuffer(total: int, free: int, used: int) -> Fields:
     return {
-        "DCGM_FI_DEV_FB_USED": memory.used / _MIB,
-        "DCGM_FI_DEV_FB_FREE": memory.free / _MIB,
-        "DCGM_FI_DEV_FB_TOTAL": memory.total / _MIB,
+        "DCGM_FI_DEV_FB_USED": used / _MIB,
+        "DCGM_FI_DEV_FB_FREE": free / _MIB,
+        "DCGM_FI_DEV_FB_TOTAL": total / _MIB,
     }

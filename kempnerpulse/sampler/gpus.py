@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import math
+import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, closing, suppress
 from typing import NamedTuple
 
 from ..devices import Device
 from ..host.scope import Scope
-from ..reader.base import FRESHNESS_KEY, WINDOW_KEY, Backend, RawRecord, ReaderConfig
+from ..reader.base import (
+    FRESHNESS_KEY,
+    INSTANCE_LABEL,
+    UUID_LABEL,
+    WINDOW_KEY,
+    Backend,
+    RawRecord,
+    ReaderConfig,
+)
 from ..reader.nvml import NvmlReader
 from ..system_queries import running_processes
 from ..translate import make_translator, mapping
 from ..translate.mapping import POSITION, STORED_FIELDS
-from ..translate.translator import entity_key
 from .cadence import Cadence
 from .gaps import Gaps
 from .journal import GPU, Journal
@@ -29,7 +37,6 @@ COLUMNS = (*(field.name for field in STORED_FIELDS), WINDOW, FRESHNESS, PROCESS,
 
 _WIDTH = len(STORED_FIELDS)
 _ENERGY, _MEMORY_USED = POSITION[mapping.ENERGY.name], POSITION[mapping.MEMORY_USED.name]
-_SHORTEST_PAUSE_SECONDS = 0.1
 _PROCESS_LIST_SECONDS = 10.0
 _LONGEST_RETRY_SECONDS = 60.0
 
@@ -72,30 +79,33 @@ class _Feed:
         self.source = source
         self.translator = make_translator(source.config.backend)
         self.gaps = Gaps(journal, source.name)
-        self.wake = threading.Event()
+        self.requested = threading.Lock()  # Released to ask; an Event costs a tenth of a tick.
+        self.requested.acquire()
         self.rows: Rows = []
         self.read_at = -math.inf
         self.supplied: set[int] = set()
         self.finished = False
-        self._keys = [(device.board_uuid, device.gpu_instance) for device in devices]
+        self._columns: dict[tuple[object, object], int] = {
+            (d.board_uuid, None if d.board is None else str(d.gpu_instance)): column
+            for column, d in enumerate(devices)
+        }
 
     def accept(self, records: list[RawRecord]) -> None:
-        by_key = {entity_key(record): record for record in records}
-        found = [by_key.get(key) for key in self._keys]
-        self.rows = [self._row(record) if record else None for record in found]
-        self.read_at = time.monotonic()
-        causes = [record.error if record else "no reading of a GPU" for record in found]
-        if cause := next(filter(None, causes), None):
-            self.gaps.failed(cause)
+        rows: Rows = [None] * len(self._columns)
+        cause, default_window = None, self.translator.ctx.window_microseconds
+        for record in records:
+            fields = record.fields
+            column = self._columns.get((fields.get(UUID_LABEL), fields.get(INSTANCE_LABEL)))
+            if column is not None:
+                row = rows[column] = self.translator.values(record)
+                row.append(float(fields.get(WINDOW_KEY, default_window) or 0))
+                row.append(float(fields.get(FRESHNESS_KEY) or 0))
+                cause = cause or record.error
+        self.rows, self.read_at = rows, time.monotonic()
+        if cause or None in rows:
+            self.gaps.failed(cause or "no reading of a GPU")
         else:
             self.gaps.succeeded()
-
-    def _row(self, record: RawRecord) -> list[float]:
-        row = self.translator.values(record)
-        window = record.fields.get(WINDOW_KEY, self.translator.ctx.window_microseconds)
-        row.append(float(window or 0))
-        row.append(float(record.fields.get(FRESHNESS_KEY) or 0))
-        return row
 
 
 class GpuCollector:
@@ -122,16 +132,18 @@ class GpuCollector:
         if self._thread.ident is None:
             self._thread.start()
 
-    def poke(self) -> None:
-        """Ask for a sample ahead of the cadence."""
-        if self._feeds:
-            self._feeds[0].wake.set()
+    def request(self, changed: bool = False) -> None:
+        """Ask every source for a sample, without waiting. `changed`: a watch has fired."""
+        if changed and self._tenancy:
+            self._tenancy.changed = True
+        for feed in self._feeds:
+            if feed.requested.locked():
+                feed.requested.release()
 
     def stop(self, seconds: float) -> None:
         """Take a last sample and let go of the GPUs, or abandon whatever hangs."""
         self._stopping = True
-        for feed in self._feeds:
-            feed.wake.set()
+        self.request()
         if self._thread.ident is not None:
             self._thread.join(seconds)
         for feed in self._feeds:
@@ -143,6 +155,8 @@ class GpuCollector:
 
     def _lead(self) -> None:
         gaps = Gaps(self._journal, "gpu")
+        with suppress(OSError):  # Waking must preempt neither the job nor the thread that asked.
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
         try:
             with self._plan() as plan:
                 if plan.devices:
@@ -173,49 +187,45 @@ class GpuCollector:
 
     def _follow(self, feed: _Feed) -> None:
         """Sample one source until told to stop, reopening it after each failure."""
-        retry_seconds = 0.5
-        while True:
+        reader, retry_seconds = feed.source.reader, 1.0
+        while not feed.finished:
             try:
-                with ExitStack() as stack:
-                    stack.callback(feed.source.reader.close)
-                    feed.source.reader.open(feed.source.config)
-                    while self._tick(feed):
-                        retry_seconds = 0.5
+                with closing(reader):
+                    reader.open(feed.source.config)
+                    while not feed.finished:
+                        last, began = self._stopping, time.monotonic()
+                        self._sample(feed, last)
+                        feed.finished, retry_seconds = last, 1.0
+                        self._rest(feed, began + feed.source.config.poll_seconds)
             except Exception as error:
                 feed.gaps.failed(error)
-                feed.read_at = -math.inf
+                feed.read_at, feed.finished = -math.inf, self._stopping
                 self.sampled.set()
+                self._rest(feed, time.monotonic() + retry_seconds)
                 retry_seconds = min(2 * retry_seconds, _LONGEST_RETRY_SECONDS)
-                retry_at = time.monotonic() + retry_seconds
-                while not self._stopping and feed.wake.wait(retry_at - time.monotonic()):
-                    feed.wake.clear()
-            if self._stopping:
-                feed.finished = True
-                return
 
-    def _tick(self, feed: _Feed) -> bool:
-        last, began = self._stopping, time.monotonic()
-        records = feed.source.reader.read()
+    def _rest(self, feed: _Feed, until: float) -> None:
+        """Wait for a request, and then until `until`, unless it is time to stop."""
+        if not self._stopping:
+            feed.requested.acquire()
+        while not self._stopping and (left := until - time.monotonic()) > 0:
+            feed.requested.acquire(timeout=left)
+
+    def _sample(self, feed: _Feed, last: bool) -> None:
+        reader, began = feed.source.reader, time.monotonic()
+        direct = reader if isinstance(reader, NvmlReader) else None
+        records = direct.read(last) if direct else reader.read()
         if time.monotonic() - began > self._patience_seconds(feed):
             feed.gaps.failed("no answer")
-        if records:  # Empty: the source is still starting.
+        if records:  # Empty: the source has nothing new.
             feed.accept(records)
-            if isinstance(feed.source.reader, NvmlReader):
-                self._list_processes(feed.source.reader, feed.rows)
+            if direct:
+                self._list_processes(direct, feed.rows)
             if all(map(self._stale, self._feeds[: self._feeds.index(feed)])):
                 with self._writing:
                     self._write(feed, records[0])
-        self.sampled.set()
-        if not last and feed.wake.wait(self._pause_seconds(feed, bool(records))):
-            feed.wake.clear()
-            if not self._stopping:  # Steps can start by the thousand.
-                time.sleep(max(0.0, began + _SHORTEST_PAUSE_SECONDS - time.monotonic()))
-        return not last
-
-    def _pause_seconds(self, feed: _Feed, started: bool) -> float:
-        if not started:
-            return _SHORTEST_PAUSE_SECONDS
-        return max(self._cadence.seconds_to_next_tick(), feed.source.config.poll_seconds)
+        if not self.sampled.is_set():
+            self.sampled.set()
 
     def _patience_seconds(self, feed: _Feed) -> float:
         return 2 * max(self._cadence.interval_seconds(), feed.source.config.poll_seconds) + 0.5

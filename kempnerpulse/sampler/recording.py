@@ -21,6 +21,9 @@ HOST_COLUMNS = (*Usage._fields, *NodeEnergy._fields)
 _RELEASE_SECONDS = 1.5  # The epilog waits 2.
 _FIRST_PAUSE_SECONDS = 0.125
 _EVENTS_PER_SECOND = 50
+_RAPL_SECONDS = 9.5  # Counters lose nothing by waiting, and /proc/stat is slow on a large node.
+_NO_ENERGY = NodeEnergy()
+_IDLE_STEPS = frozenset({"extern"})
 
 
 class Recording:
@@ -32,6 +35,7 @@ class Recording:
         self._journal, self._scope, self._rapl = journal, scope, rapl or Rapl()
         self._scope_gaps, self._rapl_gaps = Gaps(journal, "host"), Gaps(journal, "rapl")
         self._has_rapl = self._mid_step = False
+        self._rapl_at = 0.0
         self._steps: frozenset[str] = frozenset()
         self._allocation: tuple[frozenset[int], int | None] = frozenset(), None
         self._event_second, self._events = 0, 0
@@ -47,15 +51,17 @@ class Recording:
 
     def run(self, gpus_ready: Callable[[], bool] = lambda: True) -> None:
         """Sample until the scope ends."""
+        heard = False
         while not self._scope.ended:
-            self.sample()
+            self.sample(urgent=heard)
             if self.gpus and not self._scope.ended and gpus_ready():
                 self.gpus.start()
+                self.gpus.request(changed=heard)
             # Doubling pauses at first, so that a job of half a second still has samples.
             age = max(_FIRST_PAUSE_SECONDS, time.monotonic() - self.cadence.origin)
             pause = min(age, self.cadence.seconds_to_next_tick())
-            if not self._scope.ended and self._scope.wait(pause):
-                self._on_event()
+            if heard := not self._scope.ended and self._scope.wait(pause):
+                self._ride_out_storms()
         self.sample()
 
     def finish(self) -> None:
@@ -67,8 +73,9 @@ class Recording:
         self._journal.event("end", complete=not self._mid_step)
         self._journal.close()
 
-    def sample(self) -> None:
-        usage, energy = None, NodeEnergy()
+    def sample(self, urgent: bool = True) -> None:
+        """An urgent sample may be the last, so it reads every counter."""
+        usage, now = None, time.monotonic()
         try:
             usage = self._scope.read()
             self._scope_gaps.succeeded()
@@ -76,9 +83,17 @@ class Recording:
             self._scope_gaps.failed(error)
         self._note_steps(self._scope.steps)
         if usage is None:
+            if self._has_rapl:  # The node's counters outlive the job's.
+                self._journal.row(HOST, (now, time.time(), *Usage(), *self._node_energy(now)))
             return
         # After scancel the cgroup can vanish with its steps, before their last moments are read.
-        self._mid_step = bool(self._steps - {"extern"})
+        self._mid_step = not self._steps <= _IDLE_STEPS
+        energy = self._node_energy(now) if urgent or now >= self._rapl_at else _NO_ENERGY
+        self._journal.row(HOST, (now, time.time(), *usage, *energy))
+        self._follow_allocation()
+
+    def _node_energy(self, now: float) -> NodeEnergy:
+        energy, self._rapl_at = _NO_ENERGY, now + _RAPL_SECONDS
         try:
             energy = self._rapl.read()
             if math.isnan(energy.node_package_joules) and self._has_rapl:
@@ -87,12 +102,9 @@ class Recording:
             self._rapl_gaps.succeeded()
         except Exception as error:
             self._rapl_gaps.failed(error)
-        self._journal.row(HOST, (time.monotonic(), time.time(), *usage, *energy))
-        self._follow_allocation()
+        return energy
 
-    def _on_event(self) -> None:
-        if self.gpus:
-            self.gpus.poke()
+    def _ride_out_storms(self) -> None:
         second = int(time.monotonic())
         self._events = self._events + 1 if second == self._event_second else 1
         self._event_second = second

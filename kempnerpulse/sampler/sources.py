@@ -11,6 +11,8 @@ from ..reader.base import BackendKind, ReaderConfig
 from ..reader.nvml import NvmlReader
 from .gpus import GpuPlan, Source
 
+_SHORTEST_PAUSE_SECONDS = 0.09  # Steps can start by the thousand; 10 Hz must still fit.
+
 
 @contextmanager
 def plan_gpus(choose: Callable[[list[Device]], Sequence[Device]]) -> Iterator[GpuPlan]:
@@ -20,5 +22,5 @@ def plan_gpus(choose: Callable[[list[Device]], Sequence[Device]]) -> Iterator[Gp
             stack.enter_context(nvml_session())
         devices = choose(query_devices())
         uuids = tuple(device.uuid for device in devices)
-        config = ReaderConfig(BackendKind.NVML_DIRECT, poll_seconds=0, gpu_ids=uuids)
+        config = ReaderConfig(BackendKind.NVML_DIRECT, _SHORTEST_PAUSE_SECONDS, gpu_ids=uuids)
         yield GpuPlan(devices, [Source("nvml", NvmlReader(), config)])

@@ -20,6 +20,9 @@ class Tenancy:
     def __init__(self, run: SpooledRun, weight: int) -> None:
         self._run, self._weight = run, weight
         self._directories: list[str] = []
+        self._shares: list[float] = []
+        self._watching = False
+        self.changed = True  # Set by whoever hears the watch's signal.
 
     def move_in(self, devices: Sequence[Device]) -> None:
         for device in devices:
@@ -32,13 +35,17 @@ class Tenancy:
                 fcntl.fcntl(
                     fd, fcntl.F_NOTIFY, fcntl.DN_CREATE | fcntl.DN_DELETE | fcntl.DN_MULTISHOT
                 )
+                self._watching = True
 
     def shares(self) -> list[float]:
         """This job's share of each device, from now until the next change."""
-        totals = (
-            sum(int(name.rpartition("@")[2]) for name in os.listdir(d)) for d in self._directories
-        )
-        return [self._weight / max(total, self._weight) for total in totals]
+        if self.changed or not self._watching:
+            self.changed = False
+            weights = (
+                [int(n.rpartition("@")[2]) for n in os.listdir(d)] for d in self._directories
+            )
+            self._shares = [self._weight / max(sum(held), self._weight) for held in weights]
+        return self._shares
 
 
 def move_out(run: SpooledRun) -> None:

@@ -120,7 +120,7 @@ POSITION = {field.name: position for position, field in enumerate(STORED_FIELDS)
 
 def blank_from(field: Field) -> float:
     """DCGM's "no value" codes start here. Real energy and byte rates pass the 32-bit ones."""
-    return 2.0**47 if field.unit in ("J", "B/s") else 0x7FFFFFF0
+    return 2.0**47 if field.unit in ("J", "B/s") else float(0x7FFFFFF0)
 
 
 def typed(field: Field, value: float) -> float | int | bool | None:

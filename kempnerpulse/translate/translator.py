@@ -99,12 +99,11 @@ class Translator:
         """The readings in the order of STORED_FIELDS, NaN where missing."""
         row = [math.nan] * (_WIDTH + 2)
         for name, value in raw.fields.items():
-            rule = _RULES.get(name)
-            if rule and isinstance(value, (float, int)):
-                position, factor, blank, fraction = rule
+            if name in _RULES and value is not None and not isinstance(value, str):
+                position, factor, blank, fraction = _RULES[name]
                 if -blank < value < blank:
                     value *= factor
-                    if fraction and not 0 <= value <= 1:
+                    if fraction and not 0.0 <= value <= 1.0:
                         value = 1.0 if value > 1 else 0.0
                     row[position] = value
         nvlink = row.pop() + row.pop()  # These count headers too, and work where the total fails.
