@@ -5,7 +5,7 @@ import platform
 import sys
 from importlib import import_module
 
-NAMES = ("sampler", "driver")
+NAMES = ("sampler", "driver", "gpulog")
 
 print(f"{platform.machine()}, {os.cpu_count()} CPUs, Python {platform.python_version()}")
 for name in sys.argv[1:] or NAMES:

@@ -1,6 +1,19 @@
 """Reading what another process costs, and saying whether a target holds."""
 
+import os
+import subprocess
+import time
 from pathlib import Path
+
+
+def run_measured(*command):
+    """Seconds and peak MiB of a command."""
+    began = time.perf_counter()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
+        said = process.stderr.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, said
+    return time.perf_counter() - began, usage.ru_maxrss / 1024
 
 
 def cpu_seconds(pid):

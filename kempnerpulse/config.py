@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, TypeVar
 
@@ -13,6 +14,13 @@ from .errors import KpulseError
 SITE_FILE = "/etc/kpulse/config.toml"
 
 T = TypeVar("T")
+Weights = tuple[float, float, float, float]  # Of SM, tensor, DRAM and engine in Real Utilization.
+
+WEIGHT_PRESETS: dict[str, Weights] = {
+    "ai": (0.35, 0.35, 0.20, 0.10),
+    "hpc": (0.45, 0.15, 0.25, 0.15),
+    "mem": (0.35, 0.10, 0.40, 0.15),
+}
 
 
 def _key(default: T, check: Callable[[Any], T]) -> T:
@@ -48,6 +56,32 @@ def _path(value: Any) -> str:
     return os.path.normpath(str(value))
 
 
+def _url(value: Any) -> str:
+    if not _text(value).startswith(("http://", "https://")):
+        raise ValueError("an address such as http://localhost:9400/metrics")
+    return str(value)
+
+
+def parse_weights(value: Any) -> Weights:
+    """A preset's name, or four numbers, which are scaled to sum to 1."""
+    with suppress(KeyError, TypeError, ValueError, ZeroDivisionError):
+        if isinstance(value, str):
+            return WEIGHT_PRESETS[value]
+        sm, tensor, dram, engine = map(_number(0), value)
+        total = sm + tensor + dram + engine
+        return sm / total, tensor / total, dram / total, engine / total
+    raise ValueError(f"{', '.join(WEIGHT_PRESETS)} or four numbers for SM, tensor, DRAM and engine")
+
+
+@dataclass(frozen=True)
+class GpuSettings:
+    dcgm: bool = _key(False, _flag)
+    dcgmi: str = _key("dcgmi", _path)
+    exporter_url: str | None = _key(None, _url)
+    exporter_timeout_seconds: float = _key(2.0, _number(0.1))
+    weights: Weights = _key(WEIGHT_PRESETS["ai"], parse_weights)
+
+
 @dataclass(frozen=True)
 class SamplerSettings:
     interval_seconds: float = _key(1.0, _number(0.1))
@@ -77,6 +111,7 @@ class Settings:
     user: str | None = _key(None, _text)
     private: bool = _key(False, _flag)
     sampler: SamplerSettings = field(default_factory=SamplerSettings)
+    gpu: GpuSettings = field(default_factory=GpuSettings)
     energy: EnergySettings = field(default_factory=EnergySettings)
     carbon: CarbonSettings = field(default_factory=CarbonSettings)
 

@@ -12,7 +12,8 @@ from .errors import KpulseError
 from .reader.base import BackendKind, ReaderConfig
 from .reader.simulated import SimulatedReader
 from .run import describe, profile
-from .sampler.gpus import GpuPlan, Source
+from .sampler.feed import Source
+from .sampler.gpus import GpuPlan
 
 _WORK = """
 import sys, time

@@ -21,6 +21,7 @@ class Device:
     gpu_instance: int | None = None
     compute_instance: int | None = None
     board_share: float = 1.0
+    shared: bool = False  # Other compute instances use the same GPU instance.
     simulated: bool = False
 
     @property
@@ -91,7 +92,10 @@ def _instances(nvml: Any, board: Device, parent: Any) -> Iterator[tuple[Device, 
         handle = ask(nvml, nvml.nvmlDeviceGetMigDeviceHandleByIndex, parent, slot)
         if handle is None or not (uuid := ask(nvml, nvml.nvmlDeviceGetUUID, handle)):
             continue
-        attributes = ask(nvml, nvml.nvmlDeviceGetAttributes, handle)
+        sizes = ask(nvml, nvml.nvmlDeviceGetAttributes, handle)
+        own, whole = (
+            (sizes.computeInstanceSliceCount, sizes.gpuInstanceSliceCount) if sizes else (1, 1)
+        )
         instance = Device(
             board.index,
             uuid,
@@ -101,7 +105,8 @@ def _instances(nvml: Any, board: Device, parent: Any) -> Iterator[tuple[Device, 
             board,
             ask(nvml, nvml.nvmlDeviceGetGpuInstanceId, handle),
             ask(nvml, nvml.nvmlDeviceGetComputeInstanceId, handle),
-            (attributes.computeInstanceSliceCount if attributes else 1) / slices,
+            own / slices,
+            own < whole,
             board.simulated,
         )
         yield instance, handle

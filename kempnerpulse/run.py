@@ -9,20 +9,20 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from .archive.files import as_service_account
-from .archive.store import Store
 from .config import Settings
 from .host.proctree import ProcessTree
+from .identification import hostname_in
 from .sampler.gpus import GpuCollector, GpuPlan
 from .sampler.journal import Journal
 from .sampler.log import Log
 from .sampler.recording import Recording
 from .sampler.sources import plan_gpus
 from .scheduler.gres import resolve_visible
-from .scheduler.job import Job, check_job_id, job_from_environment, node_name
+from .scheduler.job import Job, check_job_id, job_from_environment
 from .scheduler.spellings import parse_int
 
 _FIRST_GPU_SAMPLE_SECONDS = 5.0
@@ -43,7 +43,7 @@ def describe(command: Sequence[str], job_id: str | None, env: Mapping[str, str])
     if not job_id and (task := parse_int(env.get("SLURM_ARRAY_TASK_ID"))) is not None:
         job["array_job_id"], job["array_task_id"] = env.get("SLURM_ARRAY_JOB_ID"), str(task)
         job["id"] = check_job_id(f"{job['array_job_id']}_{task}")
-    job["source"], job["nodes"] = "run", [node_name(env)]
+    job["source"], job["nodes"] = "run", [hostname_in(env)]
     job["name"] = os.fsencode(os.path.basename(command[0])).decode(errors="replace")
     job["uid"], job["user"] = os.getuid(), user_name()
     usable = len(os.sched_getaffinity(0))
@@ -68,14 +68,16 @@ def profile(
     scratch = Path(tempfile.mkdtemp(prefix="kpulse-"))
     try:
         job, exit_code = _record(
-            command, job, settings, Journal(str(scratch / "journal"), log), plan
+            command, job, settings, Journal(str(scratch / f"{job['nodes'][0]}.journal"), log), plan
         )
     except OSError as error:
         shutil.rmtree(scratch)
         log(f"Cannot run {command[0]}: {error.strerror}.")
         return Outcome(127 if isinstance(error, FileNotFoundError) else 126, None)
     try:
-        path = publish_journal(scratch, job, settings)
+        from .archive.own import publish_journals  # Only now: it loads h5py.
+
+        path = publish_journals(scratch, job, settings, f".run-{os.urandom(4).hex()}")
     except Exception as error:
         log(f"Cannot store the profile: {error}. Its samples are kept in {scratch}.")
         return Outcome(exit_code, None)
@@ -83,16 +85,13 @@ def profile(
     return Outcome(exit_code, path)
 
 
-def _visible_gpus() -> AbstractContextManager[GpuPlan]:
-    return plan_gpus(lambda devices: resolve_visible(os.environ, devices))
-
-
 def _record(
     command: Sequence[str], job: Job, settings: Settings, journal: Journal, plan: Planner | None
 ) -> tuple[Job, int]:
     tree, job = ProcessTree(job["memory_bytes"]), job.copy()
     recording = Recording(journal, tree, settings)
-    recording.gpus = GpuCollector(journal, recording.cadence, tree, plan or _visible_gpus)
+    plan = plan or partial(plan_gpus, partial(resolve_visible, os.environ), settings.gpu, None)
+    recording.gpus = GpuCollector(journal, recording.cadence, tree, plan)
     recording.gpus.start()
     recording.gpus.sampled.wait(_FIRST_GPU_SAMPLE_SECONDS)  # So that no joule is missed.
     job["start_unix_seconds"], began = time.time(), time.monotonic()
@@ -113,23 +112,3 @@ def _record(
     job["exit_code"], job["exit_signal"] = (code, None) if code >= 0 else (None, -code)
     job["state"] = "COMPLETED" if code == 0 else "FAILED" if code > 0 else "CANCELLED"
     return job, code
-
-
-def publish_journal(scratch: Path, job: Job, settings: Settings) -> Path:
-    """Turn `scratch/journal`, which holds a whole run, into a job file."""
-    from .archive.merge import Parts
-    from .archive.seal import seal
-    from .summary.node import NodeFacts
-
-    start, end = job["start_unix_seconds"], job["end_unix_seconds"]
-    node = NodeFacts(job["nodes"][0], start, end, job["cpus"], reserved=False)
-    with open(scratch / "journal", "rb") as journal:
-        seal(journal, job, node, scratch / "part")
-    store = Store.writable(settings)
-    site = store.root == Path(settings.store_path)
-    if site and settings.user and os.geteuid() == 0:
-        shutil.chown(scratch, settings.user)
-        shutil.chown(scratch / "part", settings.user)
-    with as_service_account(settings if site else Settings()):
-        tag = f".{job['source']}-{os.urandom(4).hex()}"
-        return Parts([scratch / "part"]).publish(job, store, settings.private, tag)

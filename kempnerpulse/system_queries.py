@@ -1,10 +1,79 @@
-"""What changes from tick to tick on the host. Nothing here raises."""
+"""What changes from tick to tick on the host. Nothing here raises.
+
+The CPU and RAM figures are the whole node's; a job's own come from its cgroup.
+"""
 
 from __future__ import annotations
 
-from typing import Any
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
-from .devices import ask
+from .devices import NvmlUnavailable, ask, enumerate_devices, nvml_session
+from .vendor_tools import output_of, smi_number
+
+_BUSY_PERCENT = 5.0
+
+
+@dataclass(frozen=True)
+class GpuProcess:
+    """A compute process on a GPU. `gid` is the group's name; what is unknown is "?"."""
+
+    pid: int
+    user: str
+    gid: str
+    gpu_id: str
+    gpu_mem_mib: float | None
+    command: str
+
+
+class CpuTicks(NamedTuple):
+    busy: int
+    idle: int
+
+    @classmethod
+    def parse(cls, line: bytes | str) -> CpuTicks:
+        """A `cpu` line of /proc/stat. Guest time is already inside user time."""
+        ticks = [int(cell) for cell in line.split()[1:9]]
+        idle = ticks[3] + sum(ticks[4:5])
+        return cls(sum(ticks) - idle, idle)
+
+    def percent_since(self, before: CpuTicks) -> float:
+        busy, idle = self.busy - before.busy, self.idle - before.idle
+        return min(100.0, max(0.0, 100 * busy / (busy + idle))) if busy + idle > 0 else 0.0
+
+
+class CpuSampler:
+    """The node's CPU load between one call of `sample` and the next."""
+
+    def __init__(self) -> None:
+        self._threads = os.cpu_count()
+        self._cores = os.sysconf("SC_NPROCESSORS_CONF")  # What `nproc --all` prints.
+        self._before: dict[str, CpuTicks] = {}
+
+    def sample(self) -> tuple[int | None, int | None, float | None, int | None]:
+        """Threads, cores, percent in use, and busy cores. The last two are None at first."""
+        now: dict[str, CpuTicks] = {}
+        with suppress(OSError, ValueError, IndexError), open("/proc/stat") as file:
+            now = {line.split()[0]: CpuTicks.parse(line) for line in file if line.startswith("cpu")}
+        before, self._before = self._before, now
+        percents = {name: now[name].percent_since(before[name]) for name in now.keys() & before}
+        overall = percents.pop("cpu", None)
+        busy = None if overall is None else sum(p > _BUSY_PERCENT for p in percents.values())
+        return self._threads, self._cores, overall, busy
+
+
+def query_system_ram() -> tuple[float | None, float | None]:
+    """Used and total memory of the node, in GiB."""
+    try:
+        with open("/proc/meminfo") as file:
+            kib = {name: int(rest.split()[0]) for name, _, rest in (r.partition(":") for r in file)}
+        available = kib["MemAvailable" if "MemAvailable" in kib else "MemFree"]
+        return (kib["MemTotal"] - available) / 2**20, kib["MemTotal"] / 2**20
+    except (OSError, ValueError, LookupError):
+        return None, None
 
 
 def running_processes(nvml: Any, handle: Any) -> dict[int, float | None] | None:
@@ -16,3 +85,50 @@ def running_processes(nvml: Any, handle: Any) -> dict[int, float | None] | None:
                 p.pid: None if p.usedGpuMemory is None else p.usedGpuMemory / 2**20 for p in found
             }
     return None
+
+
+def query_gpu_processes(bus_id_to_index: dict[str, str]) -> dict[str, list[GpuProcess]]:
+    """Compute processes by GPU index, given the indexes by upper-case PCI bus id."""
+    found: dict[str, list[GpuProcess]] = {}
+    for bus_id, pid, mebibytes, name in _compute_apps() if bus_id_to_index else ():
+        gpu_id = bus_id_to_index.get(bus_id.upper(), "?")
+        process = GpuProcess(pid, *_owner(pid), gpu_id, mebibytes, _command_line(pid) or name)
+        found.setdefault(gpu_id, []).append(process)
+    return found
+
+
+def _compute_apps() -> Iterator[tuple[str, int, float | None, str]]:
+    with suppress(NvmlUnavailable), nvml_session() as nvml:
+        handles = enumerate_devices(nvml)
+        sliced = {device.board for device in handles}
+        for device in (device for device in handles if device not in sliced):
+            for pid, mebibytes in (running_processes(nvml, handles[device]) or {}).items():
+                yield device.bus_id, pid, mebibytes, "?"
+        return
+    query = "--query-compute-apps=gpu_bus_id,pid,used_gpu_memory,process_name"
+    for line in (
+        output_of("nvidia-smi", query, "--format=csv,noheader,nounits") or ""
+    ).splitlines():
+        cells = [cell.strip() for cell in line.split(",", 3)]
+        if len(cells) == 4 and cells[1].isdecimal():
+            yield cells[0], int(cells[1]), smi_number(cells[2]), cells[3]
+
+
+def _owner(pid: int) -> tuple[str, str]:
+    import grp
+    import pwd
+
+    user = group = "?"
+    with suppress(OSError):
+        status = os.stat(f"/proc/{pid}")
+        with suppress(KeyError):
+            user = pwd.getpwuid(status.st_uid).pw_name
+        with suppress(KeyError):
+            group = grp.getgrgid(status.st_gid).gr_name
+    return user, group
+
+
+def _command_line(pid: int) -> str:
+    with suppress(OSError), open(f"/proc/{pid}/cmdline", "rb") as file:
+        return file.read().replace(b"\0", b" ").decode(errors="replace").strip()
+    return ""

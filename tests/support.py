@@ -46,3 +46,11 @@ def burn(seconds):
 def hook_environment(name):
     """What a real Slurm gave a hook."""
     return dict(line.split("=", 1) for line in (DATA / f"{name}.env").read_text().splitlines())
+
+
+def public(path):
+    """A file of the public test data, which lies beside the checkout and is not part of it."""
+    found = Path(os.environ.get("PUBLIC_DATA", ROOT.parent / "shared" / "data"), path)
+    if not found.exists():
+        pytest.skip("the public test data is absent")
+    return found

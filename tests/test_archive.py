@@ -13,7 +13,7 @@ from kempnerpulse import KpulseError, open_job
 from kempnerpulse.archive.meeting import STALE_SECONDS, Meeting
 from kempnerpulse.archive.store import Store
 from kempnerpulse.config import Settings
-from kempnerpulse.translate.mapping import FIELDS
+from kempnerpulse.fields import FIELDS
 
 from .runs import MARCH, a_job, steady_gpu, steady_host, store_run, write_part
 from .support import kpulse, kpulse_json, unavailable

@@ -9,7 +9,7 @@ import pytest
 from pytest import approx
 
 from kempnerpulse import open_job
-from kempnerpulse.translate.mapping import FIELDS
+from kempnerpulse.fields import FIELDS
 
 from .standin import true_joules
 from .support import KPULSE, burn, kpulse
@@ -78,7 +78,7 @@ def test_a_store_that_cannot_be_written_loses_nothing(config, tmp_path, monkeypa
     monkeypatch.setenv("XDG_DATA_HOME", str(config))
     done = kpulse("run", "--store", config / "x", "--", "sh", "-c", "exit 5", status=5)
     assert "Cannot store the profile" in done.stderr
-    assert list(tmp_path.glob("kpulse-*/journal"))
+    assert list(tmp_path.glob("kpulse-*/*.journal"))
 
 
 def test_every_field_that_nvml_has_on_hopper(gpus):
@@ -128,15 +128,15 @@ def test_every_field_that_nvml_has_on_hopper(gpus):
     assert {name: seen[name] for name in expected} == approx(expected)
     first, last = (r.record_timestamp_monotonic_seconds for r in (records[0], records[-1]))
     assert report["gpus"][0]["energy_joules"] == approx(true_joules(device, first, last), rel=0.01)
-    assert report["gpus"][0]["throttled_fraction"] == 1
-    assert records[1].record_aggregation_mode.value == "window"
+    assert report["gpus"][0]["health"]["throttled_fraction"] == 1
+    assert {r.record_aggregation_mode.value for r in records} == {"point", "window"}
 
 
 def test_an_a100_on_an_old_driver(gpus):
     gpus({"hopper": 0, "old_driver": 1, "busy": 80, "reasons": 0x4})
     report, (first, *_, last) = profiled("sleep", "1.2")
     assert (report["gpu"]["sm_fraction"], report["gpu"]["busy_fraction"]) == (None, approx(0.8))
-    assert report["gpus"][0]["throttled_fraction"] == 0  # A power cap is no fault.
+    assert report["gpus"][0]["health"]["throttled_fraction"] == 0  # A power cap is no fault.
     assert (first.gpu_framebuffer_used_mebibytes, first.gpu_framebuffer_reserved_mebibytes) == (
         479,
         None,

@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import pytest
 
+from kempnerpulse.fields import FIELDS
 from kempnerpulse.reader import BackendKind, RawRecord
 from kempnerpulse.translate import (
     AggregationMode,
@@ -10,7 +11,6 @@ from kempnerpulse.translate import (
     canonical_field_names,
     make_translator,
 )
-from kempnerpulse.translate.mapping import FIELDS
 
 
 def raw(entity="0", **fields):
@@ -129,3 +129,23 @@ def test_identity_and_context():
     assert translate(window_microseconds=1e6).record_aggregation_mode is AggregationMode.WINDOW
     with pytest.raises(TranslateError):
         translate(DEV_POWER_USAGE=-1)
+
+
+@pytest.mark.parametrize(
+    ("readings", "watts", "expected"),
+    [
+        ([1000, 1200, 50, 250], None, [1000, 1200, 1200, 1400]),
+        ([1000, 1200, 50, 250], 200, [1000, 1200, 1400, 1600]),
+        ([1e9, 0, 1e9 + 400], 200, [1e9, 1e9 + 200, 1e9 + 400]),
+    ],
+    ids=["reset", "reset with power", "one false zero"],
+)
+def test_energy_never_runs_backwards(readings, watts, expected):
+    ticks = [
+        replace(raw(DEV_TOTAL_ENERGY_CONSUMPTION=joules * 1000, DEV_POWER_USAGE=watts), timestamp=t)
+        for t, joules in enumerate(readings)
+    ]
+    records = make_translator(BackendKind.DCGMI).translate_tick(ticks)
+    assert [record.gpu_board_total_energy_joules for record in records] == pytest.approx(
+        expected, abs=1e-3
+    )

@@ -12,14 +12,18 @@ from typing import Any, Self
 
 from ..config import Settings, load_settings
 from ..errors import KpulseError
-from ..sampler.gpus import FRESHNESS, PROCESS, WINDOW
+from ..fields import FIELDS, STORED_FIELDS
+from ..sampler.gpus import FRESHNESS, PROCESS, SHARE, WINDOW
 from ..summary.report import build_report
 from ..summary.series import Array
 from ..translate import AggregationMode, CanonicalRecord, Provenance
-from ..translate.mapping import FIELDS, STORED_FIELDS, typed
+from ..translate.mapping import typed
 from . import hdf5
 from .lookup import find_runs
 from .userblock import damaged, read_summary
+
+_EXTRA_FIELDS = STORED_FIELDS[len(FIELDS) :]
+EXTRA_COLUMNS = ("model", "board_share", SHARE, *(f.name for f in _EXTRA_FIELDS), "simulated")
 
 
 class JobFile:
@@ -72,6 +76,9 @@ class JobFile:
 
     def records(self) -> Iterator[CanonicalRecord]:
         """Every GPU reading, by node, then time, then GPU. Memory does not grow with the file."""
+        return (record for record, _ in self._records_with_extras())
+
+    def _records_with_extras(self) -> Iterator[tuple[CanonicalRecord, dict[str, Any]]]:
         for node in self.nodes:
             with self._reading():
                 if "gpu" in self._node(node):
@@ -86,7 +93,7 @@ class JobFile:
         with self._reading():
             return {name: data[...] for name, data in self._node(node).get(kind, {}).items()}
 
-    def _node_records(self, node: str) -> Iterator[CanonicalRecord]:
+    def _node_records(self, node: str) -> Iterator[tuple[CanonicalRecord, dict[str, Any]]]:
         group = self._node(node)["gpu"]
         attributes = hdf5.attributes(self._file) | hdf5.attributes(group.parent)
         constant = {name: value for name, value in attributes.items() if name.startswith("record_")}
@@ -108,7 +115,7 @@ class JobFile:
             processes[process["pid"]].append(process)
         for times, column, values in _readings(group, len(entities)):
             window = int(values[WINDOW])
-            yield CanonicalRecord(
+            record = CanonicalRecord(
                 **entities[column],
                 **times,
                 record_aggregation_mode=AggregationMode.for_window(window),
@@ -117,6 +124,14 @@ class JobFile:
                 **_process_fields(processes.get(values.get(PROCESS)), times[hdf5.MONOTONIC]),
                 **{f.name: typed(f, values[f.name]) for f in FIELDS if f.name in values},  # type: ignore[arg-type]
             )
+            extras = (
+                gpus["model"][column],
+                gpus["board_share"][column],
+                values[SHARE],
+                *(typed(field, values.get(field.name, math.nan)) for field in _EXTRA_FIELDS),
+                bool(gpus["simulated"]),
+            )
+            yield record, dict(zip(EXTRA_COLUMNS, extras, strict=True))
 
     @contextmanager
     def _reading(self) -> Iterator[None]:

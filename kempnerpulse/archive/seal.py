@@ -12,13 +12,13 @@ from typing import Any, BinaryIO
 import h5py
 import numpy as np
 
+from ..fields import STORED_FIELDS
 from ..sampler.gpus import FRESHNESS, PROCESS, SHARE, WINDOW
 from ..sampler.journal import GPU, HOST
 from ..scheduler.job import Job
 from ..summary.model import Gap
 from ..summary.node import NodeFacts, NodeTotals
 from ..summary.series import Array, Span
-from ..translate.mapping import STORED_FIELDS
 from . import hdf5
 from .files import replacing
 from .replay import Replay
@@ -98,6 +98,7 @@ def _facts(node: NodeFacts, replay: Replay) -> NodeFacts:
         node_cpus=host.get("node_cpus"),
         idle_cpu_watts=host.get("idle_cpu_watts"),
         idle_memory_watts=host.get("idle_memory_watts"),
+        weights=host.get("weights", node.weights),
         devices=replay.latest.get("gpu", {}).get("devices", ()),
         gaps=[Gap(source=source, cause=cause, seconds=lost) for (source, cause), lost in worst],
         damaged_journal_bytes=replay.damaged_bytes,
@@ -138,6 +139,7 @@ def _describe_gpus(
             "entity_gpu_uuid": [device["board_uuid"] for device in devices],
             "entity_mig_instance_index": instances,
             "model": [device["model"] for device in devices],
+            "board_share": [float(device["board_share"]) for device in devices],
             "simulated": int(any(device["simulated"] for device in devices)),
         },
     )

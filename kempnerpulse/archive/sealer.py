@@ -15,12 +15,13 @@ from contextlib import suppress
 
 from ..config import Settings, load_settings
 from ..errors import KpulseError
+from ..identification import hostname_in
 from ..sampler.log import node_log
 from ..sampler.spool import SpooledRun, try_lock
 from ..sampler.tenancy import move_out
 from ..scheduler.client import UNSETTLED_STATES, QueueEntry, SlurmUnavailable
 from ..scheduler.gres import allocated_names
-from ..scheduler.job import Job, cpus_on_node, job_from_environment, node_name
+from ..scheduler.job import Job, cpus_on_node, job_from_environment
 from .files import as_service_account
 from .store import Store
 
@@ -79,7 +80,7 @@ def _deliver(run: SpooledRun, settings: Settings) -> None:
     if settings.store is None:
         raise KpulseError("the configuration names no store")
     env, (start, end) = run.epilog_environment(), run.times()
-    job, node = job_from_environment(env, start, end), node_name(env)
+    job, node = job_from_environment(env, start, end), hostname_in(env)
     if node not in job["nodes"]:
         job["nodes"].append(node)
     cpus = cpus_on_node(env, job["nodes"].index(node))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import sys
 from importlib import import_module
+from keyword import iskeyword
 from typing import Any
 
 import click
@@ -14,7 +15,7 @@ from ..render.text import printable
 from ..version import __version__
 from .options import site_options
 
-_COMMANDS = ("report", "run", "accounts", "sync", "setup", "demo")
+_COMMANDS = ("report", "run", "import", "export", "accounts", "sync", "setup", "demo")
 
 
 class _Commands(click.Group):
@@ -24,7 +25,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = import_module(f".{cmd_name}", __name__).command
+        module = import_module(f".{cmd_name}{'s' * iskeyword(cmd_name)}", __name__)
+        command: click.Command = module.command
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -2,27 +2,50 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import TextIO
 
 import click
 
 from ..archive.lookup import find_runs
+from ..config import Weights, parse_weights
 from ..errors import KpulseError
 from ..render.text import write_json
 from ..summary.report import Report, build_report
 from .options import current_settings, format_option, site_options, warn
 
 
+def _weights(_: click.Context, __: click.Parameter, text: str | None) -> Weights | None:
+    if text is None:
+        return None
+    value: object = text
+    with suppress(ValueError):
+        value = [float(number) for number in text.split(",")]
+    try:
+        return parse_weights(value)
+    except ValueError as wanted:
+        raise click.BadParameter(f"it must be {wanted}.") from None
+
+
 @click.command("report")
 @click.argument("jobs", metavar="JOB...", nargs=-1, required=True)
 @format_option("text", "json")
+@click.option(
+    "--weights",
+    metavar="W",
+    callback=_weights,
+    help="Of Real Utilization: ai, hpc, mem or SM,TENSOR,DRAM,ENGINE.",
+)
 @site_options
-def command(jobs: tuple[str, ...], output_format: str) -> None:
+def command(jobs: tuple[str, ...], output_format: str, weights: Weights | None) -> None:
     """Show a job's efficiency, energy and CO2.
 
     JOB is an id (123, 123_7, 123+1) or the path of a job file.
     """
     settings, reports, failed = current_settings(), [], False
+    if weights:
+        settings = replace(settings, gpu=replace(settings.gpu, weights=weights))
     for job in jobs:
         try:
             reports += [build_report(summary, settings) for _, summary in find_runs(job, settings)]

@@ -8,6 +8,7 @@ import os
 from contextlib import suppress
 from typing import NamedTuple
 
+from ..system_queries import CpuTicks
 from .scope import Counter
 
 _CLOCK_TICKS = os.sysconf("SC_CLK_TCK")
@@ -56,8 +57,7 @@ class Rapl:
     def read(self) -> NodeEnergy:
         if self._stat is None:
             return NodeEnergy()
-        user, nice, system, _, _, irq, softirq = map(int, self._stat.text().split()[1:8])
-        busy_seconds = (user + nice + system + irq + softirq) / _CLOCK_TICKS
+        busy_seconds = CpuTicks.parse(self._stat.text()).busy / _CLOCK_TICKS
         return NodeEnergy(self._advance("package"), self._advance("dram"), busy_seconds)
 
     def _advance(self, kind: str) -> float:

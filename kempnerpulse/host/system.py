@@ -8,9 +8,10 @@ import struct
 from collections.abc import Iterable
 from contextlib import suppress
 
+from ..identification import slurm_metadata_in
+
 _TIME_ERROR = 5
 _STA_NANO = 0x2000
-_RANK_VARIABLES = (b"OMPI_COMM_WORLD_RANK", b"PMIX_RANK", b"SLURM_PROCID")
 
 
 def pin(cpus: Iterable[int]) -> None:
@@ -38,12 +39,11 @@ def executable_name(pid: int) -> str | None:
     return name.decode(errors="replace")[:64]
 
 
-def mpi_rank(pid: int) -> int | None:
+def mpi_rank(pid: int) -> object:
     """The rank that a process claims in its environment."""
     try:
-        with open(f"/proc/{pid}/environ", "rb") as file:
-            env = dict(item.partition(b"=")[::2] for item in file.read(1 << 20).split(b"\0"))
+        with open(f"/proc/{pid}/environ", errors="replace") as file:
+            env = dict(item.partition("=")[::2] for item in file.read(1 << 20).split("\0"))
     except OSError:
         return None
-    claimed = (env.get(name, b"") for name in _RANK_VARIABLES)
-    return next((int(rank) for rank in claimed if rank.isdigit() and len(rank) < 10), None)
+    return slurm_metadata_in(env).get("record_mpi_rank")

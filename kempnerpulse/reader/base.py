@@ -56,6 +56,14 @@ class ReaderError(RuntimeError):
         self.remediation = remediation
 
 
+class HostEngineUnavailableError(ReaderError):
+    """DCGM's host engine does not answer."""
+
+
+class DcgmStreamError(ReaderError):
+    """`dcgmi dmon` failed, ended or hangs."""
+
+
 class Backend(Protocol):
     config: ReaderConfig
 

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from rich.table import Table
 from rich.text import Text
 
+from ..summary.model import Health
 from ..summary.report import Report
 from . import units
 from .console import Screen
@@ -14,24 +15,27 @@ from .console import Screen
 SIMULATED = "SIMULATED GPUs: their activity and energy are not from real hardware."
 
 _BAR_CELLS = 20
+_INPUTS = ("SM", "tensor", "DRAM", "engine")
 _MOST_NODES_NAMED = 6
 
 
 def show_report(report: Report, screen: Screen) -> None:
     _heading(report, screen)
-    for table in (_bars, _nodes, _gpus, _energy):
+    for table in (_bars, _nodes, _gpus, _workload, _energy):
         if (made := table(report, screen)).row_count:
             screen.line()
             screen.show(made)
     screen.line()
-    screen.line(f"Samples cover {units.percent(report['coverage']['fraction'])} of the run.", "dim")
+    covered = f"Samples cover {units.percent(report['coverage']['fraction'])} of the run."
+    instant = report["job"]["source"] == "import" and not report["job"]["elapsed_seconds"]
+    screen.line("The log holds one moment, so it shows no energy." if instant else covered, "dim")
     for note in _notes(report):
         screen.line(note, "yellow")
 
 
 def _heading(report: Report, screen: Screen) -> None:
     job = report["job"]
-    state = job["state"] or "state unknown"
+    state = job["state"] or ("imported" if job["source"] == "import" else "state unknown")
     if job["exit_signal"]:
         state += f" (signal {job['exit_signal']})"
     elif job["exit_code"]:
@@ -108,10 +112,9 @@ def _gpus(report: Report, screen: Screen) -> Table:
     headers = "GPU", "Model", "Busy", "SM", "Tensor", "DRAM", "Memory", "Power", "Energy"
     table = screen.table(*headers, left=2)
     for gpu in report["gpus"]:
-        instance = "" if gpu["mig_instance"] is None else f".{gpu['mig_instance']}"
         screen.row(
             table,
-            f"{gpu['node']}:{gpu['index']}{instance}{'*' * gpu['shared']}",
+            _gpu_name(report, gpu),
             short_model(gpu["model"]),
             *(units.percent(gpu[f"{key}_fraction"]) for key in ("busy", "sm", "tensor", "dram")),
             units.size(gpu["memory_peak_bytes"]),
@@ -119,6 +122,59 @@ def _gpus(report: Report, screen: Screen) -> Table:
             units.energy(gpu["energy_joules"]),
         )
     return table
+
+
+def _workload(report: Report, screen: Screen) -> Table:
+    table, gpu = Table.grid(padding=(0, 2)), report["gpu"]
+    table.add_column(style="bold", no_wrap=True)
+    if gpu["real_utilization"] is not None:
+        weights = (
+            f"{name} {weight:.2g}"
+            for name, weight in zip(_INPUTS, gpu["weights"].values(), strict=True)
+        )
+        screen.row(
+            table,
+            "Real Utilization",
+            f"{units.percent(gpu['real_utilization'])} (weights: {', '.join(weights)})",
+        )
+        classes = [item for item in gpu["workload_classes"].items() if item[1] >= 0.01][:4]
+        screen.row(
+            table, "Workload", "; ".join(f"{label} {units.percent(s)}" for label, s in classes)
+        )
+    elif gpu["busy_fraction"] is not None:
+        lacking = ", ".join(name for name in _INPUTS[:3] if gpu[f"{name.lower()}_fraction"] is None)
+        instead = f"Busy time is {units.percent(gpu['busy_fraction'])}; any kernel counts as busy."
+        screen.row(
+            table, "Real Utilization", f"unknown: no {lacking} activity was measured. {instead}"
+        )
+    for one in report["gpus"]:
+        if one["health"]["status"] not in ("OK", "unknown"):
+            signs = f"{one['health']['status']} on GPU {_gpu_name(report, one)}: "
+            signs += ", ".join(_signs(one["health"]))
+            screen.row(table, "Health", screen.text(signs, "red"))
+    return table
+
+
+def _signs(health: Health) -> Iterator[str]:
+    if health["row_remap_failed"]:
+        yield "a row remap failed"
+    if health["uncorrectable_remapped_rows"]:
+        yield units.count(health["uncorrectable_remapped_rows"], "uncorrectable row")
+    if health["xid_errors"]:
+        code = f" (last code {health['last_xid_code']})" if health["last_xid_code"] else ""
+        yield units.count(health["xid_errors"], "Xid error") + code
+    if health["pcie_replays"]:
+        yield units.count(health["pcie_replays"], "PCIe replay")
+    if health["throttled_fraction"]:
+        yield f"throttled {units.percent(health['throttled_fraction'])} of the time"
+    if health["temperature_peak_celsius"] is not None:
+        yield f"peak {health['temperature_peak_celsius']:.0f} C"
+
+
+def _gpu_name(report: Report, gpu: Report) -> str:
+    instance = "" if gpu["mig_instance"] is None else f".{gpu['mig_instance']}"
+    node = f"{gpu['node']}:" * (len(report["job"]["nodes"]) > 1)
+    return f"{node}{gpu['index']}{instance}{'*' * gpu['shared']}"
 
 
 def short_model(model: str) -> str:
@@ -143,7 +199,9 @@ def _energy(report: Report, screen: Screen) -> Table:
         basis += ", on simulated GPUs" * (key == "gpu" and report["simulated"])
         screen.row(table, heading, label, units.energy(joules), basis)
     lacking = " and ".join(label for key, label in shown.items() if energy[key]["joules"] is None)
-    note = f"with PUE {energy['pue']:g}" + (f"; leaves out {lacking}" if lacking else "")
+    note = f"with PUE {energy['pue']:g}" + (
+        f"; leaves out {lacking}" if lacking and energy["total_joules"] else ""
+    )
     screen.row(table, "", "total", screen.text(units.energy(energy["total_joules"]), "bold"), note)
     factor = f"at {units.figure(carbon['grams_per_kwh'])} g/kWh ({carbon['source']})"
     screen.row(

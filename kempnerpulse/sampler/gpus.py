@@ -11,21 +11,15 @@ from contextlib import AbstractContextManager, closing, suppress
 from typing import NamedTuple
 
 from ..devices import Device
+from ..fields import ENERGY, MEMORY_USED, POSITION, STORED_FIELDS
 from ..host.scope import Scope
 from ..reader.base import (
-    FRESHNESS_KEY,
-    INSTANCE_LABEL,
-    UUID_LABEL,
-    WINDOW_KEY,
-    Backend,
     RawRecord,
-    ReaderConfig,
 )
 from ..reader.nvml import NvmlReader
 from ..system_queries import running_processes
-from ..translate import make_translator, mapping
-from ..translate.mapping import POSITION, STORED_FIELDS
 from .cadence import Cadence
+from .feed import Feed, Rows, Source
 from .gaps import Gaps
 from .journal import GPU, Journal
 from .processes import GpuProcesses
@@ -36,17 +30,10 @@ PROCESS, SHARE = "entity_process_id", "device_share"
 COLUMNS = (*(field.name for field in STORED_FIELDS), WINDOW, FRESHNESS, PROCESS, SHARE)
 
 _WIDTH = len(STORED_FIELDS)
-_ENERGY, _MEMORY_USED = POSITION[mapping.ENERGY.name], POSITION[mapping.MEMORY_USED.name]
+_ENERGY, _MEMORY_USED = POSITION[ENERGY.name], POSITION[MEMORY_USED.name]
+_SLOWER_SOURCE_SECONDS = 0.05
 _PROCESS_LIST_SECONDS = 10.0
 _LONGEST_RETRY_SECONDS = 60.0
-
-Rows = list[list[float] | None]  # Per device: the stored fields, window and freshness.
-
-
-class Source(NamedTuple):
-    name: str
-    reader: Backend
-    config: ReaderConfig
 
 
 class GpuPlan(NamedTuple):
@@ -65,47 +52,12 @@ def declare_gpus(journal: Journal, devices: Sequence[Device], source: str, prove
             "board_uuid": device.board_uuid,
             "mig_instance": device.gpu_instance,
             "board_share": device.board_share,
+            "shared": device.shared,
             "simulated": device.simulated,
         }
         for device in devices
     ]
     journal.declare("gpu", columns=COLUMNS, devices=described, source=source, provenance=provenance)
-
-
-class _Feed:
-    """One source, and the last thing it said."""
-
-    def __init__(self, source: Source, journal: Journal, devices: Sequence[Device]) -> None:
-        self.source = source
-        self.translator = make_translator(source.config.backend)
-        self.gaps = Gaps(journal, source.name)
-        self.requested = threading.Lock()  # Released to ask; an Event costs a tenth of a tick.
-        self.requested.acquire()
-        self.rows: Rows = []
-        self.read_at = -math.inf
-        self.supplied: set[int] = set()
-        self.finished = False
-        self._columns: dict[tuple[object, object], int] = {
-            (d.board_uuid, None if d.board is None else str(d.gpu_instance)): column
-            for column, d in enumerate(devices)
-        }
-
-    def accept(self, records: list[RawRecord]) -> None:
-        rows: Rows = [None] * len(self._columns)
-        cause, default_window = None, self.translator.ctx.window_microseconds
-        for record in records:
-            fields = record.fields
-            column = self._columns.get((fields.get(UUID_LABEL), fields.get(INSTANCE_LABEL)))
-            if column is not None:
-                row = rows[column] = self.translator.values(record)
-                row.append(float(fields.get(WINDOW_KEY, default_window) or 0))
-                row.append(float(fields.get(FRESHNESS_KEY) or 0))
-                cause = cause or record.error
-        self.rows, self.read_at = rows, time.monotonic()
-        if cause or None in rows:
-            self.gaps.failed(cause or "no reading of a GPU")
-        else:
-            self.gaps.succeeded()
 
 
 class GpuCollector:
@@ -119,11 +71,12 @@ class GpuCollector:
     ) -> None:
         self._journal, self._cadence, self._scope = journal, cadence, scope
         self._plan, self._tenancy = plan, tenancy
-        self._feeds: list[_Feed] = []
+        self._feeds: list[Feed] = []
         self._devices: Sequence[Device] = ()
         self._processes: list[GpuProcesses] = []
         self._listed: list[tuple[float, float]] = []
         self._stopping = False
+        self._written_at = -math.inf
         self._writing = threading.Lock()
         self._thread = threading.Thread(target=self._lead, daemon=True)
         self.sampled = threading.Event()
@@ -136,18 +89,20 @@ class GpuCollector:
         """Ask every source for a sample, without waiting. `changed`: a watch has fired."""
         if changed and self._tenancy:
             self._tenancy.changed = True
+        for feed in self._feeds[1:]:
+            feed.answered.clear()
         for feed in self._feeds:
             if feed.requested.locked():
                 feed.requested.release()
 
     def stop(self, seconds: float) -> None:
         """Take a last sample and let go of the GPUs, or abandon whatever hangs."""
-        self._stopping = True
+        self._stopping, silent = True, list(filter(self._stale, self._feeds))
         self.request()
         if self._thread.ident is not None:
             self._thread.join(seconds)
         for feed in self._feeds:
-            if not feed.finished and self._stale(feed):
+            if feed in silent and self._stale(feed):
                 feed.gaps.failed("no answer")
             feed.gaps.close()
         for processes in self._processes:
@@ -171,7 +126,7 @@ class GpuCollector:
         self._devices = devices = plan.devices
         self._processes = [GpuProcesses(self._journal, self._scope, i) for i in range(len(devices))]
         self._listed = [(math.nan, 0.0)] * len(devices)
-        self._feeds = [_Feed(source, self._journal, devices) for source in plan.sources]
+        self._feeds = [Feed(source, self._journal, devices) for source in plan.sources]
         provenance = self._feeds[0].translator.ctx.provenance.value
         declare_gpus(self._journal, devices, plan.sources[0].name, provenance)
         if self._tenancy:
@@ -185,7 +140,7 @@ class GpuCollector:
         for thread in others:
             thread.join()
 
-    def _follow(self, feed: _Feed) -> None:
+    def _follow(self, feed: Feed) -> None:
         """Sample one source until told to stop, reopening it after each failure."""
         reader, retry_seconds = feed.source.reader, 1.0
         while not feed.finished:
@@ -201,17 +156,18 @@ class GpuCollector:
                 feed.gaps.failed(error)
                 feed.read_at, feed.finished = -math.inf, self._stopping
                 self.sampled.set()
+                feed.answered.set()
                 self._rest(feed, time.monotonic() + retry_seconds)
                 retry_seconds = min(2 * retry_seconds, _LONGEST_RETRY_SECONDS)
 
-    def _rest(self, feed: _Feed, until: float) -> None:
+    def _rest(self, feed: Feed, until: float) -> None:
         """Wait for a request, and then until `until`, unless it is time to stop."""
         if not self._stopping:
             feed.requested.acquire()
         while not self._stopping and (left := until - time.monotonic()) > 0:
             feed.requested.acquire(timeout=left)
 
-    def _sample(self, feed: _Feed, last: bool) -> None:
+    def _sample(self, feed: Feed, last: bool) -> None:
         reader, began = feed.source.reader, time.monotonic()
         direct = reader if isinstance(reader, NvmlReader) else None
         records = direct.read(last) if direct else reader.read()
@@ -224,13 +180,15 @@ class GpuCollector:
             if all(map(self._stale, self._feeds[: self._feeds.index(feed)])):
                 with self._writing:
                     self._write(feed, records[0])
-        if not self.sampled.is_set():
+        if feed is not self._feeds[0]:
+            feed.answered.set()
+        elif not self.sampled.is_set():
             self.sampled.set()
 
-    def _patience_seconds(self, feed: _Feed) -> float:
+    def _patience_seconds(self, feed: Feed) -> float:
         return 2 * max(self._cadence.interval_seconds(), feed.source.config.poll_seconds) + 0.5
 
-    def _stale(self, feed: _Feed) -> bool:
+    def _stale(self, feed: Feed) -> bool:
         return time.monotonic() - feed.read_at > self._patience_seconds(feed)
 
     def _list_processes(self, reader: NvmlReader, rows: Rows) -> None:
@@ -244,9 +202,15 @@ class GpuCollector:
                 if running is not None:
                     self._processes[column].update(running)
 
-    def _write(self, lead: _Feed, first: RawRecord) -> None:
+    def _write(self, lead: Feed, first: RawRecord) -> None:
         """One row: the leading source's values, with the holes filled from those behind it."""
+        if first.timestamp <= self._written_at:  # Another source stood in while this one was slow.
+            return
+        self._written_at = first.timestamp
         behind = [f for f in self._feeds[self._feeds.index(lead) + 1 :] if not self._stale(f)]
+        for feed in behind:
+            if first.timestamp - feed.read_at >= feed.source.config.poll_seconds:
+                feed.answered.wait(_SLOWER_SOURCE_SECONDS)
         shares = self._tenancy.shares() if self._tenancy else [1.0] * len(self._devices)
         values = [first.timestamp, first.wallclock]
         for column, own in enumerate(lead.rows):
@@ -263,7 +227,7 @@ class GpuCollector:
             values += self._processes[column].largest_pid, shares[column]
         self._journal.row(GPU, values)
 
-    def _fill(self, row: list[float], feed: _Feed, other: list[float] | None) -> None:
+    def _fill(self, row: list[float], feed: Feed, other: list[float] | None) -> None:
         if other is None:
             return
         holes = [
@@ -279,7 +243,7 @@ class GpuCollector:
             row[_WIDTH] = max(row[_WIDTH], other[_WIDTH])
             row[_WIDTH + 1] = max(row[_WIDTH + 1], other[_WIDTH + 1] + age_microseconds)
 
-    def _credit(self, feed: _Feed, positions: list[int]) -> None:
+    def _credit(self, feed: Feed, positions: list[int]) -> None:
         if new := set(positions) - feed.supplied:
             feed.supplied |= new
             names = [COLUMNS[at] for at in sorted(new)]

@@ -14,8 +14,9 @@ from ..devices import Device
 from ..errors import KpulseError
 from ..host.cgroup import SIGNALS, JobCgroup
 from ..host.rapl import Rapl
+from ..identification import hostname_in
 from ..scheduler.gres import allocated_names, read_gres_conf, resolve_allocation
-from ..scheduler.job import job_from_environment, node_name
+from ..scheduler.job import job_from_environment
 from ..scheduler.spellings import parse_int
 from .gpus import GpuCollector
 from .journal import Journal
@@ -54,7 +55,7 @@ def _record(
     run: SpooledRun, settings: Settings, env: Mapping[str, str], log: Log, sys_root: str
 ) -> None:
     started = os.stat(run.start).st_mtime
-    job, node = job_from_environment(env, started, started), node_name(env)
+    job, node = job_from_environment(env, started, started), hostname_in(env)
     journal = Journal(run.journal, log)
     journal.declare("run", job=job, node=node)
     cgroup = JobCgroup(job["raw_id"], node, env.get("SLURM_JOB_SLUID"), f"{sys_root}/fs/cgroup")
@@ -71,7 +72,11 @@ def _record(
     if names := allocated_names(env):
         weight = parse_int(env.get("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")) or 100
         recording.gpus = GpuCollector(
-            journal, recording.cadence, cgroup, lambda: plan_gpus(choose), Tenancy(run, weight)
+            journal,
+            recording.cadence,
+            cgroup,
+            lambda: plan_gpus(choose, settings.gpu, run.spool),
+            Tenancy(run, weight),
         )
     give_up_at = time.monotonic() + _CGROUP_PATIENCE_SECONDS
     recording.run(lambda: cgroup.found or time.monotonic() > give_up_at)

@@ -45,6 +45,7 @@ class Recording:
             node_cpus=os.cpu_count(),
             longest_gap_seconds=self.cadence.longest_gap_seconds,
             clock_offset_microseconds=clock_offset_microseconds(),
+            weights=settings.gpu.weights,
             idle_cpu_watts=settings.energy.idle_cpu_watts,
             idle_memory_watts=settings.energy.idle_memory_watts,
         )

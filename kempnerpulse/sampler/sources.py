@@ -5,22 +5,43 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
+from ..config import GpuSettings
 from ..devices import Device, NvmlUnavailable, nvml_session
 from ..identification import query_devices
 from ..reader.base import BackendKind, ReaderConfig
 from ..reader.nvml import NvmlReader
-from .gpus import GpuPlan, Source
+from .feed import Source
+from .gpus import GpuPlan
 
 _SHORTEST_PAUSE_SECONDS = 0.09  # Steps can start by the thousand; 10 Hz must still fit.
+_EXPORTER_PAUSE_SECONDS = 4.9  # It refreshes every 30 s unless told otherwise.
 
 
 @contextmanager
-def plan_gpus(choose: Callable[[list[Device]], Sequence[Device]]) -> Iterator[GpuPlan]:
+def plan_gpus(
+    choose: Callable[[list[Device]], Sequence[Device]], settings: GpuSettings, spool: str | None
+) -> Iterator[GpuPlan]:
+    """Without a spool there is no DCGM: only the hooks can share the node's one dmon."""
     with ExitStack() as stack:
         # Without persistence mode, each fresh start of the driver takes seconds.
         with suppress(NvmlUnavailable):
             stack.enter_context(nvml_session())
         devices = choose(query_devices())
-        uuids = tuple(device.uuid for device in devices)
+        uuids, boards = tuple(d.uuid for d in devices), tuple(d.board_uuid for d in devices)
         config = ReaderConfig(BackendKind.NVML_DIRECT, _SHORTEST_PAUSE_SECONDS, gpu_ids=uuids)
-        yield GpuPlan(devices, [Source("nvml", NvmlReader(), config)])
+        sources = [Source("nvml", NvmlReader(), config)]
+        if settings.dcgm and spool:
+            from .dmon import SharedDmon
+
+            config = ReaderConfig(BackendKind.DCGMI, _SHORTEST_PAUSE_SECONDS, gpu_ids=boards)
+            sources.append(Source("dcgm", dmon := SharedDmon(spool, settings.dcgmi), config))
+            stack.callback(dmon.leave)
+        if devices and (url := settings.exporter_url):
+            from ..reader.prometheus import PrometheusReader
+
+            timeout = settings.exporter_timeout_seconds
+            config = ReaderConfig(
+                BackendKind.PROMETHEUS, _EXPORTER_PAUSE_SECONDS, url, boards, timeout=timeout
+            )
+            sources.append(Source("exporter", PrometheusReader(), config))
+        yield GpuPlan(devices, sources)

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..devices import Device
-from .job import node_name
+from ..identification import hostname_in
 from .spellings import expand_hostlist, parse_int
 
 _CONF_DIRECTORIES = ("/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf", "/usr/local/etc")
@@ -59,7 +59,7 @@ def read_gres_conf(env: Mapping[str, str]) -> GresConf:
     for directory in filter(None, (beside, *_CONF_DIRECTORIES)):
         path = os.path.join(directory, "gres.conf")
         if os.path.isfile(path):
-            return _parse(_lines(path), node_name(env))
+            return _parse(_lines(path), hostname_in(env))
     return GresConf()
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping
 from typing import Literal, TypedDict
 
 from ..errors import KpulseError
+from ..identification import hostname_in
 from .spellings import expand_counts, expand_hostlist, parse_int
 
 Source = Literal["hooks", "run", "import"]
@@ -53,10 +53,6 @@ def check_job_id(text: str) -> str:
     return text
 
 
-def node_name(env: Mapping[str, str]) -> str:
-    return env.get("SLURMD_NODENAME") or os.uname().nodename
-
-
 def job_from_environment(env: Mapping[str, str], start: float, end: float) -> Job:
     """Read a hook's environment. It has no name, array ids or limits: the merge adds those."""
 
@@ -88,7 +84,7 @@ def job_from_environment(env: Mapping[str, str], start: float, end: float) -> Jo
         end_unix_seconds=max(start, end),
         elapsed_seconds=max(0.0, end - start),
         time_limit_seconds=None,
-        nodes=expand_hostlist(text("JOB_NODELIST") or text("NODELIST") or node_name(env)),
+        nodes=expand_hostlist(text("JOB_NODELIST") or text("NODELIST") or hostname_in(env)),
         cpus=sum(expand_counts(text("JOB_CPUS_PER_NODE") or "")) or None,
         gpus=None,
         memory_bytes=None,

@@ -7,51 +7,66 @@ from typing import Any
 
 import numpy as np
 
+from .. import fields
+from ..config import Weights
 from ..sampler.gpus import SHARE
-from ..translate import mapping
+from .health import HealthTotals
 from .model import GpuSummary
-from .series import Array, Gauge, Intervals, Span, TrendLine, whole
+from .series import Array, Bins, Gauge, Intervals, Span, TrendLine, whole
+from .workload import ClassShares
 
 _MIB = 2**20
-_FAULT_BITS = 0xE8  # Thermal, hardware slowdown, power brake. A power cap is normal at full load.
 _GAUGES = (
-    mapping.SM,
-    mapping.TENSOR,
-    mapping.DRAM,
-    mapping.ENGINE,
-    mapping.MEMORY_USED,
-    mapping.MEMORY_TOTAL,
-    mapping.TEMPERATURE,
+    fields.SM,
+    fields.TENSOR,
+    fields.DRAM,
+    fields.ENGINE,
+    fields.MEMORY_USED,
+    fields.MEMORY_TOTAL,
 )
 
 
 class GpuTotals:
     def __init__(
-        self, device: Mapping[str, Any], span: Span, busy: TrendLine, power: TrendLine
+        self,
+        device: Mapping[str, Any],
+        span: Span,
+        busy: TrendLine,
+        power: TrendLine,
+        weights: Weights,
     ) -> None:
         self._device, self._span, self._power_trend = device, span, power
         self._gauges = {field: Gauge(span) for field in _GAUGES}
-        self._busy, self._throttled, self._sampled = Gauge(span, busy), Gauge(span), Gauge(span)
-        self._power = Gauge(span)
+        self._busy, self._sampled, self._power = Gauge(span, busy), Gauge(span), Gauge(span)
+        self._classes, self._health = (
+            ClassShares(span, weights),
+            HealthTotals(device["model"], span),
+        )
         self._intervals = Intervals()
         self._metered_seconds = 0.0
-        self._shared = False
-        self.joules = span.hours()
+        self._shared: bool = device["shared"]
+        self._counted, self._integrated = span.hours(), span.hours()
+
+    @property
+    def joules(self) -> Bins:
+        """A counter that never moved while the board drew power is stuck, or was cached."""
+        stuck = self._counted.total == 0 and self._integrated.measured
+        return self._integrated if stuck else self._counted
 
     def add(self, times: Array, columns: Mapping[str, Array]) -> None:
         for field, gauge in self._gauges.items():
             gauge.add(times, columns[field.name])
-        busy, engine = columns[mapping.BUSY.name], columns[mapping.ENGINE.name]
+        busy, engine = columns[fields.BUSY.name], columns[fields.ENGINE.name]
         self._busy.add(times, np.where(np.isnan(busy), engine, busy))  # MIG has no busy time.
-        bits = columns[mapping.CLOCK_EVENTS.name]
-        faulty = np.nan_to_num(bits).astype(np.int64) & _FAULT_BITS != 0
-        self._throttled.add(times, np.where(np.isnan(bits), np.nan, faulty))
-        blank = np.isnan([columns[field.name] for field in mapping.FIELDS if field != mapping.XIDS])
-        self._sampled.add(times, np.where(blank.all(axis=0), np.nan, 1.0))
+        self._health.add(times, columns)
+        blank = np.isnan([columns[field.name] for field in fields.FIELDS if field != fields.XIDS])
+        sampled = np.where(blank.all(axis=0), np.nan, 1.0)
+        self._sampled.add(times, sampled)
+        self._classes.add(times, columns, sampled)
         self._shared |= bool((columns[SHARE] < 1).any())
         share = columns[SHARE] * self._device["board_share"]
-        self._power.add(times, columns[mapping.POWER.name] * share)
-        self._add_energy(times, columns[mapping.ENERGY.name], columns[mapping.POWER.name], share)
+        self._power.add(times, columns[fields.POWER.name] * share)
+        self._add_energy(times, columns[fields.ENERGY.name], columns[fields.POWER.name], share)
 
     def _add_energy(self, times: Array, counter: Array, watts: Array, share: Array) -> None:
         metered = ~(np.isnan(counter) & np.isnan(watts))
@@ -61,7 +76,8 @@ class GpuTotals:
         integrated[seconds > self._span.longest_gap_seconds] = np.nan
         # A counter that fell was reset with the driver; power then stands in for it.
         joules = np.where(counted >= 0, counted, integrated) * before[3]
-        self.joules.add(before[0], after[0], joules)
+        self._counted.add(before[0], after[0], joules)
+        self._integrated.add(before[0], after[0], integrated * before[3])
         self._power_trend.add(before[0], after[0], joules)
         self._metered_seconds += float(seconds[~np.isnan(joules)].sum())
 
@@ -78,12 +94,12 @@ class GpuTotals:
             shared=self._shared,
             sampled_seconds=self._sampled.seconds,
             busy_fraction=self._busy.mean,
-            sm_fraction=gauges[mapping.SM].mean,
-            tensor_fraction=gauges[mapping.TENSOR].mean,
-            dram_fraction=gauges[mapping.DRAM].mean,
-            engine_fraction=gauges[mapping.ENGINE].mean,
-            memory_peak_bytes=whole(gauges[mapping.MEMORY_USED].peak, _MIB),
-            memory_total_bytes=whole(gauges[mapping.MEMORY_TOTAL].peak, _MIB),
+            sm_fraction=gauges[fields.SM].mean,
+            tensor_fraction=gauges[fields.TENSOR].mean,
+            dram_fraction=gauges[fields.DRAM].mean,
+            engine_fraction=gauges[fields.ENGINE].mean,
+            memory_peak_bytes=whole(gauges[fields.MEMORY_USED].peak, _MIB),
+            memory_total_bytes=whole(gauges[fields.MEMORY_TOTAL].peak, _MIB),
             # Over a second or two, the counter's 100 ms steps make power the better witness.
             power_watts=(
                 joules / self._metered_seconds
@@ -92,6 +108,6 @@ class GpuTotals:
             ),
             energy_joules=joules,
             energy_basis=None if joules is None else "apportioned" if split else "measured",
-            temperature_peak_celsius=gauges[mapping.TEMPERATURE].peak,
-            throttled_fraction=self._throttled.mean,
+            workload_classes=self._classes.shares(),
+            health=self._health.summary(),
         )

@@ -37,6 +37,17 @@ class Gap(TypedDict):
     seconds: float
 
 
+class Health(TypedDict):
+    status: str  # CRIT, WARN, HOT, OK or unknown.
+    xid_errors: int | None
+    last_xid_code: int | None
+    pcie_replays: int | None
+    uncorrectable_remapped_rows: int | None
+    row_remap_failed: bool | None
+    temperature_peak_celsius: float | None
+    throttled_fraction: float | None
+
+
 class GpuSummary(TypedDict):
     index: int
     uuid: str
@@ -56,8 +67,8 @@ class GpuSummary(TypedDict):
     power_watts: float | None
     energy_joules: float | None
     energy_basis: Basis | None
-    temperature_peak_celsius: float | None
-    throttled_fraction: float | None
+    workload_classes: dict[str, float]  # Shares of the sampled time, largest first.
+    health: Health
 
 
 class NodeSummary(TypedDict):

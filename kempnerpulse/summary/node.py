@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..config import WEIGHT_PRESETS, Weights
 from .gpu import GpuTotals
 from .model import Gap, Hourly, NodeSummary, Quantity
 from .series import Array, Gauge, Intervals, Span, TrendLine, whole
@@ -30,6 +31,7 @@ class NodeFacts:
     idle_cpu_watts: float | None = None
     idle_memory_watts: float | None = None
     devices: Sequence[Mapping[str, Any]] = ()
+    weights: Weights = WEIGHT_PRESETS["ai"]
     gaps: list[Gap] = field(default_factory=list)
     damaged_journal_bytes: int = 0
 
@@ -87,7 +89,7 @@ class NodeTotals:
         self._package = _RaplShare(facts, span, facts.idle_cpu_watts)
         self._dram = _RaplShare(facts, span, facts.idle_memory_watts)
         self.gpus = [
-            GpuTotals(device, span, trends["gpu_busy_fraction"], trends["gpu_watts"])
+            GpuTotals(device, span, trends["gpu_busy_fraction"], trends["gpu_watts"], facts.weights)
             for device in facts.devices
         ]
 

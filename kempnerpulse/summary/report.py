@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import Any
 
-from ..config import Settings
-from .job import coverage, cpu_use, gpu_use, is_simulated, mean, memory_use, ratio, total
-from .model import Basis, NodeSummary, Summary
+from ..config import Settings, Weights
+from .job import coverage, cpu_use, is_simulated, mean, memory_use, ratio, total
+from .model import Basis, GpuSummary, NodeSummary, Summary
 from .prices import JOULES_PER_KWH, Component, energy_terms, grid_intensity
 
 Report = dict[str, Any]
@@ -17,7 +18,12 @@ _WEAKEST_FIRST: tuple[Basis, ...] = ("modelled", "apportioned", "measured")
 def build_report(summary: Summary, settings: Settings) -> Report:
     job, nodes = summary["job"], summary["nodes"]
     cpu, memory = cpu_use(job, nodes), memory_use(job, nodes)
-    gpus = [{"node": node["name"], **gpu} for node in nodes for gpu in node["gpus"]]
+    weights = settings.gpu.weights
+    gpus: list[Report] = [
+        {"node": node["name"], **gpu, "real_utilization": real_utilization(gpu, weights)}
+        for node in nodes
+        for gpu in node["gpus"]
+    ]
     host_coverage, gpu_coverage = coverage(job, nodes)
     energy, intensity = _energy(summary, settings), grid_intensity(settings.carbon)
     kwh = ratio(energy["total_joules"], JOULES_PER_KWH)
@@ -47,13 +53,7 @@ def build_report(summary: Summary, settings: Settings) -> Report:
             "oom_kills": total(node["oom_kills"] for node in nodes),
         },
         "time": {"efficiency": ratio(job["elapsed_seconds"], job["time_limit_seconds"])},
-        "gpu": {
-            "busy_fraction": gpu_use(job, nodes).efficiency,
-            **{
-                key: mean(gpu[key] for gpu in gpus if not gpu["shared"])  # type: ignore[misc]
-                for key in ("sm_fraction", "tensor_fraction", "dram_fraction")
-            },
-        },
+        "gpu": _all_gpus([gpu for gpu in gpus if not gpu["shared"]], weights),
         "nodes": [_node(summary, node) for node in nodes],
         "gpus": gpus,
         "energy": energy,
@@ -63,6 +63,29 @@ def build_report(summary: Summary, settings: Settings) -> Report:
             "source": intensity.source,
         },
         "findings": [],
+    }
+
+
+def real_utilization(gpu: GpuSummary, weights: Weights) -> float | None:
+    """Unknown where an input is: scoring it as 0 would call a busy GPU idle."""
+    engine = gpu["busy_fraction"] if gpu["engine_fraction"] is None else gpu["engine_fraction"]
+    inputs = gpu["sm_fraction"], gpu["tensor_fraction"], gpu["dram_fraction"], engine
+    if any(value is None and weight for value, weight in zip(inputs, weights, strict=True)):
+        return None
+    return min(
+        1.0, sum((value or 0) * weight for value, weight in zip(inputs, weights, strict=True))
+    )
+
+
+def _all_gpus(gpus: list[Report], weights: Weights) -> Report:
+    classes: defaultdict[str, float] = defaultdict(float)
+    for gpu in gpus:
+        for label, share in gpu["workload_classes"].items():
+            classes[label] += share / len(gpus)
+    means = ("busy_fraction", "sm_fraction", "tensor_fraction", "dram_fraction", "real_utilization")
+    return {key: mean(gpu[key] for gpu in gpus) for key in means} | {
+        "weights": dict(zip(("sm", "tensor", "dram", "engine"), weights, strict=True)),
+        "workload_classes": dict(sorted(classes.items(), key=lambda item: -item[1])),
     }
 
 

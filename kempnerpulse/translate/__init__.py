@@ -1,6 +1,7 @@
 """From each source's vocabulary to one canonical record."""
 
 from .context import SourceContext, make_source_context
+from .differencer import EnergyDifferencer
 from .schema import (
     SCHEMA_VERSION,
     AggregationMode,
@@ -15,6 +16,7 @@ __all__ = [
     "SCHEMA_VERSION",
     "AggregationMode",
     "CanonicalRecord",
+    "EnergyDifferencer",
     "Provenance",
     "SourceContext",
     "TranslateError",

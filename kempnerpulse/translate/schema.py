@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, fields
 from enum import Enum
 
-from .mapping import FIELDS
+from ..fields import FIELDS
 
 SCHEMA_VERSION = 1
 LONGEST_POINT_MICROSECONDS = 200_000

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import math
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from ..fields import ENERGY, FIELDS, POSITION, POWER, XID_CODE, XIDS
 from ..reader.base import (
     FRESHNESS_KEY,
     INSTANCE_LABEL,
@@ -14,36 +15,15 @@ from ..reader.base import (
     BackendKind,
     RawRecord,
 )
-from . import mapping
 from .context import SourceContext, make_source_context
-from .mapping import FIELDS, POSITION, STORED_FIELDS
+from .differencer import EnergyDifferencer
+from .mapping import normalise, typed
 from .schema import SCHEMA_VERSION, AggregationMode, CanonicalRecord, canonical_field_names
 
-_NVLINK, _XIDS, _XID_CODE, _USED, _FREE, _RESERVED, _TOTAL = (
-    POSITION[field.name]
-    for field in (
-        mapping.NVLINK,
-        mapping.XIDS,
-        mapping.XID_CODE,
-        mapping.MEMORY_USED,
-        mapping.MEMORY_FREE,
-        mapping.MEMORY_RESERVED,
-        mapping.MEMORY_TOTAL,
-    )
-)
-_WIDTH = len(STORED_FIELDS)
-# Raw name: position, factor, first blank value, whether it is a fraction.
-_RULES = {
-    name: (position, field.factor, mapping.blank_from(field), field.unit == "fraction")
-    for position, field in enumerate(STORED_FIELDS)
-    for name in (field.source.names if field.source else ())
-} | {
-    source.names[0]: (_WIDTH + offset, 1, mapping.blank_from(mapping.NVLINK), False)
-    for offset, source in enumerate((mapping.NVLINK_TX, mapping.NVLINK_RX))
-}
+_ENERGY, _POWER, _XIDS, _XID_CODE = (POSITION[f.name] for f in (ENERGY, POWER, XIDS, XID_CODE))
 
 
-def entity_key(raw: RawRecord) -> tuple[str, int | None]:
+def _entity_key(raw: RawRecord) -> tuple[str, int | None]:
     """What tells entities apart: the board's UUID or else its id, and the MIG instance."""
     instance = str(raw.fields.get(INSTANCE_LABEL, ""))
     uuid = raw.fields.get(UUID_LABEL) or raw.fields.get("uuid") or raw.entity_id
@@ -51,11 +31,12 @@ def entity_key(raw: RawRecord) -> tuple[str, int | None]:
 
 
 class Translator:
-    """Translates one source's records. It remembers each entity's Xid codes, to count them."""
+    """Translates one source's records. It follows each entity's energy counter and Xid codes."""
 
     def __init__(self, ctx: SourceContext) -> None:
         self.ctx = ctx
         self._xids: dict[tuple[str, int | None], tuple[float, int]] = {}
+        self._counters: dict[object, EnergyDifferencer] = defaultdict(EnergyDifferencer)
         known = canonical_field_names()
         self._metadata = {key: value for key, value in ctx.slurm_metadata.items() if key in known}
 
@@ -65,7 +46,7 @@ class Translator:
             index = int(raw.entity_id)
         except (TypeError, ValueError):
             return None
-        board, instance = entity_key(raw)
+        board, instance = _entity_key(raw)
         stated = raw.fields.get(WINDOW_KEY)
         window = self.ctx.window_microseconds if stated is None else int(stated)
         mode = self.ctx.aggregation_mode if stated is None else AggregationMode.for_window(window)
@@ -85,7 +66,7 @@ class Translator:
             ),
             "entity_mig_instance_index": instance,
             **self._metadata,
-            **{field.name: mapping.typed(field, value) for field, value in readings},
+            **{field.name: typed(field, value) for field, value in readings},
         }
         record = CanonicalRecord(**columns)
         record.validate()
@@ -97,29 +78,17 @@ class Translator:
 
     def values(self, raw: RawRecord) -> list[float]:
         """The readings in the order of STORED_FIELDS, NaN where missing."""
-        row = [math.nan] * (_WIDTH + 2)
-        for name, value in raw.fields.items():
-            if name in _RULES and value is not None and not isinstance(value, str):
-                position, factor, blank, fraction = _RULES[name]
-                if -blank < value < blank:
-                    value *= factor
-                    if fraction and not 0.0 <= value <= 1.0:
-                        value = 1.0 if value > 1 else 0.0
-                    row[position] = value
-        nvlink = row.pop() + row.pop()  # These count headers too, and work where the total fails.
-        if nvlink == nvlink:
-            row[_NVLINK] = nvlink
-        if row[_NVLINK] < 0:
-            row[_NVLINK] = 0.0
-        if row[_TOTAL] != row[_TOTAL]:
-            row[_TOTAL] = row[_USED] + row[_FREE] + row[_RESERVED]
+        row, get = normalise(raw.fields), raw.fields.get
+        if row[_ENERGY] >= 0:
+            counter = self._counters[raw.entity_id, get(UUID_LABEL), get(INSTANCE_LABEL)]
+            row[_ENERGY] = counter.advance(raw.timestamp, row[_ENERGY], row[_POWER])
         if row[_XIDS] != row[_XIDS] and row[_XID_CODE] == row[_XID_CODE]:
             row[_XIDS] = self._count_xids(raw, row[_XID_CODE])
         return row
 
     def _count_xids(self, raw: RawRecord, code: float) -> int:
         """DCGM gives only the latest code, so changes to a new one are a lower bound."""
-        key = entity_key(raw)
+        key = _entity_key(raw)
         before, count = self._xids.get(key, (0.0, 0))
         count += code not in (0, before)
         self._xids[key] = code, count

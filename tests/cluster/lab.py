@@ -13,7 +13,7 @@ import sys
 import sysconfig
 import tempfile
 import zipfile
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from ..standin import scenario
@@ -157,10 +157,24 @@ class Lab(ExitStack):
         site = f'store = "{self.store}"\nuser = "kpulse"\n'
         Path(self.env["KPULSE_CONFIG"]).write_text(site + text)
 
+    @contextmanager
+    def gres(self, text):
+        """Another gres.conf for a while. The sampler reads it afresh; slurmd keeps its own."""
+        (path := self.root / "etc/gres.conf").write_text(text)
+        try:
+            yield
+        finally:
+            path.write_text(GRES_CONF)
+
     def set_gpus(self, node, *devices):
         (self.root / node / "nvml.scenario").write_text(scenario(*devices))
         (pids := self.root / node / "nvml.scenario.pids").write_text("")
         pids.chmod(0o666)
+
+    def serve(self, name, script):
+        """Start a server inside the cluster, and return the file of what it prints."""
+        self._daemon(name, script)
+        return self.root / "log" / f"{name}.out"
 
     def logs(self):
         paths = [*self.root.glob("log/*"), *self.root.glob("n?/kpulse/kpulse.log")]

@@ -1,9 +1,11 @@
-"""Stand-ins for hardware: NVIDIA's driver library."""
+"""Stand-ins for what needs a GPU: NVIDIA's driver library, dcgmi and dcgm-exporter."""
 
 import math
 import subprocess
 from importlib.metadata import files
 from pathlib import Path
+
+DCGMI, EXPORTER = (Path(__file__).with_name(name) for name in ("dcgmi.py", "exporter.py"))
 
 
 def build_nvml(directory):

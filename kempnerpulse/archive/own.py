@@ -1,0 +1,31 @@
+"""Publishing a run that a user recorded or imported themselves, with no hook involved."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+
+from ..config import Settings
+from ..scheduler.job import Job
+from ..summary.node import NodeFacts
+from .files import as_service_account
+from .merge import Parts
+from .seal import seal
+from .store import Store
+
+
+def publish_journals(scratch: Path, job: Job, settings: Settings, tag: str) -> Path:
+    """Turn `scratch/NODE.journal`, one for each of the job's nodes, into a job file."""
+    start, end = job["start_unix_seconds"], job["end_unix_seconds"]
+    parts = [scratch / f"{node}.part" for node in job["nodes"]]
+    for node, part in zip(job["nodes"], parts, strict=True):
+        with open(scratch / f"{node}.journal", "rb") as journal:
+            seal(journal, job, NodeFacts(node, start, end, job["cpus"], reserved=False), part)
+    store = Store.writable(settings)
+    site = store.root == Path(settings.store_path)
+    if site and settings.user and os.geteuid() == 0:
+        for path in (*parts, scratch):
+            shutil.chown(path, settings.user)
+    with as_service_account(settings if site else Settings()):
+        return Parts(parts).publish(job, store, settings.private, tag)

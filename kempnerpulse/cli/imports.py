@@ -1,0 +1,54 @@
+from __future__ import annotations
+
+import math
+
+import click
+
+from ..textfile.times import find_zone
+from .options import current_settings, site_options, warn
+
+
+@click.group("import")
+@site_options
+def command() -> None:
+    """Load logs that you already have."""
+
+
+def _names(_: click.Context, __: click.Parameter, text: str | None) -> list[str]:
+    return [name.strip() for name in text.split(",")] if text else []
+
+
+@command.command("gpu")
+@click.argument("file")
+@click.option("--job-id", metavar="ID", required=True, help="The id to report it under.")
+@click.option(
+    "--interval", metavar="S", type=float, help="Seconds between samples that have no times."
+)
+@click.option("--columns", metavar="A,B,...", callback=_names, help="For a file without a header.")
+@click.option(
+    "--timezone", metavar="ZONE", help="Of times that state none. Default: the local one."
+)
+@click.option("--day-first/--month-first", default=None, help="For dates such as 01/02/2026.")
+@site_options
+def gpu(
+    file: str,
+    job_id: str,
+    interval: float | None,
+    columns: list[str],
+    timezone: str | None,
+    day_first: bool | None,
+) -> None:
+    """Turn a GPU log into a job file.
+
+    FILE is nvidia-smi or home-made CSV, dcgmi dmon text, exporter scrapes or a kpulse export.
+    It may be gzipped, or - for standard input.
+    """
+    from ..gpulog.importer import import_log
+    from ..gpulog.model import Options
+
+    if interval is not None and not 0.001 <= interval < math.inf:
+        raise click.BadParameter("it must be at least 0.001 seconds.", param_hint="--interval")
+    options = Options(warn, interval, columns, find_zone(timezone) if timezone else None, day_first)
+    path, new = import_log(file, job_id, options, current_settings())
+    click.echo(path)
+    warn(f"{'Imported' if new else 'This log was imported before'}. Next: kpulse report {job_id}")

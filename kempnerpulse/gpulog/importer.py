@@ -1,0 +1,183 @@
+"""A log, through the sampler's own journal and seal, into a job file."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import statistics
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from ..archive.own import publish_journals
+from ..archive.store import Store, safe_name
+from ..config import Settings
+from ..devices import Device
+from ..errors import KpulseError
+from ..fields import STORED_FIELDS
+from ..reader.base import FRESHNESS_KEY, WINDOW_KEY, BackendKind, RawRecord
+from ..reader.dmon import is_dmon
+from ..sampler.gpus import SHARE, declare_gpus
+from ..sampler.journal import GPU, Journal
+from ..scheduler.job import Job, check_job_id, job_from_environment
+from ..textfile.lines import TextFile
+from ..translate import make_translator
+from .dcgm import read_dmon, read_scrapes
+from .model import Entity, Options, Reading
+from .ordering import Ordered
+from .table import TableLog, find_table
+
+_EARLIEST_DATE = 1e8  # Smaller times count from the log's own start.
+_SHORTEST_GAP_SECONDS = 30.0
+_SLICE_FIELDS = {n for f in STORED_FIELDS if f.per_instance and f.source for n in f.source.names}
+
+
+def import_log(path: str, job_id: str, options: Options, settings: Settings) -> tuple[Path, bool]:
+    """The job file, and whether it is new."""
+    check_job_id(job_id)
+    with TextFile(path) as file, tempfile.TemporaryDirectory(prefix="kpulse-") as directory:
+        scratch = Path(directory)
+        source, backend, readings = _recognise(file, options)
+        with closing(Ordered(scratch / "readings", file, readings)) as log:
+            if log.rows <= file.skipped_count("row"):
+                cause = " ".join(file.warnings()) or "It has no rows."
+                raise KpulseError(f"Too little of {file.name} can be read as a GPU log. {cause}")
+            anonymous = isinstance(readings, TableLog) and not readings.names_gpus
+            job, shift_seconds = _describe(job_id, file, log)
+            for host, node in zip(_hosts(log), job["nodes"], strict=True):
+                journal = Journal(str(scratch / f"{node}.journal"), _fail)
+                step = _step_seconds(file, log.steps(host), anonymous)
+                gap = max(_SHORTEST_GAP_SECONDS, 3 * step)
+                journal.declare(
+                    "host", columns=(), longest_gap_seconds=gap, weights=settings.gpu.weights
+                )
+                _write(journal, log, host, step, shift_seconds, source, backend)
+                journal.close()
+        if file.skipped_count("clashing row") > log.rows / 10:
+            raise KpulseError(
+                f"{file.name} has times too coarse to tell its rows apart, or GPUs that it does "
+                f"not name. {file.warnings()[-1]} Add an index column, or leave out the times "
+                "with --columns and give --interval."
+            )
+        for warning in file.warnings():
+            options.say(warning)
+        tag = f".import-{log.checksum:08x}"
+        known = [p for p in Store.writable(settings).find(job_id) if tag in p.name]
+        return (known[0], False) if known else (publish_journals(scratch, job, settings, tag), True)
+
+
+def _fail(message: str) -> None:
+    raise KpulseError(f"In the temporary directory: {message}.")
+
+
+def _recognise(file: TextFile, options: Options) -> tuple[str, BackendKind, Iterable[Reading]]:
+    lines = [line for _, line in file.head()]
+    if any(re.match(r"\s*DCGM_FI_\w+\s*\{", line) for line in lines):
+        return "exporter", BackendKind.PROMETHEUS, read_scrapes(file, options)
+    if any(is_dmon(line) and "," not in line for line in lines):
+        return "dcgm", BackendKind.REPLAY, read_dmon(file, options)
+    if table := find_table(file, options):
+        return "csv", BackendKind.REPLAY, TableLog(table, options)
+    if not any(line.strip() for line in lines):
+        raise KpulseError(f"{file.name} is empty.")
+    raise KpulseError(
+        f"{file.name} is neither dmon text, an exporter scrape nor a CSV with known column names. "
+        "If it is a CSV without a header, name its columns: --columns timestamp,power.draw,..."
+    )
+
+
+def _hosts(log: Ordered) -> list[str]:
+    return sorted({entity.host for entity in log.entities})
+
+
+def _describe(job_id: str, file: TextFile, log: Ordered) -> tuple[Job, float]:
+    """The job, and what to add to the log's times. An undated log ended when it was last saved."""
+    first, last = log.span()
+    shift_seconds = 0.0 if first >= _EARLIEST_DATE else file.modified_unix_seconds - last
+    if last - first > 366 * 86400:
+        raise KpulseError(
+            f"The times in {file.name} span more than a year. Check them, or split it."
+        )
+    job = job_from_environment(
+        {"SLURM_JOB_ID": job_id}, first + shift_seconds, last + shift_seconds
+    )
+    job["source"], job["uid"] = "import", os.getuid()
+    job["name"] = os.fsencode(os.path.basename(file.name)).decode(errors="replace")
+    job["nodes"] = list(dict.fromkeys(safe_name(host) if host else "log" for host in _hosts(log)))
+    return job, shift_seconds
+
+
+def _step_seconds(file: TextFile, steps: Sequence[tuple[float, int]], anonymous: bool) -> float:
+    positive = [step for step in steps if step[0] > 0]
+    if not positive:
+        return 0.0
+    usual = statistics.median(seconds for seconds, _ in positive)
+    # Several GPUs show as bursts: about half of the rows or more follow another at once.
+    lengths = sorted(seconds for seconds, _ in positive)
+    pause = lengths[(len(lengths) - 2) * 19 // 20]
+    if (
+        anonymous
+        and len(lengths) > 3
+        and sum(s < pause / 8 for s in lengths) >= 0.45 * len(lengths)
+    ):
+        cause = "rows come in bursts, as from several GPUs, but none is named; log `index` too"
+        raise file.error(min(positive)[1], cause)
+    if usual < 0.0005:
+        raise file.error(positive[0][1], "the times are too close together to be in seconds")
+    return usual
+
+
+def _devices(entities: Sequence[Entity]) -> dict[Entity, Device]:
+    """Boards, or instead their instances, among which the board's energy is split once."""
+    boards: dict[tuple[int | None, str], list[Entity]] = defaultdict(list)
+    for entity in entities:
+        boards[entity.gpu, entity.uuid].append(entity)
+    devices = {}
+    for place, (index, uuid) in enumerate(sorted(boards, key=lambda b: (b[0] or 0, b[1]))):
+        members = boards[index, uuid]
+        instances = sorted(
+            (e for e in members if e.instance is not None), key=lambda e: e.instance or 0
+        )
+        board = Device(place if index is None else index, uuid, "")
+        slices = {e: int(m[1]) if (m := re.search(r"(\d)g\.", e.model)) else 1 for e in instances}
+        for entity in instances or members:
+            devices[entity] = Device(
+                board.index,
+                uuid,
+                entity.model,
+                board=board if instances else None,
+                gpu_instance=entity.instance,
+                board_share=entity.board_share
+                or (slices[entity] / sum(slices.values()) if instances else 1),
+                simulated=entity.simulated,
+            )
+    return devices
+
+
+def _write(
+    journal: Journal,
+    log: Ordered,
+    host: str,
+    step_seconds: float,
+    shift_seconds: float,
+    source: str,
+    backend: BackendKind,
+) -> None:
+    devices = _devices([entity for entity in log.entities if entity.host == host])
+    translator = make_translator(backend)
+    declare_gpus(journal, list(devices.values()), source, translator.ctx.provenance.value)
+    first = log.span()[0]
+    for seconds, tick in log.ticks(host, step_seconds):
+        row = [seconds - first, seconds + shift_seconds]
+        for column, entity in enumerate(devices):
+            fields = tick.get(entity, {})
+            if entity.instance is not None:  # dmon gives power only in the board's own row.
+                board = tick.get(entity._replace(instance=None), {})
+                fields = {k: v for k, v in board.items() if k not in _SLICE_FIELDS} | fields
+            row += translator.values(RawRecord(seconds, seconds, str(column), fields, source, ""))
+            row.append(fields.get(WINDOW_KEY, translator.ctx.window_microseconds))
+            row += fields.get(FRESHNESS_KEY, 0), math.nan, min(1, fields.get(SHARE, 1))
+        journal.row(GPU, row)

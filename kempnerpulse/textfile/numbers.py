@@ -1,0 +1,62 @@
+"""Numbers with a decimal point or a decimal comma."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+_QUANTITY = re.compile(r"([-+]?(?:\d[\d.,' \xa0\u202f]*|[.,]\d+)(?:[eE][-+]?\d+)?)\s*(\D*)")
+_SPACING = str.maketrans("", "", "' \xa0\u202f")
+_COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_BLANKS = frozenset({"", "-", "--", "na", "n/a", "#n/a", "nan", "none", "null", "not supported"})
+
+
+class Ambiguous(Exception):
+    """A value has two readings. The message says how to settle it."""
+
+
+class Numbers:
+    """A file's decimal mark, told from its cells."""
+
+    def __init__(self, cells: Iterable[str], delimiter: str) -> None:
+        marks = {mark for cell in cells if (mark := _decimal_mark(cell))}
+        self._mark = marks.pop() if len(marks) == 1 else None
+        # Only spreadsheets set to a decimal comma write semicolons.
+        self._point_is_decimal = delimiter != ";" and "," not in marks
+
+    def parse(self, cell: str) -> tuple[float, str] | None:
+        """The number and its unit; None for a blank. ValueError if it is neither."""
+        text = cell.strip()
+        match = _QUANTITY.fullmatch(text)
+        if not match:
+            if text.lower() in _BLANKS or text.startswith(("[", "<<<")):
+                return None
+            raise ValueError(f"{text[:40]!r} is not a number")
+        digits, unit = match.groups()
+        if not digits.isdecimal():
+            digits = self._plain(digits.translate(_SPACING))
+        return float(digits), unit
+
+    def _plain(self, digits: str) -> str:
+        mark = _decimal_mark(digits)
+        if _COULD_BE_THOUSANDS.fullmatch(digits):
+            mark = self._mark or ("." if "." in digits and self._point_is_decimal else None)
+            if mark is None:
+                raise Ambiguous(
+                    f"{digits} may have a decimal mark or a thousands separator; "
+                    "save the file without thousands separators and with decimal points"
+                )
+        return digits.replace(".", "").replace(",", ".") if mark == "," else digits.replace(",", "")
+
+
+def _decimal_mark(cell: str) -> str | None:
+    """The mark that a cell proves, if it proves one."""
+    match = _QUANTITY.fullmatch(cell.strip())
+    digits = match[1].translate(_SPACING) if match else ""
+    marks = re.findall(r"[.,]", digits)
+    if not marks or _COULD_BE_THOUSANDS.fullmatch(digits):
+        return None
+    if len(marks) > 1 and len(set(marks)) == 1:  # 1.234.567, unless it is a date or a version.
+        grouped = re.fullmatch(r"[-+]?\d{1,3}([.,]\d{3})+", digits)
+        return {".": ",", ",": "."}[marks[0]] if grouped else None
+    return str(marks[-1])
