@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in /usr/bin/python3 /usr/bin/python3.1[1-9] /usr/local/b
 	do $$p -c '$(USABLE)' 2>/dev/null && echo $$p && break; done)
 BIN = .venv/bin
 
-.PHONY: demo test lint bench packages clean
+.PHONY: demo test lint bench docs packages clean
 
 demo: .venv/.run
 	@$(BIN)/kpulse demo
@@ -20,6 +20,9 @@ lint: .venv/.dev
 
 bench: packages .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: .venv/.dev
+	$(BIN)/python docs/make_fields.py > docs/fields.md
 
 packages:
 	@tests/install-packages

@@ -127,6 +127,7 @@ class SharedDmon(Backend):
                     file_actions=[(os.POSIX_SPAWN_DUP2, lock, _LOCK_FD)],
                     setsid=True,
                     setsigmask=(),
+                    setsigdef=[signal.SIGINT],  # The prolog's `&` ignores it, and dmon needs it.
                 )
         finally:
             os.close(lock)

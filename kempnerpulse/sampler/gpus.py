@@ -102,7 +102,7 @@ class GpuCollector:
         if self._thread.ident is not None:
             self._thread.join(seconds)
         for feed in self._feeds:
-            if feed in silent and self._stale(feed):
+            if (feed in silent or not feed.finished) and self._stale(feed):
                 feed.gaps.failed("no answer")
             feed.gaps.close()
         for processes in self._processes:
