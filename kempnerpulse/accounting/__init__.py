@@ -1,0 +1,1 @@
+"""Slurm's accounting, from `sacct` or a dump of it."""

@@ -1,0 +1,38 @@
+"""What accounting says of one run."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class AccountedRun(NamedTuple):
+    """One run with its steps folded in. What the dump does not say is None."""
+
+    id: str  # As users type it: 123, 123_7, 123+1. A pending range gives a run for each task.
+    raw_id: str | None = None
+    cluster: str | None = None
+    repeat: int = 0  # Tells apart a dump's runs of one id that have neither submit nor start.
+    name: str | None = None
+    user: str | None = None
+    uid: int | None = None
+    account: str | None = None
+    partition: str | None = None
+    qos: str | None = None
+    state: str | None = None  # One word: "CANCELLED by 1001" is CANCELLED.
+    cancelled_by_uid: int | None = None
+    exit_code: int | None = None
+    exit_signal: int | None = None
+    submit_unix_seconds: float | None = None
+    eligible_unix_seconds: float | None = None
+    start_unix_seconds: float | None = None  # None if it never started.
+    end_unix_seconds: float | None = None  # None while it runs.
+    elapsed_seconds: float | None = None  # Without time suspended; 0 if it never started.
+    time_limit_seconds: float | None = None
+    node_list: str | None = None  # In Slurm's short form.
+    node_count: int | None = None
+    cpus: int | None = None  # These four are what was allocated, or else what was asked for.
+    gpus: int | None = None  # 0 where the TRES are known and hold none.
+    gpu_model: str | None = None  # The GRES type; several are joined with "+".
+    memory_bytes: int | None = None  # For the whole job.
+    cpu_seconds: float | None = None
+    memory_peak_bytes: int | None = None  # An upper estimate: the largest step's MaxRSS × tasks.
