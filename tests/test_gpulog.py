@@ -75,6 +75,19 @@ SAME = {
         CLEAN, ", ", ";", ".50", ",50", "1234", "1.234", "2026/03/14", "14.03.2026"
     ),
     "thousands": respelled(CLEAN, "1234 MiB", '"1,234 MiB"', "2026/03/14", "3/14/26"),
+    "colours and nuls": CLEAN.replace("90 %", "\x1b[31m90 %\x1b[0m\0") + "\0" * 600,
+    "respelled header": CLEAN.replace(ROWS[6], f"{HEADER.upper()}\n{ROWS[6]}"),
+    "cut above the header": f"{ROWS[0][5:]}\n{CLEAN}",
+    "compact times": respelled(CLEAN, "2026/03/14 12:00:", "202603141200"),
+    "times of day": respelled(CLEAN, "2026/03/14 ", "", ", ", ";", ".0", ",0", ".50", ",50"),
+    "numbered rows": f"id,{HEADER.replace('index', 'gpu')}\n"
+    + "".join(f"{n},{row}\n" for n, row in enumerate(ROWS)),
+    "unsteady names": f"name,uuid,{HEADER}\n"
+    + "".join(
+        {0: "[Unknown Error],N/A", 5: "TESLA\xa0T4,GPU-1"}.get(n, f"Tesla T4,GPU-{n % 2}")
+        + f",{row}\n"
+        for n, row in enumerate(ROWS)
+    ),
     "home-made": f"Time,GPU,GPU Load (%),VRAM used,powerDraw\n{NO_UNITS}",
     "other units": "t_ms\tgpu_id\tutil_fraction\tmem_GiB\tpower_mW\n"
     + "".join(
@@ -135,6 +148,17 @@ def test_the_hour_that_comes_twice():
         ("time,power,pwr\n0,1,2\n", "line 1: 'power' and 'pwr' hold the same thing"),
         (CLEAN.replace("index", "fan"), "rows come in bursts"),
         ("time,index,power\n" + "".join(f"{t // 5},0,{t}\n" for t in range(20)), "too coarse"),
+        ("time,util,power\n0,5,90\ntime,power,util\n1,90,5\n", "line 3: this header has other"),
+        ("time,power\n46095.5,90\n46095.500694,90\n", "line 3: .* spreadsheet's day numbers"),
+        ("id,time,power\n" + "".join(f"{t},{t},90\n" for t in range(9)), "line 2: every row names"),
+        ("time,energy_j\n0,91\n1,90\n2,95\n3,92\n", "line 3: the energy keeps falling"),
+        ("time,power\n1772323200,90\n1772,90\n", "line 3: .* a year before that of line 2"),
+        ('DCGM_FI_DEV_GPU_UTIL{gpu="0"} 5 nan\n', "line 1: its time is not in milliseconds"),
+        ("#Entity  FANSP\nGPU 0    30\n", "line 2: none of FANSP is a known field"),
+        (
+            "#Entity POWER\nGPU 0 1\nGPU-I 0 1\nGPU 1 1\nGPU-I 0 1\n",
+            "line 5: GPU-I 0 is under GPU 1",
+        ),
         ("GPU 0  1  2\nGPU 0  1  2\n", "line 1: no #Entity header"),
     ],
     ids=lambda value: str(value)[:20],
@@ -171,6 +195,54 @@ def test_dmon_with_instances_counts_the_board_once():
     tick = "GPU 0     200.000  N/A\nGPU-I 4   N/A      0.800\nGPU-I 5   N/A      N/A\n"
     report, _ = imported("#Entity   POWER    GRACT\nID\n" + tick * 3, interval_seconds=5)
     assert figures(report) == approx([1000, 0.8, None, 1000, None, None])
+
+
+def test_dmon_with_decimal_commas_and_cells_it_cannot_read():
+    log = "#Entity  POWER  FBUSD  FANSP\nGPU 0  100,500  7  1\nGPU 0  100,500  12...  1\n"
+    report, said = imported(log, interval_seconds=2)
+    assert figures(report) == approx([201, None, 7 << 20])
+    assert "not used: FANSP" in said
+    assert "Skipped 1 cell at line 3: FBUSD" in said
+
+
+def test_an_instance_listed_before_its_board():
+    tick = "GPU-I 21  N/A      0.800\nGPU 3     200.000  N/A\n"
+    report, _ = imported("#Entity   POWER    GRACT\n" + tick * 3, interval_seconds=5)
+    assert figures(report) == approx([2000, 0.8, None])
+
+
+def test_scrapes_of_a_gpu_that_two_jobs_share():
+    scrape = "".join(
+        f'DCGM_FI_DEV_{name}{{gpu="0",hpc_job="{job}"}} {value}\n'
+        for name, value in (("POWER_USAGE", 100), ("GPU_UTIL", 50))
+        for job in (1, 2)
+    )
+    assert figures(imported(scrape * 3, interval_seconds=5)[0]) == approx([1000, 0.5, None])
+
+
+@settings(max_examples=10)
+@given(st.randoms())
+def test_stamped_series_in_any_order(shuffler):
+    lines = [
+        f'DCGM_FI_DEV_{name}{{gpu="0"}} {10 * t} {1772323200000 + 5000 * t}\n'
+        for name in ("POWER_USAGE", "GPU_UTIL")
+        for t in range(4)
+    ]
+    shuffler.shuffle(lines)
+    report, said = imported("".join(lines))
+    assert (figures(report), said) == (approx([225, 0.2, None]), "")
+
+
+def test_a_cut_number_under_others_of_uneven_length():
+    report, said = imported("time,power\n0,139.25\n1,140.5\n2,15")
+    assert report["energy"]["gpu"]["joules"] == approx(139.875)
+    assert "line 4: it is cut off" in said
+
+
+def test_hosts_whose_names_differ_only_in_odd_characters():
+    rows = (f"{t},{host},0,100\n" for t in (0, 1) for host in ("a/b", "a?b"))
+    report, _ = imported("time,host,gpu,power\n" + "".join(rows))
+    assert report["energy"]["gpu"]["joules"] == approx(200)
 
 
 def test_the_34_column_csv():

@@ -148,6 +148,8 @@ def guess(name: str) -> Column | None:
         }
         kept = frozenset([bare.get(unit, "")])
     role, rank = _BY_WORDS.get(kept, ("", 0))
+    if role == "index" and not {"gpu", "device"} & set(words):
+        rank += 1  # Beside `gpu_id`, a plain `id` or `index` numbers the rows.
     field = _FIELDS.get(role)
     if field is None or field.source is None:
         return Column(role, unit=unit, rank=rank) if role else None

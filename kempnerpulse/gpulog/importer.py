@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import os
 import re
-import statistics
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -25,6 +24,7 @@ from ..sampler.journal import GPU, Journal
 from ..scheduler.job import Job, check_job_id, job_from_environment
 from ..textfile.lines import TextFile
 from ..translate import make_translator
+from . import checks
 from .dcgm import read_dmon, read_scrapes
 from .model import Entity, Options, Reading
 from .ordering import Ordered
@@ -45,11 +45,14 @@ def import_log(path: str, job_id: str, options: Options, settings: Settings) -> 
             if log.rows <= file.skipped_count("row"):
                 cause = " ".join(file.warnings()) or "It has no rows."
                 raise KpulseError(f"Too little of {file.name} can be read as a GPU log. {cause}")
-            anonymous = isinstance(readings, TableLog) and not readings.names_gpus
+            table = readings if isinstance(readings, TableLog) else None
+            checks.refuse_row_numbers_as_gpus(file, log)
             job, shift_seconds = _describe(job_id, file, log)
-            for host, node in zip(_hosts(log), job["nodes"], strict=True):
+            for host, node in zip(log.hosts, job["nodes"], strict=True):
+                step = checks.step_seconds(file, log, host, table)
+                if table:
+                    checks.refuse_energy_per_row(file, log, host)
                 journal = Journal(str(scratch / f"{node}.journal"), _fail)
-                step = _step_seconds(file, log.steps(host), anonymous)
                 gap = max(_SHORTEST_GAP_SECONDS, 3 * step)
                 journal.declare(
                     "host", columns=(), longest_gap_seconds=gap, weights=settings.gpu.weights
@@ -77,7 +80,7 @@ def _recognise(file: TextFile, options: Options) -> tuple[str, BackendKind, Iter
     lines = [line for _, line in file.head()]
     if any(re.match(r"\s*DCGM_FI_\w+\s*\{", line) for line in lines):
         return "exporter", BackendKind.PROMETHEUS, read_scrapes(file, options)
-    if any(is_dmon(line) and "," not in line for line in lines):
+    if any(is_dmon(line) and not re.search(r",(?!\d)|;", line) for line in lines):
         return "dcgm", BackendKind.REPLAY, read_dmon(file, options)
     if table := find_table(file, options):
         return "csv", BackendKind.REPLAY, TableLog(table, options)
@@ -89,8 +92,15 @@ def _recognise(file: TextFile, options: Options) -> tuple[str, BackendKind, Iter
     )
 
 
-def _hosts(log: Ordered) -> list[str]:
-    return sorted({entity.host for entity in log.entities})
+def _node_names(hosts: Sequence[str]) -> list[str]:
+    """Names fit for files, and still distinct."""
+    names: list[str] = []
+    for host in hosts:
+        name = safe_name(host) if host else "log"
+        while name in names:
+            name += "_"
+        names.append(name)
+    return names
 
 
 def _describe(job_id: str, file: TextFile, log: Ordered) -> tuple[Job, float]:
@@ -98,36 +108,16 @@ def _describe(job_id: str, file: TextFile, log: Ordered) -> tuple[Job, float]:
     first, last = log.span()
     shift_seconds = 0.0 if first >= _EARLIEST_DATE else file.modified_unix_seconds - last
     if last - first > 366 * 86400:
-        raise KpulseError(
-            f"The times in {file.name} span more than a year. Check them, or split it."
-        )
+        earliest, latest = log.outermost_lines()
+        cause = f"its time is more than a year before that of line {latest}"
+        raise file.error(earliest, f"{cause}; check both, or split the log")
     job = job_from_environment(
         {"SLURM_JOB_ID": job_id}, first + shift_seconds, last + shift_seconds
     )
     job["source"], job["uid"] = "import", os.getuid()
     job["name"] = os.fsencode(os.path.basename(file.name)).decode(errors="replace")
-    job["nodes"] = list(dict.fromkeys(safe_name(host) if host else "log" for host in _hosts(log)))
+    job["nodes"] = _node_names(log.hosts)
     return job, shift_seconds
-
-
-def _step_seconds(file: TextFile, steps: Sequence[tuple[float, int]], anonymous: bool) -> float:
-    positive = [step for step in steps if step[0] > 0]
-    if not positive:
-        return 0.0
-    usual = statistics.median(seconds for seconds, _ in positive)
-    # Several GPUs show as bursts: about half of the rows or more follow another at once.
-    lengths = sorted(seconds for seconds, _ in positive)
-    pause = lengths[(len(lengths) - 2) * 19 // 20]
-    if (
-        anonymous
-        and len(lengths) > 3
-        and sum(s < pause / 8 for s in lengths) >= 0.45 * len(lengths)
-    ):
-        cause = "rows come in bursts, as from several GPUs, but none is named; log `index` too"
-        raise file.error(min(positive)[1], cause)
-    if usual < 0.0005:
-        raise file.error(positive[0][1], "the times are too close together to be in seconds")
-    return usual
 
 
 def _devices(entities: Sequence[Entity]) -> dict[Entity, Device]:

@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from datetime import tzinfo
 from typing import NamedTuple
 
+LATEST_SECONDS = 1e10  # The year 2286.
+
 
 class Entity(NamedTuple):
     """A GPU or MIG instance, by as much as the log tells. Unknown text is empty."""
@@ -17,6 +19,22 @@ class Entity(NamedTuple):
     model: str = ""
     board_share: float | None = None
     simulated: bool = False
+
+    def joined(self, other: Entity) -> Entity | None:
+        """What two descriptions of one GPU tell together; None if they contradict each other."""
+        pairs = (
+            (self.uuid.lower(), other.uuid.lower()),
+            (self.model.lower(), other.model.lower()),
+            (self.board_share, other.board_share),
+        )
+        if any(ours and theirs and ours != theirs for ours, theirs in pairs):
+            return None
+        return self._replace(
+            uuid=self.uuid or other.uuid,
+            model=self.model or other.model,
+            board_share=self.board_share or other.board_share,
+            simulated=self.simulated or other.simulated,
+        )
 
 
 class Reading(NamedTuple):

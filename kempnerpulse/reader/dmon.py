@@ -13,7 +13,7 @@ _HEADERLESS = (
     "GRACT SMACT SMOCC TENSO DRAMA FP64A FP32A FP16A PCITX PCIRX"
 )
 _HEADER = re.compile(r"#\s*Entity\s")
-_ENTITY = re.compile(r"\s*(GPU|GPU-I|GPU-CI|SW|Switch|vGPU|CPU) +(\d+)( LINK \d+)?(?=\s)")
+_ENTITY = re.compile(r"\s*(GPU|GPU-I|GPU-CI|SW|Switch|vGPU|CPU) +(\d{1,9})( LINK \d+)?(?=\s)")
 
 
 class DmonRow(NamedTuple):
@@ -29,6 +29,7 @@ def is_dmon(line: str) -> bool:
 class DmonParser:
     def __init__(self, columns: list[str] | None = None) -> None:
         self.columns = columns or []
+        self.unreadable: list[str] = []  # The last row's cells that were neither number nor blank.
         self._offsets: list[int] = []
 
     def parse(self, line: str) -> DmonRow | None:
@@ -47,8 +48,13 @@ class DmonParser:
             raise ValueError("no #Entity header names its columns")
         if len(cells) != len(self.columns):
             cells = self._slice(line, len(cells))
-        pairs = zip(self.columns, cells, strict=True)
-        fields = {DMON_NAMES[name]: _number(cell) for name, cell in pairs if name in DMON_NAMES}
+        fields: dict[str, float | None] = {}
+        self.unreadable = []
+        for name, cell in zip(self.columns, cells, strict=True):
+            if name in DMON_NAMES:
+                value = fields[DMON_NAMES[name]] = _number(cell)
+                if value is None and cell not in ("", "N/A") and not cell.startswith("<<<"):
+                    self.unreadable.append(f"{name}: {cell[:40]!r}")
         return DmonRow(entity[1], entity[2], fields)
 
     def _slice(self, line: str, count: int) -> list[str]:
@@ -62,6 +68,7 @@ class DmonParser:
 
 def _number(cell: str) -> float | None:
     try:
-        return None if cell.endswith(".") else float(cell)  # "12345..." was cut to fit.
+        # "12345..." was cut to fit. dmon never groups digits, so a comma is a decimal mark.
+        return None if cell.endswith(".") else float(cell.replace(",", "."))
     except ValueError:
         return None

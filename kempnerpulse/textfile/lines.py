@@ -23,6 +23,9 @@ from ..errors import KpulseError
 LONGEST_FILE_BYTES = 32 << 30
 LONGEST_LINE_CHARACTERS = 1 << 20
 
+# A terminal's colours, and the NULs that a crash or a fixed-width export leaves.
+_DEBRIS = re.compile(r"\x1b\[[\d;]*[mK]|\x00+")
+
 
 def _as_windows(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeDecodeError)
@@ -68,7 +71,10 @@ class TextFile(ExitStack):
                     raise self.error(number, "it is over the limit of 1,048,576 characters")
                 if characters > LONGEST_FILE_BYTES:
                     raise self._too_large()
-                yield number, line
+                if "\x1b" in line or "\0" in line:
+                    line = _DEBRIS.sub("", line)
+                if line:
+                    yield number, line
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             raise KpulseError(f"{self.name} is a damaged or cut-off gzip file: {error}.") from None
 
@@ -125,6 +131,8 @@ class TextFile(ExitStack):
             return "utf-8-sig"
         if start[:8:2].strip(b"\0") and not start[1:8:2].strip(b"\0"):
             return "utf-16-le"
+        if b"\0" not in start[:8] and not re.search(rb"[\x01-\x08\x0e-\x1a]", start[:512]):
+            return "utf-8-sig"
         raise KpulseError(f"{self.name} is not a text file.")
 
 
@@ -137,6 +145,8 @@ def looks_cut(value: str, earlier: Collection[str]) -> bool:
     endings = set(map(ending, earlier))
     if len(endings) == 1 and "" not in endings:
         return ending(value) not in endings
+    if endings and "" not in endings and value.isdecimal():  # "15" under "139.25" and "140.5".
+        return True
     return (
         bool(earlier)
         and all(len(text) > len(value) for text in earlier)

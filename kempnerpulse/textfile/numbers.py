@@ -15,6 +15,11 @@ class Ambiguous(Exception):
     """A value has two readings. The message says how to settle it."""
 
 
+def is_blank(text: str) -> bool:
+    """Whether it stands for "no value", as N/A, [Not Supported] and <<<NULL>>> do."""
+    return text.lower() in _BLANKS or text.startswith(("[", "<<<"))
+
+
 class Numbers:
     """A file's decimal mark, told from its cells."""
 
@@ -29,7 +34,7 @@ class Numbers:
         text = cell.strip()
         match = _QUANTITY.fullmatch(text)
         if not match:
-            if text.lower() in _BLANKS or text.startswith(("[", "<<<")):
+            if is_blank(text):
                 return None
             raise ValueError(f"{text[:40]!r} is not a number")
         digits, unit = match.groups()
