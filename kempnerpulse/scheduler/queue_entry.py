@@ -1,0 +1,89 @@
+"""The controller's record of a job, in squeue's spelling."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from .job import Job
+from .spellings import count_gpus, parse_bytes, parse_duration, parse_int, parse_tres
+
+UNSETTLED_STATES = frozenset({"COMPLETING", "CONFIGURING", "RUNNING", "SIGNALING", "STAGE_OUT"})
+
+QUEUE_FIELDS = (
+    *("JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "HetJobOffset", "RestartCnt", "State"),
+    *("QOS", "TimeLimit", "SubmitTime", "StartTime", "EndTime", "TimeUsed", "tres-alloc", "Name"),
+)
+
+
+@dataclass(frozen=True)
+class QueueEntry:
+    """What the controller holds about a job, which after a requeue is its next run."""
+
+    fields: dict[str, str]
+
+    @property
+    def state(self) -> str:
+        return self.fields["State"]
+
+    @property
+    def restart_count(self) -> int:
+        return parse_int(self.fields["RestartCnt"]) or 0
+
+    def complete(self, job: Job) -> Job:
+        """Add what the hooks could not know to `job`."""
+        slurm, job = self.fields, job.copy()
+        job["name"], job["qos"] = slurm["Name"], slurm["QOS"].replace("(null)", "") or None
+        job["time_limit_seconds"] = parse_duration(slurm["TimeLimit"])
+        if slurm["ArrayTaskID"].isdigit():
+            job["array_job_id"], job["array_task_id"] = slurm["ArrayJobID"], slurm["ArrayTaskID"]
+            job["id"] = f"{slurm['ArrayJobID']}_{slurm['ArrayTaskID']}"
+        elif parse_int(slurm["HetJobID"]):
+            job["id"] = f"{slurm['HetJobID']}+{slurm['HetJobOffset']}"
+        if self.restart_count > job["restart_count"]:
+            job["state"] = "REQUEUED"
+            return job
+
+        tres = parse_tres(slurm["tres-alloc"])
+        job["state"] = None if self.state in UNSETTLED_STATES else self.state
+        job["cpus"] = parse_int(tres.get("cpu")) or job["cpus"]
+        job["gpus"] = count_gpus(tres)
+        job["memory_bytes"] = parse_bytes(tres.get("mem", "")) or None
+        job["submit_unix_seconds"] = parse_int(slurm["SubmitTime"])
+        start, end = parse_int(slurm["StartTime"]), parse_int(slurm["EndTime"])
+        used = parse_duration(slurm["TimeUsed"])  # Leaves out time spent suspended.
+        if start and end and used is not None and self.state != "RUNNING":
+            job["start_unix_seconds"], job["end_unix_seconds"] = start, end
+            job["elapsed_seconds"] = used
+        return job
+
+
+def select_entries(job_id: str, load: Callable[[int], list[QueueEntry]]) -> list[QueueEntry]:
+    """What 123, 123_7 or 123+1 means, among the entries that `load` gives for 123.
+
+    Releases of squeue read the suffixes differently, and pyslurm does not read them at all.
+    """
+    match = re.fullmatch(r"([0-9]{1,10})(?:([_+])([0-9]{1,10}))?", job_id)
+    if not match or not 0 < int(match[1]) < 2**31:
+        return []
+    number, index = int(match[1]), int(match[3] or 0)
+
+    def wanted(entry: QueueEntry) -> bool:
+        slurm = entry.fields
+        if match[2] == "_":
+            return slurm["ArrayJobID"] == str(number) and _holds(slurm["ArrayTaskID"], index)
+        if match[2] == "+":
+            return (slurm["HetJobID"], slurm["HetJobOffset"]) == (str(number), str(index))
+        return str(number) in (slurm["JobID"], slurm["ArrayJobID"], slurm["HetJobID"])
+
+    return sorted(filter(wanted, load(number)), key=lambda entry: int(entry.fields["JobID"]))
+
+
+def _holds(tasks: str, task: int) -> bool:
+    """Tasks that have not started share one entry, such as `1,4-20:2%5`."""
+    ranges = re.findall(r"(\d+)(?:-(\d+)(?::(\d+))?)?", tasks.partition("%")[0])
+    return any(
+        task in range(int(first), int(last or first) + 1, int(step or 1))
+        for first, last, step in ranges
+    )
