@@ -25,6 +25,18 @@ def _expand(item: str) -> list[str]:
     return names
 
 
+def count_hosts(text: str) -> int:
+    """How many names a host list holds, without making them."""
+    total = 0
+    for item in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", text):
+        names = 1
+        for ranges in re.findall(r"\[([\d,-]+)\]", item):
+            pieces = re.findall(r"(\d{1,9})(?:-(\d{1,9}))?", ranges)
+            names *= sum(max(int(last or first) - int(first) + 1, 0) for first, last in pieces)
+        total += names
+    return total
+
+
 def expand_counts(text: str) -> list[int]:
     """`4(x2),8` as [4, 4, 8]."""
     pairs = re.findall(r"(\d+)(?:\(x(\d+)\))?", text)
