@@ -14,7 +14,7 @@ from kempnerpulse.accounting.dump import SACCT_COLUMNS, read_dump
 from kempnerpulse.errors import KpulseError
 from kempnerpulse.textfile.lines import TextFile
 
-from .support import public
+from .support import ROOT, public
 
 MIB, GIB = 2**20, 2**30
 SONAR = (
@@ -211,6 +211,11 @@ def test_a_job_cancelled_in_the_queue(read):
     assert (run.start_unix_seconds, run.time_limit_seconds, run.cpu_seconds) == (None, None, None)
 
 
+def test_the_columns_that_sync_asks_for_are_those_of_the_manual(read):
+    assert ",".join(SACCT_COLUMNS) in (ROOT / "docs/sacct.md").read_text().replace("\\\n", "")
+    assert read("|a1b2c3d4|".join(SACCT_COLUMNS), delimiter="|a1b2c3d4|") == []
+
+
 def test_ids(read):
     ids = ["1_[1-5%2]", "2_[1,3,7-9]", "3_[0x6]", "4+0", "4+0.0", "4+1", "9", "9.interactive"]
     runs = read("JobID|State", *(f"{i}|PENDING" for i in [*ids, "5_[0-999999]"]), warns="limit")
@@ -283,7 +288,10 @@ def test_bad_cells_and_rows_are_reported_and_the_rest_loads(read):
 
 
 def test_a_cut_last_line_gives_no_smaller_number(read):
-    header, row = "JobID|Elapsed|MaxRSS|AllocTRES|ElapsedRaw", "1|1-02:03:04|1234K|cpu=128,node=16|93784"
+    header, row = (
+        "JobID|Elapsed|MaxRSS|AllocTRES|ElapsedRaw",
+        "1|1-02:03:04|1234K|cpu=128,node=16|93784",
+    )
     for width in range(2, 6):
         names, cells = ("|".join(text.split("|")[:width]) for text in (header, row))
         (whole,) = read(names, cells)

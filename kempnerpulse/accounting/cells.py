@@ -104,7 +104,7 @@ def cpu_time(text: str) -> float | None:
     if match := _USUAL_DURATION.fullmatch(text):
         days, hours, mins, secs = match.groups("0")
         return (int(days) * 24 + int(hours)) * 3600 + int(mins) * 60 + float(secs)
-    if len(text) > 32:
+    if len(text) > 22:
         return _blank(text, "a duration")
     if "-" not in text and (value := parse_duration(text.replace(",", "."))) is not None:
         return value
@@ -121,7 +121,10 @@ def duration(text: str) -> float | None:
     """sacct writes these with hours, so a spreadsheet's `1:30` has lost one end or the other."""
     if text.count(":") == 1 and re.fullmatch(r"\d+:\d\d", text):
         raise ValueError(f"{text[:40]!r} may be hours and minutes or minutes and seconds")
-    return cpu_time(text)
+    value = cpu_time(text)
+    if value and value >= _NO_VALUE:
+        raise ValueError(f"{text[:40]!r} is too long")
+    return value
 
 
 def size(text: str, default_unit: str = "") -> int | None:

@@ -37,7 +37,7 @@ COLUMNS = (
     Column("End", None, ("EndTime",)),
     Column("ElapsedRaw", cells.seconds),
     Column("Elapsed", cells.duration, requested=False),
-    Column("Suspended", cells.cpu_time),
+    Column("Suspended", cells.duration),
     Column("Timelimit", cells.duration),
     Column("TimelimitRaw", cells.minutes, requested=False),
     Column("NodeList", cells.node_list),

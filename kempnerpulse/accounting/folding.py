@@ -6,6 +6,8 @@ import sqlite3
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from ..textfile.lines import TextFile
@@ -21,7 +23,7 @@ WINDOW_ROWS = 100_000
 _CLUSTER, _STATE, _START, _CPUS = map(
     AccountedRun._fields.index, ("cluster", "state", "start_unix_seconds", "cpus")
 )
-_JOB_ONLY_COLUMNS = ("User", "Partition", "Timelimit", "TimelimitRaw")
+_JOB_ONLY_COLUMNS = ("User", "Timelimit", "TimelimitRaw", "Partition")  # Surest first.
 
 _Job = tuple[int, tuple[Any, ...], Usage]  # Line, the run's fields, what its own row says it used.
 _Step = tuple[int, str, str, str, Usage]  # Line, name, the cells of start and cluster, usage.
@@ -37,7 +39,7 @@ class Folder:
         self._pick_usage = parsers.picker(USAGE_COLUMNS)
         self._read_usage = parsers.reader(USAGE_COLUMNS, self._bad_cell)
         self._pick_place = parsers.picker(("Start", "Cluster"))
-        self._job_only = [i for i, name in enumerate(self._names) if name in _JOB_ONLY_COLUMNS]
+        self._job_only = [self._names.index(n) for n in _JOB_ONLY_COLUMNS if n in self._names][:1]
         self._resaved = resaved
         self.rows_read = 0
 
@@ -95,7 +97,7 @@ class Folder:
             group[0].append((line, tuple(run_fields(job, values)), usage))
 
     def _looks_like_a_step(self, row: list[str]) -> bool:
-        return bool(self._job_only) and not any(row[index].strip() for index in self._job_only)
+        return any(not row[index].strip() for index in self._job_only)
 
     def _ids(self, line: int, row: list[str]) -> tuple[str, str] | None:
         causes = []
@@ -133,7 +135,8 @@ class Folder:
         """A step belongs to the last run that began before it, or else to the row above it."""
         keys = [(f[_CLUSTER], f[_START]) if f[_START] else f for _, f, _ in jobs]
         shares: dict[tuple[Any, ...], list[_Step]] = {key: [] for key in keys}
-        rows = list(zip(jobs, keys, strict=True))
+        # Of a row that is repeated over and over, the first will do.
+        rows = [next(same) for _, same in groupby(zip(jobs, keys, strict=True), itemgetter(1))]
         for step in steps:
             line, _, start_cell, cluster, _ = step
             near = [row for row in rows if row[0][1][_CLUSTER] == cluster.strip()] or rows

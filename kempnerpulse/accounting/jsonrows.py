@@ -83,7 +83,7 @@ def _job(job: Any) -> dict[str, Any]:
     return row | {
         "JobID": _id(job),
         "State": (flags or states)[0],
-        "Suspended": f"0:{_number(job, 'time.suspended') or 0}",
+        "Suspended": f"0:0:{_number(job, 'time.suspended') or 0}",
         "AllocTRES": _tres(_list(job, "tres.allocated")),
         "ReqTRES": _tres(_list(job, "tres.requested")),
         "ReqMem": _memory(job),

@@ -52,7 +52,8 @@ def _times(values: list[Any], state: str | None, node_list: str | None) -> tuple
     if state == "PENDING" or (not elapsed and _never_started(start, elapsed, state, node_list)):
         return submit, eligible, None, end, 0.0
     if not start:
-        start = end - elapsed - suspended if end and elapsed is not None else None
+        known = end and elapsed is not None and end > elapsed + suspended
+        start = end - elapsed - suspended if known else None
     elif elapsed is None:
         elapsed = end - start - suspended if end and end - start >= suspended else None
     elif end is None and state is not None and state not in UNFINISHED:
