@@ -2,8 +2,7 @@
 # kpulse epilog: stop this job's sampler, and leave the rest to the node's sealer.
 # A hook that fails drains the node, so every path here ends in status 0.
 trap 'exit 0' EXIT
-PATH=/usr/sbin:/usr/bin:/sbin:/bin
-export PATH
+export PATH=@PATH@
 python=@PYTHON@ config=@CONFIG@ spool=@SPOOL@
 export KPULSE_STORE=@STORE@
 

@@ -143,10 +143,8 @@ def query_nvlink_bandwidth() -> dict[str, float]:
     def speeds(nvml: Any, _: Device, handle: Any) -> list[float] | None:
         links = range(nvml.NVML_NVLINK_MAX_LINKS)
         active = sum(bool(ask(nvml, nvml.nvmlDeviceGetNvLinkState, handle, link)) for link in links)
-        if not active:
-            return []
         (speed,) = nvml.nvmlDeviceGetFieldValues(handle, [_NVLINK_SPEED_FIELD])
-        return None if speed.nvmlReturn else [speed.value.uiVal / 1000] * active
+        return None if speed.nvmlReturn or not active else [speed.value.uiVal / 1000] * active
 
     return {
         index: 2.0 * sum(links)

@@ -2,8 +2,7 @@
 # kpulse prolog: start this job's sampler and return at once.
 # A hook that fails drains the node, so every path here ends in status 0.
 trap 'exit 0' EXIT
-PATH=/usr/sbin:/usr/bin:/sbin:/bin
-export PATH
+export PATH=@PATH@
 python=@PYTHON@ config=@CONFIG@ spool=@SPOOL@
 
 give_up() {

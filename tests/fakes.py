@@ -19,7 +19,7 @@ class FakeCgroup:
         sections = (DATA / "26.05-cgroup-v2.txt").read_text().split("## ")[1:]
         texts = dict(section.split("\n", 1) for section in sections)
         texts["cpu.stat"] = f"usage_usec {usage_usec}\nuser_usec 0\n"
-        texts["cpuset.cpus.effective"] = f"{min(os.sched_getaffinity(0))}\n"
+        texts["cpuset.cpus"] = f"{min(os.sched_getaffinity(0))}\n"
         for name, text in (texts | {k.replace("_", "."): v for k, v in files.items()}).items():
             with open(os.open(self.path / name, os.O_WRONLY | os.O_CREAT), "w") as file:
                 file.write(text)  # In place, since the sampler keeps it open.

@@ -36,7 +36,7 @@ def test_cgroup_v2_in_each_naming(tmp_path, path):
 def test_page_cache_is_not_memory(tmp_path):
     stat = f"anon {GIB}\nfile {9 * GIB}\nshmem {GIB // 2}\n"
     fake = FakeCgroup(tmp_path, "system.slice/slurmstepd.scope/job_7")
-    fake.write(memory_stat=stat, memory_max="max\n", cpuset_cpus_effective="0-2,8\n")
+    fake.write(memory_stat=stat, memory_max="max\n", cpuset_cpus="0-2,8\n")
     cgroup = JobCgroup("7", "n1", root=str(tmp_path))
     assert cgroup.read()[1:3] == (1.5 * GIB, 8.5 * GIB)
     assert (cgroup.memory_limit_bytes, cgroup.cpus) == (None, {0, 1, 2, 8})

@@ -29,6 +29,7 @@ def test_the_command_keeps_its_streams_and_its_status():
     assert done.stderr.startswith("oops\n")
     assert "FAILED (exit 7)" in done.stderr
     assert "No such file" in kpulse("run", "--", "no-such-command", status=127).stderr
+    assert "is empty" in kpulse("run", "--", "", status=127).stderr
     assert "Permission denied" in kpulse("run", "--", "/etc/passwd", status=126).stderr
     assert "not a job id" in kpulse("run", "--job-id", "../x", "--", "true", status=1).stderr
 

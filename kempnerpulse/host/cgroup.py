@@ -16,6 +16,7 @@ import signal
 import time
 from contextlib import suppress
 
+from .oom import OomEvents
 from .scope import Counter, Usage, keyed
 
 SIGNALS = frozenset({signal.SIGIO, signal.SIGTERM})  # Block these before starting any thread.
@@ -37,9 +38,9 @@ _V2_FILES = (
     "memory.peak",
     "memory.max",
     "memory.events",
-    "cpuset.cpus.effective",
+    "cpuset.cpus",  # Empty unless Slurm set it; the effective one may be inherited.
 )
-_LIMIT_FILES = {"memory.max", "memory.limit_in_bytes", "cpuset.cpus", "cpuset.cpus.effective"}
+_LIMIT_FILES = {"memory.max", "memory.limit_in_bytes", "cpuset.cpus"}
 _UNLIMITED_BYTES = 2**62
 _SETTLE_SECONDS = 2.0  # Slurm builds the cgroup piece by piece.
 
@@ -62,8 +63,7 @@ class JobCgroup:
         self._found_at = math.inf
         self._created_at = time.monotonic()
         self._changed = False
-        self._oom_eventfd: int | None = None
-        self._oom_events = 0
+        self._oom_events, self._memory_path = OomEvents(), ""
 
     @property
     def found(self) -> bool:
@@ -74,8 +74,6 @@ class JobCgroup:
         if settling:
             self._attach()
         limits, self._changed = self._changed, False
-        # Read before the files: removing the cgroup also counts as an event.
-        oom_events = self._oom_events + self._new_oom_events()
         try:
             texts = {n: f.text() for n, f in self._files.items() if limits or n not in _LIMIT_FILES}
         except OSError as error:
@@ -85,10 +83,9 @@ class JobCgroup:
             return None
         if not texts:
             return None
-        self._oom_events = oom_events
         if limits:
             self._read_limits(texts)
-        return _v2_usage(texts) if self._unified else _v1_usage(texts, oom_events)
+        return _v2_usage(texts) if self._unified else _v1_usage(texts, self._oom_events.count())
 
     def wait(self, seconds: float) -> bool:
         deadline = time.monotonic() + seconds
@@ -154,6 +151,9 @@ class JobCgroup:
         present = {step for _, step in listed}
         self._leaving = (self._leaving | {step for _, step in self._listed - listed}) & present
         self._listed, self.steps = listed, frozenset(present - self._leaving)
+        for controller, step in listed:
+            if controller == "memory" and step not in ("batch", "extern"):
+                self._oom_events.follow(f"{self._memory_path}/step_{step}")
         self._changed = True
         return self.found
 
@@ -161,36 +161,18 @@ class JobCgroup:
         fd = self._directories[controller] = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
         self._found_at = min(self._found_at, time.monotonic())
         if controller == "memory":
-            with suppress(OSError):
-                self._oom_eventfd = _subscribe_to_oom(path)
+            self._memory_path = path
+            self._oom_events.follow(path)
         fcntl.fcntl(fd, fcntl.F_NOTIFY, fcntl.DN_CREATE | fcntl.DN_DELETE | fcntl.DN_MULTISHOT)
-
-    def _new_oom_events(self) -> int:
-        try:
-            return 0 if self._oom_eventfd is None else os.eventfd_read(self._oom_eventfd)
-        except BlockingIOError:
-            return 0
 
     def _read_limits(self, texts: dict[str, bytes]) -> None:
         limit = (texts.get("memory.max") or texts.get("memory.limit_in_bytes", b"")).strip()
         if limit.isdigit() and int(limit) < _UNLIMITED_BYTES:
             self.memory_limit_bytes = int(limit)
-        cpu_list = (texts.get("cpuset.cpus.effective") or texts.get("cpuset.cpus", b"")).strip()
+        cpu_list = texts.get("cpuset.cpus", b"").strip()
         if cpu_list:
             ranges = [piece.split(b"-") for piece in cpu_list.split(b",")]
             self.cpus = frozenset(c for r in ranges for c in range(int(r[0]), int(r[-1]) + 1))
-
-
-def _subscribe_to_oom(path: str) -> int:
-    """v1 counts a kill only in the task's cgroup, which goes with it; the job's gets an event."""
-    events = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
-    with open(f"{path}/memory.oom_control") as watched:
-        control = os.open(f"{path}/cgroup.event_control", os.O_WRONLY)
-        try:
-            os.write(control, f"{events} {watched.fileno()}".encode())
-        finally:
-            os.close(control)
-    return events
 
 
 def _v1_usage(texts: dict[str, bytes], oom_events: int) -> Usage:

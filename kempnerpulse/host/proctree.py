@@ -47,6 +47,8 @@ class ProcessTree:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
     def start(self, command: Sequence[str]) -> None:
+        if not command[0]:
+            raise FileNotFoundError(errno.ENOENT, "the command is empty")
         ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
         spawn = partial(os.posix_spawnp, setsigmask=self._mask, setsigdef=ignored_by_python)
         try:
@@ -73,6 +75,8 @@ class ProcessTree:
             return False
         if heard.si_signo == signal.SIGCHLD:
             self._reap()
+        elif heard.si_pid and self.step_of(heard.si_pid) is not None:
+            pass  # The command signalled its own process group, and has it already.
         elif heard.si_code != _SI_KERNEL or heard.si_signo == signal.SIGHUP:
             # The terminal sends Ctrl-C to the command itself; twice often means "abort".
             os.kill(self._child, heard.si_signo)

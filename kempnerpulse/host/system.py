@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import pwd
 import struct
 from collections.abc import Iterable
 from contextlib import suppress
@@ -28,6 +29,13 @@ def clock_offset_microseconds() -> int | None:
         return None
     _, offset, _, _, _, status = struct.unpack_from("Illlli", timex)
     return round(offset / 1000) if status & _STA_NANO else int(offset)
+
+
+def user_name() -> str:
+    try:
+        return pwd.getpwuid(os.getuid()).pw_name
+    except KeyError:
+        return str(os.getuid())
 
 
 def executable_name(pid: int) -> str | None:

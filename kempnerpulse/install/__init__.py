@@ -6,6 +6,7 @@ import os
 import pwd
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from importlib.resources import files
@@ -16,11 +17,21 @@ from ..config import Settings
 from ..errors import KpulseError
 
 HOOKS = ("prolog", "epilog")
+_SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def write_hooks(prefix: Path, settings: Settings, config: str | None, store: str | None) -> None:
     """`store` is bound into the hooks; without it they follow the configuration's."""
+    if re.search(r"[\s#*?\[\\]", str(prefix)):
+        raise KpulseError(
+            f"slurm.conf cannot name {prefix}. Choose a --prefix without spaces or #*?[\\."
+        )
     bound = {"PYTHON": sys.executable, "CONFIG": config, "SPOOL": settings.spool, "STORE": store}
+    # The sealer needs squeue, which a site may keep outside the system's directories.
+    squeue = None if shutil.which("squeue", path=_SYSTEM_PATH) else shutil.which("squeue")
+    bound["PATH"] = _SYSTEM_PATH + (
+        f":{os.path.abspath(os.path.dirname(squeue))}" if squeue else ""
+    )
     scripts = {}
     for hook in HOOKS:
         path = prefix / hook

@@ -80,7 +80,7 @@ class PrometheusReader(Backend):
         for line in lines:
             try:
                 series = parse_series(line)
-            except ValueError:
+            except (ValueError, OverflowError):
                 continue
             if series:
                 entities.setdefault(series.entity, dict(series.labels))[series.name] = series.value

@@ -37,6 +37,7 @@ _TICK_SECONDS = 1.0
 _SILENCE_SECONDS = 15.0
 _RETRY_SECONDS = 10.0
 _LOCK_FD = 3
+_BLANK = 2.0**47
 
 
 class SharedDmon(Backend):
@@ -178,7 +179,7 @@ class _Service:
                 fields = record.fields
                 sums = self._sums[fields[UUID_LABEL], fields.get(INSTANCE_LABEL)]
                 for name, value in fields.items():
-                    if name.startswith("DCGM_FI_PROF_") and isinstance(value, float):
+                    if "_PROF_" in name and isinstance(value, float) and 0 <= value < _BLANK:
                         total, ticks, _ = sums.get(name, (0.0, 0, 0))
                         sums[name] = [total + value, ticks + 1, self._epoch]
                 print(fields[UUID_LABEL], json.dumps([record.entity_id, fields, sums]), file=file)

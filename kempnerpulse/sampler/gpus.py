@@ -215,7 +215,7 @@ class GpuCollector:
         values = [first.timestamp, first.wallclock]
         for column, own in enumerate(lead.rows):
             row = own.copy() if own else [math.nan] * _WIDTH + [0.0, 0.0]
-            if lead is not self._feeds[0]:
+            if lead is not self._feeds[0] and _ENERGY in self._feeds[0].supplied:
                 row[_ENERGY] = (
                     math.nan
                 )  # A cached counter beside a live one would look like a reset.

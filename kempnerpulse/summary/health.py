@@ -54,7 +54,7 @@ class HealthTotals:
         return Health(
             status=next(status for status, holds in statuses.items() if holds),
             xid_errors=xids,
-            last_xid_code=whole(self._gauges[fields.XID_CODE].last) or None,
+            last_xid_code=whole(self._gauges[fields.XID_CODE].last) if xids else None,
             pcie_replays=replays,
             uncorrectable_remapped_rows=whole(rows),
             row_remap_failed=None if failed is None else bool(failed),
@@ -65,4 +65,4 @@ class HealthTotals:
     def _rise(self, field: fields.Field) -> int | None:
         """What a counter held before the job began is not the job's."""
         gauge = self._gauges[field]
-        return None if gauge.peak is None else round(gauge.peak - (gauge.first or 0))
+        return None if gauge.peak is None else round(gauge.rise)

@@ -91,7 +91,7 @@ class Gauge:
         self._intervals = Intervals()
         self._weighted = 0.0
         self.seconds = 0.0
-        self.first: float | None = None
+        self.rise = 0.0  # Of a counter, whose falls are resets.
         self.last: float | None = None
         self.peak: float | None = None
 
@@ -100,10 +100,10 @@ class Gauge:
         if not known.any():
             return
         seen = values[known]
-        self.first = float(seen[0]) if self.first is None else self.first
         self.last = float(seen[-1])
         self.peak = float(seen.max() if self.peak is None else max(seen.max(), self.peak))
-        (starts, _), (ends, readings) = self._intervals(known, times, values)
+        (starts, before), (ends, readings) = self._intervals(known, times, values)
+        self.rise += float(np.maximum(readings - before, 0).sum())
         seconds = np.where(ends - starts <= self._longest_gap_seconds, ends - starts, np.nan)
         self.seconds += float(np.nansum(seconds))
         self._weighted += float(np.nansum(seconds * readings))

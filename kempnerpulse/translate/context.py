@@ -39,7 +39,7 @@ def make_source_context(
     slurm_metadata: Mapping[str, object] | None = None,
 ) -> SourceContext:
     """A context with the backend's provenance and window, and its own copies of the maps."""
-    provenance, window_microseconds = _DEFAULTS[backend]
+    provenance, window_microseconds = _DEFAULTS.get(backend, _DEFAULTS[BackendKind.DCGMI])
     return SourceContext(
         backend,
         provenance,
