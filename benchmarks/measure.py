@@ -28,4 +28,4 @@ def peak_mebibytes(pid):
 
 
 def verdict(value, most, unit=""):
-    return f"target at most {most:g}{unit}: {'met' if value <= most else 'MISSED'}"
+    return f"target at most {most:.4g}{unit}: {'met' if value <= most else 'MISSED'}"

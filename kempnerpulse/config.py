@@ -95,13 +95,51 @@ class EnergySettings:
     watts_per_core: float = _key(10.0, _number(0))
     watts_per_gib: float = _key(0.3725, _number(0))
     node_base_watts: float = _key(0.0, _number(0))
+    watts_per_gpu: float | None = _key(None, _number(0))
+    cores_per_node: float | None = _key(None, _number(1))
     idle_cpu_watts: float | None = _key(None, _number(0))
     idle_memory_watts: float | None = _key(None, _number(0))
 
 
 @dataclass(frozen=True)
 class CarbonSettings:
+    file: str | None = _key(None, _path)
+    timezone: str = _key("UTC", _text)
+    day_first: bool | None = _key(None, _flag)
     grams_per_kwh: float | None = _key(None, _number(0))
+    country: str | None = _key(None, _text)
+    embodied_kg_per_node: float | None = _key(None, _number(0))
+    embodied_kg_per_gpu: float | None = _key(None, _number(0))
+    lifespan_years: float = _key(5.0, _number(0.1))
+
+
+@dataclass(frozen=True)
+class CostSettings:
+    currency: str | None = _key(None, _text)
+    per_core_hour: float | None = _key(None, _number(0))
+    per_gpu_hour: float | None = _key(None, _number(0))
+    per_kwh: float | None = _key(None, _number(0))
+
+
+@dataclass(frozen=True)
+class Factors:
+    """The keys of the sections above that a partition or a GPU model may override."""
+
+    pue: float | None = _key(None, _number(1))
+    watts_per_core: float | None = _key(None, _number(0))
+    watts_per_gib: float | None = _key(None, _number(0))
+    watts_per_gpu: float | None = _key(None, _number(0))
+    node_base_watts: float | None = _key(None, _number(0))
+    cores_per_node: float | None = _key(None, _number(1))
+    embodied_kg_per_node: float | None = _key(None, _number(0))
+    embodied_kg_per_gpu: float | None = _key(None, _number(0))
+    lifespan_years: float | None = _key(None, _number(0.1))
+    per_core_hour: float | None = _key(None, _number(0))
+    per_gpu_hour: float | None = _key(None, _number(0))
+    per_kwh: float | None = _key(None, _number(0))
+
+
+Overrides = tuple[tuple[str, Factors], ...]
 
 
 @dataclass(frozen=True)
@@ -114,6 +152,9 @@ class Settings:
     gpu: GpuSettings = field(default_factory=GpuSettings)
     energy: EnergySettings = field(default_factory=EnergySettings)
     carbon: CarbonSettings = field(default_factory=CarbonSettings)
+    cost: CostSettings = field(default_factory=CostSettings)
+    partition: Overrides = ()
+    gpu_model: Overrides = ()
 
     @property
     def store_path(self) -> str:
@@ -164,13 +205,15 @@ def _build(section: Callable[..., T], table: Mapping[str, Any], prefix: str) -> 
     values = {}
     for name, value in table.items():
         if name not in declared:
-            raise ValueError(f"unknown key {prefix + name!r}; {_nearest(name)}")
+            raise ValueError(f"unknown key {prefix + name!r}; {_nearest(name, section is Factors)}")
         key = declared[name]
         if "check" in key.metadata:
             try:
                 values[name] = key.metadata["check"](value)
             except ValueError as wanted:
                 raise ValueError(f"{prefix + name} must be {wanted}, not {value!r}") from None
+        elif key.type == "Overrides":
+            values[name] = _overrides(name, value)
         elif isinstance(value, dict) and callable(key.default_factory):
             values[name] = _build(key.default_factory, value, f"{prefix}{name}.")
         else:
@@ -178,9 +221,20 @@ def _build(section: Callable[..., T], table: Mapping[str, Any], prefix: str) -> 
     return section(**values)
 
 
-def _nearest(name: str) -> str:
+def _overrides(kind: str, tables: Any) -> Overrides:
+    if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
+        raise ValueError(f"{kind} must be sections, each written [{kind}.NAME]")
+    return tuple(
+        (name, _build(Factors, table, f"{kind}.{name}.")) for name, table in tables.items()
+    )
+
+
+def _nearest(name: str, overridable: bool) -> str:
     from difflib import get_close_matches
 
+    if overridable:
+        nearest = get_close_matches(name.lower(), [key.name for key in fields(Factors)], 1, 0)
+        return f"the nearest one that can be overridden is {nearest[0]!r}"
     # Search every section: a right key under the wrong heading is as common as a typo.
     known = {key.name: key.name for key in fields(Settings)}
     for section in fields(Settings):

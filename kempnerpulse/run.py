@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import pwd
 import shutil
 import tempfile
 import time
@@ -15,6 +14,7 @@ from typing import NamedTuple
 
 from .config import Settings
 from .host.proctree import ProcessTree
+from .host.system import user_name
 from .identification import hostname_in
 from .sampler.gpus import GpuCollector, GpuPlan
 from .sampler.journal import Journal
@@ -52,13 +52,6 @@ def describe(command: Sequence[str], job_id: str | None, env: Mapping[str, str])
     mebibytes = parse_int(env.get("SLURM_MEM_PER_NODE")) or per_cpu * cpus
     job["memory_bytes"] = mebibytes * 2**20 or None
     return job
-
-
-def user_name() -> str:
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        return str(os.getuid())
 
 
 def profile(

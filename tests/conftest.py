@@ -3,6 +3,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import hypothesis
 import pytest
@@ -24,10 +25,12 @@ def store(tmp_path, monkeypatch):
         if name.startswith(("SLURM", "CUDA_VISIBLE", "KPULSE", "COLUMNS")):
             monkeypatch.delenv(name)
     (tmp_path / "config.toml").touch()
+    monkeypatch.setenv("SLURM_CONF", str(tmp_path / "no-slurm.conf"))  # Never the host's cluster.
     monkeypatch.setenv("KPULSE_CONFIG", str(tmp_path / "config.toml"))
     monkeypatch.setenv("KPULSE_STORE", str(tmp_path / "store"))
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "personal"))
     monkeypatch.setenv("TZ", "UTC")
+    time.tzset()
     return tmp_path / "store"
 
 

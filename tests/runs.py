@@ -1,15 +1,17 @@
-"""Simulated runs of any length, through the real journal, seal and merge."""
+"""Simulated runs of any length, through the real journal, seal, merge and ledger."""
 
 import math
 import tempfile
 from pathlib import Path
 
+from kempnerpulse.accounting.model import AccountedRun
 from kempnerpulse.archive.merge import Parts
 from kempnerpulse.archive.seal import seal
 from kempnerpulse.archive.store import Store
 from kempnerpulse.archive.userblock import read_summary
 from kempnerpulse.config import Settings
 from kempnerpulse.devices import Device
+from kempnerpulse.ledger.sync import import_runs
 from kempnerpulse.sampler.gpus import COLUMNS, FRESHNESS, SHARE, WINDOW, declare_gpus
 from kempnerpulse.sampler.journal import GPU, HOST, Journal
 from kempnerpulse.sampler.recording import HOST_COLUMNS
@@ -19,6 +21,13 @@ from kempnerpulse.summary.report import build_report
 
 GIB = 2**30
 MARCH = 1772323200  # 2026-03-01T00:00Z
+DUMP = """\
+JobID|User|Account|State|Start|Elapsed|Timelimit|AllocTRES|TotalCPU|MaxRSS|NTasks
+7|ada|physics|COMPLETED|2026-03-01T00:00:00|01:00:00|02:00:00|cpu=8,mem=16G,gres/gpu:a100=2|04:00:00||
+7.0|||COMPLETED|2026-03-01T00:00:00|01:00:00||cpu=8,mem=16G|04:00:00|1G|8
+8|bob|=x/../y|CANCELLED by 1001|None|00:00:00|Partition_Limit||00:00:00||
+9|bob|biology|FAILED|2026-03-01T00:00:00|what|01:00:00|cpu=1|||
+"""
 
 
 def a_job(job_id="1", start=MARCH, seconds=60, **facts):
@@ -87,3 +96,16 @@ def steady_gpu(watts=300, busy=0.5):
         "gpu_board_power_draw_watts": watts,
         "gpu_nvml_busy_time_fraction": busy,
     }
+
+
+def a_run(job_id="1", start=MARCH, seconds=3600, **facts):
+    known = {"raw_id": job_id, "cluster": "lab", "user": "ada", "account": "physics", "cpus": 4}
+    known |= {"state": "COMPLETED", "gpus": 0, "memory_bytes": 8 * GIB, "elapsed_seconds": seconds}
+    if start is not None:
+        known |= {"submit_unix_seconds": start - 60, "start_unix_seconds": start}
+        known |= {"end_unix_seconds": start + seconds}
+    return AccountedRun(job_id, **known | facts)
+
+
+def load(store, *runs):
+    import_runs(runs, Store(store), Settings())

@@ -1,10 +1,14 @@
 import csv
+import getpass
 import io
 
 import pytest
 from pytest import approx
 
-from .runs import MARCH, a_job, steady_gpu, steady_host, store_run
+from kempnerpulse.archive.store import Store
+from kempnerpulse.ledger.folder import Folder
+
+from .runs import DUMP, MARCH, a_job, a_run, load, steady_gpu, steady_host, store_run
 from .support import kpulse, kpulse_json
 
 
@@ -70,3 +74,84 @@ def test_bad_input(jobs, store):
     assert "before" in kpulse("accounts", "--since", "2026", "--until", "2025", status=2).stderr
     assert kpulse_json("accounts", "--since", "2099") == []
     assert "no store" in kpulse("accounts", "--store", store / "x", status=1).stderr
+
+
+@pytest.fixture
+def history(store):
+    accounts = "physics", "optics", "biology", "art"
+    runs = [
+        a_run(
+            str(n + 1),
+            MARCH + 20 * 86400 * n,
+            cpus=4 - n,
+            account=account,
+            cpu_seconds=3600.0 * (4 - n) ** 2 / 4,
+            user=getpass.getuser() if n < 2 else "bob",
+        )
+        for n, account in enumerate(accounts)
+    ]
+    load(store, *runs)
+
+
+def core_hours(*options):
+    rows = kpulse_json("accounts", *options)
+    return [(*[v for v in row.values() if isinstance(v, str)], row["core_hours"]) for row in rows]
+
+
+def test_keys_pairs_filters_and_top(history):
+    assert core_hours("--by", "month") == [("2026-03", 7), ("2026-04", 3)]
+    assert core_hours("--by", "month,account", "--user", "bob") == [
+        ("2026-04", "biology", 2),
+        ("2026-04", "art", 1),
+    ]
+    assert core_hours("--account", "art,optics", "--state", "completed") == [
+        ("optics", 3),
+        ("art", 1),
+    ]
+    assert core_hours("--account", "x' OR true --") == []
+    assert core_hours("--top", "2") == [("physics", 4), ("optics", 3), ("Others", 3)]
+    assert kpulse_json("accounts", "--top", "2")[2]["cpu_efficiency"] == approx(1.25 / 3)
+    assert "gpu-model" in kpulse("accounts", "--by", "colour", status=2).stderr
+
+
+def test_the_tree(history, store):
+    assert "kpulse sync" in kpulse("accounts", "--tree", status=1).stderr
+    Folder(Store(store)).remember(
+        "parents", {"optics": "physics", "physics": "science", "biology": "science"}
+    )
+    assert core_hours("--tree") == [
+        ("root", 10),
+        ("art", "root", 1),
+        ("science", "root", 9),
+        ("biology", "science", 2),
+        ("physics", "science", 7),
+        ("optics", "physics", 3),
+    ]
+
+
+def test_a_statement_for_each_account(store, tmp_path):
+    kpulse("import", "sacct", "-", input=DUMP)
+    kpulse("accounts", "--output-dir", out := tmp_path / "out")
+    assert {path.name for path in out.iterdir()} == {
+        "physics.txt",
+        "biology.txt",
+        "%3Dx%2F..%2Fy.txt",
+    }
+    statement = (out / "physics.txt").read_text()
+    assert ("ada" in statement, "bob" in statement, "400 W a GPU" in statement) == (
+        True,
+        False,
+        True,
+    )
+
+
+def test_jobs(history):
+    def ids(*options):
+        return [row["id"] for row in kpulse_json("jobs", *options)]
+
+    assert ids() == ["2", "1"]
+    assert ids("--all", "--sort", "cpu", "--reverse", "--limit", "3") == ["4", "3", "2"]
+    assert ids("--user", "bob", "--sort", "energy", "--limit", "1") == ["3"]
+    assert ids("--all", "--since", "2026-04") == ["4", "3"]
+    table = kpulse("jobs", "--all").stdout
+    assert ("75%" in table, max(map(len, table.splitlines())) <= 80) == (True, True)

@@ -81,6 +81,12 @@ def test_a_damaged_file_is_named(store, damage, message):
     assert path.name in stderr
 
 
+def test_a_damaged_run_hides_no_other(store):
+    store_run(store, a_job(), host=steady_host()).write_text("junk")
+    store_run(store, a_job(start=MARCH + 900, restart_count=1), host=steady_host())
+    assert "run 2" in kpulse("report", "1", status=1).stdout
+
+
 def test_damaged_samples_are_noticed(store):
     path = store_run(store, a_job(), gpus=[steady_gpu()])
     with h5py.File(path) as file:
@@ -118,6 +124,21 @@ def test_one_node_wins_a_meeting_and_a_repeat_changes_nothing(store):
         published.add(won.conclude(Settings(), lambda _: None))
     assert published == set(store.glob("jobs/*/*/*"))
     assert len(published) == 1
+
+
+def test_a_repeated_epilog_adds_no_run(store):
+    published = leave_part(store, a_job(), "n1").conclude(Settings(), lambda _: None)
+    again = a_job(start=MARCH + 70, seconds=0)
+    write_part((meeting := Meeting.of(Store(store), again)).part("n1"), again)
+    assert meeting.conclude(Settings(), lambda _: None) == published
+
+
+def test_a_damaged_part_stops_no_other(store):
+    for job_id in "12":
+        meeting = leave_part(store, a_job(job_id, nodes=["n1", "n2"]), "n1", STALE_SECONDS + 1)
+        meeting.part("n1").write_text("junk") if job_id == "1" else None
+    assert "Cannot finish the parts in" in kpulse("sync").stderr
+    assert kpulse_json("report", "2")[0]["missing_nodes"] == ["n2"]
 
 
 def test_sync_publishes_what_a_dead_node_left_and_completes_it_later(store):

@@ -23,6 +23,7 @@ def hook(config, tmp_path):
 
     def run(name, **env):
         env = hook_environment(f"26.05-{name}") | {"SLURM_JOB_ID": "67000001"} | env
+        env["SLURM_CONF"] = os.environ["SLURM_CONF"]
         return subprocess.run(
             [*private, tmp_path / "hooks" / name],
             env=env,
@@ -56,6 +57,10 @@ def test_setup_never_overwrites_a_sites_own_hook(hook, tmp_path):
     kpulse("setup", "--prefix", tmp_path / "hooks")
     (tmp_path / "hooks/epilog").write_text("#!/bin/sh\nnhc\n")
     assert "is not kpulse's" in kpulse("setup", "--prefix", tmp_path / "hooks", status=1).stderr
+
+
+def test_setup_refuses_a_prefix_that_slurm_conf_cannot_hold(tmp_path):
+    assert "without spaces" in kpulse("setup", "--prefix", tmp_path / "a#b", status=1).stderr
 
 
 def test_setup_names_a_missing_service_account(config, tmp_path):

@@ -46,7 +46,7 @@ def test_means_are_weighted_by_time_and_skip_what_is_missing(store):
     assert report["gpus"][0]["busy_fraction"] == approx(0.1)
     assert report["gpus"][0]["sm_fraction"] is None
     assert report["cpu"]["seconds"] is report["cpu"]["efficiency"] is None
-    assert report["energy"]["gpu"] == {"joules": None, "basis": None}
+    assert report["energy"]["gpu"] == {"joules": 700 * 100, "basis": "modelled"}
 
 
 @pytest.mark.parametrize(

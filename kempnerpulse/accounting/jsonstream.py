@@ -59,7 +59,7 @@ class JsonStream:
         rest = self._buffer[self._at :]
         try:
             # Not by lines: compact JSON is one line, of any length.
-            self._text = self._text or self._file._decoded()
+            self._text = self._text or self._file.decoded()
             more = self._text.read(max(_CHUNK_CHARACTERS, len(rest)))
         except (EOFError, zlib.error, gzip.BadGzipFile) as error:
             name = self._file.name

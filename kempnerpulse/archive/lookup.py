@@ -14,21 +14,25 @@ from .store import Store
 from .userblock import read_summary
 
 
-def find_runs(job: str, settings: Settings) -> list[tuple[Path, Summary]]:
-    """The runs of a job id, or the one in a job file, in the order of their ids and starts."""
-    if os.sep in job or job.endswith(".h5"):
-        return [(Path(job), read_summary(job))]
-    check_job_id(job)
-    site = Store(settings.store_path)
-    paths = site.find(job)
+def is_path(job: str) -> bool:
+    return os.sep in job or job.endswith(".h5")
+
+
+def find_files(job: str, settings: Settings) -> list[Path]:
+    if is_path(job):
+        return [Path(job)]
+    paths = Store(settings.store_path).find(check_job_id(job))
     if os.geteuid() != 0 or not paths:
         with suppress(KpulseError):
             paths += Store(personal_store()).find(job)
-    if not paths:
-        site.require()
-        raise KpulseError(_why_missing(job, site))
-    runs = [(path, read_summary(path)) for path in dict.fromkeys(paths)]
-    return sorted(runs, key=lambda run: _order(run[1]))
+    return list(dict.fromkeys(paths))
+
+
+def find_runs(job: str, settings: Settings) -> list[tuple[Path, Summary]]:
+    """The profiled runs of a job id, or the one in a job file, in the order of ids and starts."""
+    if not (paths := find_files(job, settings)):
+        raise KpulseError(why_missing(job, Store(settings.store_path)))
+    return sorted(((path, read_summary(path)) for path in paths), key=lambda run: _order(run[1]))
 
 
 def _order(summary: Summary) -> tuple[int, str, float]:
@@ -36,9 +40,10 @@ def _order(summary: Summary) -> tuple[int, str, float]:
     return len(job["id"]), job["id"], job["start_unix_seconds"]
 
 
-def _why_missing(job_id: str, store: Store) -> str:
+def why_missing(job_id: str, store: Store) -> str:
     from ..scheduler.client import UNSETTLED_STATES, SlurmUnavailable, query_queue, run_slurm
 
+    store.require()
     states: list[str] = []
     if job_id[0].isdigit():
         with suppress(SlurmUnavailable):
@@ -53,5 +58,6 @@ def _why_missing(job_id: str, store: Store) -> str:
         return f"Job {job_id} is pending. Its report is ready a few seconds after it has run."
     return (
         f"Job {job_id} ended ({states[0]}) but has no profile in {store.root}. If it has only just "
-        "ended, try again; otherwise it never started, or ran where kpulse's hooks are off."
+        "ended, try again; otherwise it never started, or ran where kpulse's hooks are off. "
+        "Its accounting is reported after the next `kpulse sync`."
     )

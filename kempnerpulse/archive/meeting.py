@@ -100,14 +100,18 @@ class Meeting:
             if known is None:
                 continue
             shared = [node for node in known["nodes"] if node["name"] in parts.nodes]
-            if any(node != parts.nodes[node["name"]] for node in shared):
+            ours = [parts.nodes[node["name"]] for node in shared]
+            # A repeated epilog leaves an empty part.
+            if any(
+                new["held_seconds"] and new != old for new, old in zip(ours, shared, strict=True)
+            ):
                 continue  # Another run under the same id.
             if len(shared) == len(parts.nodes):
                 return path  # Published before a crash.
             published = Parts([path, *paths]).publish(known["job"], self._store, private)
             path.unlink()
             return published
-        return parts.publish(entry.complete(job) if entry else job, self._store, private)
+        return parts.publish(entry.complete_ended(job) if entry else job, self._store, private)
 
 
 def _overlapping_run(path: Path, job: Job) -> Summary | None:
@@ -139,7 +143,7 @@ def ask_controller(job: Job) -> QueueEntry | None:
     return None
 
 
-def finish_abandoned(store: Store, settings: Settings) -> list[Path]:
+def finish_abandoned(store: Store, settings: Settings, say: Callable[[str], None]) -> None:
     """Publish, marked partial, the runs that still wait for a node that never came."""
 
     def ask(job: Job) -> QueueEntry | None:
@@ -148,5 +152,12 @@ def finish_abandoned(store: Store, settings: Settings) -> list[Path]:
         return None
 
     with as_service_account(settings):
-        claimed = [meeting.claim(f"sync-{os.urandom(4).hex()}") for meeting in Meeting.stale(store)]
-    return [path for meeting in claimed if meeting and (path := meeting.conclude(settings, ask))]
+        stale = list(Meeting.stale(store))
+    for meeting in stale:
+        with as_service_account(settings):
+            claimed = meeting.claim(f"sync-{os.urandom(4).hex()}")
+        try:
+            if claimed and (path := claimed.conclude(settings, ask)):
+                say(f"Finished {path}, which was waiting for a node.")
+        except (OSError, KeyError, RuntimeError, ValueError) as error:
+            say(f"Cannot finish the parts in {claimed and claimed.path}: {error}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -54,7 +54,10 @@ def seal(journal: BinaryIO, job: Job, node: NodeFacts, part: Path) -> None:
     if replay.first_monotonic <= replay.last_monotonic:
         first = replay.first_monotonic + replay.to_unix_seconds
         last = replay.last_monotonic + replay.to_unix_seconds
-    totals = NodeTotals(_facts(node, replay), Span(first, last, host.get("longest_gap_seconds", 0)))
+    facts, span = _facts(node, replay), (first, last, host.get("longest_gap_seconds", 0))
+    totals = NodeTotals(facts, Span(*span))
+    # With the samples, all that it takes to compute the summary again.
+    recipe = {"facts": asdict(facts), "span": span, "to_unix_seconds": replay.to_unix_seconds}
 
     with replacing(part) as temporary:
         with hdf5.create(temporary) as file:
@@ -73,6 +76,7 @@ def seal(journal: BinaryIO, job: Job, node: NodeFacts, part: Path) -> None:
                         "clock_offset_microseconds"
                     ),
                     "record_provenance": gpu.get("provenance"),
+                    "recipe": _compact(recipe),
                     "summary": _compact({"node": totals.summary(), "hourly": totals.hourly()}),
                 },
             )
@@ -120,8 +124,7 @@ def _write_samples(node: h5py.Group, replay: Replay, totals: NodeTotals) -> None
             names = replay.latest["gpu"]["columns"]
             cube = values.reshape(len(block), -1, len(names))
             columns = {name: cube[:, :, at] for at, name in enumerate(names)}
-            for at, gpu in enumerate(totals.gpus):
-                gpu.add(times, {name: column[:, at] for name, column in columns.items()})
+            totals.add_gpus(times, columns)
         tables[stream].append({hdf5.MONOTONIC: block[:, 0], hdf5.WALLCLOCK: block[:, 1]} | columns)
     if GPU in tables:
         _describe_gpus(tables[GPU], replay.latest["gpu"], replay.sources)

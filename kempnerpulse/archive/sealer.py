@@ -19,7 +19,7 @@ from ..identification import hostname_in
 from ..sampler.log import node_log
 from ..sampler.spool import SpooledRun, try_lock
 from ..sampler.tenancy import move_out
-from ..scheduler.client import UNSETTLED_STATES, QueueEntry, SlurmUnavailable
+from ..scheduler.client import UNSETTLED_STATES, NoSlurm, QueueEntry, SlurmUnavailable
 from ..scheduler.gres import allocated_names
 from ..scheduler.job import Job, cpus_on_node, job_from_environment
 from .files import as_service_account
@@ -28,12 +28,12 @@ from .store import Store
 _LINGER_SECONDS = 2.0  # A burst of jobs pays for the imports once.
 _POLL_SECONDS = 0.1
 _SAMPLER_PATIENCE_SECONDS = 30.0
-_SETTLE_PATIENCE_SECONDS = 20.0
+_SETTLE_PATIENCE_SECONDS = 240.0  # The controller forgets a job after 300, unless told otherwise.
 _LONGEST_LOG_BYTES = 1 << 20
 
 
 class _StillCompleting(Exception):
-    """Slurm has not yet decided the job's state."""
+    """Slurm has not yet decided the job's state, or does not answer."""
 
 
 class Sealer:
@@ -64,7 +64,7 @@ class Sealer:
             run.remove()
             self._retry_at.pop(run.key, None)
         except _StillCompleting:
-            self._retry_at[run.key] = time.monotonic() + waited_seconds / 2
+            self._retry_at[run.key] = time.monotonic() + min(waited_seconds / 2, 20)
         except Exception as error:
             self._failed.add(run.key)
             cause = error if isinstance(error, KpulseError | OSError) else repr(error)
@@ -110,14 +110,16 @@ def _deliver(run: SpooledRun, settings: Settings) -> None:
 def _settled_entry(job: Job, ended_unix_seconds: float) -> QueueEntry | None:
     from .meeting import ask_controller
 
+    patient = 0 <= time.time() - ended_unix_seconds < _SETTLE_PATIENCE_SECONDS
     try:
         entry = ask_controller(job)
     except SlurmUnavailable as error:
+        if patient and not isinstance(error, NoSlurm):
+            raise _StillCompleting from None
         node_log(f"job {job['raw_id']}")(f"name and state stay unknown: {error}")
         return None
-    patient = 0 <= time.time() - ended_unix_seconds < _SETTLE_PATIENCE_SECONDS
     same_run = entry and entry.restart_count == job["restart_count"]
-    if entry and same_run and entry.state in UNSETTLED_STATES and patient:
+    if entry and same_run and entry.state in UNSETTLED_STATES - {"RUNNING"} and patient:
         raise _StillCompleting
     return entry
 

@@ -63,16 +63,19 @@ class Store:
             found = (s / name for s in shelves for name in _names(s) if pattern.fullmatch(name))
             return sorted({path.resolve() for path in found if path.exists()})
 
-    def job_files(self) -> list[str]:
-        """Every run, as a path below `jobs`."""
+    def shelves(self) -> dict[str, int]:
+        """Each directory of job files, as CLUSTER/THOUSAND, and when it last changed."""
         with self._reading():
-            return [
-                f"{cluster}/{shelf}/{name}"
+            return {
+                f"{cluster}/{entry.name}": entry.stat().st_mtime_ns
                 for cluster in _directories(self.jobs)
-                for shelf in _directories(self.jobs / cluster)
-                for name in _names(self.jobs / cluster / shelf)
-                if name.endswith(".h5")
-            ]
+                for entry in os.scandir(self.jobs / cluster)
+                if entry.is_dir()
+            }
+
+    def files_on(self, shelf: str) -> list[str]:
+        with self._reading():
+            return [name for name in _names(self.jobs / shelf) if name.endswith(".h5")]
 
     def require(self) -> None:
         with self._reading():

@@ -15,7 +15,7 @@ from ..render.text import printable
 from ..version import __version__
 from .options import site_options
 
-_COMMANDS = ("report", "run", "import", "export", "accounts", "sync", "setup", "demo")
+_COMMANDS = ("report", "jobs", "run", "import", "export", "accounts", "sync", "setup", "demo")
 
 
 class _Commands(click.Group):

@@ -1,50 +1,73 @@
 from __future__ import annotations
 
-import math
 import sys
+from pathlib import Path
+from typing import Any
 
 import click
 
 from ..archive.store import Store
-from ..config import Settings
-from ..ledger.rollup import KEYS, roll_up
-from ..ledger.segments import Ledger
-from ..render.accounts import show_accounts
-from ..render.console import Screen
-from ..render.text import write_csv, write_json
-from ..summary.prices import grid_intensity
-from .options import Moment, current_settings, format_option, site_options, warn
+from ..errors import KpulseError
+from ..ledger import rollup
+from ..ledger.queries import current_ledger
+from ..render.units import count
+from ..statements import Statement
+from .options import current_settings, format_option, site_options, warn
+from .selection import selected, selection_options
+
+_SPELLED = ", ".join(key.replace("_", "-") for key in rollup.KEYS)
+
+
+def _keys(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> list[str]:
+    keys = [key.strip().lower().replace("-", "_") for text in texts for key in text.split(",")]
+    if not set(keys) <= set(rollup.KEYS):
+        raise click.BadParameter(f"choose from {_SPELLED}.")
+    return list(dict.fromkeys(keys))
 
 
 @click.command("accounts")
-@click.option("--since", type=Moment(), help="2026-03, 2026-03-01 or 30d. Default: the beginning.")
-@click.option("--until", type=Moment(), help="The first moment left out.")
-@click.option("--by", type=click.Choice(KEYS), default="account", show_default=True)
+@click.option("--by", metavar="KEY[,KEY]", multiple=True, callback=_keys, help=f"{_SPELLED}.")
+@click.option("--tree", is_flag=True, help="Sum up Slurm's hierarchy of accounts.")
+@click.option("--top", type=click.IntRange(1), metavar="N", help="By energy; the rest as Others.")
+@click.option("--output-dir", metavar="DIR", help="Write a statement for each account.")
+@selection_options
 @format_option("text", "csv", "json")
 @site_options
-def command(since: float | None, until: float | None, by: str, output_format: str) -> None:
-    """Roll jobs up to accounts."""
-    since, until = -math.inf if since is None else since, math.inf if until is None else until
-    if since >= until:
-        raise click.UsageError("--since must be before --until.")
-    show(current_settings(), by, output_format, since, until)
-
-
-def show(
-    settings: Settings,
-    by: str,
+def command(
+    by: list[str],
+    tree: bool,
+    top: int | None,
+    output_dir: str | None,
     output_format: str,
-    since: float = -math.inf,
-    until: float = math.inf,
+    **options: Any,
 ) -> None:
-    rows = roll_up(Ledger(Store(settings.store_path), warn), settings, by, since, until)
-    if not rows:
+    """Roll jobs up to accounts."""
+    settings, selection = current_settings(), selected(options)
+    keys = list(dict.fromkeys(["account", *(by or ["user"])])) if output_dir else by or ["account"]
+    if (tree and (keys != ["account"] or top)) or (top and output_dir):
+        raise click.UsageError(
+            "Use only one of --tree, --top and --output-dir, and --tree without --by."
+        )
+    with current_ledger(Store(settings.store_path), warn) as ledger:
+        groups, parents = (
+            rollup.roll_up(ledger, settings, keys, selection),
+            ledger.folder.recall("parents"),
+        )
+    if tree and not parents:
+        raise KpulseError(
+            "The ledger has no hierarchy of accounts. `kpulse sync` gets it from Slurm."
+        )
+    if not groups:
         warn(f"No job in {settings.store_path} matches.")
-    if output_format == "json":
-        write_json(rows, sys.stdout)
-    elif rows and output_format == "csv":
-        write_csv(list(rows[0]), rows, sys.stdout)
-    elif rows:
-        grid = grid_intensity(settings.carbon)
-        factors = f"PUE {settings.energy.pue:g}; {grid.grams_per_kwh:g} g/kWh ({grid.source})."
-        show_accounts(rows, by, factors, Screen(sys.stdout))
+    statement = Statement(
+        settings,
+        selection,
+        keys,
+        rollup.top(groups, top) if top else groups,
+        parents if tree else None,
+    )
+    if output_dir:
+        paths = statement.write_each_account(output_format, Path(output_dir))
+        warn(f"Wrote {count(len(paths), 'statement')} to {output_dir}.")
+    else:
+        statement.write(output_format, sys.stdout, warn)

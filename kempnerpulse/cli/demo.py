@@ -6,6 +6,7 @@ import tempfile
 import click
 
 from ..archive.lookup import find_runs
+from ..archive.store import Store
 from ..config import Settings
 from ..demo import JOBS, run_demo_job
 from ..summary.report import build_report
@@ -22,11 +23,16 @@ def command(keep: bool) -> None:
         for job in JOBS:
             warn(f"Running job {job.id} ({job.name}, account {job.account}) for {job.seconds:g} s")
             run_demo_job(job, settings)
-        from . import accounts  # Only now: DuckDB starts threads, and the jobs are forked.
+        # Only now: DuckDB starts threads, and the jobs are forked.
+        from ..ledger.queries import Selection, current_ledger
+        from ..ledger.rollup import roll_up
+        from ..statements import Statement
 
         click.secho(f"\n$ kpulse report {JOBS[0].id}\n", bold=True)
         report.show([build_report(find_runs(JOBS[0].id, settings)[0][1], settings)], sys.stdout)
         click.secho("\n$ kpulse accounts\n", bold=True)
-        accounts.show(settings, "account", "text")
+        with current_ledger(Store(settings.store_path), warn) as ledger:
+            groups = roll_up(ledger, settings, ["account"], Selection())
+        Statement(settings, Selection(), ["account"], groups).write("text", sys.stdout, warn)
         if keep:
             warn(f"\nTry: kpulse report {JOBS[-1].id} --store {settings.store}")

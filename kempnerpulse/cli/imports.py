@@ -4,8 +4,11 @@ import math
 
 import click
 
+from ..archive.store import Store
+from ..config import Settings
+from ..textfile.lines import TextFile
 from ..textfile.times import find_zone
-from .options import current_settings, site_options, warn
+from .options import F, current_settings, site_options, warn
 
 
 @click.group("import")
@@ -18,6 +21,16 @@ def _names(_: click.Context, __: click.Parameter, text: str | None) -> list[str]
     return [name.strip() for name in text.split(",")] if text else []
 
 
+def _date_options(function: F) -> F:
+    order = click.option(
+        "--day-first/--month-first", default=None, help="For dates like 01/02/2026."
+    )
+    zone = click.option(
+        "--timezone", metavar="ZONE", help="Of times that state none. Default: local."
+    )
+    return zone(order(function))
+
+
 @command.command("gpu")
 @click.argument("file")
 @click.option("--job-id", metavar="ID", required=True, help="The id to report it under.")
@@ -25,10 +38,7 @@ def _names(_: click.Context, __: click.Parameter, text: str | None) -> list[str]
     "--interval", metavar="S", type=float, help="Seconds between samples that have no times."
 )
 @click.option("--columns", metavar="A,B,...", callback=_names, help="For a file without a header.")
-@click.option(
-    "--timezone", metavar="ZONE", help="Of times that state none. Default: the local one."
-)
-@click.option("--day-first/--month-first", default=None, help="For dates such as 01/02/2026.")
+@_date_options
 @site_options
 def gpu(
     file: str,
@@ -52,3 +62,40 @@ def gpu(
     path, new = import_log(file, job_id, options, current_settings())
     click.echo(path)
     warn(f"{'Imported' if new else 'This log was imported before'}. Next: kpulse report {job_id}")
+
+
+@command.command("sacct")
+@click.argument("file")
+@click.option("--columns", metavar="A,B,...", callback=_names, help="For a dump without a header.")
+@click.option("--delimiter", metavar="D", help="Default: detected.")
+@_date_options
+@site_options
+def sacct(
+    file: str,
+    columns: list[str],
+    delimiter: str | None,
+    timezone: str | None,
+    day_first: bool | None,
+) -> None:
+    """Load an accounting dump into the ledger.
+
+    FILE is what sacct printed, in any layout or as JSON.
+    It may be gzipped, or - for standard input.
+    """
+    from ..accounting.dump import read_dump
+    from ..ledger.sync import import_runs
+    from ..render.progress import reading
+    from ..render.units import count
+
+    settings, zone = current_settings(), find_zone(timezone) if timezone else None
+    store = Store.writable(settings)
+    personal = str(store.root) != settings.store_path
+    with TextFile(file) as dump:
+        runs = read_dump(dump, columns=columns, zone=zone, delimiter=delimiter, day_first=day_first)
+        records, new = import_runs(reading(dump, runs), store, Settings() if personal else settings)
+        for warning in dump.warnings():
+            warn(warning)
+    click.echo(
+        f"Read {count(records, 'record')}; {'now' if new else 'all were'} in {store.ledger}."
+    )
+    warn(f"Next: kpulse accounts{f' --store {store.root}' * personal}")

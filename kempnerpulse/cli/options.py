@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import re
-import time
 from collections.abc import Callable
-from datetime import datetime
 from typing import Any, TypeVar
 
 import click
@@ -52,24 +49,3 @@ def format_option(*formats: str) -> Callable[[F], F]:
 
 def warn(message: str) -> None:
     click.echo(printable(message), err=True)
-
-
-class Moment(click.ParamType[float]):
-    """A date or time as people type it, in the local zone, as Unix seconds."""
-
-    name = "date"
-
-    def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
-    ) -> float:
-        text = str(value).strip()
-        if ago := re.fullmatch(r"(\d{1,5})([hdw])", text):
-            return time.time() - int(ago[1]) * {"h": 3600, "d": 86400, "w": 604800}[ago[2]]
-        try:
-            if day := re.fullmatch(r"(\d{4})(?:[-/](\d\d?)(?:[-/](\d\d?))?)?", text):
-                return datetime(int(day[1]), int(day[2] or 1), int(day[3] or 1)).timestamp()
-            return datetime.fromisoformat(text).timestamp()
-        except (ValueError, OverflowError):
-            self.fail(
-                f"{text!r} is not a date. Write 2026-03, 2026-03-01, 2026-03-01T12:00 or 30d."
-            )

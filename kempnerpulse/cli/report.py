@@ -8,11 +8,11 @@ from typing import TextIO
 
 import click
 
-from ..archive.lookup import find_runs
 from ..config import Weights, parse_weights
 from ..errors import KpulseError
 from ..render.text import write_json
-from ..summary.report import Report, build_report
+from ..reports import find_reports
+from ..summary.report import Report
 from .options import current_settings, format_option, site_options, warn
 
 
@@ -43,20 +43,21 @@ def command(jobs: tuple[str, ...], output_format: str, weights: Weights | None) 
 
     JOB is an id (123, 123_7, 123+1) or the path of a job file.
     """
-    settings, reports, failed = current_settings(), [], False
+    settings, reports, errors = current_settings(), [], list[KpulseError]()
     if weights:
         settings = replace(settings, gpu=replace(settings.gpu, weights=weights))
     for job in jobs:
         try:
-            reports += [build_report(summary, settings) for _, summary in find_runs(job, settings)]
+            reports += find_reports(job, settings, errors.append)
         except KpulseError as error:  # The other jobs are still reported.
-            warn(f"Error: {error}")
-            failed = True
+            errors.append(error)
     if reports and output_format == "json":
         write_json(reports, sys.stdout)
     elif reports:
         show(reports, sys.stdout)
-    sys.exit(failed)
+    for failure in errors:
+        warn(f"Error: {failure}")
+    sys.exit(bool(errors))
 
 
 def show(reports: Sequence[Report], out: TextIO) -> None:

@@ -2,22 +2,63 @@ from __future__ import annotations
 
 import click
 
-from ..archive.files import as_service_account
-from ..archive.meeting import finish_abandoned
 from ..archive.store import Store
-from ..ledger.segments import Ledger
+from ..config import find_file
+from ..errors import KpulseError
+from ..ledger import rebuild as rebuilding
+from ..ledger.sync import sync
 from ..render.units import count
-from .options import current_settings, site_options, warn
+from ..scheduler.client import SlurmUnavailable
+from .options import chosen, current_settings, site_options, warn
+from .selection import Moment
 
 
 @click.command("sync")
+@click.option("--since", type=Moment(), help="Ask Slurm from here. Default: from the last sync.")
+@click.option("--rebuild", is_flag=True, help="Summarise every job file again from its samples.")
+@click.option("--slurm", type=click.IntRange(1), metavar="N", help="Rebuild as N array tasks.")
+@click.option("--shard", type=(int, int), hidden=True)
+@click.option("--finish", is_flag=True, hidden=True)
 @site_options
-def command() -> None:
+def command(
+    since: float | None,
+    rebuild: bool,
+    slurm: int | None,
+    shard: tuple[int, int] | None,
+    finish: bool,
+) -> None:
     """Bring the ledger up to date."""
     settings = current_settings()
-    store = Store(settings.store_path)
-    for path in finish_abandoned(store, settings):
-        warn(f"Finished {path}, which was waiting for a node.")
-    with as_service_account(settings):
-        added = Ledger(store, warn).fold_in(settings.private)
-    click.echo(f"Added {count(added, 'job file')} to the ledger.")
+    if slurm and not rebuild:
+        raise click.UsageError("--slurm goes with --rebuild.")
+    if rebuild:
+        Store(settings.store_path).require()
+    if slurm:
+        config = find_file(chosen("config"))
+        site = ["--store", settings.store_path, *(["--config", config] if config else [])]
+        click.echo(
+            "Submitted array {} and its final step {}.".format(
+                *rebuilding.submit_rebuild(slurm, site)
+            )
+        )
+    elif shard:
+        click.echo("\n".join(rebuilding.rebuild_shard(settings, shard[1], shard[0])[1]), nl=False)
+    elif finish:
+        rebuilding.finish_rebuild(settings)
+    elif rebuild:
+        click.echo(
+            f"Summarised {count(rebuilding.rebuild_here(settings, warn), 'job file')} again."
+        )
+    else:
+        try:
+            done = sync(settings, since, warn)
+        except SlurmUnavailable as error:
+            raise KpulseError(
+                f"{str(error).rstrip('.')}. The ledger is as it was; the next sync catches up."
+            ) from None
+        read = (
+            count(done.profiles, "job file"),
+            count(done.records, "accounting record"),
+            count(done.nodes, "node"),
+        )
+        click.echo("Synced {}, {} and {}.".format(*read))

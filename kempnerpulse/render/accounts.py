@@ -1,45 +1,134 @@
-"""The roll-up as a table."""
+"""Roll-ups, statements and lists of jobs as tables."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 from typing import Any
 
-from ..summary.job import total
+from ..config import Factors
 from . import units
 from .console import Screen
 from .report import SIMULATED
 
 Row = Mapping[str, Any]
+Columns = dict[str, tuple[str, Callable[[Any], str]]]
+
+_HOURS: Columns = {"core_hours": ("Core-h", units.figure), "gpu_hours": ("GPU-h", units.figure)}
+_EFFICIENCIES: Columns = {
+    "cpu_efficiency": ("CPU", units.percent),
+    "memory_efficiency": ("Mem", units.percent),
+    "gpu_efficiency": ("GPU", units.percent),
+}
+_USE: Columns = {"jobs": ("Jobs", "{:,}".format), **_HOURS, **_EFFICIENCIES}
+_USE["idle_gpu_hours"] = "Idle GPU-h", units.figure
+_FOOTPRINT: Columns = {
+    "energy_kwh": ("kWh", units.figure),
+    "measured_energy_fraction": ("Measured", units.percent),
+    "failed_energy_kwh": ("Failed kWh", units.figure),
+    "co2_kg": ("kg CO₂", units.figure),
+    "embodied_co2_kg": ("Embodied kg", units.figure),
+    "cost": ("Cost", units.money),
+}
+_ONLY_IF_SET = ("embodied_co2_kg", "cost", "idle_gpu_hours")
+_FACTORS = {
+    "pue": "PUE {}",
+    "watts_per_core": "{} W a core",
+    "watts_per_gib": "{} W a GiB",
+    "watts_per_gpu": "{} W a GPU",
+    "node_base_watts": "{} W a node",
+    "cores_per_node": "{} cores a node",
+    "embodied_kg_per_node": "{} kg embodied a node",
+    "embodied_kg_per_gpu": "{} kg embodied a GPU",
+    "lifespan_years": "over {} years",
+    "per_core_hour": "{} a core-hour",
+    "per_gpu_hour": "{} a GPU-hour",
+    "per_kwh": "{} a kWh",
+}
 
 
-def show_accounts(rows: Sequence[Row], by: str, factors: str, screen: Screen) -> None:
+def show_statement(
+    rows: Sequence[Row], total: Row, keys: Sequence[str], notes: Sequence[str], screen: Screen
+) -> None:
+    """Use, then footprint: together they would not fit 80 columns."""
+    if total["simulated"]:
+        screen.line(SIMULATED, "bold magenta")
+    for group in (_USE, _FOOTPRINT):
+        columns = {k: c for k, c in group.items() if k not in _ONLY_IF_SET or total[k] is not None}
+        names = [
+            key.replace("_", " ").capitalize().replace("Gpu", "GPU").replace("Qos", "QOS")
+            for key in keys
+        ]
+        table = screen.table(*names, *(header for header, _ in columns.values()), left=len(keys))
+        for row in rows:
+            labels = ("  " * row.get("depth", 0) + row[key] for key in keys)
+            screen.row(table, *labels, *_cells(row, columns))
+        if len(rows) > 1 and "depth" not in rows[0]:
+            screen.row(
+                table, "Total", *[""] * (len(keys) - 1), *_cells(total, columns), style="bold"
+            )
+        screen.show(table)
+        screen.line()
+    for kind, what in (("core", "CPU time"), ("gpu", "model's watts")):
+        if hours := total[f"unknown_energy_{kind}_hours"]:
+            amount = f"{units.figure(hours)} {kind.replace('gpu', 'GPU')}-hours"
+            screen.line(
+                f"Energy leaves out {amount} whose {what} the ledger does not know.", "yellow"
+            )
+    for note in ("CPU, Mem and GPU are efficiencies, weighted by resource-hours.", *notes):
+        screen.line(note, "dim")
+
+
+def _cells(row: Row, columns: Columns) -> list[str]:
+    return [write(row[key]) for key, (_, write) in columns.items()]
+
+
+def describe_factors(
+    site: Factors, used: Mapping[tuple[str | None, str | None], Factors]
+) -> Iterator[str]:
+    """The site's factors, then what differs for each partition or GPU model that occurs."""
+    usual = asdict(site)
+    embodied = site.embodied_kg_per_node or site.embodied_kg_per_gpu
+    shown = {k: v for k, v in usual.items() if v and (embodied or k != "lifespan_years")}
+    yield f"Factors: {_listed(shown)}."
+    places: dict[str, list[tuple[str | None, str | None]]] = {}
+    for place, factors in sorted(used.items(), key=str):
+        if different := _listed({k: v for k, v in asdict(factors).items() if v != usual[k]}):
+            places.setdefault(different, []).append(place)
+    for different, where in places.items():
+        partitions, models = (
+            sorted(set(filter(None, names))) for names in zip(*where, strict=True)
+        )
+        names = [", ".join(models)] * bool(models) + [f"in {', '.join(partitions)}"] * bool(
+            partitions
+        )
+        yield f"For {'jobs ' * (not models)}{' '.join(names)}: {different}."
+
+
+def _listed(factors: Mapping[str, float]) -> str:
+    return ", ".join(_FACTORS[name].format(f"{value:g}") for name, value in factors.items())
+
+
+def show_jobs(rows: Sequence[Row], screen: Screen) -> None:
     if any(row["simulated"] for row in rows):
         screen.line(SIMULATED, "bold magenta")
-    headers = "Jobs", "Core-h", "GPU-h", "CPU", "Mem", "GPU", "kWh", "kg CO₂"
-    table = screen.table(by.capitalize(), *headers)
+    columns: Columns = {"elapsed_seconds": ("Elapsed", units.duration), **_EFFICIENCIES}
+    columns["energy_kwh"] = _FOOTPRINT["energy_kwh"]
+    texts = {"id": "Job", "name": "Name", "user": "User", "state": "State", "start": "Start"}
+    if len({row["user"] for row in rows}) == 1:
+        del texts["user"]
+    elif screen.width < 100:
+        del texts["start"]
+    if screen.width >= 120:
+        columns |= _HOURS | {"co2_kg": _FOOTPRINT["co2_kg"]}
+    table = screen.table(
+        *texts.values(), *(header for header, _ in columns.values()), left=len(texts)
+    )
+    widest = 12 + max(0, screen.width - 100) // 3
     for row in rows:
-        screen.row(table, row[by], *_cells(row))
-    if len(rows) > 1:
-        summed = ("jobs", "core_hours", "gpu_hours", "energy_kwh", "co2_kg")
-        screen.row(
-            table,
-            "Total",
-            *_cells({k: total(row[k] for row in rows) for k in summed}),
-            style="bold",
-        )
+        text = {**row, "start": units.moment(row["start_unix_seconds"]).partition(" ")[0]}
+        cells = [screen.text(text[key] or units.UNKNOWN) for key in texts]
+        for cell in cells[1:]:
+            cell.truncate(widest, overflow="ellipsis")
+        screen.row(table, *cells, *_cells(row, columns))
     screen.show(table)
-    screen.line()
-    screen.line(f"CPU, Mem and GPU are efficiencies, weighted by resource-hours. {factors}", "dim")
-
-
-def _cells(row: Row) -> list[str]:
-    efficiencies = (f"{resource}_efficiency" for resource in ("cpu", "memory", "gpu"))
-    return [
-        f"{row['jobs']:,}",
-        units.figure(row["core_hours"]),
-        units.figure(row["gpu_hours"]),
-        *(units.percent(row[key]) if key in row else "" for key in efficiencies),
-        units.figure(row["energy_kwh"]),
-        units.figure(row["co2_kg"]),
-    ]

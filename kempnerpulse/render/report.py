@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from rich.table import Table
 from rich.text import Text
 
+from ..summary.gpu_models import short_model
 from ..summary.model import Health
 from ..summary.report import Report
 from . import units
@@ -26,9 +27,7 @@ def show_report(report: Report, screen: Screen) -> None:
             screen.line()
             screen.show(made)
     screen.line()
-    covered = f"Samples cover {units.percent(report['coverage']['fraction'])} of the run."
-    instant = report["job"]["source"] == "import" and not report["job"]["elapsed_seconds"]
-    screen.line("The log holds one moment, so it shows no energy." if instant else covered, "dim")
+    screen.line(_provenance(report), "dim")
     for note in _notes(report):
         screen.line(note, "yellow")
 
@@ -50,10 +49,26 @@ def _heading(report: Report, screen: Screen) -> None:
         units.count(job[key], noun) for key, noun in (("cpus", "CPU"), ("gpus", "GPU")) if job[key]
     ]
     held += [units.size(job["memory_bytes"])] if job["memory_bytes"] else []
+    if job["gpus"] and job["gpu_model"] and not report["gpus"]:
+        held.append(job["gpu_model"])
     if owner:
         screen.line(" · ".join(owner))
-    when = f"{units.moment(job['start_unix_seconds'])} for {units.duration(job['elapsed_seconds'])}"
-    screen.line(" · ".join([when, units.count(len(job["nodes"]), "node"), *held]))
+    start, nodes = job["start_unix_seconds"], len(job["nodes"])
+    when = f"{units.moment(start)} for " if start else ""
+    when += (
+        units.duration(job["elapsed_seconds"])
+        if start or job["elapsed_seconds"] != 0
+        else "not started"
+    )
+    screen.line(" · ".join([when, *[units.count(nodes, "node")] * bool(nodes), *held]))
+
+
+def _provenance(report: Report) -> str:
+    if not report["profiled"]:
+        return "NOT PROFILED: from Slurm's accounting at the last sync, with modelled energy."
+    if report["job"]["source"] == "import" and not report["job"]["elapsed_seconds"]:
+        return "The log holds one moment, so it shows no energy."
+    return f"Samples cover {units.percent(report['coverage']['fraction'])} of the run."
 
 
 def _bars(report: Report, screen: Screen) -> Table:
@@ -71,9 +86,9 @@ def _efficiencies(report: Report) -> Iterator[tuple[str, float | None, str]]:
     used = f"{'' if cpu['complete'] else 'at least '}{units.duration(cpu['seconds'])} of CPU time"
     yield "CPU", cpu["efficiency"], "not measured" if cpu["seconds"] is None else used
     limit = f" of {units.size(memory['limit_bytes'])}" if memory["limit_bytes"] else ", no limit"
-    peak = f"peak {units.size(memory['peak_bytes'])}{limit}"
+    peak = f"peak {units.size(memory['peak_bytes'])}{limit}" + ", estimated" * memory["estimated"]
     yield "Memory", memory["efficiency"], "not measured" if memory["peak_bytes"] is None else peak
-    if job["gpus"]:
+    if job["gpus"] or report["gpus"]:
         busy = report["gpu"]["busy_fraction"]
         shared = any(gpu["shared"] for gpu in report["gpus"])
         unknown = "shared with other jobs" if shared else "not measured"
@@ -115,7 +130,7 @@ def _gpus(report: Report, screen: Screen) -> Table:
         screen.row(
             table,
             _gpu_name(report, gpu),
-            short_model(gpu["model"]),
+            short_model(gpu["model"]) or units.UNKNOWN,
             *(units.percent(gpu[f"{key}_fraction"]) for key in ("busy", "sm", "tensor", "dram")),
             units.size(gpu["memory_peak_bytes"]),
             units.power(gpu["power_watts"]),
@@ -177,20 +192,16 @@ def _gpu_name(report: Report, gpu: Report) -> str:
     return f"{node}{gpu['index']}{instance}{'*' * gpu['shared']}"
 
 
-def short_model(model: str) -> str:
-    """`NVIDIA A100-SXM4-80GB MIG 1g.10gb` as `A100 1g.10gb`."""
-    board, _, instance = model.partition(" MIG ")
-    words = [w for w in board.replace("-", " ").split() if w not in ("NVIDIA", "Tesla", "GeForce")]
-    number = next((at for at, word in enumerate(words) if any(map(str.isdigit, word))), len(words))
-    return " ".join([*words[: number + 1], instance]).strip() or units.UNKNOWN
-
-
 def _energy(report: Report, screen: Screen) -> Table:
     energy, carbon = report["energy"], report["carbon"]
     table = Table.grid(padding=(0, 2))
     for justify in ("left", "left", "right"):
         table.add_column(justify=justify, no_wrap=True)
-    shown = {"gpu": "GPU" * bool(report["job"]["gpus"]), "cpu": "CPU", "memory": "memory"}
+    shown = {
+        "gpu": "GPU" * bool(report["job"]["gpus"] or report["gpus"]),
+        "cpu": "CPU",
+        "memory": "memory",
+    }
     shown["base"] = "node base" * (energy["base"]["joules"] is not None)
     shown = {key: label for key, label in shown.items() if label}
     for key, label in shown.items():
@@ -211,6 +222,12 @@ def _energy(report: Report, screen: Screen) -> Table:
         screen.text(units.mass(carbon["grams"]), "bold"),
         factor,
     )
+    if carbon["embodied_grams"] is not None:
+        embodied = units.mass(carbon["embodied_grams"])
+        screen.row(table, "", "embodied", embodied, "apart: its share of making the hardware")
+    if (cost := report["cost"])["total"] is not None:
+        amount = screen.text(units.money(cost["total"]), "bold")
+        screen.row(table, screen.text("Cost", "bold"), "", amount, cost["currency"] or "")
     return table
 
 
@@ -232,7 +249,9 @@ def _notes(report: Report) -> Iterator[str]:
         peak = units.size(memory["kernel_peak_bytes"])
         yield f"Samples may have missed a spike: the kernel saw {peak}, cache included."
     if (report["cpu"]["efficiency"] or 0) > 1.005:
-        short = job["source"] == "hooks" and job["elapsed_seconds"] < 100
+        short = (
+            job["source"] != "run" and report["cpu"]["efficiency"] <= 1 + 1 / job["elapsed_seconds"]
+        )
         why = "Slurm counts whole seconds" if short else "the job used CPUs beyond its own"
         yield f"CPU use is over 100%: {why}."
     if any(gpu["shared"] for gpu in report["gpus"]):

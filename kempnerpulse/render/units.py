@@ -45,6 +45,10 @@ def mass(grams: float | None) -> str:
     return _scaled(None if grams is None else grams * 1000, 1000, ("mg", "g", "kg", "t"))
 
 
+def money(amount: float | None) -> str:
+    return UNKNOWN if amount is None else f"{amount:,.2f}"
+
+
 def power(watts: float | None) -> str:
     return UNKNOWN if watts is None else f"{watts:,.0f} W"
 

@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 from .controller import connect
-from .process import SlurmUnavailable, run_slurm
+from .process import NoSlurm, SlurmUnavailable, run_slurm
 from .queue_entry import UNSETTLED_STATES, QueueEntry
 
-__all__ = ["UNSETTLED_STATES", "QueueEntry", "SlurmUnavailable", "query_queue", "run_slurm"]
+__all__ = [
+    "UNSETTLED_STATES",
+    "NoSlurm",
+    "QueueEntry",
+    "SlurmUnavailable",
+    "query_queue",
+    "run_slurm",
+]
 
 
 def query_queue(job_id: str, timeout_seconds: float = 20) -> list[QueueEntry]:

@@ -40,6 +40,7 @@ class Job(TypedDict):
     nodes: list[str]
     cpus: int | None
     gpus: int | None
+    gpu_model: str | None
     memory_bytes: int | None
 
 
@@ -87,6 +88,7 @@ def job_from_environment(env: Mapping[str, str], start: float, end: float) -> Jo
         nodes=expand_hostlist(text("JOB_NODELIST") or text("NODELIST") or hostname_in(env)),
         cpus=sum(expand_counts(text("JOB_CPUS_PER_NODE") or "")) or None,
         gpus=None,
+        gpu_model=None,
         memory_bytes=None,
     )
 

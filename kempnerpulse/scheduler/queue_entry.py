@@ -31,6 +31,20 @@ class QueueEntry:
     def restart_count(self) -> int:
         return parse_int(self.fields["RestartCnt"]) or 0
 
+    def complete_ended(self, job: Job) -> Job:
+        """Like `complete`, once the epilog has run on all of `job`'s nodes."""
+        whole = self.complete(job)
+        nodes = parse_int(parse_tres(self.fields["tres-alloc"]).get("node"))
+        shrunk = self.state == "RUNNING" or nodes not in (None, len(job["nodes"]))
+        if not shrunk or whole["state"] == "REQUEUED":
+            return whole
+        # These nodes were given back, and the controller's totals are those of the others.
+        job = job.copy()
+        for name in ("id", "array_job_id", "array_task_id", "name", "qos", "time_limit_seconds"):
+            job[name] = whole[name]
+        job["state"] = "RESIZING"
+        return job
+
     def complete(self, job: Job) -> Job:
         """Add what the hooks could not know to `job`."""
         slurm, job = self.fields, job.copy()
@@ -46,9 +60,11 @@ class QueueEntry:
             return job
 
         tres = parse_tres(slurm["tres-alloc"])
+        types = (name.partition(":")[2] for name in tres if name.startswith("gres/gpu:"))
+        job["gpu_model"] = "+".join(sorted(types)).lower() or None
         job["state"] = None if self.state in UNSETTLED_STATES else self.state
         job["cpus"] = parse_int(tres.get("cpu")) or job["cpus"]
-        job["gpus"] = count_gpus(tres)
+        job["gpus"] = count_gpus(tres) or (0 if "gres/shard" in tres else None)
         job["memory_bytes"] = parse_bytes(tres.get("mem", "")) or None
         job["submit_unix_seconds"] = parse_int(slurm["SubmitTime"])
         start, end = parse_int(slurm["StartTime"]), parse_int(slurm["EndTime"])

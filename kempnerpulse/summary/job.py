@@ -7,9 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..scheduler.job import Job
+from .gpu_models import short_model
 from .model import HOUR_SECONDS, VERSION, Hourly, NodeSummary, Quantity, Summary
-
-_GIB = 2**30
 
 
 def hours_of(job: Job) -> list[tuple[float, float]]:
@@ -23,7 +22,11 @@ def hours_of(job: Job) -> list[tuple[float, float]]:
 def summarise(job: Job, parts: Sequence[tuple[NodeSummary, Hourly]]) -> Summary:
     nodes, job = [node for node, _ in parts], job.copy()
     if job["gpus"] is None:
-        job["gpus"] = sum(node["gpus_allocated"] for node in nodes)
+        # Slurm counts no GPU for a job that holds only a shard of one.
+        shared = sum(gpu["shared"] for node in nodes for gpu in node["gpus"])
+        job["gpus"] = sum(node["gpus_allocated"] for node in nodes) - shared
+    models = {short_model(gpu["model"]).lower() for node in nodes for gpu in node["gpus"]}
+    job["gpu_model"] = job["gpu_model"] or "+".join(sorted(filter(None, models))) or None
     if job["memory_bytes"] is None and len(nodes) == len(job["nodes"]):
         limits = [node["memory_limit_bytes"] for node in nodes]
         job["memory_bytes"] = sum(filter(None, limits)) if all(limits) else None
@@ -39,24 +42,8 @@ def summarise(job: Job, parts: Sequence[tuple[NodeSummary, Hourly]]) -> Summary:
                 # Clocks differ; what falls outside the run is kept at its edge.
                 sums[min(max(at, 0), len(hours) - 1)] += value
 
-    steady: dict[Quantity, float | None] = {
-        "unmetered_gib_seconds": _unmetered_gib(job, parts),
-        "node_seconds": total(node["node_share"] for node in nodes),
-    }
-    span = hours[-1][1] - hours[0][0]
-    for quantity, level in steady.items():
-        if level is not None:
-            amount = level * job["elapsed_seconds"]
-            amounts[quantity] = [amount * ((end - t) / span if span else 1) for t, end in hours]
     hourly = Hourly(first_hour_unix_seconds=first_hour, amounts=amounts)
     return Summary(format_version=VERSION, job=job, nodes=nodes, hourly=hourly)
-
-
-def _unmetered_gib(job: Job, parts: Sequence[tuple[NodeSummary, Hourly]]) -> float | None:
-    """Memory on nodes without a DRAM meter: what was asked for, else what was used."""
-    unmetered = [node for node, hourly in parts if "memory_joules" not in hourly["amounts"]]
-    size = total(node_memory_bytes(job, node) or node["memory_peak_bytes"] for node in unmetered)
-    return None if size is None else size / _GIB
 
 
 def node_memory_bytes(job: Job, node: NodeSummary) -> float | None:

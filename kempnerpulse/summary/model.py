@@ -13,14 +13,7 @@ Basis = Literal["measured", "apportioned", "modelled"]
 Trend = list[float | None]  # Means over equal parts of the sampled span.
 
 # What energy is made of: joules where there was a meter, and the use to model where not.
-Quantity = Literal[
-    "gpu_joules",
-    "cpu_joules",
-    "memory_joules",
-    "unmetered_cpu_seconds",
-    "unmetered_gib_seconds",
-    "node_seconds",
-]
+Quantity = Literal["gpu_joules", "cpu_joules", "memory_joules", "unmetered_cpu_seconds"]
 QUANTITIES: tuple[Quantity, ...] = Quantity.__args__  # type: ignore[attr-defined]
 
 
@@ -87,6 +80,7 @@ class NodeSummary(TypedDict):
     memory_limit_bytes: int | None
     oom_kills: int | None
     rapl_basis: Basis | None
+    memory_metered: bool
     gpus_allocated: int
     gpus: list[GpuSummary]
     gaps: list[Gap]

@@ -110,6 +110,10 @@ class NodeTotals:
         self._package.add(times, columns["node_package_joules"], cpu, node_cpu)
         self._dram.add(times, columns["node_dram_joules"], cpu, node_cpu)
 
+    def add_gpus(self, times: Array, columns: Mapping[str, Array]) -> None:
+        for at, gpu in enumerate(self.gpus):
+            gpu.add(times, {name: column[:, at] for name, column in columns.items()})
+
     def summary(self) -> NodeSummary:
         facts, gauges = self._facts, self._gauges
         metered = self._package.joules.measured
@@ -131,6 +135,7 @@ class NodeTotals:
             rapl_basis=("measured" if facts.node_share == 1 else "apportioned")
             if metered
             else None,
+            memory_metered=self._dram.joules.measured,
             gpus_allocated=max(facts.gpus_allocated, len(self.gpus)),
             gpus=[gpu.summary() for gpu in self.gpus],
             gaps=facts.gaps,

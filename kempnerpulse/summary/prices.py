@@ -1,44 +1,117 @@
-"""From stored facts to joules and grams, with the site's factors of today."""
+"""From stored facts to joules, grams and money, with the site's factors of today.
+
+Everything here is linear, so it prices one run or the sums of a million alike.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import cache
 from typing import Literal, NamedTuple
 
-from ..config import CarbonSettings, EnergySettings
-from .model import Quantity
+from ..config import Factors, Settings
+from .gpu_models import best_match, rated_watts
+from .job import total
 
 JOULES_PER_KWH = 3.6e6
-WORLD_GRAMS_PER_KWH = 473.0
+_YEAR_SECONDS = 365.25 * 86400
 
 Component = Literal["gpu", "cpu", "memory", "base"]
+Amounts = Mapping[str, float | None]
+
+# Amounts that are taken to be spread evenly over a run, beside the hourly series of a profile.
+STEADY = (
+    "accounted_cpu_seconds",  # What accounting knows of and no sample does.
+    "unmetered_gib_seconds",
+    "unmetered_gpu_seconds",
+    "node_seconds",
+    "unsized_core_seconds",  # On nodes whose size was not seen.
+)
 
 
 class Term(NamedTuple):
     component: Component
-    joules_per_unit: float
-    metered: bool
+    joules_per_unit: float | None
+    metered: bool = False
 
 
-def energy_terms(energy: EnergySettings) -> dict[Quantity, Term]:
-    """Energy before PUE is the sum of these terms. Reports and roll-ups both use this table."""
-    terms: dict[Quantity, Term] = {
-        "gpu_joules": Term("gpu", 1, True),
-        "cpu_joules": Term("cpu", 1, True),
-        "memory_joules": Term("memory", 1, True),
-        "unmetered_cpu_seconds": Term("cpu", energy.watts_per_core, False),
-        "unmetered_gib_seconds": Term("memory", energy.watts_per_gib, False),
+class Bill(NamedTuple):
+    joules: dict[str, float]  # By term, before PUE.
+    total_joules: float | None
+    metered_joules: float
+    grams: float | None
+    embodied_grams: float | None
+    cost: float | None
+
+
+@cache
+def factors_for(settings: Settings, partition: str | None, gpu_model: str | None) -> Factors:
+    """The site's factors, overridden by the partition's and then by the GPU model's."""
+    site = asdict(settings.energy) | asdict(settings.carbon) | asdict(settings.cost)
+    values = {name: site[name] for name in asdict(Factors())}
+    models = dict(settings.gpu_model)
+    for override in (
+        dict(settings.partition).get(partition or ""),
+        models.get(best_match(gpu_model, models) or ""),
+    ):
+        values |= {k: v for k, v in asdict(override or Factors()).items() if v is not None}
+    if values["watts_per_gpu"] is None:
+        values["watts_per_gpu"] = rated_watts(gpu_model)
+    return Factors(**values)
+
+
+def energy_terms(factors: Factors) -> dict[str, Term]:
+    base_watts = factors.node_base_watts or None
+    return {
+        "gpu_joules": Term("gpu", 1, metered=True),
+        "cpu_joules": Term("cpu", 1, metered=True),
+        "memory_joules": Term("memory", 1, metered=True),
+        "unmetered_cpu_seconds": Term("cpu", factors.watts_per_core),
+        "accounted_cpu_seconds": Term("cpu", factors.watts_per_core),
+        "unmetered_gib_seconds": Term("memory", factors.watts_per_gib),
+        "unmetered_gpu_seconds": Term("gpu", factors.watts_per_gpu),
+        "node_seconds": Term("base", base_watts),
+        "unsized_core_seconds": Term("base", _per_core(base_watts, factors)),
     }
-    if energy.node_base_watts:
-        terms["node_seconds"] = Term("base", energy.node_base_watts, False)
-    return terms
 
 
-class Intensity(NamedTuple):
-    grams_per_kwh: float
-    source: str
+def price(amounts: Amounts, weighted: Amounts, factors: Factors) -> Bill:
+    """`weighted` holds each amount × the grid's intensity when it was used."""
+    terms, pue = energy_terms(factors), factors.pue or 1
+    rates = {name: term.joules_per_unit for name, term in terms.items()}
+    joules = _products(amounts, rates)
+    total_joules = _times(total(joules.values()), pue)
+    kwh = _times(total_joules, 1 / JOULES_PER_KWH)
+    per_second = 1000 / (_YEAR_SECONDS * (factors.lifespan_years or 1))
+    embodied = {
+        "node_seconds": factors.embodied_kg_per_node,
+        "unsized_core_seconds": _per_core(factors.embodied_kg_per_node, factors),
+        "gpu_seconds": factors.embodied_kg_per_gpu,
+    }
+    charges = {
+        "core_seconds": _times(factors.per_core_hour, 1 / 3600),
+        "gpu_seconds": _times(factors.per_gpu_hour, 1 / 3600),
+        "kwh": factors.per_kwh,
+    }
+    return Bill(
+        joules,
+        total_joules,
+        pue * sum(value for name, value in joules.items() if terms[name].metered),
+        _times(total(_products(weighted, rates).values()), pue / JOULES_PER_KWH),
+        _times(total(_products(amounts, embodied).values()), per_second),
+        total(_products({**amounts, "kwh": kwh}, charges).values()),
+    )
 
 
-def grid_intensity(carbon: CarbonSettings) -> Intensity:
-    if carbon.grams_per_kwh is not None:
-        return Intensity(carbon.grams_per_kwh, "the site's constant")
-    return Intensity(WORLD_GRAMS_PER_KWH, "world average for 2024, Ember")
+def _per_core(per_node: float | None, factors: Factors) -> float | None:
+    return per_node / factors.cores_per_node if per_node and factors.cores_per_node else None
+
+
+def _times(value: float | None, factor: float | None) -> float | None:
+    return None if value is None or factor is None else value * factor
+
+
+def _products(amounts: Amounts, rates: Amounts) -> dict[str, float]:
+    products = {name: _times(amounts.get(name), rate) for name, rate in rates.items()}
+    return {name: product for name, product in products.items() if product is not None}

@@ -3,35 +3,44 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any
+from dataclasses import asdict
+from typing import Any, cast
 
-from ..config import Settings, Weights
-from .job import coverage, cpu_use, is_simulated, mean, memory_use, ratio, total
+from ..config import Factors, Settings, Weights
+from ..scheduler.job import Job
+from ..scheduler.spellings import expand_hostlist
+from .carbon import grid_intensity
+from .job import coverage, cpu_use, mean, memory_use, ratio, total
 from .model import Basis, GpuSummary, NodeSummary, Summary
-from .prices import JOULES_PER_KWH, Component, energy_terms, grid_intensity
+from .prices import JOULES_PER_KWH, Bill, Component, energy_terms, factors_for
+from .usage import Usage, bill_for, usage_of
 
 Report = dict[str, Any]
 
 _WEAKEST_FIRST: tuple[Basis, ...] = ("modelled", "apportioned", "measured")
 
 
-def build_report(summary: Summary, settings: Settings) -> Report:
-    job, nodes = summary["job"], summary["nodes"]
-    cpu, memory = cpu_use(job, nodes), memory_use(job, nodes)
-    weights = settings.gpu.weights
+def build_report(summary: Summary | None, settings: Settings, run: Usage | None = None) -> Report:
+    """From a profile, from the ledger's row for a run that has none, or from both."""
+    if run is None:
+        assert summary is not None
+        run = usage_of(summary)
+    job = _job(summary, run)
+    nodes, weights = summary["nodes"] if summary else [], settings.gpu.weights
     gpus: list[Report] = [
         {"node": node["name"], **gpu, "real_utilization": real_utilization(gpu, weights)}
         for node in nodes
         for gpu in node["gpus"]
     ]
-    host_coverage, gpu_coverage = coverage(job, nodes)
-    energy, intensity = _energy(summary, settings), grid_intensity(settings.carbon)
-    kwh = ratio(energy["total_joules"], JOULES_PER_KWH)
-    reported = {node["name"] for node in nodes}
+    host_coverage, gpu_coverage = coverage(job, nodes) if summary else (None, None)
+    bill, grid = bill_for(run, settings), grid_intensity(settings.carbon)
+    factors = factors_for(settings, run["partition"], run["gpu_model"])
+    kwh, reported = ratio(bill.total_joules, JOULES_PER_KWH), {node["name"] for node in nodes}
     return {
         "job": job,
-        "simulated": is_simulated(nodes),
-        "missing_nodes": [name for name in job["nodes"] if name not in reported],
+        "profiled": summary is not None,
+        "simulated": run["simulated"],
+        "missing_nodes": [name for name in job["nodes"] if summary and name not in reported],
         "coverage": {
             "fraction": min((c for c in (host_coverage, gpu_coverage) if c is not None), default=0),
             "host_fraction": host_coverage,
@@ -40,30 +49,56 @@ def build_report(summary: Summary, settings: Settings) -> Report:
             "damaged_journal_bytes": sum(node["damaged_journal_bytes"] for node in nodes),
         },
         "cpu": {
-            "seconds": cpu.used,
-            "efficiency": cpu.efficiency,
-            "complete": len(nodes) == len(job["nodes"]) and all(n["complete"] for n in nodes),
+            "seconds": run["cpu_seconds"],
+            "efficiency": run["cpu_efficiency"],
+            "complete": bool(run["complete"] or run["cpu_from_accounting"]),
         },
         "memory": {
-            "peak_bytes": memory.used,
-            "limit_bytes": memory.available or job["memory_bytes"],
-            "efficiency": memory.efficiency,
+            "peak_bytes": run["memory_peak_bytes"],
+            "estimated": run["memory_peak_bytes"] is not None
+            and memory_use(job, nodes).used is None,
+            "limit_bytes": memory_use(job, nodes).available or job["memory_bytes"],
+            "efficiency": run["memory_efficiency"],
             "kernel_peak_bytes": total(node["memory_kernel_peak_bytes"] for node in nodes),
             "cache_bytes": total(node["memory_cache_bytes"] for node in nodes),
             "oom_kills": total(node["oom_kills"] for node in nodes),
         },
-        "time": {"efficiency": ratio(job["elapsed_seconds"], job["time_limit_seconds"])},
-        "gpu": _all_gpus([gpu for gpu in gpus if not gpu["shared"]], weights),
-        "nodes": [_node(summary, node) for node in nodes],
-        "gpus": gpus,
-        "energy": energy,
-        "carbon": {
-            "grams": None if kwh is None else kwh * intensity.grams_per_kwh,
-            "grams_per_kwh": intensity.grams_per_kwh,
-            "source": intensity.source,
+        "time": {
+            "efficiency": ratio(job["elapsed_seconds"], job["time_limit_seconds"])
+            if _started(job)
+            else None
         },
+        "gpu": _all_gpus([gpu for gpu in gpus if not gpu["shared"]], weights),
+        "nodes": [_node(job, node) for node in nodes],
+        "gpus": gpus,
+        "energy": _energy(bill, factors, nodes),
+        "carbon": {
+            "grams": bill.grams,
+            "grams_per_kwh": ratio(bill.grams, kwh)
+            if kwh and grid.times
+            else grid.mean(run["begins"], run["stops"]),
+            "source": grid.source(run["begins"], run["stops"]),
+            "embodied_grams": bill.embodied_grams,
+        },
+        "cost": {"total": bill.cost, "currency": settings.cost.currency},
+        "factors": asdict(factors),
         "findings": [],
     }
+
+
+def _started(job: Job) -> bool:
+    return job["start_unix_seconds"] is not None or bool(job["elapsed_seconds"])
+
+
+def _job(summary: Summary | None, run: Usage) -> Job:
+    job: Any = dict(summary["job"]) if summary else dict.fromkeys(Job.__annotations__)
+    if summary is None:
+        job |= {"source": "accounting", "nodes": expand_hostlist(run["node_list"] or "")}
+    job |= {name: run[name] for name in job if name in run}
+    array, _, task = job["id"].partition("_")
+    if array.isdecimal() and task.isdecimal() and job["source"] in ("hooks", "accounting"):
+        job["array_job_id"], job["array_task_id"] = array, task
+    return cast(Job, job)
 
 
 def real_utilization(gpu: GpuSummary, weights: Weights) -> float | None:
@@ -89,14 +124,14 @@ def _all_gpus(gpus: list[Report], weights: Weights) -> Report:
     }
 
 
-def _node(summary: Summary, node: NodeSummary) -> Report:
-    memory = memory_use(summary["job"], [node])
+def _node(job: Job, node: NodeSummary) -> Report:
+    memory = memory_use(job, [node])
     return {
         "name": node["name"],
         "cpus": node["cpus"],
         "cpuset": node["cpuset"],
         "cpu_seconds": node["cpu_seconds"],
-        "cpu_efficiency": cpu_use(summary["job"], [node]).efficiency,
+        "cpu_efficiency": cpu_use(job, [node]).efficiency,
         "memory_peak_bytes": memory.used,
         "memory_limit_bytes": memory.available,
         "memory_cache_bytes": node["memory_cache_bytes"],
@@ -104,10 +139,8 @@ def _node(summary: Summary, node: NodeSummary) -> Report:
     }
 
 
-def _energy(summary: Summary, settings: Settings) -> Report:
-    amounts, nodes = summary["hourly"]["amounts"], summary["nodes"]
-    terms = {q: term for q, term in energy_terms(settings.energy).items() if q in amounts}
-    rapl = [node["rapl_basis"] for node in nodes]
+def _energy(bill: Bill, factors: Factors, nodes: list[NodeSummary]) -> Report:
+    terms, rapl = energy_terms(factors), [node["rapl_basis"] for node in nodes]
     meters: dict[Component, list[Basis | None]] = {
         "gpu": [gpu["energy_basis"] for node in nodes for gpu in node["gpus"]],
         "cpu": rapl,
@@ -116,12 +149,12 @@ def _energy(summary: Summary, settings: Settings) -> Report:
     }
     energy: Report = {}
     for component, metered_bases in meters.items():
-        own = {q: term for q, term in terms.items() if term.component == component}
-        bases = [b for t in own.values() for b in (metered_bases if t.metered else ["modelled"])]
+        own = [name for name in bill.joules if terms[name].component == component]
+        bases = [
+            b for name in own for b in (metered_bases if terms[name].metered else ["modelled"])
+        ]
         energy[component] = {
-            "joules": total(sum(amounts[q]) * term.joules_per_unit for q, term in own.items()),
+            "joules": total(bill.joules[name] for name in own),
             "basis": next((basis for basis in _WEAKEST_FIRST if basis in bases), None),
         }
-    joules = total(part["joules"] for part in energy.values())
-    pue = settings.energy.pue
-    return energy | {"pue": pue, "total_joules": None if joules is None else joules * pue}
+    return energy | {"pue": factors.pue, "total_joules": bill.total_joules}

@@ -61,10 +61,14 @@ class TextFile(ExitStack):
             raise self._too_large()
         return self
 
+    @property
+    def bytes_read(self) -> int:
+        return os.lseek(self._raw.fileno(), 0, os.SEEK_CUR)
+
     def __iter__(self) -> Iterator[tuple[int, str]]:
         """Numbered lines. Each ends in a newline, unless the file was cut off in it."""
         try:
-            text, number, characters = self._decoded(), 0, 0
+            text, number, characters = self.decoded(), 0, 0
             while line := text.readline(LONGEST_LINE_CHARACTERS + 1):
                 number, characters = number + 1, characters + len(line)
                 if len(line) > LONGEST_LINE_CHARACTERS:
@@ -111,7 +115,8 @@ class TextFile(ExitStack):
         copy.flush()
         return copy
 
-    def _decoded(self) -> IO[str]:
+    def decoded(self) -> IO[str]:
+        """The text from its start, for formats that have no lines."""
         fd = self._raw.fileno()
         os.lseek(fd, 0, os.SEEK_SET)
         stream: IO[bytes] = open(fd, "rb", closefd=False)  # noqa: SIM115

@@ -37,7 +37,8 @@ class Table(NamedTuple):
                 names = split(line.lstrip("# "), delimiter)
                 count = sum(bool(known(name)) for name in names)
                 # A title split at its spaces has a known word or two among many.
-                if count > most and len(names) > 1 and (delimiter != " " or count == len(names)):
+                spaced = count == len(names) and not set(line) & set(_DELIMITERS.strip(" "))
+                if count > most and len(names) > 1 and (delimiter != " " or spaced):
                     best, most = cls(file, delimiter, names, number), count
         return best
 

@@ -166,6 +166,17 @@ class Lab(ExitStack):
         finally:
             path.write_text(GRES_CONF)
 
+    @contextmanager
+    def without_hooks(self):
+        hooks = {path: path.read_text() for path in (self.root / "hooks").iterdir()}
+        for path in hooks:
+            path.write_text("#!/bin/sh\n")
+        try:
+            yield
+        finally:
+            for path, script in hooks.items():
+                path.write_text(script)
+
     def set_gpus(self, node, *devices):
         (self.root / node / "nvml.scenario").write_text(scenario(*devices))
         (pids := self.root / node / "nvml.scenario.pids").write_text("")

@@ -1,6 +1,7 @@
 """The main job, on a real Slurm: sbatch, then `kpulse report`, then `kpulse accounts`."""
 
 import os
+import re
 import shlex
 from collections import Counter
 
@@ -159,6 +160,24 @@ def test_cancelled_failed_and_killed_jobs(lab):
     assert lab.report(killed)["memory"]["oom_kills"] >= 1
 
 
+def test_a_step_killed_for_memory_and_one_that_is_not(lab):
+    step = (
+        "srun --mem=100M "
+        + python("import time; time.sleep(0.5); b'x' * ({} << 20)")
+        + "; sleep 0.5"
+    )
+    jobs = [lab.submit(step.format(mebibytes), "--mem=900M") for mebibytes in (400, 10)]
+    assert [bool(lab.report(job)["memory"]["oom_kills"]) for job in jobs] == [True, False]
+
+
+def test_a_node_given_back_is_billed_only_until_then(lab):
+    job = lab.submit("sleep 1; scontrol update JobId=$SLURM_JOB_ID NumNodes=1; sleep 5", "-N2")
+    lab.settle()
+    runs = {r["job"]["state"]: r["job"] for r in lab.json(f"report {job}")}
+    assert (runs["RESIZING"]["nodes"], runs["COMPLETED"]["nodes"]) == (["n2"], ["n1"])
+    assert runs["RESIZING"]["elapsed_seconds"] < runs["COMPLETED"]["elapsed_seconds"] - 3
+
+
 def test_an_srun_only_job(lab):
     work = shlex.quote(f"echo $SLURM_JOB_ID; {python(burn(1))}")
     report = lab.report(lab.sh(f"srun --gres=gpu:1 sh -c {work}", "bob").strip())
@@ -214,7 +233,7 @@ def test_a_private_job_is_closed_to_other_users(lab):
     assert lab.report(job)["job"]["user"] == "ada"
     (path,) = lab.store.glob(f"jobs/*/*/{job}@*")
     assert "Permission denied" in lab.run(f"kpulse report {job}", "bob").stderr
-    os.unlink(path)  # The other tests' site is public.
+    os.chmod(path, 0o644)  # The other tests' site is public.
 
 
 def test_100_instant_jobs_leave_100_files_and_nothing_else(lab):
@@ -240,10 +259,12 @@ def test_accounts_equal_the_sum_of_reports_before_and_after_sync(lab):
             lab.submit("sleep 1", "-N2", "bob")
             lab.settle()
         expected = Counter()
-        for report in lab.json(f"report {lab.store}/jobs/*/*/*.h5"):
+        # By id, so that runs without a profile are there too.
+        ids = {re.match(r"\d+", row["id"])[0] for row in lab.json("jobs --all --limit 0")}
+        for report in lab.json(f"report {' '.join(ids)}"):
             job, hours = report["job"], report["job"]["elapsed_seconds"] / 3600
-            expected[job["account"], "core_hours"] += job["cpus"] * hours
-            expected[job["account"], "gpu_hours"] += job["gpus"] * hours
+            expected[job["account"], "core_hours"] += (job["cpus"] or 0) * hours
+            expected[job["account"], "gpu_hours"] += (job["gpus"] or 0) * hours
             expected[job["account"], "energy_kwh"] += (
                 report["energy"]["total_joules"] or 0
             ) / 3.6e6

@@ -1,0 +1,129 @@
+"""Roll-ups and syncs over a simulated ledger of 10 million jobs, and one of 100,000."""
+
+import json
+import multiprocessing
+import os
+import random
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from .measure import run_measured, verdict
+
+MONTH_JOBS, MONTH_SECONDS = 100_000, 30 * 86400
+KPULSE = sys.executable, "-m", "kempnerpulse"
+# The columns of a statement, with nothing priced, split or brought up to date.
+BARE = """
+import duckdb, sys
+duckdb.sql(f'''SELECT account, count(*), sum(core_seconds), sum(gpu_seconds), sum(cpu_seconds),
+    sum(memory_efficiency * memory_bytes * elapsed_seconds), sum(gpu_efficiency * gpu_seconds),
+    sum(gpu_joules), sum(cpu_joules), sum(memory_joules)
+    FROM '{sys.argv[1]}/ledger/v1/runs/*.parquet' GROUP BY account''').fetchall()
+"""
+
+
+def build(scratch):
+    """One month through the real ledger, and 99 copies of it with other ids and times."""
+    from kempnerpulse.archive.store import Store
+    from kempnerpulse.archive.userblock import read_summary
+    from kempnerpulse.ledger.database import Ledger, stage
+    from kempnerpulse.ledger.profiles import ledger_profile
+    from tests.runs import MARCH, a_job, a_run, steady_gpu, steady_host, store_run
+
+    noise, runs, profiles = random.Random(1), [], []
+    sample = read_summary(
+        store_run(scratch / "sample", a_job(), host=steady_host(), gpus=[steady_gpu()])
+    )
+    for number in range(1, MONTH_JOBS + 1):
+        user, seconds, gpus = noise.randrange(500), noise.randrange(1, 3000), noise.randrange(3)
+        facts = {"user": f"u{user}", "account": f"lab{user // 5}", "partition": f"p{gpus}"}
+        facts |= {
+            "cpus": 2 ** noise.randrange(6),
+            "gpus": gpus,
+            "gpu_model": "a100" if gpus else None,
+        }
+        runs.append(a_run(str(number), MARCH + 25 * number, seconds, **facts))
+        measured = {
+            name: noise.random()
+            for name in ("cpu_efficiency", "memory_efficiency", "gpu_efficiency")
+        }
+        measured |= {
+            name: noise.random() * 1e5 for name in ("cpu_seconds", "gpu_joules", "cpu_joules")
+        }
+        profiles.append(
+            ledger_profile(f"lab/0/{number}.h5", sample) | runs[-1]._asdict() | measured
+        )
+    with Ledger(Store(scratch / "small")) as ledger, open(scratch / "staged", "w") as staged:
+        stage(runs, staged)
+        ledger.add_accounting(staged.name)
+        ledger.add_profiles(profiles)
+        ledger.save()
+        ledger.compact(force=True)
+        (source,), manifest = ledger.folder.runs.iterdir(), ledger.folder.manifest()
+    shutil.copytree(scratch / "small", scratch / "large")
+    with Ledger(Store(scratch / "large")) as ledger:
+        for copy in range(1, 100):
+            ids, ago = MONTH_JOBS * copy, MONTH_SECONDS * copy
+            shifted = (
+                f"number + {ids} AS number, raw_number + {ids} AS raw_number, 'm{copy}' AS month"
+            )
+            shifted += f", begins - {ago} AS begins, stops - {ago} AS stops"
+            ledger.write(
+                f"SELECT * REPLACE ({shifted}) FROM '{source}'",
+                ledger.folder.runs / f"m{copy}.parquet",
+            )
+            span = {"least_number": ids + 1, "most_number": ids + MONTH_JOBS}
+            manifest["months"][f"m{copy}"] = {"name": f"m{copy}.parquet", **span}
+        ledger.folder.publish(manifest | {"number": 2})
+    for name, shelves in (("small", 100), ("large", 10_000)):
+        for shelf in range(shelves):  # As sync leaves them once it has seen their files.
+            (path := scratch / name / f"jobs/lab/{shelf}").mkdir(parents=True)
+            os.utime(path, (MARCH, MARCH))
+    for number in range(100):
+        store_run(
+            scratch / "new",
+            a_job(str(20_000_000 + number)),
+            host=steady_host(),
+            gpus=[steady_gpu()],
+        )
+
+
+def best(*command):
+    return min(run_measured(*command) for _ in range(3))
+
+
+def main():
+    os.environ["SLURM_CONF"] = "/nonexistent"  # Never the host's cluster.
+    with tempfile.TemporaryDirectory() as directory:
+        scratch = Path(directory)
+        # In a child: a process starts with its parent's peak memory.
+        (
+            builder := multiprocessing.get_context("spawn").Process(target=build, args=[scratch])
+        ).start()
+        builder.join()
+        assert builder.exitcode == 0
+        syncs = {}
+        for name in ("small", "large"):
+            run_measured(*KPULSE, "sync", "--store", scratch / name)
+            timings = []
+            for attempt in range(3):
+                shutil.copytree(
+                    scratch / "new/jobs/lab/20000", scratch / name / f"jobs/lab/2000{attempt}"
+                )
+                timings.append(run_measured(*KPULSE, "sync", "--store", scratch / name)[0])
+            syncs[name] = min(timings)
+        ours = best(*KPULSE, "accounts", "--store", scratch / "large")
+        bare = best(sys.executable, "-c", BARE, scratch / "large")
+        counted = subprocess.run(
+            [*KPULSE, "accounts", "--format=json", "--store", scratch / "large"],
+            capture_output=True,
+        )
+        assert sum(row["runs"] for row in json.loads(counted.stdout)) == 100 * MONTH_JOBS + 300
+    slower, growth = ours[0] / bare[0], syncs["large"] / syncs["small"]
+    print(f"accounts       {ours[0]:.2f} s  {ours[1]:.0f} MiB; {verdict(ours[1], 1024, ' MiB')}")
+    print(f"bare group-by  {bare[0]:.2f} s  {bare[1]:.0f} MiB")
+    print(f"Time           {slower:.1f} ×; {verdict(slower, 3, ' ×')}")
+    print(f"sync of 100    {syncs['large']:.2f} s against {syncs['small']:.2f} s")
+    print(f"Time           {growth:.2f} ×; {verdict(growth, 2, ' ×')}")

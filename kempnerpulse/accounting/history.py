@@ -1,0 +1,92 @@
+"""What a running Slurm says of its past and its nodes."""
+
+from __future__ import annotations
+
+import math
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+
+from ..scheduler.client import NoSlurm, SlurmUnavailable, run_slurm
+from ..scheduler.controller import NodeState, connect
+from ..textfile.lines import TextFile
+from .dump import SACCT_COLUMNS, read_dump
+from .model import AccountedRun
+
+_DAY_SECONDS = 86400
+_EARLIEST = 1230768000.0  # 2009, when slurmdbd was new.
+_WINDOW_RUNS = 50_000
+_LONGEST_WINDOW_SECONDS = 64 * _DAY_SECONDS
+
+
+class History:
+    """Raises SlurmUnavailable if Slurm is down. Where there is none, it has nothing to say."""
+
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
+        self.cluster: str | None = None
+        self.has_accounting = False
+        try:
+            self._controller = connect()
+            self.cluster = self._controller.cluster_name()
+        except SlurmUnavailable as error:
+            if not isinstance(error, NoSlurm):
+                raise
+            warn("There is no Slurm here, so only job files are synced.")
+            return
+        self.has_accounting = bool(
+            shutil.which("sacct")
+        ) and "accounting_storage/slurmdbd" in run_slurm("scontrol", "show", "config")
+        if not self.has_accounting:
+            warn("Slurm keeps no accounting here, so only profiled jobs are counted.")
+
+    def nodes(self) -> list[NodeState]:
+        return self._controller.nodes() if self.cluster else []
+
+    def account_parents(self) -> dict[str, str]:
+        if not self.has_accounting:
+            return {}
+        where = f"cluster={self.cluster}", "format=Account,User,ParentName"
+        rows = (
+            line.split("|")
+            for line in run_slurm("sacctmgr", "-nP", "show", "assoc", *where).splitlines()
+        )
+        return {row[0]: row[2] for row in rows if len(row) == 3 and row[2] and not row[1]}
+
+    def runs(self, since: float | None, until: float) -> Iterator[AccountedRun]:
+        """In windows that grow while they are light, so that no query burdens the database."""
+        start, window_seconds = _EARLIEST if since is None else since, float(_DAY_SECONDS)
+        while self.has_accounting and start < until:
+            end, count = min(start + window_seconds, until), 0
+            # By time, sacct finds only jobs that became eligible; by state, held ones too.
+            for only in ((), ("--state=CANCELLED,DEADLINE,FAILED", "--allocations")):
+                for run in self._query(start, end, *only):
+                    if not only or run.start_unix_seconds is None:
+                        count += 1
+                        yield run
+            change = min(2.0, _WINDOW_RUNS / max(count, 1))
+            start, window_seconds = (
+                end,
+                min(max(window_seconds * change, 3600), _LONGEST_WINDOW_SECONDS),
+            )
+
+    def _query(self, start: float, end: float, *options: str) -> Iterator[AccountedRun]:
+        delimiter = f"|{os.urandom(4).hex()}|"  # No job's name can hold it.
+        # As offsets from now, since a local time can come twice.
+        ago = [math.ceil(time.time() - start) + 1, max(0, math.floor(time.time() - end) - 1)]
+        period = f"--starttime=now-{ago[0]}seconds", f"--endtime=now-{ago[1]}seconds"
+        layout = "-P", f"--delimiter={delimiter}", f"--format={','.join(SACCT_COLUMNS)}"
+        output = run_slurm(
+            "sacct", "--allusers", "--duplicates", *period, *layout, *options, timeout_seconds=900
+        )
+        if output.count("\n") <= 1:
+            return
+        with tempfile.NamedTemporaryFile("w", encoding="utf-8") as saved:
+            saved.write(output)
+            saved.flush()
+            with TextFile(saved.name) as file:
+                yield from read_dump(file, delimiter=delimiter)
+                for warning in file.warnings():
+                    self._warn(f"sacct: {warning}")

@@ -1,0 +1,51 @@
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import click
+
+from ..archive.store import Store
+from ..host.system import user_name
+from ..ledger.queries import FILTERS, SORTS, current_ledger, list_runs
+from ..render.accounts import show_jobs
+from ..render.console import Screen
+from ..render.text import write_csv, write_json
+from .options import current_settings, format_option, site_options, warn
+from .selection import selected, selection_options
+
+
+@click.command("jobs")
+@click.option("--all", "everyone", is_flag=True, help="Everyone's, as with --user or --account.")
+@click.option("--sort", type=click.Choice(list(SORTS)), default="start", show_default=True)
+@click.option("--reverse", is_flag=True, help="Smallest or oldest first.")
+@click.option("--limit", type=click.IntRange(0), default=25, show_default=True, help="0 for all.")
+@selection_options
+@format_option("text", "csv", "json")
+@site_options
+def command(
+    everyone: bool, sort: str, reverse: bool, limit: int, output_format: str, **options: Any
+) -> None:
+    """List jobs with their efficiencies: by default, your latest."""
+    own = not (everyone or options["user"] or options["account"])
+    settings, selection = (
+        current_settings(),
+        selected(options | ({"user": [user_name()]} if own else {})),
+    )
+    with current_ledger(Store(settings.store_path), warn) as ledger:
+        rows = list_runs(ledger, settings, selection, sort, reverse, limit and limit + 1)
+    if not rows:
+        warn(
+            f"No job of {user_name()} matches; --all lists everyone's."
+            if own
+            else "No job matches."
+        )
+    if limit and len(rows) > limit:
+        warn(f"These are the first {limit}; --limit 0 lists all.")
+        rows.pop()
+    if output_format == "json":
+        write_json(rows, sys.stdout)
+    elif output_format == "csv":
+        write_csv(list(rows[0]) if rows else ["id", *FILTERS], rows, sys.stdout)
+    elif rows:
+        show_jobs(rows, Screen(sys.stdout))

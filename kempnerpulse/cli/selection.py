@@ -1,0 +1,60 @@
+"""The options that choose runs from the ledger."""
+
+from __future__ import annotations
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Any
+
+import click
+
+from ..ledger.queries import FILTERS, Selection
+from .options import F
+
+
+class Moment(click.ParamType[float]):
+    """A date or time as people type it, in the local zone, as Unix seconds."""
+
+    name = "date"
+
+    def convert(
+        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+    ) -> float:
+        text = str(value).strip()
+        if ago := re.fullmatch(r"(\d{1,4})([hdw])", text):
+            return time.time() - int(ago[1]) * {"h": 3600, "d": 86400, "w": 604800}[ago[2]]
+        try:
+            if day := re.fullmatch(r"(\d{4})(?:[-/](\d\d?)(?:[-/](\d\d?))?)?", text):
+                return datetime(int(day[1]), int(day[2] or 1), int(day[3] or 1)).timestamp()
+            return datetime.fromisoformat(text).timestamp()
+        except (ValueError, OverflowError):
+            self.fail(
+                f"{text!r} is not a date. Write 2026-03, 2026-03-01, 2026-03-01T12:00 or 30d."
+            )
+
+
+def selection_options(function: F) -> F:
+    for name in reversed(FILTERS):
+        text = "Only these. Repeat the option, or use commas." if name == FILTERS[0] else None
+        function = click.option(
+            f"--{name.replace('_', '-')}", multiple=True, metavar="NAME", help=text
+        )(function)
+    function = click.option("--until", type=Moment(), help="The first moment left out.")(function)
+    return click.option("--since", type=Moment(), help="2026-03, 2026-03-01 or 30d.")(function)
+
+
+def selected(options: Mapping[str, Any]) -> Selection:
+    since = -math.inf if options["since"] is None else options["since"]
+    until = math.inf if options["until"] is None else options["until"]
+    if since >= until:
+        raise click.UsageError("--since must be before --until.")
+    # Whole too, since a name may hold a comma.
+    filters = {
+        n: [part for text in options[n] for part in (text, *text.split(","))] for n in FILTERS
+    }
+    filters["state"] = [state.upper() for state in filters["state"]]
+    filters["gpu_model"] = [model.lower() for model in filters["gpu_model"]]
+    return Selection(since, until, filters)

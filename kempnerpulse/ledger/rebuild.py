@@ -1,0 +1,75 @@
+"""Summarising every job file again from its samples, here or across the cluster."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from typing import Any
+
+from ..archive.files import as_service_account
+from ..archive.resummarise import resummarise
+from ..archive.store import Store
+from ..config import Settings
+from ..errors import KpulseError
+from ..scheduler.client import run_slurm
+from .database import Ledger
+from .profiles import ledger_profile
+
+
+def rebuild_shard(settings: Settings, shards: int, shard: int) -> tuple[int, list[str]]:
+    """Its rows supersede the older ones of the same files, and touch nothing else."""
+    store, problems = Store(settings.store_path), []
+
+    def profiles() -> Iterator[dict[str, Any]]:
+        for file in (
+            f"{shelf}/{name}" for shelf in store.shelves() for name in store.files_on(shelf)
+        ):
+            if zlib.crc32(file.encode()) % shards == shard:
+                try:
+                    yield ledger_profile(file, resummarise(store.jobs / file))
+                except KpulseError as error:
+                    problems.append(f"Left as it was: {error}")
+
+    with as_service_account(settings), Ledger(store, settings.private) as ledger:
+        count = ledger.add_profiles(profiles())
+        ledger.save()
+    return count, problems
+
+
+def finish_rebuild(settings: Settings) -> None:
+    with (
+        as_service_account(settings),
+        Ledger(Store(settings.store_path), settings.private) as ledger,
+    ):
+        ledger.compact(force=True)
+
+
+def rebuild_here(settings: Settings, warn: Callable[[str], None]) -> int:
+    shards, count = min(16, len(os.sched_getaffinity(0))), 0
+    with ProcessPoolExecutor(shards, get_context("spawn")) as pool:
+        for done, problems in pool.map(partial(rebuild_shard, settings, shards), range(shards)):
+            count += done
+            for problem in problems:
+                warn(problem)
+    finish_rebuild(settings)
+    return count
+
+
+def submit_rebuild(shards: int, site_arguments: Sequence[str]) -> tuple[str, str]:
+    """The ids of the array, and of the job that follows it."""
+    sync = shlex.join([sys.executable, "-m", "kempnerpulse", "sync", *site_arguments, "--rebuild"])
+
+    def submit(script: str, *options: str) -> str:
+        fixed = "--parsable", "--job-name=kpulse-rebuild", "--output=kpulse-rebuild-%j.out"
+        return run_slurm("sbatch", *fixed, *options, f"--wrap={script}").strip().partition(";")[0]
+
+    array = submit(f"{sync} --shard $SLURM_ARRAY_TASK_ID {shards}", f"--array=0-{shards - 1}")
+    return array, submit(
+        f"{sync} --finish", f"--dependency=afterok:{array}", "--kill-on-invalid-dep=yes"
+    )

@@ -1,0 +1,153 @@
+-- From `facts`, each an accounting record or a profile, to one row for each run.
+-- A row keeps the facts it was made from, so it can be resolved again with newer ones. Neither
+-- their order nor repeats change the result.
+WITH records AS MATERIALIZED (
+    SELECT *, coalesce(start_unix_seconds, submit_unix_seconds, -1 - repeat) AS moment
+    FROM (SELECT accounting.* FROM facts WHERE accounting IS NOT NULL)
+),
+-- One dump may lack the cluster, or the array's form of an id, that another has.
+clusters AS (
+    SELECT id, moment, max(cluster) AS cluster FROM records
+    SEMI JOIN (FROM records WHERE cluster IS NULL) USING (id, moment)
+    GROUP BY ALL
+),
+member_ids AS (
+    SELECT raw_id, moment, max(id) AS id FROM records
+    WHERE id <> raw_id AND start_unix_seconds IS NOT NULL GROUP BY ALL
+),
+named AS MATERIALIZED (
+    SELECT r.* REPLACE (coalesce(r.cluster, c.cluster) AS cluster, coalesce(m.id, r.id) AS id),
+        coalesce(r.state IN ('PENDING', 'RUNNING', 'SUSPENDED'), false) AS ongoing
+    FROM records r
+    LEFT JOIN clusters c ON c.id = r.id AND c.moment = r.moment
+    LEFT JOIN member_ids m ON m.raw_id = r.id AND m.moment = r.moment
+),
+-- Forget what a job looked like earlier in the same run.
+current AS MATERIALIZED (
+    FROM named WHERE NOT ongoing
+    UNION ALL
+    SELECT old.* FROM (FROM named WHERE ongoing) old ANTI JOIN named new
+    ON new.id = old.id AND coalesce(new.cluster = old.cluster, true)
+        AND (NOT new.ongoing OR coalesce(new.start_unix_seconds, 0) > coalesce(old.start_unix_seconds, 0))
+        AND (new.moment = old.moment
+            OR new.submit_unix_seconds = old.submit_unix_seconds
+            OR (old.start_unix_seconds IS NULL AND new.moment >= old.moment))
+),
+repeated AS MATERIALIZED (
+    SELECT cluster, id, moment FROM current GROUP BY ALL HAVING count(*) > 1
+),
+accounted AS MATERIALIZED (
+    SELECT c.* FROM current c ANTI JOIN repeated r
+    ON r.id = c.id AND r.moment = c.moment AND r.cluster IS NOT DISTINCT FROM c.cluster
+    UNION ALL BY NAME
+    -- Column by column, from the record that saw most of the run.
+    SELECT cluster, id, moment,
+        arg_max(COLUMNS(* EXCLUDE (cluster, id, moment)), (elapsed_seconds IS NOT NULL, elapsed_seconds, COLUMNS(* EXCLUDE (cluster, id, moment))))
+    FROM (
+        SELECT c.* FROM current c SEMI JOIN repeated r
+        ON r.id = c.id AND r.moment = c.moment AND r.cluster IS NOT DISTINCT FROM c.cluster
+    ) GROUP BY cluster, id, moment
+),
+-- A partial job file is followed by a fuller one, and a rebuild summarises a file again.
+profiles AS MATERIALIZED (
+    SELECT profile AS p FROM facts WHERE profile IS NOT NULL
+    QUALIFY row_number() OVER (
+        PARTITION BY regexp_replace(profile.file, '\.partial\d+', '')
+        ORDER BY profile.nodes_reported DESC, profile.summarised_unix_seconds DESC
+    ) = 1
+),
+-- A node's clock and Slurm's differ, so a profile is matched to its record by nearness.
+candidates AS MATERIALIZED (
+    SELECT DISTINCT p.file, p.source, a.cluster, a.id, a.moment,
+        abs(a.moment - p.start_unix_seconds)
+            + coalesce(abs(a.end_unix_seconds - p.end_unix_seconds), 0) AS apart
+    FROM (SELECT p, unnest([p.id, p.raw_id]) AS known_as FROM profiles)
+    JOIN (
+        SELECT cluster, id, moment, elapsed_seconds, end_unix_seconds, unnest([id, raw_id]) AS known_as
+        FROM accounted WHERE start_unix_seconds IS NOT NULL
+    ) a USING (known_as)
+    WHERE (a.cluster IS NULL OR a.cluster = p.cluster OR p.source = 'import')
+        AND (abs(a.moment - p.start_unix_seconds) < 120
+            OR (a.moment < p.end_unix_seconds AND p.start_unix_seconds < a.moment + a.elapsed_seconds))
+),
+matches AS (
+    FROM (
+        FROM candidates WHERE source = 'hooks'
+        QUALIFY row_number() OVER (PARTITION BY file ORDER BY apart, moment, id) = 1
+    )
+    QUALIFY row_number() OVER (PARTITION BY cluster, id, moment ORDER BY apart, file) = 1
+),
+-- `kpulse run` or an import inside a job that is counted already.
+inside AS (
+    SELECT file FROM candidates WHERE source <> 'hooks'
+    UNION
+    SELECT own.p.file FROM profiles own JOIN profiles job ON own.p.raw_id = job.p.raw_id
+    WHERE own.p.source <> 'hooks' AND job.p.source = 'hooks'
+        AND own.p.start_unix_seconds <= job.p.end_unix_seconds + 120
+        AND job.p.start_unix_seconds <= own.p.end_unix_seconds
+),
+paired AS (
+    SELECT CASE WHEN a.id IS NOT NULL THEN {{accounting_struct}} END AS a, p,
+        a.ongoing AND p IS NOT NULL AS outdated,
+        p IS NULL OR p.file NOT IN (FROM inside) AS counted
+    FROM accounted a
+    LEFT JOIN matches m ON m.id = a.id AND m.moment = a.moment AND m.cluster IS NOT DISTINCT FROM a.cluster
+    FULL JOIN profiles ON p.file = m.file
+),
+-- Accounting wins on allocation, times and state, unless it last saw the job running.
+joined AS (
+    SELECT {{accounting_wins}}, a, p, counted,
+        -- A cluster that does not track GPUs reports none.
+        coalesce(nullif(a.gpus, 0), p.gpus, a.gpus) AS gpus,
+        lower(coalesce(a.gpu_model, p.gpu_model)) AS gpu_model,
+        CASE WHEN NOT outdated OR outdated IS NULL THEN a.cpu_seconds END AS recorded_cpu_seconds
+    FROM paired
+),
+-- The profile wins on what it measured.
+measured AS (
+    SELECT *,
+        coalesce(recorded_cpu_seconds IS NOT NULL AND (p.cpu_seconds IS NULL
+            OR (NOT p.complete AND recorded_cpu_seconds >= p.cpu_seconds)), false) AS cpu_from_accounting,
+        coalesce(start_unix_seconds, submit_unix_seconds, end_unix_seconds) AS begins,
+        CASE WHEN start_unix_seconds IS NULL THEN begins
+            ELSE greatest(begins, coalesce(end_unix_seconds, begins + elapsed_seconds)) END AS stops,
+        CASE WHEN elapsed_seconds = 0 THEN 0 ELSE cpus * elapsed_seconds END AS core_seconds,
+        CASE WHEN elapsed_seconds = 0 THEN 0 ELSE gpus * elapsed_seconds END AS gpu_seconds,
+        gpus - coalesce(p.metered_gpus, 0) AS unmetered_gpus
+    FROM joined
+),
+-- Ids are reused, so an earlier run is the same job's only if it led to this one.
+followed AS (
+    SELECT cluster, id, begins, a.repeat, p.file,
+        CASE WHEN lag("user") OVER job IS NOT DISTINCT FROM "user" AND row_number() OVER job > 1
+            AND (lag(state) OVER job IN ('REQUEUED', 'NODE_FAIL', 'PREEMPTED', 'RESIZING')
+                OR begins - lag(stops) OVER job < 86400)
+        THEN coalesce(lag(stops) OVER job, 0) END AS previous_stops
+    FROM measured SEMI JOIN (SELECT id FROM measured GROUP BY id HAVING count(*) > 1) USING (id)
+    WHERE counted WINDOW job AS (PARTITION BY cluster, id ORDER BY begins, a.repeat, p.file)
+)
+SELECT m.* EXCLUDE (a, p, recorded_cpu_seconds, unmetered_gpus), f.previous_stops,
+    job_number(m.id) AS number, job_number(coalesce(raw_id, m.id)) AS raw_number,
+    coalesce(strftime(make_timestamp(CAST(m.begins * 1e6 AS BIGINT)), '%Y-%m'), 'undated') AS month,
+    p.file, coalesce(p.simulated, false) AS simulated,
+    coalesce(state IN ('FAILED', 'TIMEOUT', 'OUT_OF_MEMORY', 'NODE_FAIL', 'BOOT_FAIL', 'DEADLINE'), false) AS failed,
+    CASE WHEN cpu_from_accounting THEN recorded_cpu_seconds ELSE p.cpu_seconds END AS cpu_seconds,
+    CASE WHEN cpu_from_accounting THEN recorded_cpu_seconds / nullif(core_seconds, 0)
+        WHEN p.complete THEN p.cpu_seconds / nullif(core_seconds, 0)
+        ELSE p.cpu_efficiency END AS cpu_efficiency,
+    coalesce(p.memory_peak_bytes, a.memory_peak_bytes) AS memory_peak_bytes,
+    coalesce(p.memory_efficiency, coalesce(p.memory_peak_bytes, a.memory_peak_bytes) / nullif(memory_bytes, 0)) AS memory_efficiency,
+    p.gpu_efficiency, p.gpu_joules, p.cpu_joules, p.memory_joules, p.unmetered_cpu_seconds,
+    CASE WHEN cpu_from_accounting AND p.cpu_joules IS NULL
+        THEN recorded_cpu_seconds - coalesce(p.cpu_seconds, 0) END AS accounted_cpu_seconds,
+    coalesce(CASE WHEN p.memory_joules IS NULL THEN memory_bytes END, p.unmetered_bytes)
+        / 2 ** 30 * elapsed_seconds AS unmetered_gib_seconds,
+    CASE WHEN unmetered_gpus > 0 AND p.source IS DISTINCT FROM 'import'
+        THEN unmetered_gpus * elapsed_seconds END AS unmetered_gpu_seconds,
+    p.node_share * elapsed_seconds AS node_seconds,
+    CASE WHEN p.node_share IS NULL THEN core_seconds END AS unsized_core_seconds,
+    a AS accounting, p AS profile
+FROM measured m
+LEFT JOIN (FROM followed WHERE previous_stops IS NOT NULL) f
+    ON f.id = m.id AND f.cluster IS NOT DISTINCT FROM m.cluster AND f.begins IS NOT DISTINCT FROM m.begins
+    AND f.repeat IS NOT DISTINCT FROM m.a.repeat AND f.file IS NOT DISTINCT FROM m.p.file

@@ -1,0 +1,100 @@
+"""Bringing the ledger up to date from Slurm, from job files and from dumps."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import IO, NamedTuple
+
+from ..accounting.history import History
+from ..accounting.model import AccountedRun
+from ..archive.files import as_service_account, service_account
+from ..archive.meeting import finish_abandoned
+from ..archive.store import Store
+from ..config import Settings
+from ..scheduler.controller import NodeState
+from .database import Ledger, stage
+from .folder import Folder, listed, unique_name
+from .profiles import NewProfiles
+from .schema import sql_types
+
+_OVERLAP_SECONDS = 3600  # The controller's records can reach the database late.
+_MOST_SNAPSHOT_FILES = 64
+
+
+class Synced(NamedTuple):
+    profiles: int
+    records: int
+    nodes: int
+
+
+@contextmanager
+def _staged(runs: Iterable[AccountedRun], settings: Settings) -> Iterator[tuple[IO[str], int]]:
+    """All of `runs` in a temporary file: a source that fails halfway leaves the ledger alone."""
+    count = 0
+
+    def counted() -> Iterator[AccountedRun]:
+        nonlocal count
+        for run in runs:
+            count += 1
+            yield run
+
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", errors="replace", newline="") as file:
+        stage(counted(), file)
+        if os.geteuid() == 0 and (account := service_account(settings)):
+            os.fchown(file.fileno(), account.pw_uid, account.pw_gid)
+        yield file, count
+
+
+def import_runs(runs: Iterable[AccountedRun], store: Store, settings: Settings) -> tuple[int, bool]:
+    """The number of records, and whether the ledger had not seen this dump before."""
+    with _staged(runs, settings) as (file, count), as_service_account(settings):
+        with open(file.name, "rb") as data:
+            name = f"dump-{hashlib.file_digest(data, 'sha256').hexdigest()[:24]}"
+        with Ledger(store, settings.private) as ledger:
+            new = name not in ledger.folder.manifest()["imported"]
+            if new:
+                ledger.add_accounting(file.name)
+                ledger.save(name)
+                ledger.compact(force=True)
+    return count, new
+
+
+def sync(settings: Settings, since: float | None, warn: Callable[[str], None]) -> Synced:
+    store, now = Store(settings.store_path), time.time()
+    with as_service_account(settings):
+        progress = Folder(store).recall("accounting")
+    history = History(warn)  # As root: PrivateData hides other users' jobs.
+    cluster, nodes, parents = history.cluster, history.nodes(), history.account_parents()
+    synced_until = progress.get(cluster or "")
+    if since is None and synced_until is not None:
+        since = min(synced_until, now) - _OVERLAP_SECONDS
+    with _staged(history.runs(since, now), settings) as (file, records):
+        finish_abandoned(store, settings, warn)
+        with as_service_account(settings), Ledger(store, settings.private) as ledger:
+            new = NewProfiles(store, ledger.folder, warn)
+            ledger.add_accounting(file.name)
+            profiles = ledger.add_profiles(new)
+            ledger.save()
+            new.remember()  # Only after the save: a kill in between repeats work, and loses none.
+            if cluster and nodes:
+                _save_snapshot(ledger, cluster, nodes, now)
+            if parents:
+                ledger.folder.remember("parents", ledger.folder.recall("parents") | parents)
+            if cluster and history.has_accounting and (since or 0) <= (synced_until or now):
+                ledger.folder.remember("accounting", progress | {cluster: now})
+            ledger.compact()
+    return Synced(profiles, records, len(nodes))
+
+
+def _save_snapshot(ledger: Ledger, cluster: str, nodes: list[NodeState], now: float) -> None:
+    month = ledger.folder.nodes / time.strftime("%Y-%m", time.gmtime(now))
+    columns = {"cluster": "VARCHAR", "unix_seconds": "DOUBLE"} | sql_types(NodeState)
+    rows = ({"cluster": cluster, "unix_seconds": now} | node._asdict() for node in nodes)
+    ledger.write(f"FROM {ledger.table_of(rows, columns)}", month / f"{unique_name()}.parquet")
+    if len(files := [month / name for name in listed(month)]) > _MOST_SNAPSHOT_FILES:
+        ledger.merge_files(files, month / f"{unique_name()}.parquet")

@@ -1,0 +1,101 @@
+"""`kpulse sync` against a real slurmdbd."""
+
+from collections import Counter
+
+import duckdb
+from pytest import approx
+
+from kempnerpulse.scheduler.spellings import count_gpus, parse_tres
+
+from ..support import eventually
+
+
+def state(lab, job):
+    return lab.sh(f"sacct -nPX -j {job} -o State").partition("\n")[0].partition(" ")[0]
+
+
+def sacct_rows(lab):
+    columns = "Account,State,ElapsedRaw,AllocCPUS,AllocTRES"
+    ids = ",".join(map(str, range(1, 1000)))  # By id, since a held job is in no span of time.
+    return [line.split("|") for line in lab.sh(f"sacct -anPXD -j {ids} -o {columns}").splitlines()]
+
+
+def test_the_ledger_equals_sacct_to_the_second(lab):
+    (lab.work / "het2.sh").write_text("#!/bin/sh\nsleep 2\n")
+    again = lab.submit(
+        '[ -n "$SLURM_RESTART_COUNT" ] || { touch again; sleep 60; }; sleep 1', "--gres=gpu:1"
+    )
+    eventually((lab.work / "again").exists)
+    lab.submit("sleep 1", "--array=1-3 --gres=gpu:2", "bob")
+    lab.sh("sbatch -w n1 : -w n2 --gres=gpu:1 het2.sh", "bob")
+    held, queued = lab.submit("true", "--hold"), lab.submit("true", "--exclusive -N2")
+    eventually(lambda: (state(lab, again), state(lab, queued)) == ("RUNNING", "PENDING"))
+    lab.sh("kpulse sync")
+    assert lab.json(f"report {again}")[0]["job"]["state"] == "RUNNING"
+    lab.sh(f"scancel {held} {queued}; scontrol requeue {again}")
+    lab.settle()
+
+    with lab.without_hooks():
+        unprofiled = lab.submit("sleep 2", "--gres=gpu:3")
+        lab.settle()
+    eventually(lambda: not {row[1] for row in sacct_rows(lab)} & {"RUNNING", "PENDING"})
+    lab.sh("kpulse sync & kpulse sync; wait $!")
+
+    expected = Counter()
+    for account, _, seconds, cpus, tres in sacct_rows(lab):
+        expected[account, "runs"] += 1
+        expected[account, "core_hours"] += int(seconds) * int(cpus) / 3600
+        expected[account, "gpu_hours"] += int(seconds) * (count_gpus(parse_tres(tres)) or 0) / 3600
+    rows = {row["account"]: row for row in lab.json("accounts")}
+    assert {(account, key): rows[account][key] for account, key in expected} == approx(
+        dict(expected), rel=1e-9
+    )
+    runs = lab.json(f"report {again} {unprofiled} {held} {queued}")
+    assert [(r["job"]["state"], r["profiled"]) for r in runs] == [
+        ("REQUEUED", True),
+        ("COMPLETED", True),
+        ("COMPLETED", False),
+        ("CANCELLED", False),
+        ("CANCELLED", False),
+    ]
+    tree = {row["account"]: row for row in lab.json("accounts --tree")}
+    assert tree["science"]["core_hours"] == approx(sum(row["core_hours"] for row in rows.values()))
+
+
+def test_a_controller_or_database_that_is_down_changes_nothing(lab):
+    lab.sh("kpulse sync")
+    before = {path: path.read_bytes() for path in lab.store.glob("ledger/**/*.*")}
+    lab.submit("true")
+    lab.settle()
+    for setting in ("SlurmctldPort=9", "AccountingStoragePort=9"):
+        (conf := lab.work / "down.conf").write_text(
+            f"{(lab.root / 'etc/slurm.conf').read_text()}\nMessageTimeout=1\n{setting}\n"
+        )
+        done = lab.run(f"SLURM_CONF={conf} kpulse sync")
+        assert (done.returncode, "The ledger is as it was" in done.stderr) == (1, True), done.stderr
+    assert {path: path.read_bytes() for path in lab.store.glob("ledger/**/*.*")} == before
+
+
+def test_a_rebuild_as_a_job_array_equals_a_local_one(lab):
+    lab.submit("sleep 1", "--gres=gpu:1")
+    lab.settle()
+    lab.sh(
+        "printf 'JobID|Account|NCPUS|Elapsed\\n900001|old|2|01:00:00\\n' | kpulse import sacct -"
+    )
+    lab.sh("kpulse sync")
+    snapshots = (
+        f"SELECT name, cpus, gpus FROM '{lab.store}/ledger/v1/nodes/*/*.parquet' ORDER BY ALL"
+    )
+    before = duckdb.sql(snapshots).fetchall()
+    assert set(before) == {("n1", 2, 4), ("n2", 2, 4)}
+
+    accounts = "accounts --account physics,biology,old"
+    lab.sh("kpulse sync --rebuild")
+    local, manifests = lab.json(accounts), set(lab.store.glob("ledger/v1/manifests/*"))
+    final = lab.sh("kpulse sync --rebuild --slurm 3").split()[-1].rstrip(".")
+    lab.settle()
+    assert lab.report(final)["job"]["state"] == "COMPLETED"
+    assert set(lab.store.glob("ledger/v1/manifests/*")) > manifests
+    assert lab.json(accounts) == [approx(row) for row in local]
+    assert ("old", 2) in [(row["account"], row["core_hours"]) for row in local]
+    assert duckdb.sql(snapshots).fetchall() == before
