@@ -96,6 +96,14 @@ def test_the_order_of_imports_does_not_matter(runs, shuffler):
     }
 
 
+def test_batches_keep_a_jobs_facts_together(store, monkeypatch):
+    monkeypatch.setattr("kempnerpulse.ledger.resolve._BATCH_FACTS", 3)
+    tasks = [a_run(f"10_{n}", raw_id=str(50 + n)) for n in range(4)]
+    by_raw_id = [a_run(task.raw_id) for task in tasks]
+    load(store, *tasks, *(a_run(str(n)) for n in range(20, 27)), *by_raw_id)
+    assert total(store)["runs"] == 11
+
+
 def test_requeues_are_one_job_and_a_reused_id_is_two(store):
     load(
         store, a_run("8", seconds=7200, state="REQUEUED", cpus=1), a_run("8", MARCH + 9000, cpus=1)

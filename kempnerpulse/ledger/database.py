@@ -17,23 +17,10 @@ from ..archive.files import replacing
 from ..archive.store import Store
 from ..errors import KpulseError
 from .folder import Folder, Manifest, MonthFile, unique_name
+from .resolve import resolve_facts, resolve_sql
 from .schema import ACCOUNTING, FACTS, PROFILE
 
 _MOST_SEGMENTS, _MOST_SEGMENT_BYTES = 24, 1 << 20
-_JOINED_BY_HAND = ("repeat", "gpus", "gpu_model", "cpu_seconds", "memory_peak_bytes")
-
-
-def _resolve_sql() -> str:
-    wins = (
-        f'coalesce(CASE WHEN outdated THEN p."{n}" END, a."{n}", p."{n}") AS "{n}"'
-        for n in ACCOUNTING
-        if n not in _JOINED_BY_HAND
-    )
-    struct = "struct_pack(" + ", ".join(f'"{name}" := a."{name}"' for name in ACCOUNTING) + ")"
-    template = Path(__file__).with_name("resolve.sql").read_text()
-    return template.replace("{{accounting_wins}}", ", ".join(wins)).replace(
-        "{{accounting_struct}}", struct
-    )
 
 
 def stage(runs: Iterable[Sequence[object]], file: IO[str]) -> None:
@@ -51,10 +38,10 @@ class Ledger(ExitStack):
 
     def __enter__(self) -> Self:
         self._scratch = self.enter_context(tempfile.TemporaryDirectory(prefix="kpulse-"))
-        threads = min(8, os.cpu_count() or 1)  # Login nodes are shared.
+        threads = min(4, os.cpu_count() or 1)  # Login nodes are shared.
         config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
-            "memory_limit": f"{300 * max(2, threads)}MiB",
+            "memory_limit": "512MiB",
             "preserve_insertion_order": False,
             "temp_directory": self._scratch,
             "threads": threads,
@@ -145,7 +132,7 @@ class Ledger(ExitStack):
             parts.append(f"FROM {self._scan(kept)}")
         if mixed := [f for month, f in wanted.items() if month in (touched or ())]:
             parts.append(f"FROM {self._scan(mixed)} ANTI JOIN touched USING (number)")
-        union = " UNION ALL BY NAME ".join(parts or [f"FROM ({_resolve_sql()})"])
+        union = " UNION ALL BY NAME ".join(parts or [f"FROM ({resolve_sql('facts')})"])
         self.db.execute(f"CREATE VIEW runs AS {union}")
 
     def compact(self, force: bool = False) -> None:
@@ -240,7 +227,7 @@ class Ledger(ExitStack):
             files = self._scan([manifest["months"][month] for month in months])
             older = f"{files} SEMI JOIN touched USING (number)"
             self.db.execute(f"INSERT INTO facts SELECT accounting, profile FROM {older}")
-        self.db.execute(f"CREATE TABLE resolved AS {_resolve_sql()}; TRUNCATE facts")
+        resolve_facts(self.db)
         return months
 
     def _scan(self, files: Sequence[MonthFile]) -> str:

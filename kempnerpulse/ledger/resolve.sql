@@ -1,9 +1,9 @@
--- From `facts`, each an accounting record or a profile, to one row for each run.
+-- From facts, each an accounting record or a profile, to one row for each run.
 -- A row keeps the facts it was made from, so it can be resolved again with newer ones. Neither
 -- their order nor repeats change the result.
 WITH records AS MATERIALIZED (
     SELECT *, coalesce(start_unix_seconds, submit_unix_seconds, -1 - repeat) AS moment
-    FROM (SELECT accounting.* FROM facts WHERE accounting IS NOT NULL)
+    FROM (SELECT accounting.* FROM {{facts}} WHERE accounting IS NOT NULL)
 ),
 -- One dump may lack the cluster, or the array's form of an id, that another has.
 clusters AS (
@@ -50,7 +50,7 @@ accounted AS MATERIALIZED (
 ),
 -- A partial job file is followed by a fuller one, and a rebuild summarises a file again.
 profiles AS MATERIALIZED (
-    SELECT profile AS p FROM facts WHERE profile IS NOT NULL
+    SELECT profile AS p FROM {{facts}} WHERE profile IS NOT NULL
     QUALIFY row_number() OVER (
         PARTITION BY regexp_replace(profile.file, '\.partial\d+', '')
         ORDER BY profile.nodes_reported DESC, profile.summarised_unix_seconds DESC
