@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
@@ -19,6 +19,16 @@ from .render.console import Screen
 from .render.text import write_csv, write_json
 from .summary.carbon import grid_intensity
 from .summary.prices import factors_for
+
+
+def _omissions(total: Totals) -> Iterator[str]:
+    if runs := int(total.sums.get("runs_without_hours", 0)):
+        yield f"Hours and cost leave out {units.count(runs, 'run')} of unknown length or size."
+    if seconds := total.sums.get("unsized_unpriced"):
+        hours = units.figure(seconds / 3600)
+        yield f"Figures for a node leave out {hours} core-hours; set energy.cores_per_node."
+    if mixed := sorted({model for _, model in total.factors if model and "+" in model}):
+        yield f"No GPU model's factors apply to jobs on several: {', '.join(mixed)}."
 
 
 class Statement(NamedTuple):
@@ -39,7 +49,8 @@ class Statement(NamedTuple):
     def notes(self) -> list[str]:
         total, grid = Totals.of(self.groups.values()), grid_intensity(self.settings.carbon)
         since, until, *_ = self.selection
-        notes = list(describe_factors(factors_for(self.settings, None, None), total.factors))
+        notes = list(_omissions(total))
+        notes += describe_factors(factors_for(self.settings, None, None), total.factors)
         level = "" if grid.times else f"{grid.fallback:g} g/kWh, "
         notes.append(f"CO₂: {level}{grid.source(since, until)}.")
         if self.settings.cost.currency:
@@ -49,7 +60,11 @@ class Statement(NamedTuple):
             for word, t in (("from", since), ("until", until))
             if math.isfinite(t)
         ]
-        return [*notes, f"Period: {' '.join(edges) or 'everything in the ledger'}."]
+        for name, values in self.selection.filters.items():
+            notes += [f"Only {name.replace('_', ' ')} {', '.join(dict.fromkeys(values))}."] * bool(
+                values
+            )
+        return [*notes, f"Period: {' '.join(edges) or 'all time'}."]
 
     def write(self, output_format: str, out: TextIO, say: Callable[[str], None]) -> None:
         """Text names its factors itself; for the other formats they go to `say`."""

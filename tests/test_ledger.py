@@ -104,6 +104,50 @@ def test_batches_keep_a_jobs_facts_together(store, monkeypatch):
     assert total(store)["runs"] == 11
 
 
+@pytest.mark.parametrize("lacking", [("start",), ("start", "submit")])
+def test_a_dump_without_times_adds_no_run(store, lacking):
+    load(store, a_run())
+    load(store, a_run(name="x", **{f"{time}_unix_seconds": None for time in (*lacking, "end")}))
+    assert [(row["name"], row["core_hours"]) for row in kpulse_json("jobs", "--all")] == [("x", 4)]
+
+
+def test_records_of_one_run_complete_each_other(store):
+    load(store, a_run(seconds=60, state="RUNNING", gpus=2, allocated=True, cpu_seconds=1.0))
+    load(store, a_run(account=None, gpus=None, cpus=None))
+    (row,) = kpulse_json("accounts")
+    assert (row["account"], row["core_hours"], row["gpu_hours"], row["cpu_efficiency"]) == (
+        "physics",
+        4,
+        2,
+        None,
+    )
+    load(store, a_run("2", cpus=4, allocated=True), a_run("2", cpus=8, allocated=False))
+    assert total(store)["core_hours"] == 8
+
+
+def test_undated_jobs_of_two_accounts_stay_apart(store):
+    for account in "ab":
+        load(store, a_run("42", start=None, account=account))
+    assert total(store)["core_hours"] == 8
+    assert "2 runs without a date" in kpulse("accounts", "--since", "2020").stderr
+
+
+def test_the_rows_of_a_resized_job_share_their_start(store):
+    load(
+        store,
+        a_run(seconds=1800, state="RESIZING", cpus=8),
+        a_run(submit_unix_seconds=MARCH + 1800),
+    )
+    assert [total(store)[key] for key in ("jobs", "runs", "core_hours")] == [1, 2, 8]
+
+
+def test_the_same_dump_in_another_zone_is_refused(store):
+    kpulse("import", "sacct", "-", input=DUMP)
+    done = kpulse("import", "sacct", "-", "--timezone", "Europe/Oslo", input=DUMP, status=1)
+    assert "starts +1 h apart" in done.stderr
+    assert "leave out 1 run of unknown length" in kpulse("accounts").stdout
+
+
 def test_requeues_are_one_job_and_a_reused_id_is_two(store):
     load(
         store, a_run("8", seconds=7200, state="REQUEUED", cpus=1), a_run("8", MARCH + 9000, cpus=1)

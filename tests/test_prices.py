@@ -4,9 +4,10 @@ import pytest
 from pytest import approx
 
 from kempnerpulse import KpulseError
-from kempnerpulse.config import CarbonSettings
+from kempnerpulse.config import CarbonSettings, load_settings
 from kempnerpulse.summary.carbon import grid_intensity
 from kempnerpulse.summary.gpu_models import rated_watts
+from kempnerpulse.summary.prices import factors_for
 
 from .runs import MARCH, a_job, a_run, load, steady_gpu, store_run
 from .support import kpulse, kpulse_json, public
@@ -72,6 +73,32 @@ def test_a_carbon_file_however_it_was_saved(tmp_path, content, settings):
 def test_a_wrong_carbon_file(tmp_path, content, message):
     with pytest.raises(KpulseError, match=message):
         intensity(tmp_path, content)
+
+
+@pytest.mark.parametrize(
+    ("name", "grams"),
+    [
+        ("intensity (kg CO2-eq/kWh)", 500),
+        ("CO2 lbs/kWh", 226.796),
+        ("MOER lbs_per_MWh", 0.226796),
+        ("intensity", 0.5),
+    ],
+)
+def test_units_of_intensity(tmp_path, name, grams):
+    grid = intensity(tmp_path, f"datetime,Actual demand (MW),{name}\n2026-03-01T00:00Z,900,0.5\n")
+    assert grid.mean(MARCH, MARCH + 60) == approx(grams, rel=1e-5)
+
+
+def test_a_models_factors_fit_its_slices_and_no_mixed_job(config):
+    config.write_text("[gpu_model.a100]\nwatts_per_gpu = 350\nper_gpu_hour = 3")
+    piece, mixed = (
+        factors_for(load_settings(), None, model) for model in ("a100_1g.10gb", "a100+t4")
+    )
+    assert (piece.watts_per_gpu, mixed.watts_per_gpu, mixed.per_gpu_hour) == (
+        approx(50),
+        None,
+        None,
+    )
 
 
 def test_real_carbon_files():

@@ -34,5 +34,6 @@ class AccountedRun(NamedTuple):
     gpus: int | None = None  # 0 where the TRES are known and hold none.
     gpu_model: str | None = None  # The GRES type; several are joined with "+".
     memory_bytes: int | None = None  # For the whole job.
+    allocated: bool | None = None  # Whether `cpus` is the allocation rather than the request.
     cpu_seconds: float | None = None
     memory_peak_bytes: int | None = None  # An upper estimate: the largest step's MaxRSS × tasks.

@@ -71,10 +71,11 @@ def _never_started(
 
 
 def _resources(values: list[Any], node_list: str | None) -> tuple[Any, ...]:
-    """Nodes, CPUs, GPUs, their model and bytes of memory."""
+    """Nodes, CPUs, GPUs, their model, bytes of memory, and whether the CPUs were allocated."""
     given, asked, given_gres, asked_gres, cpus, asked_cpus, *node_counts, memory = values
     gpus = given or asked or _NO_TRES
     given, asked = given or _NO_TRES, asked or _NO_TRES
+    allocated = bool(cpus or given.cpus)
     cpus = cpus or given.cpus or asked_cpus or asked.cpus or None
     nodes = node_counts[0] or given.nodes or node_counts[1] or _count_nodes(node_list)
     nodes = nodes or node_counts[2] or asked.nodes or (1 if cpus == 1 else None)
@@ -89,7 +90,7 @@ def _resources(values: list[Any], node_list: str | None) -> tuple[Any, ...]:
         memory_bytes = memory[0] * ({"c": cpus, "n": nodes}.get(memory[1], 1) or 0)
     if not memory_bytes or memory_bytes > _LARGEST_BYTES:
         memory_bytes = asked.memory_bytes
-    return nodes, cpus, gpu_count, gpu_model, memory_bytes
+    return nodes, cpus, gpu_count, gpu_model, memory_bytes, allocated if cpus else None
 
 
 def _count_nodes(node_list: str | None) -> int | None:

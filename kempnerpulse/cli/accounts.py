@@ -53,6 +53,8 @@ def command(
             rollup.roll_up(ledger, settings, keys, selection),
             ledger.folder.recall("parents"),
         )
+        if selection.bounded and (undated := rollup.count_undated(ledger, selection)):
+            warn(f"Left out: {count(undated, 'run')} without a date.")
     if tree and not parents:
         raise KpulseError(
             "The ledger has no hierarchy of accounts. `kpulse sync` gets it from Slurm."
@@ -69,5 +71,8 @@ def command(
     if output_dir:
         paths = statement.write_each_account(output_format, Path(output_dir))
         warn(f"Wrote {count(len(paths), 'statement')} to {output_dir}.")
+        written = {path.name for path in paths} | {"factors.txt"}
+        if older := sorted({path.name for path in Path(output_dir).glob("*")} - written):
+            warn(f"It also holds {count(len(older), 'older file')}, such as {older[0]}.")
     else:
         statement.write(output_format, sys.stdout, warn)

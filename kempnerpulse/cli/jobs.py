@@ -48,4 +48,4 @@ def command(
     elif output_format == "csv":
         write_csv(list(rows[0]) if rows else ["id", *FILTERS], rows, sys.stdout)
     elif rows:
-        show_jobs(rows, Screen(sys.stdout))
+        show_jobs(rows, SORTS[sort], Screen(sys.stdout))

@@ -51,9 +51,10 @@ def selected(options: Mapping[str, Any]) -> Selection:
     until = math.inf if options["until"] is None else options["until"]
     if since >= until:
         raise click.UsageError("--since must be before --until.")
-    # Whole too, since a name may hold a comma.
+    # A job's name may hold a comma.
     filters = {
-        n: [part for text in options[n] for part in (text, *text.split(","))] for n in FILTERS
+        n: [part for text in options[n] for part in ([text] if n == "name" else text.split(","))]
+        for n in FILTERS
     }
     filters["state"] = [state.upper() for state in filters["state"]]
     filters["gpu_model"] = [model.lower() for model in filters["gpu_model"]]

@@ -9,7 +9,7 @@ import duckdb
 from .schema import ACCOUNTING
 
 _BATCH_FACTS = 60_000
-_JOINED_BY_HAND = ("repeat", "gpus", "gpu_model", "cpu_seconds", "memory_peak_bytes")
+_JOINED_BY_HAND = ("repeat", "allocated", "gpus", "gpu_model", "cpu_seconds", "memory_peak_bytes")
 
 
 def resolve_sql(facts: str) -> str:

@@ -1,9 +1,34 @@
 -- From facts, each an accounting record or a profile, to one row for each run.
 -- A row keeps the facts it was made from, so it can be resolved again with newer ones. Neither
 -- their order nor repeats change the result.
-WITH records AS MATERIALIZED (
-    SELECT *, coalesce(start_unix_seconds, submit_unix_seconds, -1 - repeat) AS moment
+WITH given AS MATERIALIZED (
+    SELECT *, coalesce(state IN ('PENDING', 'RUNNING', 'SUSPENDED'), false) AS ongoing,
+        CASE WHEN start_unix_seconds IS NOT NULL THEN 2 WHEN submit_unix_seconds IS NOT NULL THEN 1 ELSE 0 END AS dated
     FROM (SELECT accounting.* FROM {{facts}} WHERE accounting IS NOT NULL)
+),
+-- `moment` tells apart the runs of one id. The rows of a resized job share their start, and
+-- undated ones have only their account.
+timed AS MATERIALIZED (
+    SELECT *, coalesce(
+        CASE WHEN state = 'RESIZING' THEN start_unix_seconds + elapsed_seconds + 0.5 END,
+        start_unix_seconds, submit_unix_seconds) AS moment
+    FROM given WHERE dated > 0
+    UNION ALL
+    SELECT *, -1.0 - repeat - 1000 * (hash(coalesce(account, max(account) OVER (PARTITION BY id, repeat))) % 1000000000)
+    FROM given WHERE dated = 0
+),
+-- A dump without start times describes the runs that a fuller one has.
+records AS MATERIALIZED (
+    FROM timed WHERE dated = 2
+    UNION ALL
+    SELECT r.* REPLACE (coalesce((
+        SELECT arg_max(d.moment, (d.dated, d.moment)) FROM timed d
+        WHERE d.id = r.id AND d.dated > r.dated AND (r.dated = 0 OR r.elapsed_seconds IS DISTINCT FROM 0)
+            AND coalesce(d.cluster = r.cluster, true) AND coalesce(d.account = r.account, true)
+            AND coalesce(d.submit_unix_seconds = r.submit_unix_seconds,
+                r.ongoing OR d.ongoing OR d.elapsed_seconds = r.elapsed_seconds, true)
+    ), r.moment) AS moment)
+    FROM timed r WHERE dated < 2
 ),
 -- One dump may lack the cluster, or the array's form of an id, that another has.
 clusters AS (
@@ -16,8 +41,7 @@ member_ids AS (
     WHERE id <> raw_id AND start_unix_seconds IS NOT NULL GROUP BY ALL
 ),
 named AS MATERIALIZED (
-    SELECT r.* REPLACE (coalesce(r.cluster, c.cluster) AS cluster, coalesce(m.id, r.id) AS id),
-        coalesce(r.state IN ('PENDING', 'RUNNING', 'SUSPENDED'), false) AS ongoing
+    SELECT r.* REPLACE (coalesce(r.cluster, c.cluster) AS cluster, coalesce(m.id, r.id) AS id)
     FROM records r
     LEFT JOIN clusters c ON c.id = r.id AND c.moment = r.moment
     LEFT JOIN member_ids m ON m.raw_id = r.id AND m.moment = r.moment
@@ -25,6 +49,11 @@ named AS MATERIALIZED (
 -- Forget what a job looked like earlier in the same run.
 current AS MATERIALIZED (
     FROM named WHERE NOT ongoing
+    UNION ALL
+    -- But keep what stays true of it, which a narrower final record may lack.
+    SELECT old.* REPLACE (false AS ongoing, NULL AS state, NULL AS elapsed_seconds, NULL AS cpu_seconds, NULL AS memory_peak_bytes)
+    FROM (FROM named WHERE ongoing AND state <> 'PENDING') old SEMI JOIN (FROM named WHERE NOT ongoing) new
+    ON new.id = old.id AND new.moment = old.moment AND new.cluster IS NOT DISTINCT FROM old.cluster
     UNION ALL
     SELECT old.* FROM (FROM named WHERE ongoing) old ANTI JOIN named new
     ON new.id = old.id AND coalesce(new.cluster = old.cluster, true)
@@ -40,9 +69,9 @@ accounted AS MATERIALIZED (
     SELECT c.* FROM current c ANTI JOIN repeated r
     ON r.id = c.id AND r.moment = c.moment AND r.cluster IS NOT DISTINCT FROM c.cluster
     UNION ALL BY NAME
-    -- Column by column, from the record that saw most of the run.
+    -- Column by column, from the record that saw most of the run, and knows its allocation.
     SELECT cluster, id, moment,
-        arg_max(COLUMNS(* EXCLUDE (cluster, id, moment)), (elapsed_seconds IS NOT NULL, elapsed_seconds, COLUMNS(* EXCLUDE (cluster, id, moment))))
+        arg_max(COLUMNS(* EXCLUDE (cluster, id, moment)), (elapsed_seconds IS NOT NULL, elapsed_seconds, allocated, COLUMNS(* EXCLUDE (cluster, id, moment))))
     FROM (
         SELECT c.* FROM current c SEMI JOIN repeated r
         ON r.id = c.id AND r.moment = c.moment AND r.cluster IS NOT DISTINCT FROM c.cluster
@@ -59,16 +88,17 @@ profiles AS MATERIALIZED (
 -- A node's clock and Slurm's differ, so a profile is matched to its record by nearness.
 candidates AS MATERIALIZED (
     SELECT DISTINCT p.file, p.source, a.cluster, a.id, a.moment,
-        abs(a.moment - p.start_unix_seconds)
+        abs(a.start_unix_seconds - p.start_unix_seconds)
             + coalesce(abs(a.end_unix_seconds - p.end_unix_seconds), 0) AS apart
     FROM (SELECT p, unnest([p.id, p.raw_id]) AS known_as FROM profiles)
     JOIN (
-        SELECT cluster, id, moment, elapsed_seconds, end_unix_seconds, unnest([id, raw_id]) AS known_as
+        SELECT cluster, id, moment, start_unix_seconds, elapsed_seconds, end_unix_seconds,
+            unnest([id, raw_id]) AS known_as
         FROM accounted WHERE start_unix_seconds IS NOT NULL
     ) a USING (known_as)
     WHERE (a.cluster IS NULL OR a.cluster = p.cluster OR p.source = 'import')
-        AND (abs(a.moment - p.start_unix_seconds) < 120
-            OR (a.moment < p.end_unix_seconds AND p.start_unix_seconds < a.moment + a.elapsed_seconds))
+        AND (abs(a.start_unix_seconds - p.start_unix_seconds) < 120
+            OR (a.start_unix_seconds < p.end_unix_seconds AND p.start_unix_seconds < a.start_unix_seconds + a.elapsed_seconds))
 ),
 matches AS (
     FROM (
@@ -104,8 +134,8 @@ joined AS (
     FROM paired
 ),
 -- The profile wins on what it measured.
-measured AS (
-    SELECT *,
+measured AS MATERIALIZED (
+    SELECT *, row_number() OVER () AS row,
         coalesce(recorded_cpu_seconds IS NOT NULL AND (p.cpu_seconds IS NULL
             OR (NOT p.complete AND recorded_cpu_seconds >= p.cpu_seconds)), false) AS cpu_from_accounting,
         coalesce(start_unix_seconds, submit_unix_seconds, end_unix_seconds) AS begins,
@@ -118,15 +148,15 @@ measured AS (
 ),
 -- Ids are reused, so an earlier run is the same job's only if it led to this one.
 followed AS (
-    SELECT cluster, id, begins, a.repeat, p.file,
+    SELECT row,
         CASE WHEN lag("user") OVER job IS NOT DISTINCT FROM "user" AND row_number() OVER job > 1
             AND (lag(state) OVER job IN ('REQUEUED', 'NODE_FAIL', 'PREEMPTED', 'RESIZING')
                 OR begins - lag(stops) OVER job < 86400)
         THEN coalesce(lag(stops) OVER job, 0) END AS previous_stops
     FROM measured SEMI JOIN (SELECT id FROM measured GROUP BY id HAVING count(*) > 1) USING (id)
-    WHERE counted WINDOW job AS (PARTITION BY cluster, id ORDER BY begins, a.repeat, p.file)
+    WHERE counted WINDOW job AS (PARTITION BY cluster, id ORDER BY begins, stops, a.repeat, p.file)
 )
-SELECT m.* EXCLUDE (a, p, recorded_cpu_seconds, unmetered_gpus), f.previous_stops,
+SELECT m.* EXCLUDE (a, p, row, recorded_cpu_seconds, unmetered_gpus), f.previous_stops,
     job_number(m.id) AS number, job_number(coalesce(raw_id, m.id)) AS raw_number,
     coalesce(strftime(make_timestamp(CAST(m.begins * 1e6 AS BIGINT)), '%Y-%m'), 'undated') AS month,
     p.file, coalesce(p.simulated, false) AS simulated,
@@ -148,6 +178,4 @@ SELECT m.* EXCLUDE (a, p, recorded_cpu_seconds, unmetered_gpus), f.previous_stop
     CASE WHEN p.node_share IS NULL THEN core_seconds END AS unsized_core_seconds,
     a AS accounting, p AS profile
 FROM measured m
-LEFT JOIN (FROM followed WHERE previous_stops IS NOT NULL) f
-    ON f.id = m.id AND f.cluster IS NOT DISTINCT FROM m.cluster AND f.begins IS NOT DISTINCT FROM m.begins
-    AND f.repeat IS NOT DISTINCT FROM m.a.repeat AND f.file IS NOT DISTINCT FROM m.p.file
+LEFT JOIN followed f ON f.row = m.row

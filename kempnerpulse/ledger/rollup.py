@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -40,7 +40,9 @@ class Totals:
         merged = cls()
         for part in parts:
             merged.add(part.sums)
-            merged.factors |= part.factors
+            for place, factors in part.factors.items():
+                if factors.watts_per_gpu is not None or place not in merged.factors:
+                    merged.factors[place] = factors
         return merged
 
     def row(self) -> dict[str, Any]:
@@ -78,7 +80,7 @@ def roll_up(
     columns = [key for key in keys if key != "month"]
     for month, period in _months(ledger, selection) if "month" in keys else [("", selection)]:
         for row in sums(ledger, grid, columns, period):
-            label = tuple(month if key == "month" else row[key] or "unknown" for key in keys)
+            label = tuple(month if key == "month" else row[key] or _absent(key) for key in keys)
             _add_priced(groups[label], row, settings)
 
     def rank(label: Label) -> tuple[object, ...]:
@@ -87,6 +89,10 @@ def roll_up(
         return month, -size("joules", 0), -size("core_seconds", 0), label
 
     return {label: groups[label] for label in sorted(groups, key=rank)}
+
+
+def _absent(key: str) -> str:
+    return "none or untyped" if key == "gpu_model" else "unknown"
 
 
 def _add_priced(totals: Totals, row: dict[str, Any], settings: Settings) -> None:
@@ -103,8 +109,14 @@ def _add_priced(totals: Totals, row: dict[str, Any], settings: Settings) -> None
         "failed_joules": bill.total_joules and bill.total_joules * row["failed"],
         "gpu_unknown": row.get("unmetered_gpu_seconds") if factors.watts_per_gpu is None else None,
     }
+    if not factors.cores_per_node and (factors.node_base_watts or factors.embodied_kg_per_node):
+        priced["unsized_unpriced"] = row.get("unsized_core_seconds")
     totals.add(row | bill._asdict() | priced)
-    totals.factors[row["partition"], row["gpu_model"]] = factors
+    place = row["partition"], row["gpu_model"]
+    if row.get("unmetered_gpu_seconds"):
+        totals.factors[place] = factors
+    else:  # A GPU's rating was not used, so the statement does not name it.
+        totals.factors.setdefault(place, replace(factors, watts_per_gpu=None))
 
 
 def _months(ledger: Ledger, selection: Selection) -> Iterator[tuple[str, Selection]]:
@@ -123,6 +135,13 @@ def _months(ledger: Ledger, selection: Selection) -> Iterator[tuple[str, Selecti
         since, until = max(begins, selection.since), min(following.timestamp(), selection.until)
         yield f"{month:%Y-%m}", selection._replace(since=since, until=until)
         month = following
+
+
+def count_undated(ledger: Ledger, selection: Selection) -> int:
+    where, parameters = selection._replace(undated=True).where(period=False)
+    return int(
+        ledger.db.execute(f"SELECT count(*) FROM runs WHERE {where}", parameters).fetchall()[0][0]
+    )
 
 
 def top(groups: Mapping[Label, Totals], count: int) -> dict[Label, Totals]:

@@ -8,7 +8,7 @@ from typing import get_args, get_type_hints
 from ..accounting.model import AccountedRun
 from ..summary.model import QUANTITIES
 
-_SQL_TYPES = {str: "VARCHAR", int: "BIGINT", float: "DOUBLE"}
+_SQL_TYPES = {str: "VARCHAR", int: "BIGINT", float: "DOUBLE", bool: "BOOLEAN"}
 
 
 def sql_types(record: type) -> dict[str, str]:

@@ -53,7 +53,8 @@ def sums(
     )
     where, parameters = selection.where()
     first = "previous_stops IS NULL" + " OR previous_stops <= $since" * selection.bounded
-    counts = f"count(*) AS runs, count_if({first}) AS jobs, bool_or(simulated) AS simulated"
+    counts = f"""count(*) AS runs, count_if({first}) AS jobs, bool_or(simulated) AS simulated,
+        count(*) - count(core_seconds) AS runs_without_hours"""
     by_hour = selection.bounded or bool(grid.times)
     amounts = _SPREAD_EVENLY | ({} if by_hour else {name: name for name in QUANTITIES})
     runs = f"FROM runs WHERE {where}"

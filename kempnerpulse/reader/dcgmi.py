@@ -110,14 +110,19 @@ class DcgmiReader(Backend):
             f"{'gpu' if kind == 'GPU' else 'i'}:{id_}" for kind, id_ in self._entities
         )
         delay_ms = str(round(max(self.config.poll_seconds, 0.1) * 1000))
-        prctl = ctypes.CDLL(None).prctl
+        libc = ctypes.CDLL(None)
+
+        def interruptible() -> None:
+            libc.signal(signal.SIGINT, None)  # A shell's `&` leaves it ignored.
+            libc.prctl(_PR_SET_PDEATHSIG, signal.SIGINT)
+
         self._process = subprocess.Popen(
             [self._dcgmi, "dmon", "-d", delay_ms, "-e", fields, "-i", entities],
             env={k: v for k, v in os.environ.items() if k != "CUDA_VISIBLE_DEVICES"},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGINT),
+            preexec_fn=interruptible,
         )
         assert self._process.stdout
         self._output = self._process.stdout.fileno()

@@ -93,7 +93,9 @@ def describe_factors(
     yield f"Factors: {_listed(shown)}."
     places: dict[str, list[tuple[str | None, str | None]]] = {}
     for place, factors in sorted(used.items(), key=str):
-        if different := _listed({k: v for k, v in asdict(factors).items() if v != usual[k]}):
+        if different := _listed(
+            {k: v for k, v in asdict(factors).items() if v not in (None, usual[k])}
+        ):
             places.setdefault(different, []).append(place)
     for different, where in places.items():
         partitions, models = (
@@ -109,18 +111,21 @@ def _listed(factors: Mapping[str, float]) -> str:
     return ", ".join(_FACTORS[name].format(f"{value:g}") for name, value in factors.items())
 
 
-def show_jobs(rows: Sequence[Row], screen: Screen) -> None:
+def show_jobs(rows: Sequence[Row], sorted_by: str, screen: Screen) -> None:
     if any(row["simulated"] for row in rows):
         screen.line(SIMULATED, "bold magenta")
     columns: Columns = {"elapsed_seconds": ("Elapsed", units.duration), **_EFFICIENCIES}
-    columns["energy_kwh"] = _FOOTPRINT["energy_kwh"]
+    # One more fits: what the rows are sorted by, else energy.
+    optional, key = _HOURS | _FOOTPRINT, sorted_by.replace("_seconds", "_hours")
+    key = key if key in optional else "energy_kwh"
+    columns[key] = optional[key]
     texts = {"id": "Job", "name": "Name", "user": "User", "state": "State", "start": "Start"}
     if len({row["user"] for row in rows}) == 1:
         del texts["user"]
     elif screen.width < 100:
         del texts["start"]
     if screen.width >= 120:
-        columns |= _HOURS | {"co2_kg": _FOOTPRINT["co2_kg"]}
+        columns |= {key: optional[key] for key in (*_HOURS, "energy_kwh", "co2_kg")}
     table = screen.table(
         *texts.values(), *(header for header, _ in columns.values()), left=len(texts)
     )

@@ -128,7 +128,6 @@ class SharedDmon(Backend):
                     file_actions=[(os.POSIX_SPAWN_DUP2, lock, _LOCK_FD)],
                     setsid=True,
                     setsigmask=(),
-                    setsigdef=[signal.SIGINT],  # The prolog's `&` ignores it, and dmon needs it.
                 )
         finally:
             os.close(lock)

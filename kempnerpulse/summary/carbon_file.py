@@ -8,6 +8,7 @@ import statistics
 import sys
 import unicodedata
 from collections import defaultdict
+from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import pairwise
 
@@ -23,7 +24,7 @@ from .carbon import Period
 _ROLES = {
     "grams": (
         r"(intens|co\W?2).*(lca|life)",
-        r"actual",
+        r"^actual$|actual.*(intens|co\W?2)|(intens|co\W?2).*actual",
         r"intens(?!.*forecast)",
         r"co\W?2|moer|grams|forecast",
     ),
@@ -36,10 +37,7 @@ _ROLES = {
     "date": (r"^date\b(?!.?time)|^day$",),
     "place": (r"^(zone|region).?(id|code)", r"^code$", r"^(entity|country|zone|region)"),
 }
-_GRAMS_PER_KWH = {
-    r"lbs?\W*(co2\w*)?\W*mwh": 0.45359237,
-    r"kg\W*(co2\w*)?\W*kwh|\bt\W*(co2\w*)?\W*mwh": 1000,
-}
+_GRAMS = {"lb": 453.59237, "kg": 1000, "t": 1e6, "ton": 1e6, "g": 1, "gram": 1}
 _MOST_GRAMS_PER_KWH = 3000
 
 
@@ -67,7 +65,9 @@ def read_periods(carbon: CarbonSettings, country: tuple[str, ...]) -> tuple[list
             )
         rows, place = _rows_of_one_place(table, at["place"], country, at["grams"])
         name = _plain(table.header[at["grams"]])
-        scale = next((f for unit, f in _GRAMS_PER_KWH.items() if re.search(unit, name)), 1)
+        scale = _grams_per_kwh(table, name)
+        if "utc" in _plain(table.header[at["time"]]):
+            carbon = replace(carbon, timezone="UTC")
         both = at["date"] not in (None, at["time"])
         columns = [c for c in (at["date"] if both else None, at["time"]) if c is not None]
         points = [
@@ -80,6 +80,17 @@ def read_periods(carbon: CarbonSettings, country: tuple[str, ...]) -> tuple[list
             print(f"{file.name}: {warning}", file=sys.stderr)
     kind = ", life-cycle" if re.search("lca|life", name) else ""
     return periods, f"{os.path.basename(file.name)}{place}{kind}"
+
+
+def _grams_per_kwh(table: Table, name: str) -> float:
+    """What the unit in a column's name is worth. Without one, it is g/kWh."""
+    mass = re.search(r"\b(lb|kg|ton|gram|t|g)(?:s|nes?)?(?:\b|co)", name)
+    energy = re.search(r"([km])wh\b", name)
+    if mass and energy:
+        return _GRAMS[mass[1]] / (1000 if energy[1] == "m" else 1)
+    if "/" in name or energy or (mass and _GRAMS[mass[1]] != 1):
+        raise table.file.error(table.header_line, f"the unit of {name!r} is not known; use g/kWh")
+    return 1
 
 
 def _rows_of_one_place(

@@ -61,18 +61,20 @@ def _words(name: str) -> frozenset[str]:
 
 def best_match(model: str | None, names: Iterable[str]) -> str | None:
     """The most specific name whose words are all in `model`: `a100` fits `NVIDIA A100-SXM4`."""
-    words = _words(model or "")
+    words = _words("" if "+" in (model or "") else model or "")  # No name fits several models.
     fitting = [name for name in names if _words(name) and _words(name) <= words]
     return max(fitting, key=lambda name: len(_words(name)), default=None)
 
 
 def rated_watts(model: str | None) -> float | None:
-    """Of a MIG slice, its share of the board's. Unknown for a job on several models."""
-    name = None if "+" in (model or "") else best_match(model, _RATED_WATTS)
-    if name is None:
-        return None
+    name = best_match(model, _RATED_WATTS)
+    return None if name is None else _RATED_WATTS[name] * board_share(model)
+
+
+def board_share(model: str | None) -> float:
+    """3/7 for `a100_3g.20gb`, and 1 for a whole board."""
     slices = re.search(r"(?<![0-9a-z])(\d)g[._]", (model or "").lower())
-    return _RATED_WATTS[name] * (int(slices[1]) / (4 if name == "a30" else 7) if slices else 1)
+    return int(slices[1]) / (4 if "a30" in _words(model or "") else 7) if slices else 1
 
 
 def short_model(model: str) -> str:

@@ -11,7 +11,7 @@ from functools import cache
 from typing import Literal, NamedTuple
 
 from ..config import Factors, Settings
-from .gpu_models import best_match, rated_watts
+from .gpu_models import best_match, board_share, rated_watts
 from .job import total
 
 JOULES_PER_KWH = 3.6e6
@@ -51,13 +51,14 @@ def factors_for(settings: Settings, partition: str | None, gpu_model: str | None
     site = asdict(settings.energy) | asdict(settings.carbon) | asdict(settings.cost)
     values = {name: site[name] for name in asdict(Factors())}
     models = dict(settings.gpu_model)
-    for override in (
-        dict(settings.partition).get(partition or ""),
-        models.get(best_match(gpu_model, models) or ""),
-    ):
-        values |= {k: v for k, v in asdict(override or Factors()).items() if v is not None}
+    name = best_match(gpu_model, models)
+    by_model = models.get(name or "", Factors())
+    for override in (dict(settings.partition).get(partition or "", Factors()), by_model):
+        values |= {key: value for key, value in asdict(override).items() if value is not None}
     if values["watts_per_gpu"] is None:
         values["watts_per_gpu"] = rated_watts(gpu_model)
+    elif by_model.watts_per_gpu is None or board_share(name) == 1:  # The figure is a board's.
+        values["watts_per_gpu"] *= board_share(gpu_model)
     return Factors(**values)
 
 
