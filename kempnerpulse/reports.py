@@ -50,6 +50,8 @@ def find_reports(
     reports += [build_report(None, settings, run) for run in unprofiled]
     if not reports and not paths:
         raise KpulseError(why_missing(job, Store(settings.store_path)))
+    if reports and all(report["job"]["state"] == "PENDING" for report in reports):
+        raise KpulseError(f"Job {job} was pending at the last sync. Its report follows its run.")
     return sorted(reports, key=_order)
 
 

@@ -1,10 +1,13 @@
 """Accounting and profiles in one ledger: nothing lost, nothing counted twice."""
 
 import gzip
+import os
+import pty
 import random
 import subprocess
 import tempfile
 import time
+from contextlib import suppress
 
 import pytest
 from hypothesis import given, settings
@@ -17,8 +20,10 @@ from kempnerpulse.ledger.database import Ledger
 from kempnerpulse.ledger.folder import Folder
 from kempnerpulse.ledger.queries import Selection, current_ledger
 from kempnerpulse.ledger.rollup import Totals, roll_up
+from kempnerpulse.ledger.sync import _save_snapshot
+from kempnerpulse.scheduler.controller import NodeState
 
-from .runs import DUMP, MARCH, a_job, a_run, load, steady_gpu, steady_host, store_run
+from .runs import DUMP, GIB, MARCH, a_job, a_run, load, steady_gpu, steady_host, store_run
 from .support import KPULSE, kpulse, kpulse_json, public
 
 ADDITIVE = "core_hours", "gpu_hours", "energy_kwh", "co2_kg"
@@ -206,6 +211,42 @@ def test_a_report_from_accounting_alone(store):
     assert "not started" in kpulse("report", "8").stdout
     assert kpulse_json("report", "8")[0]["time"]["efficiency"] is None
     assert "not measured" in kpulse("report", "9").stdout
+
+
+def test_a_pending_job_has_no_report(store):
+    load(store, a_run(start=None, seconds=0, state="PENDING"))
+    assert "pending" in kpulse("report", "1", status=1).stderr
+
+
+def test_a_long_import_shows_progress_on_a_terminal(tmp_path, monkeypatch):
+    monkeypatch.setenv("TERM", "xterm")
+    (dump := tmp_path / "dump").write_text(
+        "JobID|JobName\n" + "".join(f"{n}|{'x' * 900}\n" for n in range(1, 5000))
+    )
+    screen, terminal = pty.openpty()
+    with subprocess.Popen(
+        [*KPULSE, "import", "sacct", dump], stderr=terminal, stdout=subprocess.DEVNULL
+    ) as process:
+        os.close(terminal)
+        shown = b""
+        with suppress(OSError):  # The terminal closes with the command.
+            while chunk := os.read(screen, 4096):
+                shown += chunk
+    os.close(screen)
+    assert (process.returncode, b"Reading" in shown) == (0, True)
+
+
+def test_snapshots_are_merged_and_none_is_lost(store, monkeypatch):
+    monkeypatch.setattr("kempnerpulse.ledger.sync._MOST_SNAPSHOT_FILES", 2)
+    node = NodeState("n1", "IDLE", ["gpu"], 2, 0, GIB, 0, 4, None, None)
+    with Ledger(Store(store)) as ledger:
+        for minute in range(5):
+            _save_snapshot(ledger, "lab", [node], MARCH + 60 * minute)
+        rows = ledger.db.sql(
+            f"SELECT unix_seconds, partitions FROM '{ledger.folder.nodes}/*/*.parquet'"
+        ).fetchall()
+    assert sorted(rows) == [(MARCH + 60 * minute, ["gpu"]) for minute in range(5)]
+    assert len(list(store.glob("ledger/v1/nodes/*/*"))) == 1
 
 
 def files_of(store):

@@ -38,6 +38,8 @@ def test_the_ledger_equals_sacct_to_the_second(lab):
     with lab.without_hooks():
         unprofiled = lab.submit("sleep 2", "--gres=gpu:3")
         lab.settle()
+    # Records reach the database a few seconds late.
+    eventually(lambda: state(lab, unprofiled) == "COMPLETED")
     eventually(lambda: not {row[1] for row in sacct_rows(lab)} & {"RUNNING", "PENDING"})
     lab.sh("kpulse sync & kpulse sync; wait $!")
 
