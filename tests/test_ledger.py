@@ -213,9 +213,11 @@ def test_a_report_from_accounting_alone(store):
     assert "not measured" in kpulse("report", "9").stdout
 
 
-def test_a_pending_job_has_no_report(store):
-    load(store, a_run(start=None, seconds=0, state="PENDING"))
+def test_a_pending_job_has_no_report_and_counts_once_it_has_run(store):
+    load(store, a_run(start=None, seconds=0, state="PENDING", submit_unix_seconds=MARCH))
     assert "pending" in kpulse("report", "1", status=1).stderr
+    store_run(store, a_job(start=MARCH + 500), host=steady_host(), complete=False)
+    assert (total(store)["runs"], len(kpulse_json("report", "1"))) == (1, 1)
 
 
 def test_a_long_import_shows_progress_on_a_terminal(tmp_path, monkeypatch):
@@ -264,7 +266,8 @@ def test_importing_again_or_importing_junk_changes_nothing(store, tmp_path):
     assert files_of(store) == before
 
 
-def test_kills_and_rivals_lose_nothing_and_double_nothing(store, tmp_path):
+def test_kills_and_rivals_lose_nothing_and_double_nothing(store, tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))  # A killed command cannot clean up.
     for number in range(5):
         store_run(store, a_job(str(number + 1), seconds=3600, cpus=1), host=steady_host())
     commands = [["sync"], ["sync"]]

@@ -18,6 +18,8 @@ from .model import AccountedRun
 _DAY_SECONDS = 86400
 _EARLIEST = 1230768000.0  # 2009, when slurmdbd was new.
 _WINDOW_RUNS = 50_000
+_IDS_PER_QUERY = 200
+_FINAL_STATES = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO"
 _LONGEST_WINDOW_SECONDS = 64 * _DAY_SECONDS
 
 
@@ -60,27 +62,37 @@ class History:
         start, window_seconds = _EARLIEST if since is None else since, float(_DAY_SECONDS)
         while self.has_accounting and start < until:
             end, count = min(start + window_seconds, until), 0
-            # By time, sacct finds only jobs that became eligible; by state, held ones too.
-            for only in ((), ("--state=CANCELLED,DEADLINE,FAILED", "--allocations")):
-                for run in self._query(start, end, *only):
-                    if not only or run.start_unix_seconds is None:
-                        count += 1
-                        yield run
+            for run in self._window(start, end):
+                count += 1
+                yield run
             change = min(2.0, _WINDOW_RUNS / max(count, 1))
             start, window_seconds = (
                 end,
                 min(max(window_seconds * change, 3600), _LONGEST_WINDOW_SECONDS),
             )
 
-    def _query(self, start: float, end: float, *options: str) -> Iterator[AccountedRun]:
+    def _window(self, start: float, end: float) -> Iterator[AccountedRun]:
+        def period() -> tuple[str, str]:
+            # As offsets from now, since a local time can come twice.
+            first, last = math.ceil(time.time() - start) + 1, math.floor(time.time() - end) - 1
+            return f"--starttime=now-{first}seconds", f"--endtime=now-{max(0, last)}seconds"
+
+        yield from self._query(*period())
+        # By time, sacct finds only jobs with an eligible time. Held jobs have none, and short ones
+        # can end without it; by state, they are found by their end.
+        ended = self._query(*period(), f"--state={_FINAL_STATES}", "--allocations")
+        missed = []
+        for run in (run for run in ended if run.eligible_unix_seconds is None):
+            yield run
+            missed += [run.id] * (run.start_unix_seconds is not None)
+        for at in range(0, len(missed), _IDS_PER_QUERY):  # Again, for their steps.
+            yield from self._query(f"--jobs={','.join(missed[at : at + _IDS_PER_QUERY])}")
+
+    def _query(self, *options: str) -> Iterator[AccountedRun]:
         delimiter = f"|{os.urandom(4).hex()}|"  # No job's name can hold it.
-        # As offsets from now, since a local time can come twice.
-        ago = [math.ceil(time.time() - start) + 1, max(0, math.floor(time.time() - end) - 1)]
-        period = f"--starttime=now-{ago[0]}seconds", f"--endtime=now-{ago[1]}seconds"
         layout = "-P", f"--delimiter={delimiter}", f"--format={','.join(SACCT_COLUMNS)}"
-        output = run_slurm(
-            "sacct", "--allusers", "--duplicates", *period, *layout, *options, timeout_seconds=900
-        )
+        command = "sacct", "--allusers", "--duplicates", *layout, *options
+        output = run_slurm(*command, timeout_seconds=900)
         if output.count("\n") <= 1:
             return
         with tempfile.NamedTemporaryFile("w", encoding="utf-8") as saved:

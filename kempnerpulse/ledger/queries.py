@@ -78,7 +78,8 @@ def runs_of(store: Store, job_id: str, profiles: Sequence[Mapping[str, object]])
     with Ledger(store) as ledger:
         ledger.add_profiles(profiles)
         ledger.load(number)
-        query = f"""SELECT {_USAGE} FROM runs WHERE (number = $number OR raw_number = $number) AND
+        query = f"""SELECT {_USAGE} FROM runs WHERE (counted OR file IS NOT NULL)
+            AND (number = $number OR raw_number = $number) AND
             ($id IN (id, CAST(number AS VARCHAR))
             OR (raw_id = $id AND start_unix_seconds IS NOT NULL))"""
         return list(ledger.rows(query, {"number": number, "id": job_id}))

@@ -119,9 +119,16 @@ inside AS (
 paired AS (
     SELECT CASE WHEN a.id IS NOT NULL THEN {{accounting_struct}} END AS a, p,
         a.ongoing AND p IS NOT NULL AS outdated,
-        p IS NULL OR p.file NOT IN (FROM inside) AS counted
+        CASE WHEN p IS NOT NULL THEN p.file NOT IN (FROM inside)
+            -- Last seen in the queue, but it has run since.
+            ELSE NOT coalesce(a.state = 'PENDING' AND latest.start_unix_seconds >= a.moment - 120, false)
+        END AS counted
     FROM accounted a
     LEFT JOIN matches m ON m.id = a.id AND m.moment = a.moment AND m.cluster IS NOT DISTINCT FROM a.cluster
+    LEFT JOIN (
+        SELECT p.id AS id, max(p.start_unix_seconds) AS start_unix_seconds FROM profiles
+        WHERE p.source = 'hooks' AND p.state IS DISTINCT FROM 'REQUEUED' GROUP BY 1
+    ) latest ON latest.id = a.id
     FULL JOIN profiles ON p.file = m.file
 ),
 -- Accounting wins on allocation, times and state, unless it last saw the job running.

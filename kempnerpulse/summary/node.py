@@ -119,7 +119,7 @@ class NodeTotals:
         metered = self._package.joules.measured
         return NodeSummary(
             name=facts.name,
-            complete=facts.complete,
+            complete=facts.complete and self._cpu_seconds.measured,
             held_seconds=facts.end_unix_seconds - facts.start_unix_seconds,
             sampled_seconds=self._sampled.seconds,
             cpus=facts.cpus,
