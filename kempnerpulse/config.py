@@ -37,6 +37,18 @@ def _number(least: float) -> Callable[[Any], float]:
     return check
 
 
+def _fraction(value: Any) -> float:
+    if type(value) not in (int, float) or not 0 <= value <= 1:
+        raise ValueError("a fraction from 0 to 1")
+    return float(value)
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    if not isinstance(value, list) or not all(isinstance(name, str) and name for name in value):
+        raise ValueError('a list of names, such as ["gpu", "long"]')
+    return tuple(value)
+
+
 def _flag(value: Any) -> bool:
     if not isinstance(value, bool):
         raise ValueError("true or false")
@@ -87,6 +99,25 @@ class SamplerSettings:
     interval_seconds: float = _key(1.0, _number(0.1))
     late_interval_seconds: float = _key(10.0, _number(0.1))
     late_after_seconds: float = _key(600.0, _number(0))
+    live_interval_seconds: float = _key(45.0, _number(0))
+    overhead_budget_fraction: float = _key(0.02, _fraction)
+    only_partitions: tuple[str, ...] = _key((), _names)
+    skip_partitions: tuple[str, ...] = _key((), _names)
+
+
+@dataclass(frozen=True)
+class PluginSettings:
+    finest_interval_seconds: float = _key(0.1, _number(0.1))
+    coarsest_interval_seconds: float = _key(60.0, _number(0.1))
+    allow_off: bool = _key(True, _flag)
+    allow_report: bool = _key(True, _flag)
+
+
+@dataclass(frozen=True)
+class CapacitySettings:
+    nodes: float | None = _key(None, _number(1))
+    cores: float | None = _key(None, _number(1))
+    gpus: float | None = _key(None, _number(0))
 
 
 @dataclass(frozen=True)
@@ -146,9 +177,12 @@ Overrides = tuple[tuple[str, Factors], ...]
 class Settings:
     store: str | None = _key(None, _path)
     spool: str = _key("/var/spool/kpulse", _path)
+    spool_most_mebibytes: float = _key(1024.0, _number(1))
     user: str | None = _key(None, _text)
     private: bool = _key(False, _flag)
     sampler: SamplerSettings = field(default_factory=SamplerSettings)
+    plugin: PluginSettings = field(default_factory=PluginSettings)
+    capacity: CapacitySettings = field(default_factory=CapacitySettings)
     gpu: GpuSettings = field(default_factory=GpuSettings)
     energy: EnergySettings = field(default_factory=EnergySettings)
     carbon: CarbonSettings = field(default_factory=CarbonSettings)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 from keyword import iskeyword
 from typing import Any
 
@@ -15,17 +16,22 @@ from ..render.text import printable
 from ..version import __version__
 from .options import site_options
 
-_COMMANDS = ("report", "jobs", "run", "import", "export", "accounts", "sync", "setup", "demo")
+_ORDER = (
+    *("report", "watch", "compare", "jobs", "run", "mark", "import", "export"),
+    *("accounts", "analyze", "dashboard", "sync", "prune"),
+    *("setup", "doctor", "calibrate", "switch", "recover", "demo"),
+)
+_MODULES = {name: f"{__name__}.{name}{'s' * iskeyword(name)}" for name in _ORDER}
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+        return [name for name, module in _MODULES.items() if find_spec(module)]
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
+        if cmd_name not in _MODULES:
             return None
-        module = import_module(f".{cmd_name}{'s' * iskeyword(cmd_name)}", __name__)
+        module = import_module(_MODULES[cmd_name])
         command: click.Command = module.command
         return command
 
