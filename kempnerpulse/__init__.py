@@ -9,13 +9,22 @@ from .errors import KpulseError
 from .version import __version__
 
 if TYPE_CHECKING:
+    from .annotating import annotate
     from .archive.jobfile import JobFile, open_job
 
-__all__ = ["JobFile", "KpulseError", "__version__", "open_job"]
+__all__ = ["JobFile", "KpulseError", "__version__", "annotate", "open_job"]
+
+
+_ON_FIRST_USE = {
+    "JobFile": ".archive.jobfile",
+    "open_job": ".archive.jobfile",
+    "annotate": ".annotating",
+}
 
 
 def __getattr__(name: str) -> Any:
-    # On first use, since the sampler imports this package and must not load h5py.
-    if name in ("JobFile", "open_job"):
-        return getattr(import_module(".archive.jobfile", __name__), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    # The sampler and users' jobs import this package, and must not load h5py.
+    if name not in _ON_FIRST_USE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(_ON_FIRST_USE[name], __name__), name)
+    return globals()[name]

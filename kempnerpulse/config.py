@@ -114,6 +114,34 @@ class PluginSettings:
 
 
 @dataclass(frozen=True)
+class FindingSettings:
+    min_runtime_seconds: float = _key(300.0, _number(0))
+    min_coverage_fraction: float = _key(0.8, _fraction)
+    idle_gpu_fraction: float = _key(0.001, _fraction)
+    low_gpu_fraction: float = _key(0.25, _fraction)
+    idle_seconds: float = _key(300.0, _number(0))
+    idle_run_fraction: float = _key(0.1, _fraction)
+    hang_seconds: float = _key(900.0, _number(0))
+    low_sm_fraction: float = _key(0.25, _fraction)
+    starved_gpu_fraction: float = _key(0.6, _fraction)
+    full_cpu_fraction: float = _key(0.9, _fraction)
+    low_tensor_fraction: float = _key(0.005, _fraction)
+    imbalance_fraction: float = _key(0.3, _fraction)
+    mig_busy_fraction: float = _key(0.15, _fraction)
+    mig_memory_gib: float = _key(8.0, _number(0))
+    low_cpu_fraction: float = _key(0.65, _fraction)
+    excess_memory_fraction: float = _key(0.5, _fraction)
+    excess_memory_gib: float = _key(4.0, _number(0))
+    near_memory_limit_fraction: float = _key(0.95, _fraction)
+    leak_fraction: float = _key(0.25, _fraction)
+    excess_time_fraction: float = _key(0.4, _fraction)
+    excess_time_seconds: float = _key(3600.0, _number(0))
+    throttled_fraction: float = _key(0.05, _fraction)
+    memory_headroom: float = _key(1.2, _number(1))
+    time_headroom: float = _key(1.5, _number(1))
+
+
+@dataclass(frozen=True)
 class CapacitySettings:
     nodes: float | None = _key(None, _number(1))
     cores: float | None = _key(None, _number(1))
@@ -182,6 +210,7 @@ class Settings:
     private: bool = _key(False, _flag)
     sampler: SamplerSettings = field(default_factory=SamplerSettings)
     plugin: PluginSettings = field(default_factory=PluginSettings)
+    findings: FindingSettings = field(default_factory=FindingSettings)
     capacity: CapacitySettings = field(default_factory=CapacitySettings)
     gpu: GpuSettings = field(default_factory=GpuSettings)
     energy: EnergySettings = field(default_factory=EnergySettings)

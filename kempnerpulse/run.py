@@ -12,11 +12,13 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from .annotating import RUN_VARIABLE
 from .config import Settings
 from .host.proctree import ProcessTree
 from .host.system import user_name
 from .identification import hostname_in
 from .sampler.gpus import GpuCollector, GpuPlan
+from .sampler.inbox import Inbox
 from .sampler.journal import Journal
 from .sampler.log import Log
 from .sampler.recording import Recording
@@ -60,9 +62,9 @@ def profile(
     """Run `command` to its end. Once it has started, no failure of ours changes its outcome."""
     scratch = Path(tempfile.mkdtemp(prefix="kpulse-"))
     try:
-        job, exit_code = _record(
-            command, job, settings, Journal(str(scratch / f"{job['nodes'][0]}.journal"), log), plan
-        )
+        journal = Journal(str(scratch / f"{job['nodes'][0]}.journal"), log)
+        os.environ[RUN_VARIABLE] = str(scratch / "inbox")
+        job, exit_code = _record(command, job, settings, journal, plan)
     except OSError as error:
         shutil.rmtree(scratch)
         log(f"Cannot run {command[0]}: {error.strerror}.")
@@ -83,6 +85,8 @@ def _record(
 ) -> tuple[Job, int]:
     tree, job = ProcessTree(job["memory_bytes"]), job.copy()
     recording = Recording(journal, tree, settings)
+    inbox = Inbox(journal, os.environ[RUN_VARIABLE], None)
+    recording.chores.append(inbox.flush)
     plan = plan or partial(plan_gpus, partial(resolve_visible, os.environ), settings.gpu, None)
     recording.gpus = GpuCollector(journal, recording.cadence, tree, plan)
     recording.gpus.start()
@@ -99,6 +103,7 @@ def _record(
                 tree.wait(60)
         job["elapsed_seconds"] = time.monotonic() - began
     finally:
+        inbox.close()
         recording.finish()
     code = os.waitstatus_to_exitcode(tree.wait_status)
     job["end_unix_seconds"] = job["start_unix_seconds"] + job["elapsed_seconds"]

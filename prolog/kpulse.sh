@@ -4,6 +4,7 @@
 trap 'exit 0' EXIT
 export PATH=@PATH@
 python=@PYTHON@ config=@CONFIG@ spool=@SPOOL@
+export KPULSE_STORE=@STORE@
 
 give_up() {
     echo "kpulse: job $SLURM_JOB_ID is not profiled: $1" >&2

@@ -75,14 +75,15 @@ def make_directory(path: Path, private: bool) -> Path:
 
 
 def open_to_owner(path: Path, uid: int) -> None:
-    """Let one more user read a 0640 file. Without POSIX ACLs the file stays closed to them."""
+    """Let one more user read a 0640 file or a 0750 directory. It needs POSIX ACLs."""
+    read = 5 if path.is_dir() else 4
     anyone = 0xFFFFFFFF
     owner, user, group, mask, other = 0x01, 0x02, 0x04, 0x10, 0x20
     entries = [
-        (owner, 6, anyone),
-        (user, 4, uid),
-        (group, 4, anyone),
-        (mask, 4, anyone),
+        (owner, read | 2, anyone),
+        (user, read, uid),
+        (group, read, anyone),
+        (mask, read, anyone),
         (other, 0, anyone),
     ]
     acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)

@@ -9,7 +9,9 @@ from typing import Any
 import h5py
 import numpy as np
 
-BLOCK_ROWS = 4096
+from ..summary import series as _series
+
+BLOCK_ROWS = _series.BLOCK_ROWS
 MONOTONIC = "record_timestamp_monotonic_seconds"
 WALLCLOCK = "record_timestamp_wallclock_unix_seconds"
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -24,6 +25,13 @@ from .userblock import damaged, read_summary
 
 _EXTRA_FIELDS = STORED_FIELDS[len(FIELDS) :]
 EXTRA_COLUMNS = ("model", "board_share", SHARE, *(f.name for f in _EXTRA_FIELDS), "simulated")
+_ANNOTATED = {
+    "phase": "record_user_annotation_phase_label",
+    "step": "record_user_annotation_step_count",
+    "iteration": "record_user_annotation_iteration_index",
+    "tokens": "record_user_annotation_token_count",
+    "request_id": "record_user_annotation_request_id",
+}
 
 
 class JobFile:
@@ -71,8 +79,13 @@ class JobFile:
         """The job's GPU processes. `gpu` is a column of the GPU arrays."""
         with self._reading():
             rows = hdf5.read_table(self._node(node), "processes")
-        whole = ("gpu", "pid", "mpi_rank")
-        return [row | {key: int(row[key]) for key in whole if row[key] is not None} for row in rows]
+        return _with_integers(rows, "gpu", "pid", "mpi_rank")
+
+    def annotations(self, node: str) -> list[dict[str, Any]]:
+        """What the job said of itself: the whole state after each change, at monotonic times."""
+        with self._reading():
+            rows = hdf5.read_table(self._node(node), "annotations")
+        return _with_integers(rows, "step", "iteration", "tokens", "steps")
 
     def records(self) -> Iterator[CanonicalRecord]:
         """Every GPU reading, by node, then time, then GPU. Memory does not grow with the file."""
@@ -113,14 +126,17 @@ class JobFile:
         processes = defaultdict(list)
         for process in self.processes(node):
             processes[process["pid"]].append(process)
+        annotations = self.annotations(node)
         for times, column, values in _readings(group, len(entities)):
             window = int(values[WINDOW])
+            said = bisect_right(annotations, times[hdf5.MONOTONIC], key=lambda state: state["at"])
             record = CanonicalRecord(
                 **entities[column],
                 **times,
                 record_aggregation_mode=AggregationMode.for_window(window),
                 record_window_microseconds=window,
                 record_freshness_microseconds=int(values[FRESHNESS]),
+                **{field: annotations[said - 1][key] for key, field in _ANNOTATED.items() if said},
                 **_process_fields(processes.get(values.get(PROCESS)), times[hdf5.MONOTONIC]),
                 **{f.name: typed(f, values[f.name]) for f in FIELDS if f.name in values},  # type: ignore[arg-type]
             )
@@ -139,6 +155,10 @@ class JobFile:
             yield
         except (OSError, KeyError, RuntimeError) as error:
             raise damaged(self.path, error) from error
+
+
+def _with_integers(rows: list[dict[str, Any]], *keys: str) -> list[dict[str, Any]]:
+    return [row | {key: int(row[key]) for key in keys if row[key] is not None} for row in rows]
 
 
 def _readings(group: Any, gpus: int) -> Iterator[tuple[dict[str, Any], int, dict[str, float]]]:

@@ -9,11 +9,14 @@ from pathlib import Path
 
 from ..scheduler.job import Job
 from ..summary.job import summarise
-from ..summary.model import VERSION, Hourly, NodeSummary
+from ..summary.model import VERSION, NodeSummary, Part
+from ..summary.stretches import NO_PHASE
 from ..translate import SCHEMA_VERSION
 from ..version import __version__
 from . import hdf5, userblock
 from .files import open_to_owner, replacing
+from .index import remember
+from .resummarise import measure, phases_of
 from .store import Store
 
 
@@ -21,18 +24,17 @@ class Parts:
     """What some parts hold, read without their samples."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
-        self._nodes: dict[str, tuple[Path, NodeSummary, Hourly]] = {}
+        self._nodes: dict[str, tuple[Path, Part]] = {}
         self._jobs: list[Job] = []
         for path in paths:
             with hdf5.read(path) as file:
                 self._jobs.append(json.loads(file.attrs["summary"])["job"])
                 for name, group in file["nodes"].items():
-                    stored = json.loads(group.attrs["summary"])
-                    self._nodes.setdefault(name, (path, stored["node"], stored["hourly"]))
+                    self._nodes.setdefault(name, (path, json.loads(group.attrs["summary"])))
 
     @property
     def nodes(self) -> dict[str, NodeSummary]:
-        return {name: node for name, (_, node, _) in self._nodes.items()}
+        return {name: part["node"] for name, (_, part) in self._nodes.items()}
 
     @property
     def job(self) -> Job:
@@ -47,7 +49,7 @@ class Parts:
         names = [name for name in job["nodes"] if name in self._nodes]
         if len(names) < len(job["nodes"]):
             tag += f".partial{len(names)}"  # A new name, since a job file never changes.
-        summary = summarise(job, [self._nodes[name][1:] for name in names])
+        summary = summarise(job, self._with_phases(names))
         encoded, path = userblock.encode(summary), store.job_file(job, tag)
         if path.exists():
             path = store.job_file(job, f"{tag}.{os.urandom(4).hex()}")
@@ -64,7 +66,22 @@ class Parts:
             if private and job["uid"] is not None:
                 open_to_owner(temporary, job["uid"])
             store.link(job, path)
+        remember(store, job, path, private)
         return path
+
+    def _with_phases(self, names: Sequence[str]) -> list[Part]:
+        """Each node's part, measured again where it needs the phases that another node named."""
+        parts = {name: self._nodes[name][1] for name in names}
+        naming = [
+            n for n, part in parts.items() if any(p["name"] != NO_PHASE for p in part["phases"])
+        ]
+        if naming:
+            with hdf5.read(self._nodes[naming[0]][0]) as file:
+                lent = phases_of(file["nodes"][naming[0]])
+            for name in parts.keys() - set(naming):
+                with hdf5.read(self._nodes[name][0]) as file:
+                    parts[name]["phases"] = measure(file["nodes"][name], lent)["phases"]
+        return list(parts.values())
 
 
 def _attributes(job: Job) -> dict[str, object]:

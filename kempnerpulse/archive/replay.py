@@ -6,22 +6,26 @@ import json
 import struct
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import BinaryIO
 
 import numpy as np
 
 from ..sampler.journal import EVENTS, GPU, HOST, Event, JournalReader
-from ..summary.series import Array
-from .hdf5 import BLOCK_ROWS
+from ..summary.model import Gap
+from ..summary.node import NodeFacts, NodeTotals
+from ..summary.series import BLOCK_ROWS, Array
+from ..summary.stretches import phase_outlines, step_outlines
 
 _TIMES = struct.Struct("<dd")
+_MOST_NAMED = 8
 
 
 class Replay:
     def __init__(self, journal: BinaryIO) -> None:
-        self._reader = JournalReader(journal)
         self.latest: dict[str, Event] = {}
         self.steps: list[Event] = []
+        self.annotations: list[Event] = []
         self.gaps: list[Event] = []
         self.processes: dict[tuple[int, int, float], Event] = {}
         self.sources: dict[str, list[str]] = defaultdict(list)
@@ -29,18 +33,74 @@ class Replay:
         # Durations come from the monotonic clock, so a stepped wall clock changes no figure.
         self.to_unix_seconds = 0.0
         self._running_steps: dict[str, Event] = {}
+        self.damaged_bytes = self._read_until = 0
+        self.advance(journal)
+
+    def advance(self, journal: BinaryIO) -> None:
+        """Take in what was added since the last call. `rows` and `blocks` then give only that."""
+        self._reader = JournalReader(journal, self._read_until)
         self._rows: Counter[tuple[int, int]] = Counter()
         for stream, payload in self._reader:
             if stream == EVENTS:
                 self._gather(json.loads(payload))
                 continue
             monotonic, wallclock = _TIMES.unpack_from(payload)
-            if not self._rows:
+            if self.first_monotonic == np.inf:
                 self.to_unix_seconds = wallclock - monotonic
             self._rows[stream, len(payload)] += 1
             self.first_monotonic = min(self.first_monotonic, monotonic)
             self.last_monotonic = max(self.last_monotonic, monotonic)
-        self.damaged_bytes = self._reader.damaged_bytes
+        self.damaged_bytes += self._reader.damaged_bytes
+        self._read_until = self._reader.read_until
+
+    def sampled_span(self, otherwise: float) -> tuple[float, float]:
+        """The first and the last sample, in Unix seconds."""
+        if self.first_monotonic > self.last_monotonic:
+            return otherwise, otherwise
+        return (
+            self.first_monotonic + self.to_unix_seconds,
+            self.last_monotonic + self.to_unix_seconds,
+        )
+
+    def facts(self, node: NodeFacts) -> NodeFacts:
+        host, allocation = self.latest.get("host", {}), self.latest.get("allocation", {})
+        lost_seconds: Counter[tuple[str, str]] = Counter()
+        for gap in self.gaps:
+            lost_seconds[gap["source"], gap["cause"]] += gap["end"] - gap["start"]
+        worst = lost_seconds.most_common(_MOST_NAMED)
+        executables = Counter(filter(None, (p["executable"] for p in self.processes.values())))
+        return replace(
+            node,
+            complete=self.latest.get("end", {}).get("complete", False),
+            opted_out=self.latest.get("run", {}).get("off", False),
+            cpuset=allocation.get("cpuset", []),
+            memory_limit_bytes=allocation.get("memory_limit_bytes"),
+            node_cpus=host.get("node_cpus"),
+            idle_cpu_watts=host.get("idle_cpu_watts"),
+            idle_memory_watts=host.get("idle_memory_watts"),
+            weights=host.get("weights", node.weights),
+            devices=self.latest.get("gpu", {}).get("devices", ()),
+            gpu_executables=[name for name, _ in executables.most_common(_MOST_NAMED)],
+            gaps=[Gap(source=source, cause=cause, seconds=lost) for (source, cause), lost in worst],
+            damaged_journal_bytes=self.damaged_bytes,
+        )
+
+    def outline(self, totals: NodeTotals) -> None:
+        shift = self.to_unix_seconds
+        totals.outline(step_outlines(self.steps, shift), phase_outlines(self.annotations, shift))
+
+    def feed(self, totals: NodeTotals, stream: int, block: Array) -> dict[str, Array]:
+        """Add one of `blocks` to the totals, and return its columns by name."""
+        times, values = block[:, 0] + self.to_unix_seconds, block[:, 2:]
+        if stream == HOST:
+            columns = dict(zip(self.latest["host"]["columns"], values.T, strict=True))
+            totals.add_host(times, columns)
+        else:
+            names = self.latest["gpu"]["columns"]
+            cube = values.reshape(len(block), -1, len(names))
+            columns = {name: cube[:, :, at] for at, name in enumerate(names)}
+            totals.add_gpus(times, columns)
+        return columns
 
     def rows(self, stream: int) -> int:
         return self._rows[stream, self._row_bytes(stream)]
@@ -75,6 +135,8 @@ class Replay:
                     self._running_steps[name] = self.steps[-1]
                 for name in event["ended"]:
                     self._running_steps.pop(name, {})["end"] = event["at"]
+            case "annotation":
+                self.annotations.append(event)
             case "gap":
                 self.gaps.append(event)
             case "process":

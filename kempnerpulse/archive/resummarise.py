@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -12,9 +13,10 @@ import numpy as np
 from ..sampler.gpus import COLUMNS
 from ..sampler.recording import HOST_COLUMNS
 from ..summary.job import summarise
-from ..summary.model import Hourly, NodeSummary, Summary
+from ..summary.model import Part, Summary
 from ..summary.node import NodeFacts, NodeTotals
 from ..summary.series import Array, Span
+from ..summary.stretches import Outline, borrow_phases, phase_outlines, step_outlines
 from . import hdf5
 from .userblock import damaged, read_summary
 
@@ -23,21 +25,44 @@ def resummarise(path: Path) -> Summary:
     stored = read_summary(path)
     try:
         with hdf5.read(path) as file:
-            return summarise(
-                stored["job"], [_node(file["nodes"][n["name"]]) for n in stored["nodes"]]
-            )
+            if "pruned" in file.attrs:  # The samples that the summary came from are gone.
+                return stored
+            groups = [file["nodes"][node["name"]] for node in stored["nodes"]]
+            lent = next(filter(None, map(phases_of, groups)), [])
+            return summarise(stored["job"], [measure(group, lent) for group in groups])
     except (OSError, KeyError, RuntimeError, ValueError) as error:
         raise damaged(path, error) from error
 
 
-def _node(group: h5py.Group) -> tuple[NodeSummary, Hourly]:
-    recipe = json.loads(group.attrs["recipe"])
-    totals = NodeTotals(NodeFacts(**recipe["facts"]), Span(*recipe["span"]))
+def phases_of(group: h5py.Group) -> list[Outline]:
+    """A node's phases, if it named any."""
+    annotations = hdf5.read_table(group, "annotations")
+    named = any(state["phase"] for state in annotations)
+    return phase_outlines(annotations, _recipe(group)["to_unix_seconds"]) if named else []
+
+
+def measure(group: h5py.Group, lent: Sequence[Outline]) -> Part:
+    """Often only one rank names phases. A node that named none takes those that are `lent`."""
+    recipe = _recipe(group)
+    totals, shift = (
+        NodeTotals(NodeFacts(**recipe["facts"]), Span(*recipe["span"])),
+        recipe["to_unix_seconds"],
+    )
+    annotations = hdf5.read_table(group, "annotations")
+    if lent and not any(state["phase"] for state in annotations):
+        phases = borrow_phases(lent, annotations, shift)
+    else:
+        phases = phase_outlines(annotations, shift)
+    totals.outline(step_outlines(hdf5.read_table(group, "steps"), shift), phases)
     for monotonic, columns in _blocks(group.get("host"), HOST_COLUMNS, ()):
-        totals.add_host(monotonic + recipe["to_unix_seconds"], columns)
+        totals.add_host(monotonic + shift, columns)
     for monotonic, columns in _blocks(group.get("gpu"), COLUMNS, (len(totals.gpus),)):
-        totals.add_gpus(monotonic + recipe["to_unix_seconds"], columns)
-    return totals.summary(), totals.hourly()
+        totals.add_gpus(monotonic + shift, columns)
+    return totals.part()
+
+
+def _recipe(group: h5py.Group) -> Any:
+    return json.loads(group.attrs["recipe"])
 
 
 def _blocks(

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,7 +15,6 @@ from ..fields import STORED_FIELDS
 from ..sampler.gpus import FRESHNESS, PROCESS, SHARE, WINDOW
 from ..sampler.journal import GPU, HOST
 from ..scheduler.job import Job
-from ..summary.model import Gap
 from ..summary.node import NodeFacts, NodeTotals
 from ..summary.series import Array, Span
 from . import hdf5
@@ -31,11 +29,13 @@ _UNITS = {field.name: field.unit for field in STORED_FIELDS} | {
     "oom_kills": "count",
 }
 _SINGLE_PRECISION_UNITS = {"fraction", "B/s", "W", "celsius", "MHz", "MiB", "flag"}
-_MOST_GAPS_SUMMARISED = 8
 
 _INTERVAL = {"start": float, "end": float}  # Monotonic seconds, like the samples.
 _STEPS = {"step": str} | _INTERVAL
 _GAPS = {"source": str, "cause": str} | _INTERVAL
+_ANNOTATIONS = {"at": float, "phase": str, "request_id": str} | dict.fromkeys(
+    ("step", "iteration", "tokens", "steps"), float
+)
 _PROCESSES = {
     "gpu": float,
     "pid": float,
@@ -50,12 +50,10 @@ def seal(journal: BinaryIO, job: Job, node: NodeFacts, part: Path) -> None:
     """Write `part`. An empty journal gives an empty part, which says that the node took part."""
     replay = Replay(journal)
     host, gpu = replay.latest.get("host", {}), replay.latest.get("gpu", {})
-    first = last = node.start_unix_seconds
-    if replay.first_monotonic <= replay.last_monotonic:
-        first = replay.first_monotonic + replay.to_unix_seconds
-        last = replay.last_monotonic + replay.to_unix_seconds
-    facts, span = _facts(node, replay), (first, last, host.get("longest_gap_seconds", 0))
+    facts = replay.facts(node)
+    span = *replay.sampled_span(node.start_unix_seconds), host.get("longest_gap_seconds", 0)
     totals = NodeTotals(facts, Span(*span))
+    replay.outline(totals)
     # With the samples, all that it takes to compute the summary again.
     recipe = {"facts": asdict(facts), "span": span, "to_unix_seconds": replay.to_unix_seconds}
 
@@ -64,6 +62,7 @@ def seal(journal: BinaryIO, job: Job, node: NodeFacts, part: Path) -> None:
             group = file.create_group(f"nodes/{node.name}")
             _write_samples(group, replay, totals)
             hdf5.write_table(group, "steps", _STEPS, replay.steps)
+            hdf5.write_table(group, "annotations", _ANNOTATIONS, replay.annotations)
             hdf5.write_table(group, "gaps", _GAPS, replay.gaps)
             hdf5.write_table(group, "processes", _PROCESSES, list(replay.processes.values()))
             listed = job["source"] == "hooks" and node.name in job["nodes"]
@@ -77,7 +76,7 @@ def seal(journal: BinaryIO, job: Job, node: NodeFacts, part: Path) -> None:
                     ),
                     "record_provenance": gpu.get("provenance"),
                     "recipe": _compact(recipe),
-                    "summary": _compact({"node": totals.summary(), "hourly": totals.hourly()}),
+                    "summary": _compact(totals.part()),
                 },
             )
             hdf5.set_attributes(file, {"summary": _compact({"job": job})})
@@ -88,27 +87,6 @@ def _compact(value: object) -> str:
     return json.dumps(value, separators=(",", ":"), allow_nan=False)
 
 
-def _facts(node: NodeFacts, replay: Replay) -> NodeFacts:
-    host, allocation = replay.latest.get("host", {}), replay.latest.get("allocation", {})
-    lost_seconds: Counter[tuple[str, str]] = Counter()
-    for gap in replay.gaps:
-        lost_seconds[gap["source"], gap["cause"]] += gap["end"] - gap["start"]
-    worst = lost_seconds.most_common(_MOST_GAPS_SUMMARISED)
-    return replace(
-        node,
-        complete=replay.latest.get("end", {}).get("complete", False),
-        cpuset=allocation.get("cpuset", []),
-        memory_limit_bytes=allocation.get("memory_limit_bytes"),
-        node_cpus=host.get("node_cpus"),
-        idle_cpu_watts=host.get("idle_cpu_watts"),
-        idle_memory_watts=host.get("idle_memory_watts"),
-        weights=host.get("weights", node.weights),
-        devices=replay.latest.get("gpu", {}).get("devices", ()),
-        gaps=[Gap(source=source, cause=cause, seconds=lost) for (source, cause), lost in worst],
-        damaged_journal_bytes=replay.damaged_bytes,
-    )
-
-
 def _write_samples(node: h5py.Group, replay: Replay, totals: NodeTotals) -> None:
     tables = {
         stream: _Table(node.create_group(name), replay.rows(stream))
@@ -116,15 +94,7 @@ def _write_samples(node: h5py.Group, replay: Replay, totals: NodeTotals) -> None
         if replay.rows(stream)
     }
     for stream, block in replay.blocks():
-        times, values = block[:, 0] + replay.to_unix_seconds, block[:, 2:]
-        if stream == HOST:
-            columns = dict(zip(replay.latest["host"]["columns"], values.T, strict=True))
-            totals.add_host(times, columns)
-        else:
-            names = replay.latest["gpu"]["columns"]
-            cube = values.reshape(len(block), -1, len(names))
-            columns = {name: cube[:, :, at] for at, name in enumerate(names)}
-            totals.add_gpus(times, columns)
+        columns = replay.feed(totals, stream, block)
         tables[stream].append({hdf5.MONOTONIC: block[:, 0], hdf5.WALLCLOCK: block[:, 1]} | columns)
     if GPU in tables:
         _describe_gpus(tables[GPU], replay.latest["gpu"], replay.sources)

@@ -13,15 +13,17 @@ import sys
 import time
 from contextlib import suppress
 
-from ..config import Settings, load_settings
+from ..config import load_settings
 from ..errors import KpulseError
 from ..identification import hostname_in
 from ..sampler.log import node_log
+from ..sampler.request import read_request
 from ..sampler.spool import SpooledRun, try_lock
 from ..sampler.tenancy import move_out
 from ..scheduler.client import UNSETTLED_STATES, NoSlurm, QueueEntry, SlurmUnavailable
 from ..scheduler.gres import allocated_names
 from ..scheduler.job import Job, cpus_on_node, job_from_environment
+from .courier import send_report
 from .files import as_service_account
 from .store import Store
 
@@ -60,7 +62,7 @@ class Sealer:
             if run.sampling() and 0 <= waited_seconds < _SAMPLER_PATIENCE_SECONDS:
                 return
             move_out(run)
-            _deliver(run, load_settings(self._config))
+            _deliver(run, self._config)
             run.remove()
             self._retry_at.pop(run.key, None)
         except _StillCompleting:
@@ -71,12 +73,13 @@ class Sealer:
             node_log(f"run {run.key}")(f"kept in the spool for the next try: {cause}")
 
 
-def _deliver(run: SpooledRun, settings: Settings) -> None:
+def _deliver(run: SpooledRun, config: str) -> None:
     # Here, so that a sealer which finds the lock taken never loads h5py.
     from ..summary.node import NodeFacts
     from .meeting import Meeting
     from .seal import seal
 
+    settings = load_settings(config)
     if settings.store is None:
         raise KpulseError("the configuration names no store")
     env, (start, end) = run.epilog_environment(), run.times()
@@ -103,8 +106,12 @@ def _deliver(run: SpooledRun, settings: Settings) -> None:
             if not meeting.part(node).exists():
                 seal(journal, job, facts, meeting.part(node))
             claimed = meeting.claim(node) if meeting.has_all(job) else None
-    if claimed:
-        claimed.conclude(settings, lambda job: _settled_entry(job, end))
+    published = claimed and claimed.conclude(settings, lambda job: _settled_entry(job, end))
+    if published and read_request(env, settings.plugin).report:
+        try:
+            send_report(published, env, config)
+        except Exception as error:  # The job file is safe, so this is not tried again.
+            node_log(f"job {job['raw_id']}")(f"its report was not written: {error}")
 
 
 def _settled_entry(job: Job, ended_unix_seconds: float) -> QueueEntry | None:

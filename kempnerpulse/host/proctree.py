@@ -18,7 +18,7 @@ from .scope import Usage, keyed
 FORWARDED = frozenset(
     {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
 )
-SIGNALS = FORWARDED | {signal.SIGCHLD}
+SIGNALS = FORWARDED | {signal.SIGCHLD, signal.SIGIO}
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SI_KERNEL = 0x80
@@ -73,6 +73,8 @@ class ProcessTree:
         heard = signal.sigtimedwait(SIGNALS, max(0.0, seconds))
         if heard is None:
             return False
+        if heard.si_signo == signal.SIGIO:  # The phase has changed.
+            return True
         if heard.si_signo == signal.SIGCHLD:
             self._reap()
         elif heard.si_pid and self.step_of(heard.si_pid) is not None:

@@ -69,19 +69,20 @@ class Journal:
 
 
 class JournalReader:
-    def __init__(self, file: BinaryIO) -> None:
-        self._file = file
+    def __init__(self, file: BinaryIO, start: int = 0) -> None:
+        self._file, self._start = file, start
+        self.read_until = start  # The end of the last good frame.
         self.damaged_bytes = 0  # Skipped between good frames. A torn tail was never written.
 
     def __iter__(self) -> Iterator[tuple[int, bytes]]:
         """Each good frame's stream and payload, from the start."""
-        self._file.seek(0)
+        self._file.seek(offset := self._start)
         self.damaged_bytes = skipped = at = 0
         data, exhausted = b"", False
         while True:
             if not exhausted and len(data) - at < _OVERHEAD + _LONGEST_PAYLOAD:
                 more = self._file.read(_LONGEST_PAYLOAD // 2)
-                data, at, exhausted = data[at:] + more, 0, not more
+                data, offset, at, exhausted = data[at:] + more, offset + at, 0, not more
                 continue
             if len(data) - at < _OVERHEAD:
                 return
@@ -93,6 +94,7 @@ class JournalReader:
                 if version > VERSION:
                     raise KpulseError(f"Journal format {version} needs a newer kpulse.")
                 self.damaged_bytes, skipped = self.damaged_bytes + skipped, 0
+                self.read_until = offset + end
                 yield stream, data[at + _OVERHEAD : end]
             else:
                 if whole and end == len(data):  # Complete, so damaged rather than torn.

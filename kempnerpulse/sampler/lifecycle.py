@@ -8,7 +8,9 @@ import signal
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from ..annotating import job_address
 from ..config import Settings, load_settings
 from ..devices import Device
 from ..errors import KpulseError
@@ -16,12 +18,15 @@ from ..host.cgroup import SIGNALS, JobCgroup
 from ..host.rapl import Rapl
 from ..identification import hostname_in
 from ..scheduler.gres import allocated_names, read_gres_conf, resolve_allocation
-from ..scheduler.job import job_from_environment
+from ..scheduler.job import cpus_on_node, job_from_environment
 from ..scheduler.spellings import parse_int
 from .gpus import GpuCollector
+from .herald import Herald
+from .inbox import Inbox
 from .journal import Journal
 from .log import Log, node_log
 from .recording import Recording
+from .request import read_request
 from .sources import plan_gpus
 from .spool import SpooledRun
 from .tenancy import Tenancy, move_out
@@ -36,7 +41,7 @@ def main(sys_root: str = "/sys") -> None:
     run, log = SpooledRun(sys.argv[1]), node_log(f"job {os.environ.get('SLURM_JOB_ID')}")
     try:
         if (claim := run.claim()) is not None:
-            _record(run, _settings(sys.argv[2], log), os.environ, log, sys_root)
+            _record(run, sys.argv[2], os.environ, log, sys_root)
             fcntl.flock(claim, fcntl.LOCK_UN)
     except Exception as error:
         log(f"the sampler stopped: {error!r}")
@@ -51,15 +56,28 @@ def _settings(path: str, log: Log) -> Settings:
         return Settings()
 
 
-def _record(
-    run: SpooledRun, settings: Settings, env: Mapping[str, str], log: Log, sys_root: str
-) -> None:
+def _record(run: SpooledRun, config: str, env: Mapping[str, str], log: Log, sys_root: str) -> None:
+    settings = _settings(config, log)
     started = os.stat(run.start).st_mtime
     job, node = job_from_environment(env, started, started), hostname_in(env)
     journal = Journal(run.journal, log)
-    journal.declare("run", job=job, node=node)
+    names, request = allocated_names(env), read_request(env, settings.plugin)
+    cpus = cpus_on_node(env, job["nodes"].index(node)) if node in job["nodes"] else None
+    journal.declare("run", job=job, node=node, cpus=cpus, gpus=len(set(names)), off=request.off)
+    if request.refused:
+        log(f"the site does not allow --kpulse={','.join(request.refused)!r}")
+    if request.off:
+        journal.close()
+        return
+    if seconds := request.interval_seconds:
+        cadence = replace(settings.sampler, interval_seconds=seconds, late_interval_seconds=seconds)
+        settings = replace(settings, sampler=cadence)
+    inbox = Inbox(journal, job_address(job["raw_id"], node), job["uid"])
     cgroup = JobCgroup(job["raw_id"], node, env.get("SLURM_JOB_SLUID"), f"{sys_root}/fs/cgroup")
     recording = Recording(journal, cgroup, settings, Rapl(sys_root))
+    recording.chores.append(inbox.flush)
+    if settings.store and (seconds := settings.sampler.live_interval_seconds):
+        recording.chores.append(Herald(run.spool, config, seconds).summon)
 
     def choose(devices: list[Device]) -> Sequence[Device]:
         if not devices:
@@ -69,7 +87,7 @@ def _record(
             log(f"only {len(found)} of the GPUs {','.join(names)} were found; check gres.conf")
         return found
 
-    if names := allocated_names(env):
+    if names:
         weight = parse_int(env.get("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")) or 100
         recording.gpus = GpuCollector(
             journal,
@@ -82,5 +100,6 @@ def _record(
     recording.run(lambda: cgroup.found or time.monotonic() > give_up_at)
     if not cgroup.found:
         log("found no cgroup: the job was too short, or ProctrackType is not proctrack/cgroup")
+    inbox.close()
     recording.finish()
     move_out(run)

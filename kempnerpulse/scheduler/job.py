@@ -39,6 +39,7 @@ class Job(TypedDict):
     time_limit_seconds: float | None
     nodes: list[str]
     cpus: int | None
+    tasks: int | None
     gpus: int | None
     gpu_model: str | None
     memory_bytes: int | None
@@ -87,6 +88,7 @@ def job_from_environment(env: Mapping[str, str], start: float, end: float) -> Jo
         time_limit_seconds=None,
         nodes=expand_hostlist(text("JOB_NODELIST") or text("NODELIST") or hostname_in(env)),
         cpus=sum(expand_counts(text("JOB_CPUS_PER_NODE") or "")) or None,
+        tasks=None,
         gpus=None,
         gpu_model=None,
         memory_bytes=None,

@@ -60,6 +60,7 @@ def _squeue_row(job: dict[str, Any]) -> dict[str, str]:
         "EndTime": job["end_time"] or None,
         "TimeUsed": _clock(job["run_time"] if job["start_time"] else 0),
         "tres-alloc": job["tres_alloc_str"] or job["tres_req_str"],
+        "NumTasks": job["num_tasks"],
         "Name": job["name"],
     }
     return {name: "N/A" if value is None else str(value).strip() for name, value in row.items()}

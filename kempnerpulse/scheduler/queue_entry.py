@@ -13,7 +13,8 @@ UNSETTLED_STATES = frozenset({"COMPLETING", "CONFIGURING", "RUNNING", "SIGNALING
 
 QUEUE_FIELDS = (
     *("JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "HetJobOffset", "RestartCnt", "State"),
-    *("QOS", "TimeLimit", "SubmitTime", "StartTime", "EndTime", "TimeUsed", "tres-alloc", "Name"),
+    *("QOS", "TimeLimit", "SubmitTime", "StartTime", "EndTime", "TimeUsed", "tres-alloc"),
+    *("NumTasks", "Name"),
 )
 
 
@@ -64,6 +65,7 @@ class QueueEntry:
         job["gpu_model"] = "+".join(sorted(types)).lower() or None
         job["state"] = None if self.state in UNSETTLED_STATES else self.state
         job["cpus"] = parse_int(tres.get("cpu")) or job["cpus"]
+        job["tasks"] = parse_int(slurm["NumTasks"]) or None
         job["gpus"] = count_gpus(tres) or (0 if "gres/shard" in tres else None)
         job["memory_bytes"] = parse_bytes(tres.get("mem", "")) or None
         job["submit_unix_seconds"] = parse_int(slurm["SubmitTime"])

@@ -10,16 +10,20 @@ import numpy as np
 from .. import fields
 from ..config import Weights
 from ..sampler.gpus import SHARE
+from .activity import GaugeActivity
 from .health import HealthTotals
 from .model import GpuSummary
 from .series import Array, Bins, Gauge, Intervals, Span, TrendLine, whole
 from .workload import ClassShares
 
 _MIB = 2**20
+_ACTIVE_FRACTION = 0.01
+_MEMORY_BUSY = "gpu_memory_copy_engine_busy_time_fraction"
 _GAUGES = (
     fields.SM,
     fields.TENSOR,
     fields.DRAM,
+    fields.FP64,
     fields.ENGINE,
     fields.MEMORY_USED,
     fields.MEMORY_TOTAL,
@@ -42,6 +46,8 @@ class GpuTotals:
             ClassShares(span, weights),
             HealthTotals(device["model"], span),
         )
+        self._activity, self._memory_activity = GaugeActivity(span), GaugeActivity(span)
+        self._idle_joules = self._idle_seconds = 0.0
         self._intervals = Intervals()
         self._metered_seconds = 0.0
         self._shared: bool = device["shared"]
@@ -57,7 +63,11 @@ class GpuTotals:
         for field, gauge in self._gauges.items():
             gauge.add(times, columns[field.name])
         busy, engine = columns[fields.BUSY.name], columns[fields.ENGINE.name]
-        self._busy.add(times, np.where(np.isnan(busy), engine, busy))  # MIG has no busy time.
+        busy = np.where(np.isnan(busy), engine, busy)  # MIG has no busy time.
+        self._busy.add(times, busy)
+        self._activity.add_readings(times, busy, _ACTIVE_FRACTION)
+        moving = np.fmax(columns[fields.DRAM.name], columns[_MEMORY_BUSY])
+        self._memory_activity.add_readings(times, moving, _ACTIVE_FRACTION)
         self._health.add(times, columns)
         blank = np.isnan([columns[field.name] for field in fields.FIELDS if field != fields.XIDS])
         sampled = np.where(blank.all(axis=0), np.nan, 1.0)
@@ -66,11 +76,15 @@ class GpuTotals:
         self._shared |= bool((columns[SHARE] < 1).any())
         share = columns[SHARE] * self._device["board_share"]
         self._power.add(times, columns[fields.POWER.name] * share)
-        self._add_energy(times, columns[fields.ENERGY.name], columns[fields.POWER.name], share)
+        self._add_energy(
+            times, columns[fields.ENERGY.name], columns[fields.POWER.name], share, busy
+        )
 
-    def _add_energy(self, times: Array, counter: Array, watts: Array, share: Array) -> None:
+    def _add_energy(
+        self, times: Array, counter: Array, watts: Array, share: Array, busy: Array
+    ) -> None:
         metered = ~(np.isnan(counter) & np.isnan(watts))
-        before, after = self._intervals(metered, times, counter, watts, share)
+        before, after = self._intervals(metered, times, counter, watts, share, busy)
         seconds, counted = after[0] - before[0], after[1] - before[1]
         integrated = seconds * (before[2] + after[2]) / 2
         integrated[seconds > self._span.longest_gap_seconds] = np.nan
@@ -80,6 +94,9 @@ class GpuTotals:
         self._integrated.add(before[0], after[0], integrated * before[3])
         self._power_trend.add(before[0], after[0], joules)
         self._metered_seconds += float(seconds[~np.isnan(joules)].sum())
+        idle = (np.maximum(before[4], after[4]) < _ACTIVE_FRACTION) & (joules > 0)
+        self._idle_joules += float(joules[idle].sum())
+        self._idle_seconds += float(seconds[idle].sum())
 
     def summary(self) -> GpuSummary:
         device, gauges, joules = self._device, self._gauges, self.joules.total
@@ -97,6 +114,7 @@ class GpuTotals:
             sm_fraction=gauges[fields.SM].mean,
             tensor_fraction=gauges[fields.TENSOR].mean,
             dram_fraction=gauges[fields.DRAM].mean,
+            fp64_fraction=gauges[fields.FP64].mean,
             engine_fraction=gauges[fields.ENGINE].mean,
             memory_peak_bytes=whole(gauges[fields.MEMORY_USED].peak, _MIB),
             memory_total_bytes=whole(gauges[fields.MEMORY_TOTAL].peak, _MIB),
@@ -106,8 +124,11 @@ class GpuTotals:
                 if joules is not None and self._metered_seconds > 2
                 else self._power.mean
             ),
+            idle_watts=self._idle_joules / self._idle_seconds if self._idle_seconds else None,
             energy_joules=joules,
             energy_basis=None if joules is None else "apportioned" if split else "measured",
             workload_classes=self._classes.shares(),
             health=self._health.summary(),
+            activity=self._activity.summary(),
+            memory_activity=self._memory_activity.summary(),
         )

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from ..scheduler.job import Job
 from .gpu_models import short_model
-from .model import HOUR_SECONDS, VERSION, Hourly, NodeSummary, Quantity, Summary
+from .model import HOUR_SECONDS, VERSION, Hourly, NodeSummary, Part, Quantity, Summary
+from .stretches import join
 
 
 def hours_of(job: Job) -> list[tuple[float, float]]:
@@ -19,8 +20,8 @@ def hours_of(job: Job) -> list[tuple[float, float]]:
     return [(max(start, h * HOUR_SECONDS), min(end, (h + 1) * HOUR_SECONDS)) for h in hours]
 
 
-def summarise(job: Job, parts: Sequence[tuple[NodeSummary, Hourly]]) -> Summary:
-    nodes, job = [node for node, _ in parts], job.copy()
+def summarise(job: Job, parts: Sequence[Part]) -> Summary:
+    nodes, job = [part["node"] for part in parts], job.copy()
     if job["gpus"] is None:
         # Slurm counts no GPU for a job that holds only a shard of one.
         shared = sum(gpu["shared"] for node in nodes for gpu in node["gpus"])
@@ -34,7 +35,7 @@ def summarise(job: Job, parts: Sequence[tuple[NodeSummary, Hourly]]) -> Summary:
     hours = hours_of(job)
     first_hour = math.floor(hours[0][0] / HOUR_SECONDS) * HOUR_SECONDS
     amounts: dict[Quantity, list[float]] = {}
-    for _, hourly in parts:
+    for hourly in (part["hourly"] for part in parts):
         shift = (hourly["first_hour_unix_seconds"] - first_hour) // HOUR_SECONDS
         for quantity, values in hourly["amounts"].items():
             sums = amounts.setdefault(quantity, [0.0] * len(hours))
@@ -42,8 +43,16 @@ def summarise(job: Job, parts: Sequence[tuple[NodeSummary, Hourly]]) -> Summary:
                 # Clocks differ; what falls outside the run is kept at its edge.
                 sums[min(max(at, 0), len(hours) - 1)] += value
 
-    hourly = Hourly(first_hour_unix_seconds=first_hour, amounts=amounts)
-    return Summary(format_version=VERSION, job=job, nodes=nodes, hourly=hourly)
+    steps = join(part["steps"] for part in parts)
+    return Summary(
+        format_version=VERSION,
+        job=job,
+        nodes=nodes,
+        hourly=Hourly(first_hour_unix_seconds=first_hour, amounts=amounts),
+        step_count=max([len(steps), *(part["step_count"] for part in parts)]),
+        steps=steps,
+        phases=join(part["phases"] for part in parts),
+    )
 
 
 def node_memory_bytes(job: Job, node: NodeSummary) -> float | None:

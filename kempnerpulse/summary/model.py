@@ -41,6 +41,35 @@ class Health(TypedDict):
     throttled_fraction: float | None
 
 
+class Activity(TypedDict):
+    active_seconds: float
+    idle_start_seconds: float
+    idle_tail_seconds: float
+    pauses: int  # Between the first activity and the last.
+    longest_pause_seconds: float
+    longest_pause_unix_seconds: float | None
+
+
+class Stretch(TypedDict):
+    """A step or a phase, with what the whole job used on its nodes meanwhile."""
+
+    name: str
+    start_unix_seconds: float
+    seconds: float
+    nodes: int
+    node_seconds: float
+    core_seconds: float | None
+    cpu_seconds: float | None
+    gpu_seconds: float | None
+    gpu_busy_seconds: float | None
+    gpu_joules: float | None
+    cpu_joules: float | None
+    memory_joules: float | None
+    unmetered_cpu_seconds: float | None
+    tokens: float | None
+    steps: float | None
+
+
 class GpuSummary(TypedDict):
     index: int
     uuid: str
@@ -54,19 +83,26 @@ class GpuSummary(TypedDict):
     sm_fraction: float | None
     tensor_fraction: float | None
     dram_fraction: float | None
+    fp64_fraction: float | None
     engine_fraction: float | None
     memory_peak_bytes: int | None
     memory_total_bytes: int | None
     power_watts: float | None
+    idle_watts: float | None
     energy_joules: float | None
     energy_basis: Basis | None
     workload_classes: dict[str, float]  # Shares of the sampled time, largest first.
     health: Health
+    activity: Activity | None
+    memory_activity: (
+        Activity | None
+    )  # A kernel that spins on a dead peer is busy, but moves nothing.
 
 
 class NodeSummary(TypedDict):
     name: str
     complete: bool  # The counters were read after the last step had ended.
+    opted_out: bool
     held_seconds: float  # From prolog to epilog, on this node's clock.
     sampled_seconds: float
     cpus: int | None
@@ -74,6 +110,8 @@ class NodeSummary(TypedDict):
     node_share: float | None
     cpu_seconds: float | None
     cpu_counted_seconds: float  # From the job's start to the last reading of the counter.
+    peak_cores: float | None
+    activity: Activity | None
     memory_peak_bytes: int | None
     memory_kernel_peak_bytes: int | None
     memory_cache_bytes: int | None
@@ -83,9 +121,20 @@ class NodeSummary(TypedDict):
     memory_metered: bool
     gpus_allocated: int
     gpus: list[GpuSummary]
+    gpu_executables: list[str]
     gaps: list[Gap]
     damaged_journal_bytes: int
     trends: dict[str, Trend]
+
+
+class Part(TypedDict):
+    """What one node adds to a summary."""
+
+    node: NodeSummary
+    hourly: Hourly
+    step_count: int
+    steps: list[Stretch]
+    phases: list[Stretch]
 
 
 class Summary(TypedDict):
@@ -93,3 +142,6 @@ class Summary(TypedDict):
     job: Job
     nodes: list[NodeSummary]
     hourly: Hourly
+    step_count: int  # On the node that had most. Only the longest are kept.
+    steps: list[Stretch]
+    phases: list[Stretch]

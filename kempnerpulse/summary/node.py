@@ -9,9 +9,14 @@ from typing import Any
 import numpy as np
 
 from ..config import WEIGHT_PRESETS, Weights
+from .activity import ActivityTotals, PeakRate
 from .gpu import GpuTotals
-from .model import Gap, Hourly, NodeSummary, Quantity
-from .series import Array, Gauge, Intervals, Span, TrendLine, whole
+from .job import total
+from .model import Gap, Hourly, NodeSummary, Part, Quantity, Stretch
+from .series import Array, Bins, Gauge, Intervals, Span, TrendLine, whole
+from .stretches import MOST_KEPT, Outline, longest
+
+_ACTIVE_CORES = 0.05  # Slurm's own steps, and a shell that waits, stay below this.
 
 
 @dataclass
@@ -34,6 +39,8 @@ class NodeFacts:
     weights: Weights = WEIGHT_PRESETS["ai"]
     gaps: list[Gap] = field(default_factory=list)
     damaged_journal_bytes: int = 0
+    gpu_executables: list[str] = field(default_factory=list)
+    opted_out: bool = False
 
     @property
     def node_share(self) -> float | None:
@@ -76,7 +83,12 @@ def _share(part: Array, total: Array) -> Array:
 
 class NodeTotals:
     def __init__(self, facts: NodeFacts, span: Span) -> None:
-        self._facts, self._span = facts, span
+        self.facts, self._span = facts, span
+        self._steps: Sequence[Outline] = ()
+        self._measured_steps: Sequence[Outline] = ()
+        self._phases: Sequence[Outline] = ()
+        self._sampled_until = span.first
+        self._activity, self._peak_cores = ActivityTotals(span), PeakRate()
         names = ("cpu_cores", "memory_bytes", "gpu_busy_fraction", "gpu_watts")
         self._trends = trends = {name: TrendLine(span) for name in names}
         self._gauges = {
@@ -93,7 +105,17 @@ class NodeTotals:
             for device in facts.devices
         ]
 
+    def outline(self, steps: Sequence[Outline], phases: Sequence[Outline]) -> None:
+        """Call before adding the samples that these cover."""
+        self._steps, self._phases = steps, phases
+        if len(steps) > MOST_KEPT:
+            steps = sorted(steps, key=lambda step: step.pieces[0][0] - step.pieces[0][1])
+        self._measured_steps = steps[:MOST_KEPT]
+        outlines = (*self._measured_steps, *phases)
+        self._span.mark(time for one in outlines for piece in one.pieces for time in piece)
+
     def add_host(self, times: Array, columns: Mapping[str, Array]) -> None:
+        self._sampled_until = max(self._sampled_until, float(times[-1]))
         for name, gauge in self._gauges.items():
             gauge.add(times, columns[name])
         cpu, node_cpu = columns["cpu_seconds"], columns["node_cpu_seconds"]
@@ -106,20 +128,36 @@ class NodeTotals:
             (starts, before), (ends, after) = self._cpu_intervals(counted, times, cpu)
             self._cpu_seconds.add(starts, ends, np.maximum(after - before, 0))
             self._trends["cpu_cores"].add(starts, ends, np.maximum(after - before, 0))
+            self._activity.add(
+                starts, ends, after - before > _ACTIVE_CORES * np.maximum(ends - starts, 1)
+            )
+            self._peak_cores.add(times[counted], cpu[counted])
             self._cpu_counted_until = float(times[counted][-1])
         self._package.add(times, columns["node_package_joules"], cpu, node_cpu)
         self._dram.add(times, columns["node_dram_joules"], cpu, node_cpu)
 
     def add_gpus(self, times: Array, columns: Mapping[str, Array]) -> None:
+        self._sampled_until = max(self._sampled_until, float(times[-1]))
         for at, gpu in enumerate(self.gpus):
             gpu.add(times, {name: column[:, at] for name, column in columns.items()})
 
-    def summary(self) -> NodeSummary:
-        facts, gauges = self._facts, self._gauges
+    def part(self) -> Part:
+        phases = (self._stretch(phase) for phase in self._phases)
+        return Part(
+            node=self._summary(),
+            hourly=self._hourly(),
+            step_count=len(self._steps),
+            steps=longest(map(self._stretch, self._measured_steps)),
+            phases=longest(phase for phase in phases if phase["seconds"] or phase["tokens"]),
+        )
+
+    def _summary(self) -> NodeSummary:
+        facts, gauges = self.facts, self._gauges
         metered = self._package.joules.measured
         return NodeSummary(
             name=facts.name,
             complete=facts.complete and self._cpu_seconds.measured,
+            opted_out=facts.opted_out,
             held_seconds=facts.end_unix_seconds - facts.start_unix_seconds,
             sampled_seconds=self._sampled.seconds,
             cpus=facts.cpus,
@@ -127,6 +165,8 @@ class NodeTotals:
             node_share=facts.node_share,
             cpu_seconds=self._cpu_seconds.total,
             cpu_counted_seconds=self._cpu_counted_until - facts.start_unix_seconds,
+            peak_cores=self._peak_cores.peak,
+            activity=self._activity.summary(),
             memory_peak_bytes=whole(gauges["memory_bytes"].peak),
             memory_kernel_peak_bytes=whole(gauges["kernel_peak_bytes"].peak),
             memory_cache_bytes=whole(gauges["cache_bytes"].peak),
@@ -138,6 +178,7 @@ class NodeTotals:
             memory_metered=self._dram.joules.measured,
             gpus_allocated=max(facts.gpus_allocated, len(self.gpus)),
             gpus=[gpu.summary() for gpu in self.gpus],
+            gpu_executables=facts.gpu_executables,
             gaps=facts.gaps,
             damaged_journal_bytes=facts.damaged_journal_bytes,
             trends={
@@ -145,16 +186,48 @@ class NodeTotals:
             },
         )
 
-    def hourly(self) -> Hourly:
-        parts: dict[Quantity, list[Any]] = {
+    def _quantities(self) -> dict[Quantity, list[Bins]]:
+        return {
             "gpu_joules": [gpu.joules for gpu in self.gpus],
             "cpu_joules": [self._package.joules],
             "memory_joules": [self._dram.joules],
             "unmetered_cpu_seconds": [] if self._package.joules.measured else [self._cpu_seconds],
         }
+
+    def _hourly(self) -> Hourly:
         amounts = {
             quantity: np.sum(sums, axis=0).tolist()
-            for quantity, series in parts.items()
+            for quantity, series in self._quantities().items()
             if (sums := [bins.sums for bins in series if bins.measured])
         }
         return Hourly(first_hour_unix_seconds=self._span.first_hour, amounts=amounts)
+
+    def _stretch(self, outline: Outline) -> Stretch:
+        pieces, cpu, busy = (
+            outline.pieces,
+            self._trends["cpu_cores"],
+            self._trends["gpu_busy_fraction"],
+        )
+        sampled = np.clip(pieces, self._span.first, self._sampled_until)
+        seconds, counted = float(np.diff(sampled).sum()), cpu.seconds.within(pieces)
+        amounts: Any = {
+            quantity: total(bins.within(pieces) for bins in series)
+            for quantity, series in self._quantities().items()
+        }
+        return Stretch(
+            name=outline.name,
+            start_unix_seconds=float(sampled[0, 0]),
+            seconds=seconds,
+            nodes=1,
+            node_seconds=seconds,
+            core_seconds=counted * self.facts.cpus if counted and self.facts.cpus else None,
+            cpu_seconds=cpu.amounts.within(pieces),
+            gpu_seconds=busy.seconds.within(pieces),
+            gpu_busy_seconds=busy.amounts.within(pieces),
+            gpu_joules=amounts["gpu_joules"],
+            cpu_joules=amounts["cpu_joules"],
+            memory_joules=amounts["memory_joules"],
+            unmetered_cpu_seconds=amounts["unmetered_cpu_seconds"],
+            tokens=outline.tokens,
+            steps=outline.steps,
+        )

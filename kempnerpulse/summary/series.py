@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,8 @@ from .model import HOUR_SECONDS, Trend
 
 Array = NDArray[np.float64]
 
-_TREND_POINTS = 24
+BLOCK_ROWS = 4096
+_TREND_POINTS = 48
 
 
 class Intervals:
@@ -30,10 +32,11 @@ class Intervals:
 
 
 class Bins:
-    """Amounts spread evenly over their intervals, and summed between edges."""
+    """Amounts spread evenly over their intervals, and summed between edges and up to marks."""
 
-    def __init__(self, edges: Array) -> None:
+    def __init__(self, edges: Array, marks: dict[float, int]) -> None:
         self.edges = edges
+        self._marks, self._until_marks, self._added = marks, np.zeros(0), 0.0
         self.sums = np.zeros(len(edges) - 1)
         self.measured = False
 
@@ -44,7 +47,22 @@ class Bins:
             times = np.column_stack([starts[known], ends[known]]).ravel()
             totals = np.column_stack([after - amounts[known], after]).ravel()
             self.sums += np.diff(np.interp(self.edges, times, totals, left=0, right=after[-1]))
-            self.measured = True
+            if self._marks:
+                until = np.interp(list(self._marks), times, totals, left=0, right=after[-1])
+                self._until_marks = self._padded() + until
+            self.measured, self._added = True, self._added + after[-1]
+
+    def within(self, pieces: Sequence[tuple[float, float]]) -> float | None:
+        """The sum over pieces of time whose ends were marked."""
+        until, marks = self._padded(), self._marks
+        amount = sum(until[marks[end]] - until[marks[start]] for start, end in pieces)
+        return float(amount) if self.measured else None
+
+    def _padded(self) -> Array:
+        # In a running job, a new mark is later than all that was added before it.
+        if new := len(self._marks) - len(self._until_marks):
+            self._until_marks = np.append(self._until_marks, [self._added] * new)
+        return self._until_marks
 
     @property
     def total(self) -> float | None:
@@ -52,35 +70,43 @@ class Bins:
 
 
 class Span:
-    """The sampled span in Unix seconds, and the two ways it is cut up."""
+    """The sampled span in Unix seconds, and the ways it is cut up."""
 
     def __init__(self, first: float, last: float, longest_gap_seconds: float) -> None:
-        self.longest_gap_seconds = longest_gap_seconds
+        self.first, self.last, self.longest_gap_seconds = first, last, longest_gap_seconds
+        self._marks: dict[float, int] = {}
         self.first_hour = math.floor((first - 1) / HOUR_SECONDS) * HOUR_SECONDS
         self._hours = np.arange(self.first_hour, last + 1 + HOUR_SECONDS, HOUR_SECONDS, dtype=float)
         self._parts = np.linspace(first, max(last, first + 0.001), _TREND_POINTS + 1)
 
+    def mark(self, times: Iterable[float]) -> None:
+        for time in times:
+            self._marks.setdefault(time, len(self._marks))
+
+    def parts_until(self, time: float) -> int:
+        return int(np.searchsorted(self._parts, time))
+
     def hours(self) -> Bins:
-        return Bins(self._hours)
+        return Bins(self._hours, self._marks)
 
     def parts(self) -> Bins:
-        return Bins(self._parts)
+        return Bins(self._parts, self._marks)
 
 
 class TrendLine:
     """The mean of one or more series over each part of the span."""
 
     def __init__(self, span: Span) -> None:
-        self._amounts, self._seconds = span.parts(), span.parts()
+        self.amounts, self.seconds = span.parts(), span.parts()
 
     def add(self, starts: Array, ends: Array, amounts: Array) -> None:
-        self._amounts.add(starts, ends, amounts)
-        self._seconds.add(starts, ends, np.where(np.isnan(amounts), np.nan, ends - starts))
+        self.amounts.add(starts, ends, amounts)
+        self.seconds.add(starts, ends, np.where(np.isnan(amounts), np.nan, ends - starts))
 
     def points(self) -> Trend:
-        pairs = zip(self._amounts.sums, self._seconds.sums, strict=True)
+        pairs = zip(self.amounts.sums, self.seconds.sums, strict=True)
         points = [float(f"{a / seconds:.3g}") if seconds > 1e-6 else None for a, seconds in pairs]
-        return points if self._amounts.measured else []
+        return points if self.amounts.measured else []
 
 
 class Gauge:

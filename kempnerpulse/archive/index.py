@@ -1,0 +1,60 @@
+"""Each user's runs, found without the ledger.
+
+users/UID/latest                  a link to the run that ended last
+users/UID/NAME/START@RAWID.id     a link to each run of a job name; NAME is its checksum
+"""
+
+from __future__ import annotations
+
+import os
+import zlib
+from contextlib import suppress
+from pathlib import Path
+
+from ..scheduler.job import Job
+from .files import open_to_owner
+from .store import Store
+
+
+def remember(store: Store, job: Job, path: Path, private: bool) -> None:
+    """An index is a convenience, so its failure never keeps a job file from the store."""
+    if job["uid"] is None:
+        return
+    with suppress(OSError):
+        (home := _home(store, job["uid"])).parent.mkdir(0o751 if private else 0o755, exist_ok=True)
+        home.mkdir(0o750 if private else 0o755, exist_ok=True)
+        if private:
+            open_to_owner(home, job["uid"])
+        _point(home / "latest", path)
+        if job["name"]:
+            (folder := home / _checksum(job["name"])).mkdir(exist_ok=True)
+            _point(folder / f"{int(job['start_unix_seconds']):012d}@{job['raw_id']}.id", path)
+
+
+def latest_file(store: Store, uid: int) -> Path | None:
+    link = _home(store, uid) / "latest"
+    return link.resolve() if os.path.exists(link) else None
+
+
+def namesake_files(store: Store, job: Job, most: int) -> list[Path]:
+    """The latest runs under this job's name, or under another with the same checksum."""
+    if job["uid"] is not None and job["name"]:
+        with suppress(OSError):
+            folder = _home(store, job["uid"]) / _checksum(job["name"])
+            names = sorted(name for name in os.listdir(folder) if name.endswith(".id"))
+            return [folder / name for name in names[-most:]]
+    return []
+
+
+def _home(store: Store, uid: int) -> Path:
+    return store.root / "users" / str(uid)
+
+
+def _checksum(name: str) -> str:
+    return f"{zlib.crc32(name.encode(errors='replace')):08x}"
+
+
+def _point(link: Path, target: Path) -> None:
+    temporary = link.with_name(f".{os.urandom(8).hex()}.tmp")
+    temporary.symlink_to(os.path.relpath(target, link.parent))
+    temporary.rename(link)

@@ -1,0 +1,76 @@
+"""Running jobs' summaries in the store: live/RAWID/CLUSTER.RESTARTS.NODE.json, one per node."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import time
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..scheduler.job import Job
+from ..summary.model import VERSION, Part
+from .files import open_to_owner
+from .store import Store, safe_name
+
+_ABANDONED_SECONDS = 86400
+
+
+class LiveRun(NamedTuple):
+    job: Job  # Until the oldest of its nodes' updates.
+    parts: list[Part]
+
+
+def live_file(store: Store, job: Job, node: str) -> Path:
+    name = f"{safe_name(job['cluster'])}.{job['restart_count']}.{safe_name(node)}.json"
+    return store.root / "live" / job["raw_id"] / name
+
+
+def write_live(path: Path, job: Job, part: Part, private: bool) -> None:
+    """Never synced: the next one is less than a minute away."""
+    path.parent.parent.mkdir(0o751 if private else 0o755, exist_ok=True)
+    path.parent.mkdir(0o750 if private else 0o755, exist_ok=True)
+    temporary = path.with_suffix(".tmp")
+    temporary.touch(0o640 if private else 0o644)
+    for closed in (path.parent, temporary) if private and job["uid"] is not None else ():
+        open_to_owner(closed, job["uid"] or 0)
+    temporary.write_text(json.dumps({"format_version": VERSION, "job": job, "part": part}))
+    temporary.rename(path)
+
+
+def remove_live(path: Path) -> None:
+    with suppress(OSError):
+        path.unlink(missing_ok=True)
+        path.parent.rmdir()
+
+
+def remove_abandoned(store: Store) -> None:
+    """What nodes left as they died."""
+    with suppress(OSError):
+        for folder in (store.root / "live").iterdir():
+            if folder.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                shutil.rmtree(folder, ignore_errors=True)
+
+
+def is_live(store: Store, raw_id: str = "") -> bool:
+    """Whether that job, or without an id any job, may have a running summary."""
+    return os.path.isdir(store.root / "live" / raw_id)
+
+
+def read_live(store: Store, raw_id: str) -> LiveRun | None:
+    """The run of this id that reported last."""
+    runs: dict[tuple[str, int], list[dict[str, Any]]] = defaultdict(list)
+    with suppress(OSError):
+        for path in (store.root / "live" / raw_id).glob("*.json"):
+            with suppress(OSError, ValueError):  # Just removed, or cut short by a crash.
+                if (update := json.loads(path.read_text()))["format_version"] <= VERSION:
+                    runs[update["job"]["cluster"], update["job"]["restart_count"]].append(update)
+    if not runs:
+        return None
+    updates = max(runs.values(), key=lambda run: max(u["job"]["end_unix_seconds"] for u in run))
+    job = min((update["job"] for update in updates), key=lambda job: job["end_unix_seconds"])
+    parts = {update["part"]["node"]["name"]: update["part"] for update in updates}
+    return LiveRun(job, [parts[name] for name in job["nodes"] if name in parts])

@@ -1,0 +1,99 @@
+"""The node's one publisher: `python -I -m kempnerpulse.archive.publisher SPOOL CONFIG`.
+
+It follows the journals of running jobs, and puts their summaries in the store. A store that
+hangs holds this process alone. A sampler starts it, holding live.lock; it ends with the last job.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ..config import Settings, load_settings
+from ..sampler.log import node_log
+from ..sampler.spool import SpooledRun
+from .files import as_service_account
+from .live import live_file, remove_live, write_live
+from .store import Store
+
+if TYPE_CHECKING:
+    from .follower import Follower
+
+_POLL_SECONDS = 2.0
+_YOUNGEST_SECONDS = 15.0
+
+
+class Publisher:
+    def __init__(self, spool: str, settings: Settings) -> None:
+        self._spool, self._settings = spool, settings
+        self._followers: dict[str, Follower] = {}
+        self._due: dict[str, float] = {}
+        self._files: dict[str, Path] = {}
+        self._complained: set[str] = set()
+
+    def round(self) -> bool:
+        """False once no job is left."""
+        names = (n for n in os.listdir(self._spool) if n.endswith(".journal"))
+        runs = [SpooledRun(f"{self._spool}/{name.removesuffix('.journal')}") for name in names]
+        running = {run.key: run for run in runs if run.sampling()}
+        for key in self._due.keys() - running.keys():
+            self._forget(key)
+        interval = self._settings.sampler.live_interval_seconds
+        for key, run in running.items():
+            try:
+                if key not in self._due:
+                    age = max(0, time.time() - os.stat(run.start).st_mtime)
+                    self._due[key] = time.monotonic() + min(interval, _YOUNGEST_SECONDS) - age
+                if time.monotonic() >= self._due[key]:
+                    self._due[key] = time.monotonic() + interval
+                    self._publish(run)
+            except Exception as error:
+                self._followers.pop(key, None)
+                if key not in self._complained:
+                    node_log(f"run {key}")(f"its live report is not up to date: {error!r}")
+                self._complained.add(key)
+        return bool(running)
+
+    def _publish(self, run: SpooledRun) -> None:
+        from .follower import Follower  # Only after numpy has been told to start no threads.
+
+        if run.key not in self._followers:
+            self._followers[run.key] = Follower(run.journal)
+        job, part = self._followers[run.key].catch_up()
+        store = Store(self._settings.store_path)
+        self._files[run.key] = path = live_file(store, job, part["node"]["name"])
+        with as_service_account(self._settings):
+            write_live(path, job, part, self._settings.private)
+
+    def _forget(self, key: str) -> None:
+        del self._due[key]
+        self._followers.pop(key, None)
+        self._complained.discard(key)
+        if path := self._files.pop(key, None):
+            with as_service_account(self._settings):
+                remove_live(path)
+
+
+def main() -> None:
+    spool, config = sys.argv[1:]
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    os.nice(19)
+    with suppress(
+        OSError
+    ):  # It serves every job, so it leaves the CPUs of the one that started it.
+        os.sched_setaffinity(0, range(os.cpu_count() or 1))
+    settings = load_settings(config)
+    publisher = Publisher(spool, settings)
+    while publisher.round():
+        time.sleep(min(_POLL_SECONDS, settings.sampler.live_interval_seconds or _POLL_SECONDS))
+        with suppress(Exception):
+            if load_settings(config) != settings:  # A sampler starts another, with the new ones.
+                return
+
+
+if __name__ == "__main__":
+    main()
