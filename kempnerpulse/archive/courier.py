@@ -1,30 +1,147 @@
-"""For --kpulse=report: have the job's owner write its report beside its output."""
+"""For --kpulse=report: put a job's report beside its output.
+
+`python -I -m kempnerpulse.archive.courier JOB_FILE CONFIG`, in the epilog's environment. It is
+a process of its own, since the user's directory may hang and the sealer has other jobs to serve.
+"""
 
 from __future__ import annotations
 
 import os
 import pwd
+import re
+import select
+import signal
+import stat
 import subprocess
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
-_PATIENCE_SECONDS = 30
+from ..config import Settings, load_settings
+from ..errors import KpulseError
+from ..sampler.log import node_log
+from ..scheduler.job import Job
+from .files import as_service_account, replacing, service_account
+from .userblock import read_summary
+
+_SEALER_WAITS_SECONDS = 2.0  # So that a burst of jobs does not become a burst of couriers.
+_PATIENCE_SECONDS = 60
+_FACTS = ("UID", "GID", "ID", "WORK_DIR", "STDOUT", "SLUID")
 
 
 def send_report(job_file: Path, env: Mapping[str, str], config: str) -> None:
-    """Root never opens a path that the job chose: the child does, with the user's own rights."""
-    user = pwd.getpwuid(int(env["SLURM_JOB_UID"]))
-    target = os.path.join(env["SLURM_JOB_WORK_DIR"], f"kpulse-{env['SLURM_JOB_ID']}.txt")
-    report = sys.executable, "-I", "-m", "kempnerpulse", "report", str(job_file)
-    subprocess.run(
-        ["/bin/sh", "-c", 'exec "$@" >"$0"', target, *report],
-        env={"KPULSE_CONFIG": config, "LANG": "C.UTF-8"},
-        user=user.pw_uid,
-        group=user.pw_gid,
-        extra_groups=os.getgrouplist(user.pw_name, user.pw_gid),
+    """Start the courier, which logs its own failures."""
+    facts = {name: env.get(name, "") for name in (f"SLURM_JOB_{fact}" for fact in _FACTS)}
+    courier = subprocess.Popen(
+        [sys.executable, "-I", "-m", "kempnerpulse.archive.courier", job_file, config],
+        env={**facts, "KPULSE_STORE": os.environ.get("KPULSE_STORE", ""), "LANG": "C.UTF-8"},
         cwd="/",
         stdin=subprocess.DEVNULL,
-        timeout=_PATIENCE_SECONDS,
-        check=True,
     )
+    with suppress(subprocess.TimeoutExpired):
+        courier.wait(_SEALER_WAITS_SECONDS)
+
+
+def output_file(job: Job, env: Mapping[str, str]) -> Path:
+    """The batch script's output, with Slurm's patterns filled in."""
+    pattern = env.get("SLURM_JOB_STDOUT") or "slurm-%j.out"
+    task = int(job["array_task_id"] or 0xFFFFFFFE)  # What Slurm gives a job outside an array.
+    numbers = {"j": int(job["raw_id"]), "J": int(job["raw_id"]), "r": job["restart_count"]}
+    numbers |= {"A": int(job["array_job_id"] or job["raw_id"]), "a": task, "b": task % 10}
+    numbers |= {"n": 0, "t": 0}
+    words = {"%": "%", "s": "batch", "x": job["name"], "u": job["user"], "N": job["nodes"][0]}
+    words["S"] = env.get("SLURM_JOB_SLUID")
+
+    def fill(match: re.Match[str]) -> str:
+        if match[2] in numbers:
+            return str(numbers[match[2]]).zfill(min(int(match[1] or 0), 10))
+        return words.get(match[2]) or match[0]
+
+    literal = "\\" in pattern
+    name = pattern.replace("\\", "") if literal else re.sub(r"%([0-9]{0,9})(.)", fill, pattern)
+    return Path(env["SLURM_JOB_WORK_DIR"], name)
+
+
+def _write(report: bytes, job: Job, env: Mapping[str, str]) -> None:
+    """Beside the output and as readable as it; without such a file, in the work directory."""
+    run = f".{job['restart_count']}" if job["restart_count"] else ""
+    name, output = f"kpulse-{job['id']}{run}.txt", output_file(job, env)
+    with suppress(OSError):
+        if stat.S_ISREG(mode := output.stat().st_mode):
+            return _save(report, output.with_name(name), mode & 0o666)
+    directory = Path(env["SLURM_JOB_WORK_DIR"])
+    directory.stat()  # One that the user has removed is not made again.
+    return _save(report, directory / name, 0o600)
+
+
+def _save(report: bytes, path: Path, mode: int) -> None:
+    with replacing(path) as temporary:
+        fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode | 0o600)
+        with open(fd, "wb") as file:
+            file.write(report)
+
+
+def _write_as_owner(report: bytes, job: Job, env: Mapping[str, str]) -> None:
+    """Root never opens a path that the job chose.
+
+    The child starts no program: one that changed its user without doing so cannot be traced by
+    that user, who would otherwise hold a process on the node outside any job.
+    """
+    uid, gid = int(env["SLURM_JOB_UID"]), int(env["SLURM_JOB_GID"])
+    groups = [gid]
+    with suppress(KeyError):
+        groups = os.getgrouplist(pwd.getpwuid(uid).pw_name, gid)
+    hear, tell = os.pipe()
+    if not (child := os.fork()):
+        try:
+            if os.geteuid() == 0:
+                os.setgroups(groups)
+            os.setgid(gid)
+            os.setuid(uid)
+            os.umask(0)
+            _write(report, job, env)
+            os.write(tell, b"done")
+        except Exception as error:
+            os.write(tell, ascii(str(error)).encode()[:1000])
+        finally:
+            os._exit(0)
+    os.close(tell)
+    if not select.select([hear], [], [], _PATIENCE_SECONDS)[0]:
+        os.kill(child, signal.SIGKILL)
+        raise KpulseError(f"its directory gave no answer in {_PATIENCE_SECONDS} s")
+    if (answer := os.read(hear, 1000).decode()) != "done":
+        raise KpulseError(answer or "the writer was killed")
+
+
+def _render(job_file: Path, config: str, settings: Settings) -> bytes:
+    """As the service account, which can read the file even where its owner cannot."""
+    account = service_account(settings) if os.geteuid() == 0 else None
+    done = subprocess.run(
+        [sys.executable, "-I", "-m", "kempnerpulse", "report", job_file],
+        env={**os.environ, "KPULSE_CONFIG": config, "COLUMNS": "100"},
+        user=account.pw_uid if account else None,
+        group=account.pw_gid if account else None,
+        extra_groups=os.getgrouplist(account.pw_name, account.pw_gid) if account else None,
+        capture_output=True,
+        timeout=_PATIENCE_SECONDS,
+    )
+    if done.returncode:
+        raise KpulseError(done.stderr.decode(errors="replace").strip().rpartition("\n")[2])
+    return done.stdout
+
+
+def main() -> None:
+    job_file, config = Path(sys.argv[1]), sys.argv[2]
+    signal.alarm(3 * _PATIENCE_SECONDS)  # The store can hang too.
+    try:
+        settings = load_settings(config)
+        with as_service_account(settings):
+            job = read_summary(job_file)["job"]
+        _write_as_owner(_render(job_file, config, settings), job, os.environ)
+    except Exception as error:
+        node_log(f"job {os.environ['SLURM_JOB_ID']}")(f"its report was not written: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,12 +1,18 @@
-"""What a user asked for with --kpulse. The node checks it again: anyone can set the variable."""
+"""What a user asked for with --kpulse. The node checks it again: anyone can set the variable.
+
+At submission the plugin runs `python -I -m kempnerpulse.sampler.request CONFIG WORDS`.
+"""
 
 from __future__ import annotations
 
+import re
+import sys
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import NamedTuple
 
-from ..config import PluginSettings
+from ..config import PluginSettings, load_settings
+
+_LONGEST_REQUEST = 256  # As in the plugin.
 
 
 class Request(NamedTuple):
@@ -17,25 +23,45 @@ class Request(NamedTuple):
 
 
 def read_request(env: Mapping[str, str], allowed: PluginSettings) -> Request:
-    request = Request()
-    for word in filter(None, env.get("SPANK_KPULSE", "")[:256].split(",")):
-        if word == "off" and allowed.allow_off:
-            request = request._replace(off=True)
-        elif word == "report" and allowed.allow_report:
-            request = request._replace(report=True)
-        elif seconds := _interval_seconds(word, allowed):
-            request = request._replace(interval_seconds=seconds)
-        else:
+    """Of `off` and `interval`, the last one holds, so a command line overrides a script."""
+    request, words = Request(), env.get("SPANK_KPULSE", "")
+    if len(words) > _LONGEST_REQUEST:
+        return Request(refused=(words[:_LONGEST_REQUEST],))
+    for word in filter(None, words.split(",")):
+        if objection(word, allowed):
             request = request._replace(refused=(*request.refused, word))
+        elif word == "report":
+            request = request._replace(report=True)
+        else:
+            request = request._replace(off=word == "off", interval_seconds=_seconds(word))
     return request
 
 
-def _interval_seconds(word: str, allowed: PluginSettings) -> float | None:
-    name, _, value = word.partition("=")
-    with suppress(ValueError):
-        seconds = float(value)
-        if name == "interval" and (
-            allowed.finest_interval_seconds <= seconds <= allowed.coarsest_interval_seconds
-        ):
-            return seconds
+def objection(word: str, allowed: PluginSettings) -> str | None:
+    """Why a user may not ask for this."""
+    switches = {"off": allowed.allow_off, "report": allowed.allow_report}
+    finest, coarsest = allowed.finest_interval_seconds, allowed.coarsest_interval_seconds
+    if word in switches:
+        return None if switches[word] else f"This site does not allow --kpulse={word}."
+    if word.partition("=")[0] != "interval":
+        choices = ["interval=SECONDS", *(name for name in switches if switches[name])]
+        return f"{word!a} is unknown. Choose from: {', '.join(choices)}."
+    if (seconds := _seconds(word)) is None or not finest <= seconds <= coarsest:
+        return f"The interval must be a number of seconds from {finest:g} to {coarsest:g}."
     return None
+
+
+def _seconds(word: str) -> float | None:
+    number = re.fullmatch(r"interval=([0-9]+\.?[0-9]*|\.[0-9]+)s?", word)
+    return float(number[1]) if number else None
+
+
+def main() -> None:
+    config, words = sys.argv[1:]
+    allowed = load_settings(config).plugin
+    first = next(filter(None, (objection(word, allowed) for word in words.split(","))), None)
+    sys.stdout.write(f"refused: {first}\n" if first else "accepted\n")
+
+
+if __name__ == "__main__":
+    main()
