@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import stat
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
@@ -103,6 +104,10 @@ class SamplerSettings:
     overhead_budget_fraction: float = _key(0.02, _fraction)
     only_partitions: tuple[str, ...] = _key((), _names)
     skip_partitions: tuple[str, ...] = _key((), _names)
+
+    def covers(self, partition: str | None) -> bool:
+        chosen = not self.only_partitions or partition in self.only_partitions
+        return chosen and partition not in self.skip_partitions
 
 
 @dataclass(frozen=True)
@@ -204,6 +209,7 @@ Overrides = tuple[tuple[str, Factors], ...]
 @dataclass(frozen=True)
 class Settings:
     store: str | None = _key(None, _path)
+    store_patience_seconds: float = _key(120.0, _number(1))
     spool: str = _key("/var/spool/kpulse", _path)
     spool_most_mebibytes: float = _key(1024.0, _number(1))
     user: str | None = _key(None, _text)
@@ -247,9 +253,42 @@ def load_settings(config: str | None = None, store: str | None = None) -> Settin
     return replace(settings, store=os.path.abspath(store)) if store else settings
 
 
+def require_trusted(path: str, what: str) -> None:
+    """Root uses nothing that another user could change or swap."""
+    if os.geteuid() == 0 and (weak := changeable_by_users(path)):
+        raise KpulseError(
+            f"Root refuses the {what} {path}, since other users can change {weak}. "
+            "Make root its owner (chown root), and close it to others (chmod go-w)."
+        )
+
+
+def changeable_by_users(path: str) -> str | None:
+    """The first thing on the way to `path`, through its links, that not only root may change."""
+    here, ahead, links = "/", os.path.abspath(path).split("/")[::-1], 0
+    with suppress(OSError):  # Whoever opens it says what is wrong.
+        while ahead and links < 40:
+            step = os.path.normpath(os.path.join(here, ahead.pop()))
+            status = os.lstat(step)
+            if status.st_uid != 0:
+                return step
+            if stat.S_ISLNK(status.st_mode):
+                target, links = os.readlink(step), links + 1
+                ahead += target.split("/")[::-1]
+                here = "/" if target.startswith("/") else here
+                continue
+            # Nobody can swap root's entry in a sticky directory, but anybody can add a missing one.
+            sticky = status.st_mode & stat.S_ISVTX
+            passed = sticky and ahead and os.path.lexists(os.path.join(step, ahead[-1]))
+            if status.st_mode & 0o022 and not passed and not stat.S_ISCHR(status.st_mode):
+                return step
+            here = step
+    return None
+
+
 def _read(path: str) -> Settings:
     import tomllib
 
+    require_trusted(path, "configuration")
     try:
         with open(path, "rb") as file:
             raw = file.read()

@@ -9,6 +9,9 @@ import pytest
 
 from .support import ROOT, eventually, hook_environment, kpulse, kpulse_json, unavailable
 
+_HIDE = 'mount -t tmpfs tmpfs /run; mount -t tmpfs tmpfs /sys/fs/cgroup; exec "$0" "$@"'
+PRIVATE = [shutil.which("unshare"), "--mount", "--net", "sh", "-ec", _HIDE] * (os.geteuid() == 0)
+
 
 @pytest.fixture
 def hook(config, tmp_path):
@@ -19,13 +22,12 @@ def hook(config, tmp_path):
         f"Epilog={tmp_path}/hooks/epilog",
         "PrologFlags=Contain",
     ]
-    private = [shutil.which("unshare"), "--mount", "--net"] if os.geteuid() == 0 else []
 
     def run(name, **env):
         env = hook_environment(f"26.05-{name}") | {"SLURM_JOB_ID": "67000001"} | env
         env["SLURM_CONF"] = os.environ["SLURM_CONF"]
         return subprocess.run(
-            [*private, tmp_path / "hooks" / name],
+            [*PRIVATE, tmp_path / "hooks" / name],
             env=env,
             capture_output=True,
             text=True,
@@ -48,6 +50,7 @@ def test_hooks_exit_0_whatever_is_wrong(hook, tmp_path, name):
     assert "SLURM_JOB_ID" in hook(name, SLURM_JOB_ID="").stderr
     (tmp_path / "it's a spool").touch()
     assert "cannot write to" in hook(name).stderr
+    (tmp_path / "it's a spool").unlink()
     script = tmp_path / "hooks" / name
     script.write_text(script.read_text().replace(sys.executable, "/deleted/python"))
     assert "/deleted/python is missing" in hook(name).stderr

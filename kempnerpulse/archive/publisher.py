@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 from ..config import Settings, load_settings
 from ..sampler.log import node_log
 from ..sampler.spool import SpooledRun
+from .background import step_back, watched
 from .files import as_service_account
 from .live import live_file, remove_live, write_live
 from .store import Store
@@ -78,21 +79,21 @@ class Publisher:
                 remove_live(path)
 
 
-def main() -> None:
-    spool, config = sys.argv[1:]
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
-    os.nice(19)
-    with suppress(
-        OSError
-    ):  # It serves every job, so it leaves the CPUs of the one that started it.
-        os.sched_setaffinity(0, range(os.cpu_count() or 1))
+def _serve(spool: str, config: str) -> bool:
     settings = load_settings(config)
     publisher = Publisher(spool, settings)
     while publisher.round():
         time.sleep(min(_POLL_SECONDS, settings.sampler.live_interval_seconds or _POLL_SECONDS))
         with suppress(Exception):
             if load_settings(config) != settings:  # A sampler starts another, with the new ones.
-                return
+                break
+    return True
+
+
+def main() -> None:
+    spool, config = sys.argv[1:]
+    step_back(spool, log := node_log("publisher"))
+    watched(lambda: _serve(spool, config), config, log)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ from ..sampler.tenancy import move_out
 from ..scheduler.client import UNSETTLED_STATES, NoSlurm, QueueEntry, SlurmUnavailable
 from ..scheduler.gres import allocated_names
 from ..scheduler.job import Job, cpus_on_node, job_from_environment
+from .background import open_lock, step_back, watched
 from .courier import send_report
 from .files import as_service_account
 from .store import Store
@@ -133,17 +134,21 @@ def _settled_entry(job: Job, ended_unix_seconds: float) -> QueueEntry | None:
 
 def main() -> None:
     spool, config = sys.argv[1:]
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"  # numpy would start a thread for every core.
-    os.nice(19)
-    sealer = Sealer(spool, config)
-    with open(f"{spool}/sealer.lock", "a") as lock:
+    step_back(spool, log := node_log("sealer"))
+    sealer, lock = Sealer(spool, config), open_lock(f"{spool}/sealer.lock")
+
+    def work() -> bool:
+        fcntl.flock(lock, fcntl.LOCK_UN)
         # An epilog that finds the lock held starts no sealer, so look again after letting go.
-        while sealer.pending() and try_lock(lock.fileno(), fcntl.LOCK_EX):
+        while sealer.pending() and try_lock(lock, fcntl.LOCK_EX):
             sealer.work()
             with suppress(OSError):
                 if os.path.getsize(log := f"{spool}/kpulse.log") > _LONGEST_LOG_BYTES:
                     os.replace(log, f"{log}.1")
             fcntl.flock(lock, fcntl.LOCK_UN)
+        return True
+
+    watched(work, config, log)
 
 
 if __name__ == "__main__":

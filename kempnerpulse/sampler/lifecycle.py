@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from ..annotating import job_address
-from ..config import Settings, load_settings
+from ..config import Settings, load_settings, require_trusted
 from ..devices import Device
 from ..errors import KpulseError
 from ..host.cgroup import SIGNALS, JobCgroup
@@ -25,6 +25,7 @@ from .herald import Herald
 from .inbox import Inbox
 from .journal import Journal
 from .log import Log, node_log
+from .quarters import SAMPLERS, enter
 from .recording import Recording
 from .request import read_request
 from .sources import plan_gpus
@@ -40,6 +41,8 @@ def main(sys_root: str = "/sys") -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
     run, log = SpooledRun(sys.argv[1]), node_log(f"job {os.environ.get('SLURM_JOB_ID')}")
     try:
+        require_trusted(run.spool, "spool")
+        enter(SAMPLERS, run.spool, log, sys_root)
         if (claim := run.claim()) is not None:
             _record(run, sys.argv[2], os.environ, log, sys_root)
             fcntl.flock(claim, fcntl.LOCK_UN)
