@@ -19,6 +19,7 @@ from .options import current_settings, format_option, site_options, warn
 @site_options
 def command(job: str, output_format: str, output: str) -> None:
     """Write out a job's canonical GPU records."""
+    from ..archive.prune import how_pruned
     from ..gpulog import exporter
 
     if output_format == "parquet" and output == "-" and sys.stdout.isatty():
@@ -29,6 +30,9 @@ def command(job: str, output_format: str, output: str) -> None:
         raise click.UsageError("--output names the job file itself.")
     if not any(node["gpus"] for node in nodes):
         warn(f"Job {job} has no GPU records.")
+    for path in paths:
+        if how := how_pruned(path):
+            warn(f"{path} was pruned: its samples were {how}.")
     if output_format == "parquet":
         with tempfile.TemporaryDirectory(prefix="kpulse-") as scratch:
             exporter.export_parquet(paths, is_simulated(nodes), made := Path(scratch, "records"))

@@ -1,0 +1,70 @@
+from __future__ import annotations
+
+import sys
+import time
+
+import click
+
+from ..render.text import printable, write_json
+from ..render.units import count, moment, size
+from .options import current_settings, format_option, site_options, warn
+from .selection import Moment
+
+_INTERVAL_SECONDS = 300
+
+
+@click.command("prune")
+@click.option(
+    "--older-than",
+    "ended_before",
+    type=Moment(),
+    required=True,
+    metavar="AGE",
+    help="Runs that ended before this: 90d, 26w or 2026-03-01.",
+)
+@click.option(
+    "--interval",
+    type=click.IntRange(1, 10**9),
+    metavar="SECONDS",
+    help=f"Keep a sample this often. Default: {_INTERVAL_SECONDS}.",
+)
+@click.option("--drop", is_flag=True, help="Keep no samples.")
+@click.option("--dry-run", is_flag=True, help="List what would shrink, and change nothing.")
+@format_option("text", "json")
+@site_options
+def command(
+    ended_before: float, interval: int | None, drop: bool, dry_run: bool, output_format: str
+) -> None:
+    """Thin or drop old runs' samples. Reports and statements stay the same."""
+    from ..archive.prune import prune
+
+    if drop and interval:
+        raise click.UsageError("--drop keeps no samples, so it takes no --interval.")
+    if ended_before > time.time():
+        raise click.UsageError(
+            f"--older-than names {moment(ended_before)}, in the future. An age needs a unit: 90d."
+        )
+    interval_seconds = None if drop else interval or _INTERVAL_SECONDS
+    refused, files = [], []
+
+    def refuse(reason: str) -> None:
+        refused.append(reason)
+        warn(f"Left as it was: {reason}")
+
+    for one in prune(current_settings(), ended_before, interval_seconds, dry_run, refuse):
+        files.append(one)
+        if dry_run and output_format == "text":
+            sizes = f"{size(one.bytes_before)} to {size(one.bytes_after)}"
+            click.echo(f"{printable(one.file)}: {sizes}")
+    freed = sum(one.bytes_before - one.bytes_after for one in files)
+    if output_format == "json":
+        listed = [one._asdict() for one in files]
+        write_json({"dry_run": dry_run, "bytes_freed": freed, "files": listed}, sys.stdout)
+    else:
+        verbs = ("Dropped", "Would drop") if drop else ("Thinned", "Would thin")
+        click.echo(
+            f"{verbs[dry_run]} the samples of {count(len(files), 'job file')}, "
+            f"freeing {size(freed)}."
+        )
+    if refused:
+        raise click.ClickException(f"{count(len(refused), 'job file')} could not be pruned.")
