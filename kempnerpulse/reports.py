@@ -45,7 +45,8 @@ def find_reports(
                 summaries[path] = read_summary(path)
         unprofiled += [joined[path] for path in joined.keys() - summaries.keys() - set(paths)]
     reports = [
-        build_report(summary, settings, joined.get(path)) for path, summary in summaries.items()
+        build_report(summary, settings, joined.get(path), path)
+        for path, summary in summaries.items()
     ]
     reports += [build_report(None, settings, run) for run in unprofiled]
     if not reports and not paths:

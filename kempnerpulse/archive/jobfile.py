@@ -60,7 +60,9 @@ class JobFile:
 
     def report(self) -> dict[str, Any]:
         """What `kpulse report --format json` prints for this run."""
-        return build_report(self._summary, self._settings or load_settings())
+        return build_report(
+            self._summary, self._settings or load_settings(), file=self.path.resolve()
+        )
 
     def gpu_arrays(self, node: str) -> dict[str, Array]:
         """The two time axes, and a (time × GPU) array for each field that was measured."""

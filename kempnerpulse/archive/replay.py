@@ -7,7 +7,7 @@ import struct
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -69,9 +69,11 @@ class Replay:
             lost_seconds[gap["source"], gap["cause"]] += gap["end"] - gap["start"]
         worst = lost_seconds.most_common(_MOST_NAMED)
         executables = Counter(filter(None, (p["executable"] for p in self.processes.values())))
+        cost: Any = {k: v for k, v in self.latest.get("sampler", {}).items() if k != "kind"}
         return replace(
             node,
             complete=self.latest.get("end", {}).get("complete", False),
+            sampler=cost or None,
             opted_out=self.latest.get("run", {}).get("off", False),
             cpuset=allocation.get("cpuset", []),
             memory_limit_bytes=allocation.get("memory_limit_bytes"),

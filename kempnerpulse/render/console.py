@@ -11,7 +11,7 @@ from rich.text import Text
 
 from .text import printable
 
-_PLAIN = str.maketrans("█░₂·×–…", "#.2|x-~")
+_PLAIN = str.maketrans("█░₂·×–…→▁▂▃▄▅▆▇", "#.2|x-~>_.-=+*%")
 
 
 class Screen(Console):

@@ -2,100 +2,87 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Sequence
 
 from rich.table import Table
 from rich.text import Text
 
+from .. import units
+from ..summary.findings.case import gpu_name
 from ..summary.gpu_models import short_model
-from ..summary.model import Health
-from ..summary.report import Report
-from . import units
+from ..summary.model import Report
+from . import phrases, timeline
+from .advice import show_advice
 from .console import Screen
+from .spread import Column, Row, add_rows, add_spread, outliers
 
-SIMULATED = "SIMULATED GPUs: their activity and energy are not from real hardware."
+SIMULATED = phrases.SIMULATED
 
 _BAR_CELLS = 20
 _INPUTS = ("SM", "tensor", "DRAM", "engine")
-_MOST_NODES_NAMED = 6
+_MOST_NODES, _MOST_GPUS, _MOST_UNHEALTHY = 4, 8, 3
+_NODE_COLUMNS = (
+    Column("CPUs", "cpus", units.quantity),
+    Column("CPU time", "cpu_seconds", units.duration),
+    Column("CPU use", "cpu_efficiency", units.percent),
+    Column("Peak memory", "memory_peak_bytes", units.size),
+    Column("Cache", "memory_cache_bytes", units.size),
+    Column("Sampled", "coverage_fraction", units.percent),
+)
+_GPU_COLUMNS = (
+    *(Column(h, f"{h.lower()}_fraction", units.percent) for h in ("Busy", "SM", "Tensor", "DRAM")),
+    Column("Memory", "memory_peak_bytes", units.size),
+    Column("Power", "power_watts", units.power),
+    Column("Energy", "energy_joules", units.energy),
+)
 
 
 def show_report(report: Report, screen: Screen) -> None:
-    _heading(report, screen)
-    for table in (_bars, _nodes, _gpus, _workload, _energy):
+    show_heading(phrases.title(report), phrases.state(report), report, screen)
+    screen.line(phrases.allocation(report))
+    tables = (
+        _bars,
+        timeline.trends,
+        _nodes,
+        _gpus,
+        _workload,
+        timeline.steps,
+        timeline.phases,
+        _energy,
+    )
+    for table in tables:
         if (made := table(report, screen)).row_count:
             screen.line()
             screen.show(made)
+    show_advice(report, screen)
     screen.line()
-    screen.line(_provenance(report), "dim")
-    for note in _notes(report):
+    for line in filter(None, (phrases.provenance(report), phrases.overhead(report))):
+        screen.line(line, "dim")
+    for note in phrases.notes(report):
         screen.line(note, "yellow")
 
 
-def _heading(report: Report, screen: Screen) -> None:
-    job = report["job"]
-    state = job["state"] or ("imported" if job["source"] == "import" else "state unknown")
-    if job["exit_signal"]:
-        state += f" (signal {job['exit_signal']})"
-    elif job["exit_code"]:
-        state += f" (exit {job['exit_code']})"
-    run = f"run {job['restart_count'] + 1}" if job["restart_count"] else None
-    title = screen.text("  ".join(filter(None, (f"Job {job['id']}", job["name"], run))), "bold")
-    screen.print(title + "  " + screen.text(state, "green" if state == "COMPLETED" else "yellow"))
+def show_heading(title: str, state: str, report: Report, screen: Screen) -> None:
+    colour = {"COMPLETED": "green", "RUNNING": "cyan"}.get(state, "yellow")
+    screen.show(screen.text(title, "bold") + "  " + screen.text(state, colour))
     if report["simulated"]:
         screen.line(SIMULATED, "bold magenta")
-    owner = [f"{key} {job[key]}" for key in ("user", "account", "partition") if job[key]]
-    held = [
-        units.count(job[key], noun) for key, noun in (("cpus", "CPU"), ("gpus", "GPU")) if job[key]
-    ]
-    held += [units.size(job["memory_bytes"])] if job["memory_bytes"] else []
-    if job["gpus"] and job["gpu_model"] and not report["gpus"]:
-        held.append(job["gpu_model"])
-    if owner:
-        screen.line(" · ".join(owner))
-    start, nodes = job["start_unix_seconds"], len(job["nodes"])
-    when = f"{units.moment(start)} for " if start else ""
-    when += (
-        units.duration(job["elapsed_seconds"])
-        if start or job["elapsed_seconds"] != 0
-        else "not started"
-    )
-    screen.line(" · ".join([when, *[units.count(nodes, "node")] * bool(nodes), *held]))
-
-
-def _provenance(report: Report) -> str:
-    if not report["profiled"]:
-        return "NOT PROFILED: from Slurm's accounting at the last sync, with modelled energy."
-    if report["job"]["source"] == "import" and not report["job"]["elapsed_seconds"]:
-        return "The log holds one moment, so it shows no energy."
-    return f"Samples cover {units.percent(report['coverage']['fraction'])} of the run."
+    if owner := phrases.owner(report):
+        screen.line(owner)
 
 
 def _bars(report: Report, screen: Screen) -> Table:
+    return bars(phrases.efficiencies(report), screen)
+
+
+def bars(rows: Iterable[tuple[str, float | None, str]], screen: Screen) -> Table:
     table = Table.grid(padding=(0, 2))
     for justify in ("left", "left", "right"):
         table.add_column(justify=justify, no_wrap=True)
-    for label, fraction, detail in _efficiencies(report):
+    for label, fraction, detail in rows:
         bar = _bar(fraction, screen, judged=label != "Time")
         screen.row(table, screen.text(label, "bold"), bar, units.percent(fraction), detail)
     return table
-
-
-def _efficiencies(report: Report) -> Iterator[tuple[str, float | None, str]]:
-    job, cpu, memory = report["job"], report["cpu"], report["memory"]
-    used = f"{'' if cpu['complete'] else 'at least '}{units.duration(cpu['seconds'])} of CPU time"
-    yield "CPU", cpu["efficiency"], "not measured" if cpu["seconds"] is None else used
-    limit = f" of {units.size(memory['limit_bytes'])}" if memory["limit_bytes"] else ", no limit"
-    peak = f"peak {units.size(memory['peak_bytes'])}{limit}" + ", estimated" * memory["estimated"]
-    yield "Memory", memory["efficiency"], "not measured" if memory["peak_bytes"] is None else peak
-    if job["gpus"] or report["gpus"]:
-        busy = report["gpu"]["busy_fraction"]
-        shared = any(gpu["shared"] for gpu in report["gpus"])
-        unknown = "shared with other jobs" if shared else "not measured"
-        yield "GPU", busy, unknown if busy is None else "of the time busy"
-    limit = units.duration(job["time_limit_seconds"])
-    limit = f" of a {limit} limit" if job["time_limit_seconds"] else ", no known limit"
-    yield "Time", report["time"]["efficiency"], units.duration(job["elapsed_seconds"]) + limit
 
 
 def _bar(fraction: float | None, screen: Screen, judged: bool) -> Text:
@@ -108,34 +95,36 @@ def _bar(fraction: float | None, screen: Screen, judged: bool) -> Text:
 
 
 def _nodes(report: Report, screen: Screen) -> Table:
-    table = screen.table("Node", "CPUs", "CPU time", "CPU use", "Peak memory", "Cache", "Sampled")
-    for node in report["nodes"] if report["coverage"]["host_fraction"] is not None else ():
-        screen.row(
-            table,
-            node["name"],
-            node["cpus"] or units.UNKNOWN,
-            units.duration(node["cpu_seconds"]),
-            units.percent(node["cpu_efficiency"]),
-            units.size(node["memory_peak_bytes"]),
-            units.size(node["memory_cache_bytes"]),
-            units.percent(node["coverage_fraction"]),
-        )
-    return table
+    several = report["coverage"]["host_fraction"] is not None and len(report["job"]["nodes"]) > 1
+    rows: list[Row] = [([node["name"]], node) for node in report["nodes"] if several]
+    return _each_or_spread(["Node"], _NODE_COLUMNS, rows, _MOST_NODES, ["cpu_efficiency"], screen)
 
 
 def _gpus(report: Report, screen: Screen) -> Table:
-    headers = "GPU", "Model", "Busy", "SM", "Tensor", "DRAM", "Memory", "Power", "Energy"
-    table = screen.table(*headers, left=2)
-    for gpu in report["gpus"]:
-        screen.row(
-            table,
-            _gpu_name(report, gpu),
-            short_model(gpu["model"]) or units.UNKNOWN,
-            *(units.percent(gpu[f"{key}_fraction"]) for key in ("busy", "sm", "tensor", "dram")),
-            units.size(gpu["memory_peak_bytes"]),
-            units.power(gpu["power_watts"]),
-            units.energy(gpu["energy_joules"]),
-        )
+    rows: list[Row] = [
+        ([_gpu_name(report, gpu), short_model(gpu["model"]) or units.UNKNOWN], gpu)
+        for gpu in report["gpus"]
+    ]
+    keys = ["busy_fraction", "sm_fraction"]
+    return _each_or_spread(["GPU", "Model"], _GPU_COLUMNS, rows, _MOST_GPUS, keys, screen)
+
+
+def _each_or_spread(
+    names: list[str],
+    columns: Sequence[Column],
+    rows: list[Row],
+    most: int,
+    keys: list[str],
+    screen: Screen,
+) -> Table:
+    first = (
+        units.count(len(rows), names[0].replace("Node", "node")) if len(rows) > most else names[0]
+    )
+    table = screen.table(first, *names[1:], *(c.header for c in columns), left=len(names))
+    if len(rows) > most:
+        add_spread(table, columns, rows, screen)
+        rows = outliers(rows, *keys)
+    add_rows(table, columns, rows, screen)
     return table
 
 
@@ -162,34 +151,17 @@ def _workload(report: Report, screen: Screen) -> Table:
         screen.row(
             table, "Real Utilization", f"unknown: no {lacking} activity was measured. {instead}"
         )
-    for one in report["gpus"]:
-        if one["health"]["status"] not in ("OK", "unknown"):
-            signs = f"{one['health']['status']} on GPU {_gpu_name(report, one)}: "
-            signs += ", ".join(_signs(one["health"]))
-            screen.row(table, "Health", screen.text(signs, "red"))
+    unhealthy = [g for g in report["gpus"] if g["health"]["status"] not in ("OK", "unknown")]
+    for one in unhealthy[:_MOST_UNHEALTHY]:
+        signs = f"{one['health']['status']} on GPU {_gpu_name(report, one)}: "
+        screen.row(table, "Health", screen.text(signs + phrases.health(one["health"]), "red"))
+    if more := len(unhealthy[_MOST_UNHEALTHY:]):
+        screen.row(table, "", screen.text(f"and on {more:,} more: see --format json", "red"))
     return table
 
 
-def _signs(health: Health) -> Iterator[str]:
-    if health["row_remap_failed"]:
-        yield "a row remap failed"
-    if health["uncorrectable_remapped_rows"]:
-        yield units.count(health["uncorrectable_remapped_rows"], "uncorrectable row")
-    if health["xid_errors"]:
-        code = f" (last code {health['last_xid_code']})" if health["last_xid_code"] else ""
-        yield units.count(health["xid_errors"], "Xid error") + code
-    if health["pcie_replays"]:
-        yield units.count(health["pcie_replays"], "PCIe replay")
-    if health["throttled_fraction"]:
-        yield f"throttled {units.percent(health['throttled_fraction'])} of the time"
-    if health["temperature_peak_celsius"] is not None:
-        yield f"peak {health['temperature_peak_celsius']:.0f} C"
-
-
 def _gpu_name(report: Report, gpu: Report) -> str:
-    instance = "" if gpu["mig_instance"] is None else f".{gpu['mig_instance']}"
-    node = f"{gpu['node']}:" * (len(report["job"]["nodes"]) > 1)
-    return f"{node}{gpu['index']}{instance}{'*' * gpu['shared']}"
+    return gpu_name(gpu, len(report["job"]["nodes"]) > 1) + "*" * bool(gpu["shared"])
 
 
 def _energy(report: Report, screen: Screen) -> Table:
@@ -229,30 +201,3 @@ def _energy(report: Report, screen: Screen) -> Table:
         amount = screen.text(units.money(cost["total"]), "bold")
         screen.row(table, screen.text("Cost", "bold"), "", amount, cost["currency"] or "")
     return table
-
-
-def _notes(report: Report) -> Iterator[str]:
-    job, coverage, memory = report["job"], report["coverage"], report["memory"]
-    if missing := report["missing_nodes"]:
-        more = f" and {len(missing) - _MOST_NODES_NAMED} more" * (len(missing) > _MOST_NODES_NAMED)
-        yield f"Partial: nothing came from {', '.join(missing[:_MOST_NODES_NAMED])}{more}."
-    for gap in coverage["gaps"][:_MOST_NODES_NAMED]:
-        span = f" for {units.duration(gap['seconds'])}" * (gap["seconds"] >= 1)
-        yield f"No {gap['source']} data on {gap['node']}{span}: {gap['cause']}"
-    if coverage["damaged_journal_bytes"]:
-        yield f"{units.size(coverage['damaged_journal_bytes'])} of damaged samples were left out."
-    if memory["oom_kills"]:
-        yield f"The job ran out of memory {units.count(memory['oom_kills'], 'time')}."
-    if memory["peak_bytes"] is not None and (memory["kernel_peak_bytes"] or 0) > (
-        2 * (memory["peak_bytes"] + (memory["cache_bytes"] or 0)) + 2**26
-    ):
-        peak = units.size(memory["kernel_peak_bytes"])
-        yield f"Samples may have missed a spike: the kernel saw {peak}, cache included."
-    if (report["cpu"]["efficiency"] or 0) > 1.005:
-        short = (
-            job["source"] != "run" and report["cpu"]["efficiency"] <= 1 + 1 / job["elapsed_seconds"]
-        )
-        why = "Slurm counts whole seconds" if short else "the job used CPUs beyond its own"
-        yield f"CPU use is over 100%: {why}."
-    if any(gpu["shared"] for gpu in report["gpus"]):
-        yield "* Shared with other jobs: activity and memory are theirs too; energy is split."

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 from ..scheduler.job import Job
 
 VERSION = 1
 HOUR_SECONDS = 3600
 
+Report = dict[str, Any]  # As `kpulse report --format json` prints it.
 Basis = Literal["measured", "apportioned", "modelled"]
 Trend = list[float | None]  # Means over equal parts of the sampled span.
 
@@ -99,6 +100,15 @@ class GpuSummary(TypedDict):
     )  # A kernel that spins on a dead peer is busy, but moves nothing.
 
 
+class SamplerCost(TypedDict):
+    cpu_seconds: float
+    ticks: int
+    missed_ticks: int
+    slowed: bool
+    settings: dict[str, Any]
+    settings_source: str
+
+
 class NodeSummary(TypedDict):
     name: str
     complete: bool  # The counters were read after the last step had ended.
@@ -124,6 +134,7 @@ class NodeSummary(TypedDict):
     gpu_executables: list[str]
     gaps: list[Gap]
     damaged_journal_bytes: int
+    sampler: SamplerCost | None
     trends: dict[str, Trend]
 
 

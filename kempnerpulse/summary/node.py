@@ -12,7 +12,7 @@ from ..config import WEIGHT_PRESETS, Weights
 from .activity import ActivityTotals, PeakRate
 from .gpu import GpuTotals
 from .job import total
-from .model import Gap, Hourly, NodeSummary, Part, Quantity, Stretch
+from .model import Gap, Hourly, NodeSummary, Part, Quantity, SamplerCost, Stretch
 from .series import Array, Bins, Gauge, Intervals, Span, TrendLine, whole
 from .stretches import MOST_KEPT, Outline, longest
 
@@ -41,6 +41,7 @@ class NodeFacts:
     damaged_journal_bytes: int = 0
     gpu_executables: list[str] = field(default_factory=list)
     opted_out: bool = False
+    sampler: SamplerCost | None = None
 
     @property
     def node_share(self) -> float | None:
@@ -181,6 +182,7 @@ class NodeTotals:
             gpu_executables=facts.gpu_executables,
             gaps=facts.gaps,
             damaged_journal_bytes=facts.damaged_journal_bytes,
+            sampler=facts.sampler,
             trends={
                 name: points for name, line in self._trends.items() if (points := line.points())
             },

@@ -4,23 +4,32 @@ from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import asdict
+from os import PathLike, fspath
 from typing import Any, cast
 
 from ..config import Factors, Settings, Weights
 from ..scheduler.job import Job
 from ..scheduler.spellings import expand_hostlist
 from .carbon import grid_intensity
+from .findings import judge
 from .job import coverage, cpu_use, mean, memory_use, ratio, total
-from .model import Basis, GpuSummary, NodeSummary, Summary
+from .model import Basis, GpuSummary, NodeSummary, Report, Summary
 from .prices import JOULES_PER_KWH, Bill, Component, energy_terms, factors_for
+from .timeline import job_trends, priced, priced_phase
 from .usage import Usage, bill_for, usage_of
 
-Report = dict[str, Any]
+__all__ = ["Report", "build_report", "real_utilization"]
 
 _WEAKEST_FIRST: tuple[Basis, ...] = ("modelled", "apportioned", "measured")
 
 
-def build_report(summary: Summary | None, settings: Settings, run: Usage | None = None) -> Report:
+def build_report(
+    summary: Summary | None,
+    settings: Settings,
+    run: Usage | None = None,
+    file: PathLike[str] | None = None,
+    live_age_seconds: float | None = None,
+) -> Report:
     """From a profile, from the ledger's row for a run that has none, or from both."""
     if run is None:
         assert summary is not None
@@ -36,8 +45,17 @@ def build_report(summary: Summary | None, settings: Settings, run: Usage | None 
     bill, grid = bill_for(run, settings), grid_intensity(settings.carbon)
     factors = factors_for(settings, run["partition"], run["gpu_model"])
     kwh, reported = ratio(bill.total_joules, JOULES_PER_KWH), {node["name"] for node in nodes}
-    return {
+    steps, phases = (summary["steps"], summary["phases"]) if summary else ([], [])
+    pricing = (
+        run,
+        factors,
+        sum(phase["node_seconds"] for phase in phases) or sum(n["sampled_seconds"] for n in nodes),
+    )
+    report = {
         "job": job,
+        "file": file and fspath(file),
+        "live": None if live_age_seconds is None else {"age_seconds": live_age_seconds},
+        "opted_out": any(node["opted_out"] for node in nodes),
         "profiled": summary is not None,
         "simulated": run["simulated"],
         "missing_nodes": [name for name in job["nodes"] if summary and name not in reported],
@@ -82,7 +100,26 @@ def build_report(summary: Summary | None, settings: Settings, run: Usage | None 
         },
         "cost": {"total": bill.cost, "currency": settings.cost.currency},
         "factors": asdict(factors),
-        "findings": [],
+        "trends": job_trends(nodes),
+        "step_count": summary["step_count"] if summary else None,
+        "steps": [priced(step, *pricing) for step in steps],
+        "phases": [priced_phase(phase, *pricing) for phase in phases],
+        "sampler": _sampler(job, nodes),
+    }
+    return report | judge(report, settings)
+
+
+def _sampler(job: Job, nodes: list[NodeSummary]) -> Report | None:
+    """What profiling cost."""
+    if not (costs := [node["sampler"] for node in nodes if node["sampler"]]):
+        return None
+    cpu_seconds = sum(cost["cpu_seconds"] for cost in costs)
+    return {
+        "cpu_seconds": cpu_seconds,
+        "cpu_fraction": ratio(cpu_seconds, (job["cpus"] or 0) * job["elapsed_seconds"]),
+        "ticks": sum(cost["ticks"] for cost in costs),
+        "missed_ticks": sum(cost["missed_ticks"] for cost in costs),
+        "slowed": any(cost["slowed"] for cost in costs),
     }
 
 
@@ -135,6 +172,12 @@ def _node(job: Job, node: NodeSummary) -> Report:
         "memory_peak_bytes": memory.used,
         "memory_limit_bytes": memory.available,
         "memory_cache_bytes": node["memory_cache_bytes"],
+        "memory_kernel_peak_bytes": node["memory_kernel_peak_bytes"],
+        "peak_cores": node["peak_cores"],
+        "activity": node["activity"],
+        "gpu_executables": node["gpu_executables"],
+        "trends": node["trends"],
+        "sampler": node["sampler"],
         "coverage_fraction": min(1.0, ratio(node["sampled_seconds"], node["held_seconds"]) or 0.0),
     }
 

@@ -1,0 +1,57 @@
+"""Advice: what went wrong in a run, what it wasted, and what to change. See docs/findings.md."""
+
+from __future__ import annotations
+
+from ...config import Settings
+from ..model import Report
+from . import faults, gpu, host, idle
+from .case import Case, Finding, Line
+from .needs import Needs, memory_option
+
+_RULES = (
+    *(idle.unused_node, idle.idle_gpu, idle.hang, idle.idle_start, idle.idle_tail),
+    *(gpu.data_starved, gpu.fits_mig, gpu.mostly_idle, gpu.low_sm, gpu.no_tensor_cores),
+    *(gpu.node_imbalance, gpu.gpu_imbalance, host.serial_code, host.low_cpu),
+    *(host.out_of_memory, host.memory_leak, host.near_memory_limit, host.excess_memory),
+    *(host.timeout, host.excess_time, faults.errors, faults.throttled),
+)
+# To rank savings where the site has no rates: roughly what clusters charge.
+_CORE_HOURS_PER = {"gpu_hours": 32.0, "core_hours": 1.0, "memory_gib_hours": 0.125}
+_OPTION_ORDER = ("--nodes", "--ntasks", "--cpus-per-task", "--gres", "--mem", "--time")
+
+
+def judge(report: Report, settings: Settings, needs: Needs | None = None) -> Report:
+    """The keys `judged`, `findings` and `suggestion`. `needs` may draw on other runs too."""
+    case = Case(report, settings.findings, needs or Needs.of([report]))
+    raised = [found for rule in _RULES if case.long_enough and (found := rule(case))]
+    symptoms = {symptom for finding in raised for symptom in finding.hides}
+    findings = sorted((f for f in raised if f.id not in symptoms), key=_saving, reverse=True)
+    lines = _block(case, findings)
+    return {
+        "judged": case.judged,
+        "findings": [
+            {name: getattr(f, name) for name in ("id", "title", "fault", "evidence", "action")}
+            | {"waste": f.waste}
+            for f in findings
+        ],
+        "suggestion": {"runs": case.needs.runs, "lines": [line._asdict() for line in lines]}
+        if lines
+        else None,
+    }
+
+
+def _saving(finding: Finding) -> tuple[float, float]:
+    waste = finding.waste
+    hours = sum((waste[kind] or 0) * weight for kind, weight in _CORE_HOURS_PER.items())
+    return waste["cost"] or 0, hours
+
+
+def _block(case: Case, findings: list[Finding]) -> list[Line]:
+    lines: dict[str, Line] = {}
+    for line in (line for finding in findings for line in finding.lines):
+        lines.setdefault(line.option.partition("=")[0], line)
+    # Memory may have been given by the CPU or the GPU, and would shrink with them.
+    if lines.keys() & {"--ntasks", "--cpus-per-task", "--gres"} and case.memory_limit_bytes:
+        kept = Line(memory_option(case.memory_limit_bytes, exact=True), "as before, now stated")
+        lines.setdefault("--mem", kept)
+    return [lines[option] for option in _OPTION_ORDER if option in lines]

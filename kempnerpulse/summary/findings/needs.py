@@ -1,0 +1,122 @@
+"""The most that any run of a job was seen to need, and how sbatch spells it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from ..model import Report
+
+MIB, GIB = 2**20, 2**30
+_UNUSED_CORES = 0.01
+
+
+class Needs(NamedTuple):
+    """Per node, where that applies. None: no run measured it."""
+
+    runs: int
+    seconds: float
+    memory_bytes: float | None
+    kernel_peak_bytes: float | None  # An upper bound, so known only if every run has one.
+    cores: float | None
+    cores_sampled: bool  # False: some run gave only its mean.
+    gpus: int
+    gpu_memory_bytes: float | None
+    gpu_busy_fraction: float | None
+    nodes: int
+
+    @classmethod
+    def of(cls, reports: Sequence[Report]) -> Needs:
+        nodes = [node for report in reports for node in report["nodes"]]
+        gpus = [gpu for report in reports for gpu in report["gpus"]]
+        weighed = [r for r in reports if _memory_bytes(r) is not None]
+        bounds = [n["memory_kernel_peak_bytes"] for r in weighed for n in r["nodes"]]
+        bounded = all(r["nodes"] for r in weighed) and None not in bounds
+        return cls(
+            runs=len(reports),
+            seconds=_most(r["job"]["elapsed_seconds"] for r in reports) or 0,
+            memory_bytes=_most(map(_memory_bytes, weighed)),
+            kernel_peak_bytes=_most(bounds) if bounded else None,
+            cores=_most(map(_cores, reports)),
+            cores_sampled=bool(nodes) and all(r["nodes"] for r in reports if _cores(r)),
+            gpus=max(map(_gpus_used, reports)),
+            gpu_memory_bytes=_most(gpu["memory_peak_bytes"] for gpu in gpus),
+            gpu_busy_fraction=_most(gpu["busy_fraction"] for gpu in gpus),
+            nodes=max(len(r["job"]["nodes"]) - len(idle_nodes(r)) for r in reports),
+        )
+
+
+def _most(values: Iterable[float | None]) -> float | None:
+    return max((value for value in values if value is not None), default=None)
+
+
+def was_killed_for_memory(report: Report) -> bool:
+    return report["job"]["state"] == "OUT_OF_MEMORY" or bool(report["memory"]["oom_kills"])
+
+
+def memory_limit_bytes(report: Report) -> float | None:
+    asked, nodes = report["job"]["memory_bytes"], len(report["job"]["nodes"]) or 1
+    return _most(node["memory_limit_bytes"] for node in report["nodes"]) or (
+        asked and asked / nodes
+    )
+
+
+def _memory_bytes(report: Report) -> float | None:
+    """Accounting gives only the whole job's peak, which no node's exceeds."""
+    peak = _most(node["memory_peak_bytes"] for node in report["nodes"])
+    denied = memory_limit_bytes(report) if was_killed_for_memory(report) else None
+    return _most([report["memory"]["peak_bytes"] if peak is None else peak, denied])
+
+
+def _cores(report: Report) -> float | None:
+    used, elapsed = report["cpu"]["seconds"], report["job"]["elapsed_seconds"]
+    mean = used / elapsed / (len(report["job"]["nodes"]) or 1) if used and elapsed else None
+    peak = _most(node["peak_cores"] for node in report["nodes"])
+    return mean if peak is None else peak
+
+
+def _was_used(gpu: Report) -> bool:
+    """What was not measured counts as used."""
+    return bool(
+        gpu["activity"] is None or gpu["activity"]["active_seconds"] or gpu["busy_fraction"]
+    )
+
+
+def _gpus_used(report: Report) -> int:
+    job = report["job"]
+    if len(report["gpus"]) < (job["gpus"] or 0):
+        return int(math.ceil(job["gpus"] / (len(job["nodes"]) or 1)))
+    used = [gpu["node"] for gpu in report["gpus"] if _was_used(gpu)]
+    return max(map(used.count, set(used)), default=0)
+
+
+def idle_nodes(report: Report) -> list[Report]:
+    working = {gpu["node"] for gpu in report["gpus"] if _was_used(gpu)}
+    return [
+        node
+        for node in report["nodes"]
+        if node["activity"]
+        and node["cpu_seconds"] < _UNUSED_CORES * report["job"]["elapsed_seconds"]
+        and node["name"] not in working
+    ]
+
+
+def rounded_bytes(size_bytes: float) -> int:
+    unit = 50 * MIB if size_bytes <= 2000 * MIB else GIB
+    return max(2, math.ceil(size_bytes / unit)) * unit
+
+
+def memory_option(size_bytes: float, exact: bool = False) -> str:
+    mebibytes = math.ceil((size_bytes if exact else rounded_bytes(size_bytes)) / MIB)
+    return f"--mem={mebibytes}M" if mebibytes % 1024 else f"--mem={mebibytes // 1024}G"
+
+
+def rounded_seconds(seconds: float) -> int:
+    unit = 300 if seconds <= 3600 else 900 if seconds <= 36000 else 3600
+    return max(1, math.ceil(seconds / unit)) * unit
+
+
+def time_option(seconds: float) -> str:
+    days, minutes = divmod(rounded_seconds(seconds) // 60, 1440)
+    return f"--time={f'{days}-' * bool(days)}{minutes // 60:02}:{minutes % 60:02}:00"
