@@ -66,7 +66,7 @@ def test_json_has_the_promised_keys(job):
     for section, keys in promised.items():
         assert set(keys.split()) <= report[section].keys()
     assert {"node", "uuid", "busy_fraction", "energy_joules"} <= report["gpus"][0].keys()
-    assert report["findings"] == []
+    assert [finding["id"] for finding in report["findings"]] == ["excess-time"]
 
 
 def test_bad_input_gets_a_sentence(job, store, config):

@@ -14,6 +14,10 @@ from .store import Store
 from .userblock import read_summary
 
 
+class NotYet(KpulseError):
+    """The job is known, and its report may still come."""
+
+
 def is_path(job: str) -> bool:
     return os.sep in job or job.endswith(".h5")
 
@@ -31,7 +35,7 @@ def find_files(job: str, settings: Settings) -> list[Path]:
 def find_runs(job: str, settings: Settings) -> list[tuple[Path, Summary]]:
     """The profiled runs of a job id, or the one in a job file, in the order of ids and starts."""
     if not (paths := find_files(job, settings)):
-        raise KpulseError(why_missing(job, Store(settings.store_path)))
+        raise why_missing(job, Store(settings.store_path))
     return sorted(((path, read_summary(path)) for path in paths), key=lambda run: _order(run[1]))
 
 
@@ -40,7 +44,7 @@ def _order(summary: Summary) -> tuple[int, str, float]:
     return len(job["id"]), job["id"], job["start_unix_seconds"]
 
 
-def why_missing(job_id: str, store: Store) -> str:
+def why_missing(job_id: str, store: Store) -> KpulseError:
     from ..scheduler.client import UNSETTLED_STATES, SlurmUnavailable, query_queue, run_slurm
 
     store.require()
@@ -51,12 +55,13 @@ def why_missing(job_id: str, store: Store) -> str:
             sacct = ("sacct", "-nPX", "--format=State", f"--jobs={job_id}")
             states = states or run_slurm(*sacct, timeout_seconds=5).split()[:1]
     if not states:
-        return f"Job {job_id} is unknown: no profile in {store.root}. Check the id and the store."
+        return KpulseError(f"Job {job_id} is unknown: no profile in {store.root}. Check the id and the store.")
     if (UNSETTLED_STATES | {"SUSPENDED"}).intersection(states):
-        return f"Job {job_id} is still running. Its report is ready a few seconds after it ends."
+        return NotYet(f"Job {job_id} is still running, and has no report yet. Live reports begin after "
+"about half a minute, unless the site has turned them off.")
     if "PENDING" in states:
-        return f"Job {job_id} is pending. Its report is ready a few seconds after it has run."
-    return (
+        return NotYet(f"Job {job_id} is pending. Its report begins once it runs.")
+    return KpulseError(
         f"Job {job_id} ended ({states[0]}) but has no profile in {store.root}. If it has only just "
         "ended, try again; otherwise it never started, or ran where kpulse's hooks are off. "
         "Its accounting is reported after the next `kpulse sync`."

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import click
 
 from ..config import Settings, load_settings
+from ..errors import KpulseError
 from ..render.text import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -49,3 +50,7 @@ def format_option(*formats: str) -> Callable[[F], F]:
 
 def warn(message: str) -> None:
     click.echo(printable(message), err=True)
+
+
+def fail(error: KpulseError) -> None:
+    raise error

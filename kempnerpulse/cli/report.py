@@ -1,9 +1,11 @@
 from __future__ import annotations
 
+import io
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import TextIO
 
 import click
@@ -11,7 +13,8 @@ import click
 from ..config import Weights, parse_weights
 from ..errors import KpulseError
 from ..render.text import write_json
-from ..reports import find_reports
+from ..reports import find_reports, latest_job
+from ..summary.comparison import FLOORS, shortfalls
 from ..summary.report import Report
 from .options import current_settings, format_option, site_options, warn
 
@@ -28,9 +31,32 @@ def _weights(_: click.Context, __: click.Parameter, text: str | None) -> Weights
         raise click.BadParameter(f"it must be {wanted}.") from None
 
 
+def _floors(_: click.Context, __: click.Parameter, text: str | None) -> dict[str, float]:
+    floors = {}
+    for item in [] if text is None else text.split(","):
+        name, _equals, value = item.strip().partition("=")
+        with suppress(ValueError):
+            number = float(value[:-1]) / 100 if value.endswith("%") else float(value)
+            if name.lower() in FLOORS and 0 <= number <= 1:
+                floors[name.lower()] = number
+                continue
+        raise click.BadParameter(
+            f"{item!r} must be one of {', '.join(FLOORS)} with a fraction from 0 to 1, as in gpu=0.5."
+        )
+    return floors
+
+
 @click.command("report")
-@click.argument("jobs", metavar="JOB...", nargs=-1, required=True)
-@format_option("text", "json")
+@click.argument("jobs", metavar="[JOB]...", nargs=-1)
+@format_option("text", "json", "html")
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file.")
+@click.option(
+    "--fail-under",
+    "floors",
+    metavar="gpu=0.5,cpu=0.7",
+    callback=_floors,
+    help="Exit with 1 if an efficiency (gpu, cpu, memory, time) is lower.",
+)
 @click.option(
     "--weights",
     metavar="W",
@@ -38,34 +64,50 @@ def _weights(_: click.Context, __: click.Parameter, text: str | None) -> Weights
     help="Of Real Utilization: ai, hpc, mem or SM,TENSOR,DRAM,ENGINE.",
 )
 @site_options
-def command(jobs: tuple[str, ...], output_format: str, weights: Weights | None) -> None:
-    """Show a job's efficiency, energy and CO2.
+def command(
+    jobs: tuple[str, ...], output_format: str, output: Path | None, floors: dict[str, float], weights: Weights | None
+) -> None:
+    """Show a job's efficiency, energy and CO2, and what to change.
 
-    JOB is an id (123, 123_7, 123+1) or the path of a job file.
+    JOB is an id (123, 123_7, 123+1) or the path of a job file. Without one, your latest job.
     """
     settings, reports, errors = current_settings(), [], list[KpulseError]()
+    if output_format == "html" and output is None and sys.stdout.isatty():
+        raise click.UsageError("A page is too large for a terminal. Add -o FILE.html.")
     if weights:
         settings = replace(settings, gpu=replace(settings.gpu, weights=weights))
-    for job in jobs:
+    for job in jobs or [latest_job(settings)]:
         try:
             reports += find_reports(job, settings, errors.append)
         except KpulseError as error:  # The other jobs are still reported.
             errors.append(error)
-    if reports and output_format == "json":
-        write_json(reports, sys.stdout)
+    if reports and output:
+        if output.exists() and any(r["file"] and output.samefile(r["file"]) for r in reports):
+            raise KpulseError(f"{output} is the job file itself. Choose another --output.")
+        _write(reports, output_format, text := io.StringIO())
+        output.write_text(text.getvalue(), encoding="utf-8", errors="replace")
     elif reports:
-        show(reports, sys.stdout)
-    for failure in errors:
-        warn(f"Error: {failure}")
-    sys.exit(bool(errors))
+        _write(reports, output_format, sys.stdout)
+    complaints = [f"Error: {failure}" for failure in errors]
+    complaints += [short for report in reports for short in shortfalls(report, floors)]
+    for complaint in complaints:
+        warn(complaint)
+    sys.exit(bool(complaints))
+
+
+def _write(reports: Sequence[Report], output_format: str, out: TextIO) -> None:
+    if output_format == "json":
+        write_json(reports, out)
+    elif output_format == "html":
+        from ..pages.job import job_page
+
+        out.write(job_page(reports))
+    else:
+        show(reports, out)
 
 
 def show(reports: Sequence[Report], out: TextIO) -> None:
     from ..render.console import Screen
-    from ..render.report import show_report
+    from ..render.family import show_reports
 
-    screen = Screen(out)
-    for at, report in enumerate(reports):
-        if at:
-            screen.rule(style="dim")
-        show_report(report, screen)
+    show_reports(reports, Screen(out))

@@ -112,7 +112,8 @@ def sbatch_lines(suggestion: Report) -> list[str]:
     """Ready to paste: sbatch ignores what follows a #."""
     width = max(len(line["option"]) for line in suggestion["lines"])
     return [
-        f"#SBATCH {line['option']:{width}}  # {'' if line['certain'] else 'uncertain: '}{line['reason']}"
+        f"#SBATCH {line['option']:{width}}  # {'uncertain: ' * (not line['certain'])}"
+        + line["reason"]
         for line in suggestion["lines"]
     ]
 
@@ -150,8 +151,8 @@ def notes(report: Report) -> Iterator[str]:
     for gap in coverage["gaps"][:_MOST_GAPS]:
         span = f" for {units.duration(gap['seconds'])}" * (gap["seconds"] >= 1)
         yield f"No {gap['source']} data on {gap['node']}{span}: {gap['cause']}"
-    if len(coverage["gaps"]) > _MOST_GAPS:
-        yield f"And {units.count(len(coverage['gaps']) - _MOST_GAPS, 'more gap')}: see --format json."
+    if more := len(coverage["gaps"][_MOST_GAPS:]):
+        yield f"And {units.count(more, 'more gap')}: see --format json."
     if coverage["damaged_journal_bytes"]:
         yield f"{units.size(coverage['damaged_journal_bytes'])} of damaged samples were left out."
     if memory["oom_kills"]:

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from ...config import Settings
 from ..model import Report
 from . import faults, gpu, host, idle
-from .case import Case, Finding, Line
+from .case import Case, Finding, Line, Waste
 from .needs import Needs, memory_option
 
 _RULES = (
@@ -18,6 +20,8 @@ _RULES = (
 # To rank savings where the site has no rates: roughly what clusters charge.
 _CORE_HOURS_PER = {"gpu_hours": 32.0, "core_hours": 1.0, "memory_gib_hours": 0.125}
 _OPTION_ORDER = ("--nodes", "--ntasks", "--cpus-per-task", "--gres", "--mem", "--time")
+_SIZING = _OPTION_ORDER[1:4]
+_RESTATED = "as before, whatever the CPUs and GPUs"
 
 
 def judge(report: Report, settings: Settings, needs: Needs | None = None) -> Report:
@@ -25,7 +29,7 @@ def judge(report: Report, settings: Settings, needs: Needs | None = None) -> Rep
     case = Case(report, settings.findings, needs or Needs.of([report]))
     raised = [found for rule in _RULES if case.long_enough and (found := rule(case))]
     symptoms = {symptom for finding in raised for symptom in finding.hides}
-    findings = sorted((f for f in raised if f.id not in symptoms), key=_saving, reverse=True)
+    findings = sorted((f for f in raised if f.id not in symptoms), key=lambda f: saving(f.waste), reverse=True)
     lines = _block(case, findings)
     return {
         "judged": case.judged,
@@ -34,24 +38,29 @@ def judge(report: Report, settings: Settings, needs: Needs | None = None) -> Rep
             | {"waste": f.waste}
             for f in findings
         ],
-        "suggestion": {"runs": case.needs.runs, "lines": [line._asdict() for line in lines]}
+        "suggestion": {"runs": case.needs.runs, "lines": lines}
         if lines
         else None,
     }
 
 
-def _saving(finding: Finding) -> tuple[float, float]:
-    waste = finding.waste
+def saving(waste: Waste) -> tuple[float, float]:
+    """The key by which findings are ranked."""
     hours = sum((waste[kind] or 0) * weight for kind, weight in _CORE_HOURS_PER.items())
     return waste["cost"] or 0, hours
 
 
-def _block(case: Case, findings: list[Finding]) -> list[Line]:
-    lines: dict[str, Line] = {}
-    for line in (line for finding in findings for line in finding.lines):
-        lines.setdefault(line.option.partition("=")[0], line)
-    # Memory may have been given by the CPU or the GPU, and would shrink with them.
-    if lines.keys() & {"--ntasks", "--cpus-per-task", "--gres"} and case.memory_limit_bytes:
-        kept = Line(memory_option(case.memory_limit_bytes, exact=True), "as before, now stated")
-        lines.setdefault("--mem", kept)
-    return [lines[option] for option in _OPTION_ORDER if option in lines]
+def one_of_each(lines: Iterable[Report]) -> list[Report]:
+    """The first line for each option. One that only restates a request yields to any other."""
+    first: dict[str, Report] = {}
+    for line in sorted(lines, key=lambda line: line["reason"] == _RESTATED):
+        first.setdefault(line["option"].partition("=")[0], line)
+    return [first[option] for option in _OPTION_ORDER if option in first]
+
+
+def _block(case: Case, findings: list[Finding]) -> list[Report]:
+    lines = [line for finding in findings for line in finding.lines]
+    # Memory may have been given by the CPU or the GPU, and would change with them.
+    if case.memory_limit_bytes and any(line.option.startswith(_SIZING) for line in lines):
+        lines.append(Line(memory_option(case.memory_limit_bytes, exact=True), _RESTATED))
+    return one_of_each(line._asdict() for line in lines)

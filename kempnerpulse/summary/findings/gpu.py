@@ -110,7 +110,8 @@ def low_sm(case: Case) -> Finding | None:
     return Finding(
         "low-sm-activity",
         "Busy, but with most of the GPU unused",
-        f"Kernels ran {percent(busy)} of the time, yet kept only {percent(sm / busy)} of the SMs active.",
+        f"Kernels ran {percent(busy)} of the time, yet kept only "
+ f"{percent(sm / busy)} of the SMs active.",
         "Give each kernel more work: raise the batch or problem size, or use CUDA graphs.",
         case.waste((busy - sm) * case.seconds * len(case.used_gpus)),
     )
@@ -149,7 +150,8 @@ def _straggler(case: Case, kind: str, loads: Mapping[str, float]) -> tuple[str, 
     middle = statistics.median(loads.values())
     name = max(loads, key=lambda name: (round(abs(loads[name] - middle), 6), loads[name]))
     rest = statistics.median(load for other, load in loads.items() if other != name)
-    evidence = f"The straggler is {name}: {kind} {percent(loads[name])}, against {percent(rest)} elsewhere."
+    contrast = f"{kind} {percent(loads[name])}, against {percent(rest)} elsewhere"
+    evidence = f"The straggler is {name}: {contrast}."
     if loads[name] > rest:
         return evidence, f"The others wait for {name}: split the work evenly."
     return evidence, f"Check the share of work, the input and the CPU binding of {name}."

@@ -86,7 +86,7 @@ def _was_used(gpu: Report) -> bool:
 def _gpus_used(report: Report) -> int:
     job = report["job"]
     if len(report["gpus"]) < (job["gpus"] or 0):
-        return int(math.ceil(job["gpus"] / (len(job["nodes"]) or 1)))
+        return math.ceil(float(job["gpus"]) / (len(job["nodes"]) or 1))
     used = [gpu["node"] for gpu in report["gpus"] if _was_used(gpu)]
     return max(map(used.count, set(used)), default=0)
 

@@ -7,14 +7,18 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from .archive.lookup import find_files, is_path, why_missing
-from .archive.store import Store
-from .archive.userblock import read_summary
-from .config import Settings, personal_store
-from .errors import KpulseError
-from .summary.model import Summary
-from .summary.report import Report, build_report
-from .summary.usage import Usage, profile_facts
+from ..archive.lookup import NotYet, find_files, is_path, why_missing
+from ..archive.store import Store
+from ..archive.userblock import read_summary
+from ..config import Settings, personal_store
+from ..errors import KpulseError
+from ..summary.model import Summary
+from ..summary.report import Report, build_report
+from ..summary.usage import Usage, profile_facts
+from .history import stores_with_ledgers, with_history
+from .running import running_reports
+
+_UNENDED = ("PENDING", "RUNNING", "SUSPENDED")
 
 
 def find_reports(
@@ -27,11 +31,30 @@ def find_reports(
             summaries[path.resolve()] = read_summary(path)
         except KpulseError as error:
             failed(error)
+    settled = _says_it_all(job, summaries)
+    live = running_reports(job, settings, settled)
+    if len(live) == 1 and not paths and live[0]["job"]["id"] == job:
+        settled = not live[0]["job"]["restart_count"]
+    reports = _ended_reports(job, paths, summaries, settings, ask_ledger=not settled)
+    running = {report["job"]["raw_id"] for report in live}
+    reports = live + [
+        r for r in reports if r["job"]["raw_id"] not in running or r["job"]["state"] not in _UNENDED
+    ]
+    if not reports and not paths:
+        raise why_missing(job, Store(settings.store_path))
+    if reports and all(report["job"]["state"] == "PENDING" for report in reports):
+        raise NotYet(f"Job {job} was pending at the last sync. Its report begins once it runs.")
+    return sorted(with_history(reports, settings), key=_order)
+
+
+def _ended_reports(
+    job: str, paths: list[Path], summaries: dict[Path, Summary], settings: Settings, ask_ledger: bool
+) -> list[Report]:
     joined: dict[Path, Usage] = {}
     unprofiled: list[Usage] = []
-    if (summaries or not paths) and not _says_it_all(job, summaries):
+    if (summaries or not paths) and ask_ledger:
         job_id = next(iter(summaries.values()))["job"]["raw_id"] if is_path(job) else job
-        for store in _stores_with_ledgers(settings):
+        for store in stores_with_ledgers(settings):
             for run in _ledger_runs(store, job_id, summaries):
                 if run["file"]:
                     joined[(store.jobs / run["file"]).resolve()] = run
@@ -48,12 +71,7 @@ def find_reports(
         build_report(summary, settings, joined.get(path), path)
         for path, summary in summaries.items()
     ]
-    reports += [build_report(None, settings, run) for run in unprofiled]
-    if not reports and not paths:
-        raise KpulseError(why_missing(job, Store(settings.store_path)))
-    if reports and all(report["job"]["state"] == "PENDING" for report in reports):
-        raise KpulseError(f"Job {job} was pending at the last sync. Its report follows its run.")
-    return sorted(reports, key=_order)
+    return reports + [build_report(None, settings, run) for run in unprofiled]
 
 
 def _says_it_all(job: str, summaries: dict[Path, Summary]) -> bool:
@@ -66,14 +84,9 @@ def _says_it_all(job: str, summaries: dict[Path, Summary]) -> bool:
     return bool(facts["source"] != "hooks" or (whole and alone))
 
 
-def _stores_with_ledgers(settings: Settings) -> list[Store]:
-    roots = [settings.store_path] + [personal_store()] * (os.geteuid() != 0)
-    return [s for s in map(Store, dict.fromkeys(roots)) if os.access(s.ledger, os.R_OK | os.X_OK)]
-
-
 def _ledger_runs(store: Store, job_id: str, summaries: dict[Path, Summary]) -> list[Usage]:
-    from .ledger.profiles import ledger_profile
-    from .ledger.queries import runs_of
+    from ..ledger.profiles import ledger_profile
+    from ..ledger.queries import runs_of
 
     jobs = store.jobs.resolve()
     own = {str(p.relative_to(jobs)): s for p, s in summaries.items() if p.is_relative_to(jobs)}

@@ -1,0 +1,52 @@
+"""Which job a user means when they name none."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+from ..archive.index import latest_file
+from ..archive.live import is_live
+from ..archive.userblock import read_summary
+from ..config import Settings
+from ..errors import KpulseError
+from ..host.system import user_name
+from ..scheduler.client import run_slurm
+from .history import stores, stores_with_ledgers
+
+
+def latest_job(settings: Settings) -> str:
+    """An id or a path: of the caller's running jobs and their last ended one, the last to start."""
+    found = max(_profiled(settings), default=None) or max(_accounted(settings), default=None)
+    if found is None:
+        raise KpulseError(f"{user_name()} has no job in {settings.store_path}. Name one by its id.")
+    return found[1]
+
+
+def _whole(job_id: str) -> str:
+    return re.split(r"[_+]", job_id)[0]
+
+
+def _profiled(settings: Settings) -> Iterator[tuple[float, str]]:
+    for store in stores(settings):
+        with suppress(KpulseError):
+            if path := latest_file(store, os.getuid()):
+                job = read_summary(path)["job"]
+                yield job["start_unix_seconds"], _whole(job["id"]) if job["source"] == "hooks" else str(path)
+        with suppress(KpulseError):
+            if is_live(store):
+                mine = "squeue", "--noheader", f"--user={os.getuid()}", "--states=R", "--format=%S %i"
+                for start, job_id in re.findall(r"(?m)^(\d+) (\S+)$", run_slurm(*mine, timeout_seconds=5)):
+                    yield float(start), _whole(job_id)
+
+
+def _accounted(settings: Settings) -> Iterator[tuple[float, str]]:
+    for store in stores_with_ledgers(settings):
+        from ..ledger.queries import Selection, current_ledger, list_runs
+
+        with current_ledger(store, lambda _: None) as ledger:
+            mine = Selection(filters={"user": [user_name()]})
+            for run in list_runs(ledger, settings, mine, "start", False, 1):
+                yield run["start_unix_seconds"] or 0, _whole(run["id"])

@@ -1,0 +1,65 @@
+"""Reports of running jobs, from their nodes' latest summaries and the controller's facts."""
+
+from __future__ import annotations
+
+import time
+
+from ..archive.live import LiveRun, is_live, read_live
+from ..archive.store import Store
+from ..config import Settings
+from ..scheduler.client import UNSETTLED_STATES, QueueEntry, SlurmUnavailable, query_queue
+from ..scheduler.spellings import parse_int
+from ..summary.job import summarise
+from ..summary.report import Report, build_report
+
+_FRESH_SECONDS = 300  # Without the controller, only a recent summary shows that a job still runs.
+_CLOCK_SLACK_SECONDS = 60
+
+
+def running_reports(job: str, settings: Settings, has_ended_run: bool) -> list[Report]:
+    """With an ended run in hand, the controller is asked only if the id is in use again."""
+    store = Store(settings.store_path)
+    if not job[:1].isdigit() or "/" in job or not is_live(store, job if has_ended_run else ""):
+        return []
+    try:
+        entries = query_queue(job, timeout_seconds=5)
+    except SlurmUnavailable:
+        run = read_live(store, job)
+        fresh = run and run.job["end_unix_seconds"] > time.time() - _FRESH_SECONDS
+        return [_report(run, None, settings)] if run and fresh else []
+    return [
+        _report(run, entry, settings)
+        for entry in entries
+        if entry.state in ("RUNNING", "SUSPENDED")
+        and (run := read_live(store, entry.fields["JobID"]))
+        and run.job["restart_count"] == entry.restart_count
+        and run.job["end_unix_seconds"] + _CLOCK_SLACK_SECONDS >= (parse_int(entry.fields["StartTime"]) or 0)
+    ]
+
+
+def _report(run: LiveRun, entry: QueueEntry | None, settings: Settings) -> Report:
+    job = entry.complete(run.job) if entry else run.job.copy()
+    job["state"] = entry.state if entry else "RUNNING"
+    # The controller's times run on to now, or to the deadline; the samples do not.
+    for name in ("start_unix_seconds", "end_unix_seconds", "elapsed_seconds"):
+        job[name] = run.job[name]
+    age_seconds = max(0.0, time.time() - job["end_unix_seconds"])
+    return build_report(summarise(job, run.parts), settings, live_age_seconds=age_seconds)
+
+
+def has_more_to_run(job: str, reports: list[Report]) -> bool:
+    """Whether these reports will change: the job runs, is requeued, or has members to come."""
+    if any(report["live"] for report in reports):
+        return True
+    try:
+        entries = query_queue(job, timeout_seconds=5)
+    except SlurmUnavailable:
+        return False
+    reported = {report["job"]["raw_id"] for report in reports if report["profiled"]}
+    # A member that has only just ended is still being sealed.
+    sealing = time.time() - _CLOCK_SLACK_SECONDS
+    return any(
+        entry.state in UNSETTLED_STATES | {"PENDING", "SUSPENDED"}
+        or (entry.fields["JobID"] not in reported and (parse_int(entry.fields["EndTime"]) or 0) > sealing)
+        for entry in entries
+    )
