@@ -57,7 +57,9 @@ def money(amount: float | None) -> str:
 
 
 def power(watts: float | None) -> str:
-    return UNKNOWN if watts is None else f"{watts:,.0f} W"
+    if watts is None or watts >= 10_000:
+        return _scaled(watts, 1000, ("W", "kW", "MW"))
+    return f"{watts:,.0f} W"
 
 
 def duration(seconds: float | None) -> str:

@@ -1,15 +1,13 @@
 import os
 import shutil
 import signal
-import subprocess
-import sys
 import time
 
 import hypothesis
 import pytest
 
 from .standin import build_nvml, scenario
-from .support import ROOT, unavailable
+from .support import build_wheel, unavailable
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60
@@ -56,7 +54,4 @@ def gpus(nvml_directory, tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def wheel(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("wheel")
-    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", directory]
-    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
-    return next(directory.glob("*.whl"))
+    return build_wheel(tmp_path_factory.mktemp("wheel"))

@@ -38,7 +38,9 @@ def a_job(job_id="1", start=MARCH, seconds=60, **facts):
     return job | known | {"name": "sim", "cpus": 4, "memory_bytes": 8 * GIB} | facts
 
 
-def write_journal(path, job, host=None, gpus=(), step=10, times=None, complete=True, **declared):
+def write_journal(
+    path, job, host=None, gpus=(), step=10, times=None, complete=True, events=(), **declared
+):
     """`host` and each of `gpus` map seconds since the start to a dict of columns."""
     journal = Journal(str(path), print)
     journal.declare(
@@ -57,6 +59,8 @@ def write_journal(path, job, host=None, gpus=(), step=10, times=None, complete=T
         if gpus:
             held = {WINDOW: 0, FRESHNESS: 0, SHARE: 1}
             journal.row(GPU, clocks + [c for gpu in gpus for c in _cells(COLUMNS, held | gpu(t))])
+    for event in events:
+        journal.event(**event)
     journal.event("end", complete=complete)
     journal.close()
 
@@ -76,9 +80,14 @@ def write_part(part, job, node="n1", **samples):
     return part
 
 
-def store_run(store, job, **samples):
+def store_run(store, job, on=None, **samples):
+    """`on` holds, by node, the samples that differ there."""
+    on = on or {}
     with tempfile.TemporaryDirectory() as scratch:
-        parts = [write_part(Path(scratch, node), job, node, **samples) for node in job["nodes"]]
+        parts = [
+            write_part(Path(scratch, node), job, node, **samples | on.get(node, {}))
+            for node in job["nodes"]
+        ]
         return Parts(parts).publish(job, Store(store), private=False)
 
 

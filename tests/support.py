@@ -54,3 +54,9 @@ def public(path):
     if not found.exists():
         pytest.skip("the public test data is absent")
     return found
+
+
+def build_wheel(directory):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", directory]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    return next(directory.glob("*.whl"))

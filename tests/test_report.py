@@ -81,7 +81,7 @@ def test_bad_input_gets_a_sentence(job, store, config):
         "Cannot read the configuration"
         in kpulse("report", "7", "--config", "/none", status=1).stderr
     )
-    assert "Missing argument" in kpulse("report", status=2).stderr
+    assert "has no job in" in kpulse("report", status=1).stderr
 
 
 def test_units():

@@ -55,10 +55,14 @@ def why_missing(job_id: str, store: Store) -> KpulseError:
             sacct = ("sacct", "-nPX", "--format=State", f"--jobs={job_id}")
             states = states or run_slurm(*sacct, timeout_seconds=5).split()[:1]
     if not states:
-        return KpulseError(f"Job {job_id} is unknown: no profile in {store.root}. Check the id and the store.")
+        return KpulseError(
+            f"Job {job_id} is unknown: no profile in {store.root}. Check the id and the store."
+        )
     if (UNSETTLED_STATES | {"SUSPENDED"}).intersection(states):
-        return NotYet(f"Job {job_id} is still running, and has no report yet. Live reports begin after "
-"about half a minute, unless the site has turned them off.")
+        return NotYet(
+            f"Job {job_id} is still running, and has no report yet. Live reports begin after "
+            "about half a minute, unless the site has turned them off."
+        )
     if "PENDING" in states:
         return NotYet(f"Job {job_id} is pending. Its report begins once it runs.")
     return KpulseError(

@@ -41,15 +41,17 @@ def _floors(_: click.Context, __: click.Parameter, text: str | None) -> dict[str
                 floors[name.lower()] = number
                 continue
         raise click.BadParameter(
-            f"{item!r} must be one of {', '.join(FLOORS)} with a fraction from 0 to 1, as in gpu=0.5."
+            f"{item!r} must be one of {', '.join(FLOORS)} with a fraction, as in gpu=0.5."
         )
     return floors
 
 
 @click.command("report")
 @click.argument("jobs", metavar="[JOB]...", nargs=-1)
-@format_option("text", "json", "html")
-@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file.")
+@format_option("text", "json")
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file."
+)
 @click.option(
     "--fail-under",
     "floors",
@@ -65,7 +67,11 @@ def _floors(_: click.Context, __: click.Parameter, text: str | None) -> dict[str
 )
 @site_options
 def command(
-    jobs: tuple[str, ...], output_format: str, output: Path | None, floors: dict[str, float], weights: Weights | None
+    jobs: tuple[str, ...],
+    output_format: str,
+    output: Path | None,
+    floors: dict[str, float],
+    weights: Weights | None,
 ) -> None:
     """Show a job's efficiency, energy and CO2, and what to change.
 
@@ -98,10 +104,6 @@ def command(
 def _write(reports: Sequence[Report], output_format: str, out: TextIO) -> None:
     if output_format == "json":
         write_json(reports, out)
-    elif output_format == "html":
-        from ..pages.job import job_page
-
-        out.write(job_page(reports))
     else:
         show(reports, out)
 

@@ -54,7 +54,9 @@ def _watch(job: str, settings: Settings, interval_seconds: float, screen: Screen
             elif time.monotonic() > patient_until:
                 raise
         else:
-            news = [(r["job"]["id"], r["job"]["state"], r["job"]["elapsed_seconds"]) for r in reports]
+            news = [
+                (r["job"]["id"], r["job"]["state"], r["job"]["elapsed_seconds"]) for r in reports
+            ]
             if screen.is_terminal or news != shown:
                 _show(reports, screen, first=shown is None)
             if not has_more_to_run(job, reports):

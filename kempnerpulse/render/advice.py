@@ -11,17 +11,16 @@ from .console import Screen
 
 def show_findings(findings: list[Report], currency: str | None, screen: Screen) -> None:
     table = Table.grid(padding=(0, 1))
-    table.add_column(style="bold", no_wrap=True)
+    table.add_column(style="bold", justify="right", no_wrap=True)
     table.add_column(overflow="fold")
     for rank, finding in enumerate(findings, 1):
         ours = finding["fault"] == "job"
         heading = screen.text(finding["title"], "bold yellow" if ours else "bold red")
-        heading += screen.text("" if ours else f": {phrases.NODES_FAULT}")
         screen.row(table, f"{rank}.", heading + screen.text(f"  [{finding['id']}]", "dim"))
-        screen.row(table, "", finding["evidence"])
+        screen.row(table, "", finding["evidence"] + f" This is {phrases.NODES_FAULT}." * (not ours))
         if wasted := phrases.waste(finding["waste"], currency):
             screen.row(table, "", f"Wasted: {wasted}")
-        screen.row(table, "", screen.text(f"→ {finding['action']}", "cyan"))
+        screen.row(table, "→", finding["action"], style="cyan")
     screen.line()
     screen.show(table)
 

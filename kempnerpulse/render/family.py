@@ -68,13 +68,25 @@ def _show_requeued(runs: list[Report], screen: Screen) -> None:
 
 def _show_members(kind: family.Kind, members: list[Report], screen: Screen) -> None:
     first, whole = members[0], family.totals(members)
-    job_id, noun = re.split(r"[_+]", first["job"]["id"])[0], "task" if kind == "array" else "component"
-    title = f"{'Array' if kind == 'array' else 'Heterogeneous job'} {job_id}  {first['job']['name'] or ''}"
+    job_id, noun = (
+        re.split(r"[_+]", first["job"]["id"])[0],
+        "task" if kind == "array" else "component",
+    )
+    what = "Array" if kind == "array" else "Heterogeneous job"
+    title = f"{what} {job_id}  {first['job']['name'] or ''}"
     states = family.states(members)
-    state = ", ".join(f"{n:,} {name}" for name, n in states.most_common()) if len(states) > 1 else next(iter(states))
-    show_heading(title.strip(), state, first | {"simulated": any(m["simulated"] for m in members)}, screen)
+    state = (
+        ", ".join(f"{n:,} {name}" for name, n in states.most_common())
+        if len(states) > 1
+        else next(iter(states))
+    )
+    show_heading(
+        title.strip(), state, first | {"simulated": any(m["simulated"] for m in members)}, screen
+    )
     count = units.count(len({member["job"]["id"] for member in members}), noun)
-    screen.line(f"{count}, each with {' · '.join(phrases.resources(first))}" if kind == "array" else count)
+    screen.line(
+        f"{count}, each with {' · '.join(phrases.resources(first))}" if kind == "array" else count
+    )
     screen.line()
     screen.show(bars(_efficiencies(whole), screen))
     screen.line()
@@ -92,7 +104,11 @@ def _show_members(kind: family.Kind, members: list[Report], screen: Screen) -> N
 
 def _efficiencies(whole: Report) -> Iterator[tuple[str, float | None, str]]:
     yield "CPU", whole["cpu_efficiency"], f"of {units.figure(whole['core_hours'])} core-hours"
-    yield "Memory", whole["memory_efficiency"], f"largest peak {units.size(whole['memory_peak_bytes'])}"
+    yield (
+        "Memory",
+        whole["memory_efficiency"],
+        f"largest peak {units.size(whole['memory_peak_bytes'])}",
+    )
     if whole["gpu_hours"]:
         yield "GPU", whole["gpu_busy_fraction"], f"of {units.figure(whole['gpu_hours'])} GPU-hours"
     yield "Time", whole["time_efficiency"], "of the limits"

@@ -104,8 +104,8 @@ def no_findings(report: Report) -> str:
 
 
 def sbatch_heading(suggestion: Report) -> str:
-    drawn = f", drawn from {suggestion['runs']:,} runs of this job" * (suggestion["runs"] > 1)
-    return f"For the job script{drawn}. Remove the lines that these replace:"
+    drawn = f" (drawn from {suggestion['runs']:,} runs)" * (suggestion["runs"] > 1)
+    return f"Replace these requests in the job script{drawn}:"
 
 
 def sbatch_lines(suggestion: Report) -> list[str]:

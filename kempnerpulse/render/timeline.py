@@ -8,6 +8,7 @@ from rich.table import Table
 
 from .. import units
 from ..summary.model import Report, Trend
+from ..summary.stretches import NO_PHASE
 from .console import Screen
 
 _LEVELS = "▁▂▃▄▅▆▇█"
@@ -15,7 +16,7 @@ _MOST_STEPS, _MOST_PHASES = 5, 8
 _TRENDS: dict[str, tuple[str, Callable[[float], str]]] = {
     "gpu_busy_fraction": ("GPU", units.percent),
     "gpu_watts": ("Power", units.power),
-    "cpu_cores": ("CPU", lambda cores: f"{cores:,.1f} cores"),
+    "cpu_cores": ("CPU", lambda cores: f"{units.figure(cores)} cores"),
     "memory_bytes": ("Memory", units.size),
 }
 
@@ -78,7 +79,8 @@ def steps(report: Report, screen: Screen) -> Table:
 
 
 def phases(report: Report, screen: Screen) -> Table:
-    every = report["phases"]
+    brief_seconds = report["job"]["elapsed_seconds"] / 100  # Before the first mark.
+    every = [p for p in report["phases"] if p["name"] != NO_PHASE or p["seconds"] > brief_seconds]
     shown = _longest(every, _MOST_PHASES)
     some = f" ({len(shown)} longest of {len(every)})" * (len(shown) < len(every))
     nouns = [noun for noun in ("token", "step") if any(phase[f"{noun}s"] for phase in every)]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -10,7 +9,7 @@ from pathlib import Path
 from ..archive.lookup import NotYet, find_files, is_path, why_missing
 from ..archive.store import Store
 from ..archive.userblock import read_summary
-from ..config import Settings, personal_store
+from ..config import Settings
 from ..errors import KpulseError
 from ..summary.model import Summary
 from ..summary.report import Report, build_report
@@ -48,7 +47,11 @@ def find_reports(
 
 
 def _ended_reports(
-    job: str, paths: list[Path], summaries: dict[Path, Summary], settings: Settings, ask_ledger: bool
+    job: str,
+    paths: list[Path],
+    summaries: dict[Path, Summary],
+    settings: Settings,
+    ask_ledger: bool,
 ) -> list[Report]:
     joined: dict[Path, Usage] = {}
     unprofiled: list[Usage] = []

@@ -35,10 +35,14 @@ def with_history(reports: list[Report], settings: Settings) -> list[Report]:
     for report in reports:
         kinds[_kind(report)].append(report)
     for alike in kinds.values():
-        advised = [r for r in alike if r["suggestion"] or any(f["id"] == "fits-mig" for f in r["findings"])]
+        advised = [
+            r for r in alike if r["suggestion"] or any(f["id"] == "fits-mig" for f in r["findings"])
+        ]
         if advised:
             others = _other_runs(advised[0], alike, settings)
-            runs = {_identity(run): run for run in (*others, *alike) if run["job"]["elapsed_seconds"]}
+            runs = {
+                _identity(run): run for run in (*others, *alike) if run["job"]["elapsed_seconds"]
+            }
             needs = Needs.of(list(runs.values()))
             for report in advised:
                 report |= judge(report, settings, needs)
@@ -48,7 +52,13 @@ def with_history(reports: list[Report], settings: Settings) -> list[Report]:
 def _kind(report: Report) -> tuple[object, ...]:
     """The components of a heterogeneous job share a name, but not their needs."""
     job = report["job"]
-    return job["cluster"], job["user"], job["name"], job["id"].partition("+")[2], job["source"] == "run"
+    return (
+        job["cluster"],
+        job["user"],
+        job["name"],
+        job["id"].partition("+")[2],
+        job["source"] == "run",
+    )
 
 
 def _identity(report: Report) -> object:
@@ -65,7 +75,9 @@ def _other_runs(report: Report, in_hand: list[Report], settings: Settings) -> It
         for path in (siblings | namesakes) - known:
             with suppress(KpulseError):
                 other = build_report(read_summary(path), settings, file=path)
-                if _kind(other) == _kind(report) or (path in siblings and other["job"]["user"] == job["user"]):
+                if _kind(other) == _kind(report) or (
+                    path in siblings and other["job"]["user"] == job["user"]
+                ):
                     yield other
     if not report["profiled"] and job["user"] and job["name"]:
         from ..ledger.history import runs_named  # DuckDB is loaded already.

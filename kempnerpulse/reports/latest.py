@@ -34,11 +34,22 @@ def _profiled(settings: Settings) -> Iterator[tuple[float, str]]:
         with suppress(KpulseError):
             if path := latest_file(store, os.getuid()):
                 job = read_summary(path)["job"]
-                yield job["start_unix_seconds"], _whole(job["id"]) if job["source"] == "hooks" else str(path)
+                yield (
+                    job["start_unix_seconds"],
+                    _whole(job["id"]) if job["source"] == "hooks" else str(path),
+                )
         with suppress(KpulseError):
             if is_live(store):
-                mine = "squeue", "--noheader", f"--user={os.getuid()}", "--states=R", "--format=%S %i"
-                for start, job_id in re.findall(r"(?m)^(\d+) (\S+)$", run_slurm(*mine, timeout_seconds=5)):
+                mine = (
+                    "squeue",
+                    "--noheader",
+                    f"--user={os.getuid()}",
+                    "--states=R",
+                    "--format=%S %i",
+                )
+                for start, job_id in re.findall(
+                    r"(?m)^(\d+) (\S+)$", run_slurm(*mine, timeout_seconds=5)
+                ):
                     yield float(start), _whole(job_id)
 
 

@@ -33,7 +33,8 @@ def running_reports(job: str, settings: Settings, has_ended_run: bool) -> list[R
         if entry.state in ("RUNNING", "SUSPENDED")
         and (run := read_live(store, entry.fields["JobID"]))
         and run.job["restart_count"] == entry.restart_count
-        and run.job["end_unix_seconds"] + _CLOCK_SLACK_SECONDS >= (parse_int(entry.fields["StartTime"]) or 0)
+        and run.job["end_unix_seconds"] + _CLOCK_SLACK_SECONDS
+        >= (parse_int(entry.fields["StartTime"]) or 0)
     ]
 
 
@@ -60,6 +61,9 @@ def has_more_to_run(job: str, reports: list[Report]) -> bool:
     sealing = time.time() - _CLOCK_SLACK_SECONDS
     return any(
         entry.state in UNSETTLED_STATES | {"PENDING", "SUSPENDED"}
-        or (entry.fields["JobID"] not in reported and (parse_int(entry.fields["EndTime"]) or 0) > sealing)
+        or (
+            entry.fields["JobID"] not in reported
+            and (parse_int(entry.fields["EndTime"]) or 0) > sealing
+        )
         for entry in entries
     )

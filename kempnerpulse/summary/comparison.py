@@ -9,7 +9,12 @@ from .family import figures
 from .job import ratio, total
 from .model import Report
 
-FLOORS = {"gpu": "gpu_busy_fraction", "cpu": "cpu_efficiency", "memory": "memory_efficiency", "time": "time_efficiency"}
+FLOORS = {
+    "gpu": "gpu_busy_fraction",
+    "cpu": "cpu_efficiency",
+    "memory": "memory_efficiency",
+    "time": "time_efficiency",
+}
 
 
 def compare(a: Report, b: Report) -> Report:
@@ -19,7 +24,8 @@ def compare(a: Report, b: Report) -> Report:
         "a": a,
         "b": b,
         "changes": {
-            key: {"a": before[key], "b": after[key], "ratio": ratio(after[key], before[key])} for key in before
+            key: {"a": before[key], "b": after[key], "ratio": ratio(after[key], before[key])}
+            for key in before
         },
         # A run that was not judged has resolved nothing.
         "findings_resolved": [one for one in found_a if one not in found_b and b["judged"]],
@@ -34,7 +40,8 @@ def _compared(report: Report) -> Report:
     for noun in ("token", "step"):
         counted = [phase for phase in report["phases"] if phase[f"{noun}s"]]
         per[f"joules_per_{noun}"] = ratio(
-            total(phase["total_joules"] for phase in counted), total(phase[f"{noun}s"] for phase in counted)
+            total(phase["total_joules"] for phase in counted),
+            total(phase[f"{noun}s"] for phase in counted),
         )
     activity = {key: gpu[key] for key in ("sm_fraction", "tensor_fraction")}
     return {"nodes": len(job["nodes"]) or None} | asked | figures(report) | activity | per

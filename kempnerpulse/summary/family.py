@@ -24,7 +24,12 @@ def families(reports: Sequence[Report]) -> list[tuple[Kind, list[Report]]]:
             continue
         key = job["cluster"], job["user"], re.split(r"[_+]", job["id"])[0]
         again = any(_run(other) == _run(report) for other in groups[key][-1:])
-        resumed = again and groups[key][-1]["job"]["state"] in ("REQUEUED", "PREEMPTED", "NODE_FAIL", "RESIZING")
+        resumed = again and groups[key][-1]["job"]["state"] in (
+            "REQUEUED",
+            "PREEMPTED",
+            "NODE_FAIL",
+            "RESIZING",
+        )
         groups[at if again and not resumed else key].append(report)
     return [(_kind(group), group) for group in groups.values() if group]
 
@@ -65,7 +70,11 @@ def totals(reports: Sequence[Report]) -> Report:
     jobs = [report["job"] for report in reports]
 
     def weighted(key: str, weights: list[float | None]) -> float | None:
-        pairs = [(row[key], w) for row, w in zip(rows, weights, strict=True) if row[key] is not None and w]
+        pairs = [
+            (row[key], w)
+            for row, w in zip(rows, weights, strict=True)
+            if row[key] is not None and w
+        ]
         return ratio(total(value * w for value, w in pairs), total(w for _, w in pairs))
 
     sums = ("elapsed_seconds", "core_hours", "gpu_hours", "total_joules", "co2_grams", "cost")
@@ -73,10 +82,13 @@ def totals(reports: Sequence[Report]) -> Report:
         "cpu_efficiency": weighted("cpu_efficiency", [row["core_hours"] for row in rows]),
         "gpu_busy_fraction": weighted("gpu_busy_fraction", [row["gpu_hours"] for row in rows]),
         "memory_efficiency": weighted(
-            "memory_efficiency", [(j["memory_bytes"] or 0) * (j["elapsed_seconds"] or 0) for j in jobs]
+            "memory_efficiency",
+            [(j["memory_bytes"] or 0) * (j["elapsed_seconds"] or 0) for j in jobs],
         ),
         "time_efficiency": weighted("time_efficiency", [job["time_limit_seconds"] for job in jobs]),
-        "memory_peak_bytes": max((r["memory_peak_bytes"] for r in rows if r["memory_peak_bytes"]), default=None),
+        "memory_peak_bytes": max(
+            (r["memory_peak_bytes"] for r in rows if r["memory_peak_bytes"]), default=None
+        ),
     }
 
 
@@ -89,8 +101,14 @@ def common_findings(reports: Sequence[Report]) -> list[Report]:
     merged = []
     for cases in raised.values():
         job_id, example = max(cases, key=lambda case: saving(case[1]["waste"]))
-        waste = {key: total(finding["waste"][key] for _, finding in cases) for key in example["waste"]}
-        where = f"In {len(cases):,} of {len(reports):,}. Worst, {job_id}" if len(cases) > 1 else f"In {job_id}"
+        waste = {
+            key: total(finding["waste"][key] for _, finding in cases) for key in example["waste"]
+        }
+        where = (
+            f"In {len(cases):,} of {len(reports):,}. Worst, {job_id}"
+            if len(cases) > 1
+            else f"In {job_id}"
+        )
         merged.append(example | {"waste": waste, "evidence": f"{where}: {example['evidence']}"})
     return sorted(merged, key=lambda finding: saving(finding["waste"]), reverse=True)
 

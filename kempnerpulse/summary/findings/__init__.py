@@ -29,7 +29,9 @@ def judge(report: Report, settings: Settings, needs: Needs | None = None) -> Rep
     case = Case(report, settings.findings, needs or Needs.of([report]))
     raised = [found for rule in _RULES if case.long_enough and (found := rule(case))]
     symptoms = {symptom for finding in raised for symptom in finding.hides}
-    findings = sorted((f for f in raised if f.id not in symptoms), key=lambda f: saving(f.waste), reverse=True)
+    findings = sorted(
+        (f for f in raised if f.id not in symptoms), key=lambda f: saving(f.waste), reverse=True
+    )
     lines = _block(case, findings)
     return {
         "judged": case.judged,
@@ -38,9 +40,7 @@ def judge(report: Report, settings: Settings, needs: Needs | None = None) -> Rep
             | {"waste": f.waste}
             for f in findings
         ],
-        "suggestion": {"runs": case.needs.runs, "lines": lines}
-        if lines
-        else None,
+        "suggestion": {"runs": case.needs.runs, "lines": lines} if lines else None,
     }
 
 

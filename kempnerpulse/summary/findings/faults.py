@@ -60,7 +60,7 @@ def throttled(case: Case) -> Finding | None:
         "gpu-throttled",
         "Throttled by heat or power supply",
         f"{case.gpu_names(gpus)} ran with clocks forced down "
- f"for {'up to ' * (len(gpus) > 1)}{percent(worst)} of the time.",
+        f"for {'up to ' * (len(gpus) > 1)}{percent(worst)} of the time.",
         _action(gpus),
         case.waste(),
         hides=_UNEVEN,

@@ -111,7 +111,7 @@ def low_sm(case: Case) -> Finding | None:
         "low-sm-activity",
         "Busy, but with most of the GPU unused",
         f"Kernels ran {percent(busy)} of the time, yet kept only "
- f"{percent(sm / busy)} of the SMs active.",
+        f"{percent(sm / busy)} of the SMs active.",
         "Give each kernel more work: raise the batch or problem size, or use CUDA graphs.",
         case.waste((busy - sm) * case.seconds * len(case.used_gpus)),
     )

@@ -79,7 +79,7 @@ def low_cpu(case: Case) -> Finding | None:
         "low-cpu",
         "Low CPU use",
         f"On average the job kept {figure(used)} of {count(held, 'CPU')} busy "
- f"({percent(used / held)}).",
+        f"({percent(used / held)}).",
         "Ask for fewer CPUs."
         if lines
         else "Find what the processes wait for: files, the network or each other.",

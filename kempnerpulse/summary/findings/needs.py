@@ -73,7 +73,7 @@ def _cores(report: Report) -> float | None:
     used, elapsed = report["cpu"]["seconds"], report["job"]["elapsed_seconds"]
     mean = used / elapsed / (len(report["job"]["nodes"]) or 1) if used and elapsed else None
     peak = _most(node["peak_cores"] for node in report["nodes"])
-    return mean if peak is None else peak
+    return _most([mean, peak])
 
 
 def _was_used(gpu: Report) -> bool:

@@ -1,0 +1,28 @@
+"""The tests' real Slurm, for benchmarks."""
+
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from tests.cluster.conftest import GPUS
+from tests.cluster.lab import Lab, obstacle
+from tests.standin import build_nvml
+from tests.support import build_wheel
+
+
+@contextmanager
+def cluster():
+    """A lab, or None where this host cannot carry one."""
+    if reason := obstacle():
+        print(f"Skipped: {reason}.")
+        yield None
+        return
+    with (
+        tempfile.TemporaryDirectory() as wheels,
+        tempfile.TemporaryDirectory() as driver,
+        Lab() as lab,
+    ):
+        lab.start(build_wheel(Path(wheels)), build_nvml(Path(driver)))
+        for node, devices in GPUS.items():
+            lab.set_gpus(node, *devices)
+        yield lab
