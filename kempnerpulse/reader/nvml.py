@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 import time
 from collections.abc import Callable
@@ -44,7 +45,7 @@ class NvmlReader(Backend):
         self._resources = ExitStack()
         self._gpus: list[_Gpu] = []
         self._seen: set[str] = set()
-        self._slow_at = 0.0
+        self._slow_read_at = -math.inf
 
     @property
     def caps(self) -> BackendCaps:
@@ -71,10 +72,10 @@ class NvmlReader(Backend):
             self._resources.callback(gpu.close)
             self._gpus.append(gpu)
 
-    def read(self, last: bool = False) -> list[RawRecord]:
+    def read(self, last: bool = False, slow_seconds: float = _SLOW_SECONDS) -> list[RawRecord]:
         """A `last` read brings the error counters up to date, and waits for nothing."""
-        if slow := last or time.monotonic() >= self._slow_at:
-            self._slow_at = time.monotonic() + _SLOW_SECONDS
+        if slow := last or time.monotonic() - self._slow_read_at >= slow_seconds:
+            self._slow_read_at = time.monotonic()
             self._drain_xids()
         records = [gpu.read(self._version) for gpu in self._gpus]
         if slow:  # Last, since some of these block, and the counters belong to one moment.

@@ -5,6 +5,10 @@ from __future__ import annotations
 import time
 
 from ..config import SamplerSettings
+from .tuning import Tuning
+
+_SLOWEST_SECONDS = 30.0  # A RAPL counter can wrap in two minutes.
+_EARLY = 0.95  # So that what is due every 10 s is not put off by a tick that comes after 9.99.
 
 
 class Cadence:
@@ -13,16 +17,37 @@ class Cadence:
     def __init__(self, settings: SamplerSettings) -> None:
         self._settings = settings
         self.origin = time.monotonic()
+        self.slow_seconds = Tuning().slow_seconds
+        self._least_seconds = self._longest_seconds = 0.0  # Of a sampler that has slowed down.
 
     @property
     def longest_gap_seconds(self) -> float:
         """Samples further apart than this say nothing of the time between them."""
-        return 3 * max(self._settings.interval_seconds, self._settings.late_interval_seconds, 1)
+        configured = self._settings.interval_seconds, self._settings.late_interval_seconds
+        return 3 * max(*configured, self._longest_seconds, 1)
+
+    @property
+    def slow_pause_seconds(self) -> float:
+        return _EARLY * self.slow_seconds
 
     def interval_seconds(self) -> float:
         late = time.monotonic() - self.origin >= self._settings.late_after_seconds
-        return self._settings.late_interval_seconds if late else self._settings.interval_seconds
+        wanted = self._settings.late_interval_seconds if late else self._settings.interval_seconds
+        return max(wanted, self._least_seconds)
 
     def seconds_to_next_tick(self) -> float:
         interval = self.interval_seconds()
         return interval - (time.monotonic() - self.origin) % interval
+
+    def slow_down(self) -> bool:
+        """Double the interval. False if it is as long as it may be."""
+        before = self.interval_seconds()
+        if before >= _SLOWEST_SECONDS:
+            return False
+        self._least_seconds = min(2 * before, _SLOWEST_SECONDS)
+        self._longest_seconds = max(self._longest_seconds, self._least_seconds)
+        return True
+
+    def speed_up(self) -> None:
+        """Halve the interval, down to the configured one."""
+        self._least_seconds /= 2

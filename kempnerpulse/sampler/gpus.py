@@ -13,9 +13,7 @@ from typing import NamedTuple
 from ..devices import Device
 from ..fields import ENERGY, MEMORY_USED, POSITION, STORED_FIELDS
 from ..host.scope import Scope
-from ..reader.base import (
-    RawRecord,
-)
+from ..reader.base import RawRecord
 from ..reader.nvml import NvmlReader
 from ..system_queries import running_processes
 from .cadence import Cadence
@@ -32,7 +30,6 @@ COLUMNS = (*(field.name for field in STORED_FIELDS), WINDOW, FRESHNESS, PROCESS,
 _WIDTH = len(STORED_FIELDS)
 _ENERGY, _MEMORY_USED = POSITION[ENERGY.name], POSITION[MEMORY_USED.name]
 _SLOWER_SOURCE_SECONDS = 0.05
-_PROCESS_LIST_SECONDS = 10.0
 _LONGEST_RETRY_SECONDS = 60.0
 
 
@@ -80,6 +77,11 @@ class GpuCollector:
         self._writing = threading.Lock()
         self._thread = threading.Thread(target=self._lead, daemon=True)
         self.sampled = threading.Event()
+
+    @property
+    def behind(self) -> bool:
+        """Whether the leading source has yet to take up the last request."""
+        return self.sampled.is_set() and bool(self._feeds) and not self._feeds[0].requested.locked()
 
     def start(self) -> None:
         if self._thread.ident is None:
@@ -170,7 +172,7 @@ class GpuCollector:
     def _sample(self, feed: Feed, last: bool) -> None:
         reader, began = feed.source.reader, time.monotonic()
         direct = reader if isinstance(reader, NvmlReader) else None
-        records = direct.read(last) if direct else reader.read()
+        records = direct.read(last, self._cadence.slow_pause_seconds) if direct else reader.read()
         if time.monotonic() - began > self._patience_seconds(feed):
             feed.gaps.failed("no answer")
         if records:  # Empty: the source has nothing new.
@@ -193,10 +195,10 @@ class GpuCollector:
 
     def _list_processes(self, reader: NvmlReader, rows: Rows) -> None:
         # The list is costly, and a process cannot come or go without changing the memory in use.
-        now = time.monotonic()
+        now, pause = time.monotonic(), self._cadence.slow_pause_seconds
         for column, (device, row) in enumerate(zip(self._devices, rows, strict=True)):
             used, listed_at = self._listed[column]
-            if row and (row[_MEMORY_USED] != used or now - listed_at > _PROCESS_LIST_SECONDS):
+            if row and (row[_MEMORY_USED] != used or now - listed_at > pause):
                 self._listed[column] = row[_MEMORY_USED], now
                 running = running_processes(*reader.handle(device.uuid))
                 if running is not None:

@@ -1,0 +1,51 @@
+"""What the sampler itself costs, kept within the site's budget."""
+
+from __future__ import annotations
+
+import math
+
+from .cadence import Cadence
+
+_START_UP_SECONDS = 2.0  # Slurm is still building the cgroup, and ticks are close together.
+_SHORTEST_WINDOW_SECONDS = 3.0
+_ROOM_TO_RECOVER = 4  # Halving the interval doubles the cost, which must still fit easily.
+
+
+class Overhead:
+    def __init__(self, cadence: Cadence, budget_fraction: float) -> None:
+        self.ticks = self.missed_ticks = 0
+        self.slowed = False
+        self._cadence, self._budget_fraction = cadence, budget_fraction
+        self._grid = math.nan, 0  # The last tick's interval, and its number on that grid.
+        self._window: tuple[float, float] | None = None  # The clock and our CPU time at its start.
+
+    def count(self, now: float, gpus_behind: bool = False) -> None:
+        """Count a sample, and the ticks that went by since the last without one."""
+        interval = self._cadence.interval_seconds()
+        number = int((now - self._cadence.origin) / interval)
+        if interval == self._grid[0] and number > self._grid[1]:
+            self.missed_ticks += number - self._grid[1] - 1 + gpus_behind
+        self._grid = interval, number
+        self.ticks += 1
+
+    def due(self, now: float) -> bool:
+        """Whether there is enough to judge by."""
+        if self._window is None:
+            return now - self._cadence.origin >= _START_UP_SECONDS
+        return now - self._window[0] >= max(_SHORTEST_WINDOW_SECONDS, 1.9 * self._grid[0])
+
+    def judge(self, now: float, cpu_seconds: float, job_cpus: int) -> bool:
+        """Close one window and open the next. True if the sampler has just slowed down."""
+        before, self._window = self._window, (now, cpu_seconds)
+        if before is None:
+            return False
+        used, allowed = (
+            cpu_seconds - before[1],
+            self._budget_fraction * job_cpus * (now - before[0]),
+        )
+        if used > allowed and self._cadence.slow_down():
+            self.slowed = True
+            return True
+        if used * _ROOM_TO_RECOVER < allowed:
+            self._cadence.speed_up()
+        return False

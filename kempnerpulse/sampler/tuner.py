@@ -1,0 +1,100 @@
+"""Where and how this sampler runs: a tuning, applied to an allocation that may change."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+
+from ..config import Settings
+from ..host.cgroup import JobCgroup
+from ..host.scope import Scope
+from ..host.system import pin
+from ..identification import hostname_in
+from ..scheduler.job import cpus_on_node, job_from_environment
+from ..scheduler.spellings import parse_int
+from .idle import IdleAgreement
+from .log import Log
+from .tuning import IdlePower, Lookup, Tuning
+
+
+class Tuner:
+    def __init__(self, scope: Scope, settings: Settings, log: Log, fixed: Tuning | None) -> None:
+        self.tuning, self.source = fixed or Tuning(), "built-in"
+        self.idle: IdlePower | None = None  # None until it is settled.
+        self._scope, self._log = scope, log
+        self._lookup = None if fixed else Lookup(settings, log)
+        hooked = isinstance(scope, JobCgroup) and not fixed
+        self._agreement = IdleAgreement(settings.spool) if hooked else None
+        self._granted_cpus = _granted_cpus()
+        self._pinned: frozenset[int] = frozenset()
+        self._affinity = frozenset(os.sched_getaffinity(0))
+        self._batched = self._settled = False
+
+    @property
+    def job_cpus(self) -> int:
+        """On this node. The cpuset is larger where the site does not constrain cores."""
+        return min(filter(None, (len(self._scope.cpus), self._granted_cpus)), default=1)
+
+    def confine(self) -> None:
+        """Move onto the allocation, which is new or has changed."""
+        self._settled = False
+        self._pin(self._scope.cpus)
+
+    def tune(self) -> bool:
+        """Apply what has been found so far. True if that changed the settings."""
+        if self._settled:
+            return False
+        before, cpus = (self.tuning, self.source), self._scope.cpus
+        self._settled = self._lookup is None or self._lookup.done
+        if self._lookup:
+            own = cpus or frozenset(sorted(self._affinity)[: self.job_cpus])
+            self.tuning, self.source = self._lookup.choose(own)
+            if not cpus or self.job_cpus < len(cpus) == os.cpu_count():
+                # Not the job's own CPUs: all the node's samplers would land on one neighbour.
+                self.tuning = self.tuning._replace(placement="any")
+            if self._settled:
+                self._settle_idle()
+        self._pin(cpus and self.tuning.place(cpus))
+        self._batch(self.tuning.scheduling == "batch")
+        return before != (self.tuning, self.source)
+
+    def release(self) -> None:
+        """The last sample must not queue for one busy CPU."""
+        self._pin(self._scope.cpus)
+        self._batch(False)
+        self._settle_idle()
+
+    def close(self) -> None:
+        if self._agreement:
+            self._agreement.leave()
+
+    def _settle_idle(self) -> None:
+        if self.idle is None and self._lookup:
+            found = self._lookup.idle
+            self.idle = self._agreement.settle(found) if self._agreement else found
+
+    def _pin(self, cpus: frozenset[int]) -> None:
+        if cpus and cpus != self._pinned:
+            self._pinned = cpus
+            try:
+                pin(cpus)
+            except OSError as error:  # With specialised cores, slurmd's cpuset excludes the job's.
+                self._log(f"cannot run on the job's CPUs: {error.strerror}")
+
+    def _batch(self, wanted: bool) -> None:
+        # A class that someone else chose for this process is left alone.
+        ours = os.SCHED_BATCH if self._batched else os.SCHED_OTHER
+        with suppress(OSError):
+            if wanted != self._batched and os.sched_getscheduler(0) == ours:
+                policy = os.SCHED_BATCH if wanted else os.SCHED_OTHER
+                os.sched_setscheduler(0, policy, os.sched_param(0))
+                self._batched = wanted
+
+
+def _granted_cpus() -> int | None:
+    """What Slurm gave the job here, as a step or a hook is told it."""
+    env = os.environ
+    if count := parse_int(env.get("SLURM_CPUS_ON_NODE")):
+        return count
+    nodes, node = job_from_environment(env, 0, 0)["nodes"], hostname_in(env)
+    return cpus_on_node(env, nodes.index(node)) if node in nodes else None

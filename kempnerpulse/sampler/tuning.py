@@ -1,0 +1,148 @@
+"""The settings that `kpulse calibrate` chooses, and how a sampler finds them in a store.
+
+calibration/FINGERPRINT/current/table.json   the machine, its idle power, and a row per class
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import pwd
+import stat
+import threading
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from ..config import Settings, personal_store
+from ..host.topology import AllocationClass, Topology, describe_machine
+from .log import Log
+
+FORMAT = 1
+# SCHED_IDLE is left out on purpose. On a saturated CPU it would wait for seconds, past the
+# epilog's patience, and perhaps while it holds a driver lock that the job needs.
+CHOICES: dict[str, tuple[object, ...]] = {
+    "placement": ("any", "last", "first"),
+    "scheduling": ("normal", "batch"),
+    "slow_seconds": (10, 20, 30),
+}
+
+_LARGEST_TABLE_BYTES = 1 << 18
+_MOST_WATTS = 10_000
+
+
+class Tuning(NamedTuple):
+    """The defaults are the built-in settings."""
+
+    placement: str = "any"  # Which of the allocation's CPUs the sampler runs on.
+    scheduling: str = "normal"  # Of the thread that reads the host. GPU threads are always batch.
+    slow_seconds: float = 10  # Between readings of what rarely changes or costs much.
+
+    def place(self, cpus: frozenset[int]) -> frozenset[int]:
+        if self.placement == "any":
+            return cpus
+        return frozenset({min(cpus) if self.placement == "first" else max(cpus)})
+
+
+class IdlePower(NamedTuple):
+    cpu_watts: float | None = None
+    memory_watts: float | None = None
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any]) -> IdlePower:
+        idle = cls(values["cpu_watts"], values["memory_watts"])
+        if not all(w is None or (type(w) in (int, float) and 0 <= w < _MOST_WATTS) for w in idle):
+            raise ValueError(f"{values} is no idle power")
+        return idle
+
+
+class Table(NamedTuple):
+    """One machine's published results, checked."""
+
+    rows: dict[AllocationClass, Tuning]
+    idle: IdlePower
+
+    @classmethod
+    def checked(cls, document: Any, machine: Mapping[str, object]) -> Table:
+        try:
+            if document["format"] != FORMAT or document["machine"] != machine:
+                raise ValueError("it is of another machine or another version of kpulse")
+            rows = dict(map(_checked_row, document["rows"].values()))
+            return cls(rows, IdlePower.checked(document["idle"]))
+        except (AttributeError, LookupError, TypeError) as error:
+            raise ValueError(f"it is damaged ({error!r})") from None
+
+    def row_for(self, allocation: AllocationClass) -> Tuning | None:
+        """The row of this class, else of the smallest that holds it."""
+        holding = [measured for measured in self.rows if measured.holds(allocation)]
+        return self.rows[min(holding)] if holding else None
+
+
+def _checked_row(row: Any) -> tuple[AllocationClass, Tuning]:
+    allocation = AllocationClass(*(row["allocation"][name] for name in AllocationClass._fields))
+    chosen = {name: row["settings"][name] for name in CHOICES}
+    if not all(type(number) is int and number > 0 for number in allocation):
+        raise ValueError(f"{row['allocation']} is no allocation")
+    if not all(value in CHOICES[name] for name, value in chosen.items()):
+        raise ValueError(f"{chosen} are not settings of the sampler")
+    return allocation, Tuning(**chosen)
+
+
+def fingerprint(machine: Mapping[str, object]) -> str:
+    """A short name, which may collide: the table repeats the whole description."""
+    return f"{zlib.crc32(json.dumps([FORMAT, machine], sort_keys=True).encode()):08x}"
+
+
+class Lookup:
+    """Reads the stores in a thread that nothing waits for, since a store may hang."""
+
+    def __init__(self, settings: Settings, log: Log) -> None:
+        self.done = False
+        self._settings, self._log = settings, log
+        self._tables: dict[str, Table] = {}
+        self._topology = Topology()
+        with suppress(RuntimeError):  # No thread to be had: the built-in settings will do.
+            threading.Thread(target=self._read_all, daemon=True).start()
+
+    @property
+    def idle(self) -> IdlePower:
+        known = (table.idle for table in self._tables.values() if table.idle != IdlePower())
+        return next(known, IdlePower())
+
+    def choose(self, cpus: frozenset[int]) -> tuple[Tuning, str]:
+        """The settings for an allocation so far, and where they come from."""
+        for source, table in self._tables.items():
+            if row := table.row_for(self._topology.classify(cpus)):
+                return row, source
+        return Tuning(), "built-in"
+
+    def _read_all(self) -> None:
+        root = os.geteuid() == 0
+        stores = {} if root else {"personal": personal_store()}
+        if root or self._settings.store:
+            stores["site"] = self._settings.store_path
+        for source, store in stores.items():
+            try:
+                if os.path.isdir(f"{store}/calibration"):
+                    self._tables = self._tables | {source: self._read(store)}
+            except FileNotFoundError:
+                pass
+            except (OSError, LookupError, RecursionError, ValueError) as error:
+                self._log(f"ignoring the calibration in {store}: {error}")
+        self.done = True
+
+    def _read(self, store: str) -> Table:
+        self._topology = Topology.read()
+        machine = describe_machine(self._topology)
+        with open(f"{store}/calibration/{fingerprint(machine)}/current/table.json", "rb") as file:
+            status = os.fstat(file.fileno())
+            if status.st_mode & stat.S_IWOTH or not self._keeps(status.st_uid, store):
+                raise ValueError("someone other than the store's keeper could have written it")
+            return Table.checked(json.loads(file.read(_LARGEST_TABLE_BYTES)), machine)
+
+    def _keeps(self, uid: int, store: str) -> bool:
+        account = self._settings.user
+        if uid in (0, os.geteuid(), os.stat(store).st_uid):
+            return True
+        return account is not None and uid == pwd.getpwnam(account).pw_uid
