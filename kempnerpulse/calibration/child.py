@@ -1,0 +1,102 @@
+"""The child that runs the real sampler with one candidate's settings, whenever it is told to.
+
+A window holds too few ticks of the site's cadence to show anything. So the child plays the late
+cadence, where long jobs spend their time, at ten ticks a second.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import select
+import signal
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from functools import partial
+
+from ..config import GpuSettings, SamplerSettings, Settings
+from ..host.cgroup import SIGNALS, JobCgroup
+from ..sampler.gpus import GpuCollector
+from ..sampler.journal import Journal
+from ..sampler.recording import Recording
+from ..sampler.sources import plan_gpus
+from ..sampler.tuning import Tuning
+from ..scheduler.gres import resolve_visible
+from .plan import CANDIDATE_VARIABLE, TICK_SECONDS
+
+_V1_CONTROLLERS = {"cpuacct", "memory", "freezer"}
+
+
+class OwnCgroup(JobCgroup):
+    """The cgroup that we are in, read as a job's would be. Our CPUs stand for its cpuset."""
+
+    def __init__(self) -> None:
+        super().__init__("", "")
+        self.cpus = frozenset(os.sched_getaffinity(0))
+        self._attach()
+        self._found_at = -math.inf  # Nobody is still building it.
+
+    def _search_patterns(self, root: str, node: str) -> dict[str, list[str]]:
+        patterns = {}
+        with suppress(OSError), open("/proc/self/cgroup") as file:
+            for _, names, path in (line.rstrip("\n").split(":", 2) for line in file):
+                for name in set(names.split(",")) & ({""} if self._unified else _V1_CONTROLLERS):
+                    # A container may see its own cgroup as the root.
+                    patterns[name] = [f"{root}/{name}{path}", f"{root}/{name}"]
+        return patterns
+
+    def _read_limits(self, texts: dict[str, bytes]) -> None:
+        super()._read_limits(texts | {"cpuset.cpus": b""})
+
+
+class _Directed(OwnCgroup):
+    """Its waits are where the sampler takes orders: each line starts a turn or ends one."""
+
+    recording: Recording
+    _began: tuple[int, float, float] | None = None
+
+    def wait(self, seconds: float) -> bool:
+        if self._began is None:
+            if self.recording.gpus:
+                self.recording.gpus.sampled.wait()
+            self._rest(None)
+        elif select.select([0], [], [], seconds)[0]:
+            self.ended = not os.read(0, 64)
+            used = (now - then for now, then in zip(self._meters(), self._began, strict=True))
+            self._rest(dict(zip(("ticks", "cpu_seconds", "seconds"), used, strict=True)))
+        return False
+
+    def _rest(self, answer: object) -> None:
+        if not self.ended:
+            print(json.dumps(answer), flush=True)
+            self.ended = not os.read(0, 64)
+        if not self.ended:
+            print("null", flush=True)
+            self._began = self._meters()
+            time.sleep(self.recording.cadence.seconds_to_next_tick())
+
+    def _meters(self) -> tuple[int, float, float]:
+        return self.recording.overhead.ticks, time.process_time(), time.monotonic()
+
+
+def scratch_journal() -> Journal:
+    """One that leaves nothing behind, however we end."""
+    with tempfile.TemporaryDirectory(prefix="kpulse-") as scratch:
+        return Journal(f"{scratch}/journal", partial(print, file=sys.stderr))
+
+
+def main() -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+    tuning = Tuning(**json.loads(os.environ[CANDIDATE_VARIABLE]))
+    speed = SamplerSettings().late_interval_seconds / TICK_SECONDS
+    cadence = SamplerSettings(TICK_SECONDS, TICK_SECONDS, overhead_budget_fraction=1)
+    journal, scope = scratch_journal(), _Directed()
+    tuning = tuning._replace(slow_seconds=tuning.slow_seconds / speed)
+    recording = scope.recording = Recording(journal, scope, Settings(sampler=cadence), None, tuning)
+    plan = partial(plan_gpus, partial(resolve_visible, os.environ), GpuSettings(), None)
+    recording.gpus = GpuCollector(journal, recording.cadence, scope, plan)
+    recording.run()
+    os._exit(0)

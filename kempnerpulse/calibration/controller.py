@@ -1,0 +1,233 @@
+"""`kpulse calibrate` as a function. docs/calibration.md has the method and the public names.
+
+The controller never loads NVML: whatever touches a driver is a child, which it can end.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from ..config import Settings, load_settings, personal_store
+from ..errors import KpulseError
+from ..host.topology import AllocationClass, Topology, describe_machine
+from ..sampler.tuning import IdlePower, Tuning, fingerprint
+from .bench import Bench
+from .generations import Generations, Row
+from .plan import (
+    LEVELS,
+    MAX_CANDIDATES,
+    ORDER,
+    SINGLE_CPU,
+    Candidate,
+    Level,
+    LevelName,
+    candidates,
+    nested,
+)
+from .quiet import Observation, observe
+from .trial import Inconclusive, Trial, finest_interval_seconds
+
+__all__ = [
+    "LEVELS",
+    "MAX_CANDIDATES",
+    "ORDER",
+    "SINGLE_CPU",
+    "AllocationClass",
+    "CalibrationError",
+    "CalibrationReport",
+    "Candidate",
+    "Level",
+    "LevelName",
+    "Topology",
+    "calibrate",
+    "candidates",
+    "nested",
+]
+
+_CLOSING_SECONDS = 0.75  # Of the budget: to end the children and to publish.
+_LOOK_SHARE, _LONGEST_LOOK_SECONDS, _LOOKS = 0.04, 10.0, 3
+
+
+class CalibrationError(KpulseError, ValueError):
+    """A calibration that cannot be run as asked."""
+
+
+@dataclass(frozen=True)
+class CalibrationReport:
+    """What a calibration measured, chose and published."""
+
+    level: str
+    status: str  # "published", "inconclusive" or "held".
+    fingerprint: str
+    allocation: Mapping[str, object]
+    chosen: Mapping[str, object] = field(default_factory=dict)
+    builtin: Mapping[str, object] = field(default_factory=dict)
+    evidence: Mapping[str, Any] = field(default_factory=dict)
+    reason: str = ""
+    seconds: float = 0.0
+    path: Path | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        """Plain JSON values."""
+        return asdict(self) | {"path": None if self.path is None else str(self.path)}
+
+
+def calibrate(
+    level: str = "standard",
+    budget: float | None = None,
+    *,
+    environ: Mapping[str, str] | None = None,
+    cpus: Sequence[int] | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> CalibrationReport:
+    """Measure the sampler on `cpus`, by default this process's, and publish its best settings.
+
+    `budget` is the deadline in seconds, by default the level's. `environ` names the configuration
+    and the store, and is what the children get. `progress` is told as each stage starts.
+    """
+    began = time.monotonic()
+    if level not in LEVELS:
+        raise CalibrationError(f"{level!r} is not a level. Choose from {', '.join(LEVELS)}.")
+    budget = LEVELS[level].budget if budget is None else budget
+    if not 0 < budget < math.inf:
+        raise CalibrationError(f"The budget must be a positive number of seconds, not {budget}.")
+    allowed = os.sched_getaffinity(0)
+    cpus = sorted(allowed if cpus is None else set(cpus))
+    if not cpus or not allowed.issuperset(cpus):
+        raise CalibrationError(f"The CPUs must be among this process's, {sorted(allowed)}.")
+    environ = dict(os.environ if environ is None else environ)
+    settings = load_settings(environ.get("KPULSE_CONFIG"), environ.get("KPULSE_STORE"))
+    run = _Run(replace(LEVELS[level], budget=budget), began, settings, environ, progress)
+    try:
+        report = run.calibrate(cpus)
+    except OSError as error:
+        place = error.filename or run.generations.directory
+        raise CalibrationError(f"Cannot calibrate: {place}: {error.strerror}.") from error
+    return replace(report, seconds=time.monotonic() - began)
+
+
+class _Run:
+    def __init__(
+        self,
+        level: Level,
+        began: float,
+        settings: Settings,
+        environ: Mapping[str, str],
+        progress: Callable[[str], None] | None,
+    ) -> None:
+        self._level, self._settings, self._environ = level, settings, environ
+        self._deadline = began + level.budget - _CLOSING_SECONDS
+        self._progress = progress or (lambda text: None)
+        self._topology = Topology.read()
+        self._machine = describe_machine(self._topology)
+        self.generations = Generations(settings, _personal_store(environ), self._machine)
+
+    def calibrate(self, cpus: Sequence[int]) -> CalibrationReport:
+        with self.generations.hold() as free:
+            if not free:
+                reason = "another calibration is running on this node"
+                return self._report(cpus, "held", reason, {"machine": self._machine})
+            seen = self._look(cpus)
+            inner = nested(self._topology, cpus) if ORDER[self._level.name] else []
+            own = self._measure(cpus, seen, 1 + len(inner), outermost=True)
+            reports = [own]
+            for done, subset in enumerate(inner if own.status == "published" else ()):
+                self._progress(f"Nested allocation {self._topology.classify(subset).key}")
+                reports.append(self._measure(subset, seen, len(inner) - done, outermost=False))
+            own, *others = self._publish(reports, seen.idle)
+        return replace(own, evidence={**own.evidence, "nested": [r.as_dict() for r in others]})
+
+    def _look(self, cpus: Sequence[int]) -> Observation:
+        self._progress("Checking that the node is quiet")
+        seconds = min(_LOOK_SHARE * self._level.budget, _LONGEST_LOOK_SECONDS)
+        for _ in range(_LOOKS):  # What runs now may be gone in a moment.
+            if not (seen := observe(cpus, seconds)).busy:
+                break
+        return seen
+
+    def _measure(
+        self, cpus: Sequence[int], seen: Observation, sharing: int, outermost: bool
+    ) -> CalibrationReport:
+        """One allocation, in its share of the time left. "published" is so far a proposal."""
+        began, allocation = time.monotonic(), self._topology.classify(cpus)
+        field = candidates(self._level, allocation, None, len(self._topology.fastest & set(cpus)))
+        with closing(Bench(cpus, self._environ, self._deadline)) as bench:
+            trial = Trial(self._level, bench, self._deadline, self._progress)
+            if len(cpus) == 1:
+                trial.skip("placement", SINGLE_CPU)
+            try:
+                if outermost:
+                    trial.probe()
+                if seen.busy:  # The workloads would slow down whoever is there.
+                    load = f"{seen.busiest_cpu_fraction:.0%} of a CPU"
+                    raise trial.skip("selection", f"the machine is busy: other work uses {load}")
+                winner, reason = trial.choose(field, began + (self._deadline - began) / sharing)
+                status = "published"
+            except Inconclusive as why:
+                winner, status, reason = Candidate(), "inconclusive", str(why)
+        evidence = {"cpus": list(cpus), **trial.evidence}
+        if outermost:
+            evidence |= self._findings(evidence.get("probes"), seen, len(cpus))
+        report = self._report(cpus, status, reason, evidence)
+        return replace(report, chosen=winner.tuning._asdict(), seconds=time.monotonic() - began)
+
+    def _findings(
+        self, probes: Mapping[str, Any] | None, seen: Observation, cpus: int
+    ) -> dict[str, object]:
+        fraction = self._settings.sampler.overhead_budget_fraction
+        return {
+            "machine": self._machine,
+            "store": "site" if self.generations.for_site else "personal",
+            "busy_fraction": seen.busy_fraction,
+            "idle": seen.idle._asdict() | {"reason": seen.idle_reason or None},
+            "probes": probes,
+            "overhead_budget_fraction": fraction,
+            "finest_interval_seconds": probes and finest_interval_seconds(probes, fraction * cpus),
+            "finest_interval_one_cpu_seconds": probes and finest_interval_seconds(probes, fraction),
+        }
+
+    def _publish(
+        self, reports: list[CalibrationReport], idle: IdlePower
+    ) -> list[CalibrationReport]:
+        rows = {
+            at: Row(self._topology.classify(r.evidence["cpus"]), r.level, _tuning(r), r.evidence)
+            for at, r in enumerate(reports)
+            if r.status == "published"
+        }
+        if not rows:
+            return reports
+        self._progress("Publishing")
+        path, deeper = self.generations.publish(list(rows.values()), idle)
+        for at, row in rows.items():
+            if standing := deeper.get(row.allocation.key):
+                reason = f"this allocation keeps its {standing} calibration, which is deeper"
+                reports[at] = replace(reports[at], status="inconclusive", reason=reason)
+            else:
+                reports[at] = replace(reports[at], path=path)
+        return reports
+
+    def _report(
+        self, cpus: Sequence[int], status: str, reason: str, evidence: Mapping[str, object]
+    ) -> CalibrationReport:
+        allocation, key = self._topology.classify(cpus), fingerprint(self._machine)
+        described = {"key": allocation.key, **allocation._asdict()}
+        chosen, builtin = Tuning()._asdict(), Tuning()._asdict()
+        return CalibrationReport(
+            self._level.name, status, key, described, chosen, builtin, evidence, reason
+        )
+
+
+def _tuning(report: CalibrationReport) -> Tuning:
+    return Tuning._make(report.chosen.values())
+
+
+def _personal_store(environ: Mapping[str, str]) -> str:
+    homes = environ.get("XDG_DATA_HOME", ""), os.path.join(environ.get("HOME", ""), ".local/share")
+    return next((f"{home}/kpulse" for home in homes if os.path.isabs(home)), personal_store())

@@ -1,0 +1,47 @@
+from __future__ import annotations
+
+import os
+import sys
+
+import click
+
+from ..calibration.controller import LEVELS, calibrate
+from ..render.text import write_json
+from .options import chosen, format_option, site_options, warn
+
+
+def _positive(ctx: click.Context, param: click.Parameter, value: float | None) -> float | None:
+    if value is not None and not 0 < value < float("inf"):
+        raise click.BadParameter("give a positive number of seconds.")
+    return value
+
+
+@click.command("calibrate")
+@click.option(
+    "--level",
+    type=click.Choice(list(LEVELS)),
+    default="standard",
+    show_default=True,
+    help="About 30 s, 2 min or 7 min.",
+)
+@click.option(
+    "--budget", type=float, metavar="SECONDS", callback=_positive, help="Another deadline."
+)
+@format_option("text", "json")
+@site_options
+def command(level: str, budget: float | None, output_format: str) -> None:
+    """Measure what the sampler costs here, and tune it.
+
+    This keeps all its CPUs busy, so run it on an idle node or in a job of its own. An admin's run
+    publishes for the site, and anyone else's for their own `kpulse run`.
+    """
+    given = {
+        f"KPULSE_{name.upper()}": path for name in ("config", "store") if (path := chosen(name))
+    }
+    report = calibrate(level, budget, environ=os.environ | given, progress=warn).as_dict()
+    if output_format == "json":
+        write_json(report, sys.stdout)
+    else:
+        from ..render.calibration import show_calibration
+
+        show_calibration(report, sys.stdout)

@@ -1,0 +1,100 @@
+"""A calibration's report, for people."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, TextIO
+
+from .console import Screen
+from .units import count, duration, figure, power
+
+Facts = Mapping[str, Any]
+
+_STYLES = {"published": "bold green", "inconclusive": "bold yellow", "held": "bold yellow"}
+
+
+def show_calibration(report: Facts, out: TextIO) -> None:
+    screen, evidence = Screen(out), report["evidence"]
+    cpus, took = count(report["allocation"]["cpus"], "CPU"), duration(report["seconds"])
+    screen.line(f"Calibration of {cpus} · {report['level']} · {took}", "bold")
+    screen.line(f"{report['status'].capitalize()}: {report['reason']}.", _STYLES[report["status"]])
+    if report["status"] == "held":
+        return
+    if report["path"]:
+        whom = "the site" if evidence["store"] == "site" else "your own kpulse run"
+        screen.line(f"Settings for {whom}: {_settings(report)}")
+        screen.line(f"Saved as {report['path']}")
+    _slowdown(screen, evidence["slowdown"])
+    _candidates(screen, evidence)
+    if evidence["probes"]:
+        _costs(screen, evidence)
+    screen.line()
+    screen.line(f"Idle power: {_idle(evidence['idle'])}")
+    for inner in evidence["nested"]:
+        outcome = _settings(inner) if inner["path"] else inner["reason"]
+        screen.line(f"Nested {inner['allocation']['key']}: {inner['status']}; {outcome}")
+    for skipped in evidence["skipped"]:
+        screen.line(f"Skipped {skipped['stage']}: {skipped['reason']}", "dim")
+
+
+def _settings(report: Facts) -> str:
+    return ", ".join(f"{name}={value}" for name, value in report["chosen"].items())
+
+
+def _slowdown(screen: Screen, slowdown: Facts | None) -> None:
+    if slowdown is None:
+        return
+    screen.line()
+    rate = f"{1 / slowdown['interval_seconds']:g} samples a second"
+    table = screen.table("Workload", f"Slowdown at {rate} (95% interval)", left=2)
+    for name, one in slowdown["workloads"].items():
+        interval = f"({one['low_fraction']:+.2%} to {one['high_fraction']:+.2%})"
+        noise = f"below the noise of {one['noise_fraction']:.2%}"
+        screen.row(
+            table,
+            name,
+            f"{noise if one['below_noise'] else format(one['fraction'], '.2%')} {interval}",
+        )
+    screen.show(table)
+
+
+def _candidates(screen: Screen, evidence: Facts) -> None:
+    if not evidence["candidates"]:
+        return
+    screen.line()
+    bar = f"Always over the noise of {evidence['noise_fraction']:.2%}"
+    table = screen.table("Candidate", "Least gain", "Most", bar)
+    for name, verdict in evidence["candidates"].items():
+        gains = (f"{pick(verdict['gain_fractions']):+.2%}" for pick in (min, max))
+        screen.row(table, name, *gains, "yes" if verdict["admitted"] else "no")
+    screen.show(table)
+
+
+def _costs(screen: Screen, evidence: Facts) -> None:
+    probes = evidence["probes"]
+    screen.line()
+    if probes["gpus"]:
+        models = ", ".join(dict.fromkeys(probes["gpus"]))
+        label = " · SIMULATED" if probes["simulated"] else ""
+        gpus = count(len(probes["gpus"]), "GPU")
+        screen.line(f"{gpus}: {models} · driver {probes['gpu_driver']}{label}")
+    table = screen.table("Collector", "When", "Calls", "CPU ms", "Wall ms", left=2)
+    for one in probes["collectors"]:
+        times = (f"{1000 * one[key]:.3f}" for key in ("cpu_seconds", "wall_seconds"))
+        screen.row(table, one["name"], "slow" if one["slow"] else "each tick", one["calls"], *times)
+    screen.show(table)
+    if (tick := probes["tick_cpu_seconds"]) is None:
+        return
+    screen.line(f"A whole tick, with the slow collectors: {figure(1000 * tick)} ms of CPU")
+    if evidence["finest_interval_seconds"]:
+        screen.line(
+            f"Finest interval within {100 * evidence['overhead_budget_fraction']:g}% of the CPUs: "
+            f"{duration(evidence['finest_interval_seconds'])} here, "
+            f"{duration(evidence['finest_interval_one_cpu_seconds'])} for a job of one CPU"
+        )
+
+
+def _idle(idle: Facts) -> str:
+    if idle["reason"]:
+        return f"not measured ({idle['reason']})"
+    return f"CPU {power(idle['cpu_watts'])}, memory {power(idle['memory_watts'])}"
