@@ -42,7 +42,8 @@ def by_length(scratch):
     race = [sys.executable, "-c", RACE, str(ROUNDS), *paths]
     short, long = map(float, subprocess.check_output(race).split())
     print(
-        f"1 minute {short:.3f} s, 24 hours {long:.3f} s: {long / short:.2f} ×; {verdict(long / short, 1.2)}"
+        f"1 minute {short:.3f} s, 24 hours {long:.3f} s: {long / short:.2f} ×; "
+        f"{verdict(long / short, 1.2)}"
     )
 
 
@@ -57,7 +58,8 @@ def beside_reportseff():
         commands = f"'python -m kempnerpulse report {job}' 'python peer.py {job}'"
         ours, theirs = map(float, lab.sh(f"python race.py {ROUNDS} {commands}", "ada").split())
     print(
-        f"kpulse {ours:.3f} s, reportseff {theirs:.3f} s: {ours / theirs:.2f} ×; {verdict(ours / theirs, 1)}"
+        f"kpulse {ours:.3f} s, reportseff {theirs:.3f} s: {ours / theirs:.2f} ×; "
+        f"{verdict(ours / theirs, 1)}"
     )
 
 
