@@ -37,7 +37,7 @@ _USAGE = """* EXCLUDE (accounting, profile), profile.hours AS hours, profile.com
 class Selection(NamedTuple):
     since: float = -math.inf
     until: float = math.inf
-    filters: Mapping[str, Sequence[str]] = {}
+    filters: Mapping[str, Sequence[str]] = {}  # By column: the keys are SQL, and never typed.
     undated: bool = False  # Only the runs that have no date.
 
     @property
@@ -50,8 +50,8 @@ class Selection(NamedTuple):
             ["counted" + " AND begins IS NULL" * self.undated],
             dict[str, object](),
         )
-        for name in FILTERS:
-            if values := self.filters.get(name):
+        for name, values in self.filters.items():
+            if values:
                 conditions.append(f"list_contains(${name}_is, coalesce(\"{name}\", 'unknown'))")
                 parameters[f"{name}_is"] = list(values)
         if period and self.bounded:

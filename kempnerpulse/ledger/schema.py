@@ -35,5 +35,7 @@ PROFILE = ACCOUNTING | {
     **_all("DOUBLE", ("cpu_efficiency", "memory_efficiency", "gpu_efficiency")),
     **_all("DOUBLE", ("summarised_unix_seconds", "unmetered_bytes", "node_share", *QUANTITIES)),
     "hours": _struct(_all("DOUBLE", ("begins", "stops", *QUANTITIES))) + "[]",
+    "workload_classes": "STRUCT(name VARCHAR, fraction DOUBLE)[]",
+    "gpu_health": _struct(_all("VARCHAR", ("uuid", "node", "model", "status"))) + "[]",
 }
 FACTS = f"accounting {_struct(ACCOUNTING)}, profile {_struct(PROFILE)}"

@@ -23,6 +23,16 @@ _SPREAD_EVENLY = {
     "cpu_unknown": "CASE WHEN cpu_seconds IS NULL AND cpu_joules IS NULL THEN core_seconds END",
 } | {name: name for name in STEADY}
 
+# A profile's hours lie on the node's clock; keep them inside the run as accounting has it.
+PROFILE_HOURS = f"""
+    SELECT {{columns}}, {", ".join(f"hour.{name}" for name in QUANTITIES)},
+        least(greatest(hour.begins, run_begins), run_stops) AS begins,
+        least(greatest(hour.stops, run_begins), run_stops) AS stops
+    FROM (
+        SELECT {{columns}}, begins AS run_begins, stops AS run_stops, unnest(profile.hours) AS hour
+        FROM {{runs}}
+    )"""
+
 
 def load_intensity(ledger: Ledger, grid: Intensity) -> None:
     if grid.times:
@@ -62,17 +72,9 @@ def sums(
         _summed(runs, groups, counts, amounts, STEADY, selection, grid), parameters
     )
     if by_hour:
-        # A profile's hours lie on the node's clock; keep them inside the run as accounting has it.
-        hours = f"""
-            SELECT {groups}, {", ".join(f"hour.{name}" for name in QUANTITIES)},
-                least(greatest(hour.begins, run_begins), run_stops) AS begins,
-                least(greatest(hour.stops, run_begins), run_stops) AS stops
-            FROM (
-                SELECT {groups}, begins AS run_begins, stops AS run_stops,
-                    unnest(profile.hours) AS hour
-                FROM runs WHERE {selection.where(period=False)[0]} AND profile.hours IS NOT NULL
-                {"AND begins < $until AND stops >= $since" * selection.bounded}
-            )"""
+        near = " AND begins < $until AND stops >= $since" * selection.bounded
+        profiled = f"(FROM runs WHERE {selection.where(period=False)[0]}{near})"
+        hours = PROFILE_HOURS.format(columns=groups, runs=profiled)
         inside = (
             " WHERE begins < $until AND (stops > $since OR begins >= $since)" * selection.bounded
         )

@@ -7,6 +7,7 @@ ledger.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from ..config import Settings
@@ -21,7 +22,7 @@ from .job import (
     ratio,
     total,
 )
-from .model import QUANTITIES, Summary
+from .model import QUANTITIES, NodeSummary, Summary
 from .prices import STEADY, Bill, factors_for, price
 
 Usage = dict[str, Any]
@@ -56,7 +57,23 @@ def profile_facts(summary: Summary) -> dict[str, Any]:
             {"begins": begins, "stops": stops} | {q: values[at] for q, values in amounts.items()}
             for at, (begins, stops) in enumerate(hours_of(job))
         ],
+        "workload_classes": _class_shares(nodes),
+        "gpu_health": [
+            {"uuid": g["board_uuid"], "node": node["name"], "model": g["model"]}
+            | {"status": g["health"]["status"]}
+            for node in nodes
+            for g in node["gpus"]
+        ],
     }
+
+
+def _class_shares(nodes: Sequence[NodeSummary]) -> list[dict[str, Any]]:
+    """The mean over the job's GPUs. Activity on a shared device is not this job's."""
+    own = [g["workload_classes"] for node in nodes for g in node["gpus"] if not g["shared"]]
+    return [
+        {"name": name, "fraction": sum(shares.get(name, 0) for shares in own) / len(own)}
+        for name in sorted({name for shares in own for name in shares})
+    ]
 
 
 def usage_of(summary: Summary) -> Usage:

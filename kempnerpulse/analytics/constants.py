@@ -1,0 +1,4 @@
+"""The memory fields, for `req_or_consumed`."""
+
+MAXRSS = "MaxRSS"
+REQMEM = "ReqMem"

@@ -1,0 +1,131 @@
+"""The providers of what jobs hold: cores, GPUs, nodes and memory."""
+
+from __future__ import annotations
+
+from .constants import MAXRSS
+from .enums import (
+    GpuAccountingField,
+    MemoryAccountingField,
+    ResultStatus,
+)
+from .fields import By, by
+from .results import (
+    Distribution,
+    Grouped,
+    Matrix,
+)
+from .spread import cores_by_memory, histogram
+from .workload import BaseDataProvider, Empty, Workload, answers
+
+
+def _require_runs(workload: Workload) -> None:
+    """Where no job matches, none has the resource, which these providers call NO_DATA."""
+    if not workload.exists(workload.runs):
+        raise Empty(ResultStatus.NO_DATA)
+
+
+def _sizes(workload: Workload, name: str, top: By | None = None) -> list[Distribution]:
+    _require_runs(workload)
+    return histogram(workload, name, top)
+
+
+class CoresDataProvider(BaseDataProvider):
+    """Jobs by their allocated cores."""
+
+    @answers
+    def get_flat_distribution(self) -> Distribution:
+        return _sizes(self.workload, "AllocCPUS")[0]
+
+    @answers
+    def get_grouped_distribution(
+        self, grouping_type: str, grouping_size: int = 10
+    ) -> Grouped[Distribution]:
+        top = by(grouping_type, grouping_size)
+        return Grouped(top.key.name, _sizes(self.workload, "AllocCPUS", top))
+
+
+class NodesDataProvider(BaseDataProvider):
+    """Jobs by their allocated nodes."""
+
+    @answers
+    def get_flat_distribution(self) -> Distribution:
+        return _sizes(self.workload, "AllocNodes")[0]
+
+    @answers
+    def get_grouped_distribution(
+        self, grouping_type: str, grouping_size: int = 10
+    ) -> Grouped[Distribution]:
+        top = by(grouping_type, grouping_size)
+        return Grouped(top.key.name, _sizes(self.workload, "AllocNodes", top))
+
+
+class GpuDataProvider(BaseDataProvider):
+    """Jobs by their GPUs."""
+
+    @answers
+    def get_flat_distribution(
+        self, gpu_field: GpuAccountingField = GpuAccountingField.ALLOC_GPUS
+    ) -> Distribution:
+        return _sizes(self.workload, GpuAccountingField(gpu_field))[0]
+
+    @answers
+    def get_grouped_distribution(
+        self,
+        grouping_type: str,
+        grouping_size: int = 10,
+        gpu_field: GpuAccountingField = GpuAccountingField.ALLOC_GPUS,
+    ) -> Grouped[Distribution]:
+        top = by(grouping_type, grouping_size)
+        return Grouped(top.key.name, _sizes(self.workload, GpuAccountingField(gpu_field), top))
+
+
+class MemoryDataProvider(BaseDataProvider):
+    """Jobs by the memory that they used or asked for."""
+
+    @answers
+    def get_memory_flat_distribution(
+        self, req_or_consumed: MemoryAccountingField = MemoryAccountingField.MAX_RSS
+    ) -> Distribution:
+        return histogram(self.workload, MemoryAccountingField(req_or_consumed))[0]
+
+    @answers
+    def get_memory_grouped_distribution(
+        self,
+        req_or_consumed: MemoryAccountingField = MemoryAccountingField.MAX_RSS,
+        grouping_type: str = "Account",
+        grouping_size: int = 10,
+    ) -> Grouped[Distribution]:
+        name, top = MemoryAccountingField(req_or_consumed), by(grouping_type, grouping_size)
+        return Grouped(top.key.name, histogram(self.workload, name, top))
+
+
+class MemoryRatioDataProvider(BaseDataProvider):
+    """Jobs by used / requested memory."""
+
+    @answers
+    def get_flat_distribution(self) -> Distribution:
+        return _sizes(self.workload, "MemoryRatio")[0]
+
+    @answers
+    def get_grouped_distribution(
+        self, grouping_type: str, grouping_size: int = 10
+    ) -> Grouped[Distribution]:
+        top = by(grouping_type, grouping_size)
+        return Grouped(top.key.name, histogram(self.workload, "MemoryRatio", top))
+
+
+class CoresMemoryDataProvider(BaseDataProvider):
+    """Jobs by cores and memory at once."""
+
+    @answers
+    def get_flat_matrix(self, req_or_consumed: str = MAXRSS) -> Matrix:
+        memory = MemoryAccountingField(req_or_consumed)
+        _require_runs(self.workload)
+        return cores_by_memory(self.workload, memory)[0]
+
+    @answers
+    def get_grouped_matrix(
+        self, req_or_consumed: str = MAXRSS, grouping_type: str = "uid", grouping_size: int = 10
+    ) -> Grouped[Matrix]:
+        top = by(grouping_type, grouping_size)
+        return Grouped(top.key.name, cores_by_memory(self.workload, req_or_consumed, top))
