@@ -10,6 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from kempnerpulse.summary.model import QUANTITIES
+
 from .measure import run_measured, verdict
 
 MONTH_JOBS, MONTH_SECONDS = 100_000, 30 * 86400
@@ -24,12 +26,13 @@ duckdb.sql(f'''SELECT account, count(*), sum(core_seconds), sum(gpu_seconds), su
 """
 
 
-def build(scratch):
-    """One month through the real ledger, and 99 copies of it with other ids and times."""
+def a_month(scratch):
+    """A store of one simulated month, through the real ledger. Every job has a profile."""
     from kempnerpulse.archive.store import Store
     from kempnerpulse.archive.userblock import read_summary
     from kempnerpulse.ledger.database import Ledger, stage
     from kempnerpulse.ledger.profiles import ledger_profile
+    from kempnerpulse.summary.job import hours_of
     from tests.runs import MARCH, a_job, a_run, steady_gpu, steady_host, store_run
 
     noise, runs, profiles = random.Random(1), [], []
@@ -37,21 +40,37 @@ def build(scratch):
         store_run(scratch / "sample", a_job(), host=steady_host(), gpus=[steady_gpu()])
     )
     for number in range(1, MONTH_JOBS + 1):
-        user, seconds, gpus = noise.randrange(500), noise.randrange(1, 3000), noise.randrange(3)
+        user, gpus, start = noise.randrange(500), noise.randrange(3), MARCH + 25 * number
+        seconds, wait = (int(min(noise.lognormvariate(mu, 2), 2 * 86400)) for mu in (6.5, 5))
         facts = {"user": f"u{user}", "account": f"lab{user // 5}", "partition": f"p{gpus}"}
         facts |= {
+            "name": f"job{noise.randrange(20_000)}",
+            "state": noise.choice(["COMPLETED"] * 7 + ["FAILED", "CANCELLED", "TIMEOUT"]),
+            "submit_unix_seconds": start - wait,
+            "time_limit_seconds": 2 * 86400,
+            "node_list": f"n{noise.randrange(300)}",
+            "node_count": 1,
             "cpus": 2 ** noise.randrange(6),
             "gpus": gpus,
             "gpu_model": "a100" if gpus else None,
         }
-        runs.append(a_run(str(number), MARCH + 25 * number, seconds, **facts))
+        runs.append(a_run(str(number), start, seconds, **facts))
         measured = {
             name: noise.random()
             for name in ("cpu_efficiency", "memory_efficiency", "gpu_efficiency")
         }
+        hours = [
+            {"begins": a, "stops": b}
+            | {name: noise.random() * 300 * (b - a) for name in ("gpu_joules", "cpu_joules")}
+            for a, b in hours_of(runs[-1]._asdict())
+        ]
         measured |= {
-            name: noise.random() * 1e5 for name in ("cpu_seconds", "gpu_joules", "cpu_joules")
+            name: sum(hour[name] for hour in hours) for name in ("gpu_joules", "cpu_joules")
         }
+        measured |= {"hours": hours, "cpu_seconds": noise.random() * seconds}
+        measured |= {"memory_peak_bytes": noise.randrange(2**33), "unmetered_cpu_seconds": None}
+        health = {"uuid": f"GPU-{gpus}", "node": facts["node_list"], "model": "A100"}
+        measured["gpu_health"] = [health | {"status": noise.choice(["OK"] * 99 + ["HOT"])}] * gpus
         profiles.append(
             ledger_profile(f"lab/0/{number}.h5", sample) | runs[-1]._asdict() | measured
         )
@@ -61,22 +80,50 @@ def build(scratch):
         ledger.add_profiles(profiles)
         ledger.save()
         ledger.compact(force=True)
+    return scratch / "small"
+
+
+def repeat(month, store, months):
+    """A store with that month and earlier copies of it, with other ids."""
+    from kempnerpulse.archive.store import Store
+    from kempnerpulse.ledger.database import Ledger
+    from kempnerpulse.ledger.schema import PROFILE
+
+    shutil.copytree(month, store)
+    with Ledger(Store(store)) as ledger:
         (source,), manifest = ledger.folder.runs.iterdir(), ledger.folder.manifest()
-    shutil.copytree(scratch / "small", scratch / "large")
-    with Ledger(Store(scratch / "large")) as ledger:
-        for copy in range(1, 100):
+        for copy in range(1, months):
             ids, ago = MONTH_JOBS * copy, MONTH_SECONDS * copy
-            shifted = (
-                f"number + {ids} AS number, raw_number + {ids} AS raw_number, 'm{copy}' AS month"
-            )
-            shifted += f", begins - {ago} AS begins, stops - {ago} AS stops"
+            times = "begins", "stops", *(f"{t}_unix_seconds" for t in ("submit", "start", "end"))
+            hour = f"'begins': h.begins - {ago}, 'stops': h.stops - {ago}, "
+            hour += ", ".join(f"'{name}': h.{name}" for name in QUANTITIES)
+            kept = ", ".join(f"'{name}': profile.{name}" for name in PROFILE if name != "hours")
+            shifted = [
+                f"number + {ids} AS number, raw_number + {ids} AS raw_number, 'm{copy}' AS month",
+                *(f"{name} - {ago} AS {name}" for name in times),
+                f"{{{kept}, 'hours': [{{{hour}}} FOR h IN profile.hours]}} AS profile",
+            ]
             ledger.write(
-                f"SELECT * REPLACE ({shifted}) FROM '{source}'",
+                f"SELECT * REPLACE ({', '.join(shifted)}) FROM '{source}'",
                 ledger.folder.runs / f"m{copy}.parquet",
             )
             span = {"least_number": ids + 1, "most_number": ids + MONTH_JOBS}
             manifest["months"][f"m{copy}"] = {"name": f"m{copy}.parquet", **span}
         ledger.folder.publish(manifest | {"number": 2})
+
+
+def in_a_child(function, *args):
+    """A process starts with its parent's peak memory, so the parent must stay small."""
+    child = multiprocessing.get_context("spawn").Process(target=function, args=args)
+    child.start()
+    child.join()
+    assert child.exitcode == 0
+
+
+def build(scratch):
+    from tests.runs import MARCH, a_job, steady_gpu, steady_host, store_run
+
+    repeat(a_month(scratch), scratch / "large", 100)
     for name, shelves in (("small", 100), ("large", 10_000)):
         for shelf in range(shelves):  # As sync leaves them once it has seen their files.
             (path := scratch / name / f"jobs/lab/{shelf}").mkdir(parents=True)
@@ -98,12 +145,7 @@ def main():
     os.environ["SLURM_CONF"] = "/nonexistent"  # Never the host's cluster.
     with tempfile.TemporaryDirectory() as directory:
         scratch = Path(directory)
-        # In a child: a process starts with its parent's peak memory.
-        (
-            builder := multiprocessing.get_context("spawn").Process(target=build, args=[scratch])
-        ).start()
-        builder.join()
-        assert builder.exitcode == 0
+        in_a_child(build, scratch)
         syncs = {}
         for name in ("small", "large"):
             run_measured(*KPULSE, "sync", "--store", scratch / name)

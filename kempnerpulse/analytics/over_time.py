@@ -23,7 +23,7 @@ from .results import (
     RunningAndWaitingUsersDTO,
 )
 from .snapshots import capacity
-from .timeline import Array, Axis, axis_of, checked, distinct, divided, gappy, timeline
+from .timeline import Array, Axis, axis_of, check, distinct, divided, gappy, timeline
 from .workload import SERVED, Empty, Workload, double
 
 # What a job holds or waits for, and how much of it a run consumed.
@@ -37,7 +37,7 @@ _RESOURCES = {
 def load(
     workload: Workload,
     resource: str,
-    resolution: Resolution,
+    resolution: Resolution | None,
     origin: str = "Submit",
     by: By | None = None,
     hours: bool = False,
@@ -73,7 +73,9 @@ def load(
     ]
 
 
-def congestion(workload: Workload, kind: DataType, resolution: Resolution) -> CongestionMetricsDTO:
+def congestion(
+    workload: Workload, kind: DataType, resolution: Resolution | None
+) -> CongestionMetricsDTO:
     (flat,) = load(workload, f"{DataType(kind)}s", resolution)
     series = flat.running, flat.waiting, flat.capacity, flat.seconds
     running, waiting, size, seconds = np.array(series, dtype=float)
@@ -95,7 +97,7 @@ def congestion(workload: Workload, kind: DataType, resolution: Resolution) -> Co
 
 
 def footprint(
-    workload: Workload, what: str, resolution: Resolution, by: By | None = None
+    workload: Workload, what: str, resolution: Resolution | None, by: By | None = None
 ) -> list[Footprint]:
     """`what` is power, energy, co2 or cost."""
     axis = axis_of(workload, resolution)
@@ -162,7 +164,9 @@ def _priced(workload: Workload, figure: str, by: By | None) -> str:
     return f"({spans(workload.runs, steady)} UNION ALL {spans(f'({hourly})', QUANTITIES)})"
 
 
-def gpu_use(workload: Workload, resolution: Resolution, by: By | None = None) -> list[GpuUseDTO]:
+def gpu_use(
+    workload: Workload, resolution: Resolution | None, by: By | None = None
+) -> list[GpuUseDTO]:
     axis = axis_of(workload, resolution)
     workload.require("gpu_seconds > 0 AND gpu_efficiency IS NOT NULL", "measured GPU use")
     runs = f"(FROM {workload.runs} WHERE gpu_seconds > 0)"
@@ -193,9 +197,9 @@ def events(workload: Workload, column: str) -> tuple[str, str]:
 
 
 def _events_over_time(
-    workload: Workload, column: str, resolution: Resolution
+    workload: Workload, column: str, resolution: Resolution | None
 ) -> tuple[Axis, str, str]:
-    resolution = checked(workload, resolution)
+    check(workload, resolution)
     runs, moment = events(workload, column)
     ((first, last),) = aggregate(workload, runs, [], [f"min({moment})", f"max({moment}) + 1"])
     if first is None:
@@ -204,7 +208,7 @@ def _events_over_time(
 
 
 def frequency(
-    workload: Workload, resolution: Resolution, column: str, by: By | None = None
+    workload: Workload, resolution: Resolution | None, column: str, by: By | None = None
 ) -> list[Counts]:
     axis, runs, moment = _events_over_time(workload, column, resolution)
     groups, series = top_groups(workload, runs, by), axis.series(workload)
@@ -212,14 +216,14 @@ def frequency(
     return [Counts(name, *series, row) for name, row in zip(groups.names, counts, strict=True)]
 
 
-def submitting_users(workload: Workload, resolution: Resolution) -> Counts:
+def submitting_users(workload: Workload, resolution: Resolution | None) -> Counts:
     axis, runs, moment = _events_over_time(workload, "Submit", resolution)
     workload.require("uid IS NOT NULL", "users")
     counts = distinct(workload, axis, runs, WHO, moment, moment)
     return Counts(None, *axis.series(workload), counts)
 
 
-def active_users(workload: Workload, resolution: Resolution) -> RunningAndWaitingUsersDTO:
+def active_users(workload: Workload, resolution: Resolution | None) -> RunningAndWaitingUsersDTO:
     axis, runs, since = axis_of(workload, resolution), workload.present, queued("Submit")
     workload.require("uid IS NOT NULL", "users")
     running = distinct(workload, axis, runs, WHO, "start_unix_seconds", "stops")

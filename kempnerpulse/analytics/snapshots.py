@@ -12,7 +12,7 @@ from .enums import Resolution, ResultStatus, unknown
 from .fields import By
 from .mechanisms import Groups, top_groups
 from .results import Occupancy
-from .timeline import Array, Axis, axis_of, checked, divided, gappy, timeline
+from .timeline import Array, Axis, axis_of, check, divided, gappy, timeline
 from .workload import Empty, Workload, double
 
 # How long a snapshot stands if no other follows it.
@@ -98,7 +98,7 @@ def capacity(workload: Workload, axis: Axis, resource: str) -> Array:
 
 
 def occupancy(
-    workload: Workload, resource: str, resolution: Resolution, grouping: By | None = None
+    workload: Workload, resource: str, resolution: Resolution | None, grouping: By | None = None
 ) -> list[Occupancy]:
     if grouping and grouping.key.name not in _KEYS:
         raise unknown(grouping.key.name, "field to group nodes by", _KEYS)
@@ -110,7 +110,7 @@ def occupancy(
         "drained": f"if({_DRAINED} AND NOT {_DOWN}, {free}, 0)",
         "down": f"if({_DOWN}, {free}, 0)",
     }
-    resolution = checked(workload, resolution)
+    check(workload, resolution)
     if not _read(workload, amounts, _STATE_SECONDS, _KEYS[grouping.key.name] if grouping else "[]"):
         raise Empty(ResultStatus.NO_DATA, "There is no snapshot of the nodes; sync takes them.")
     spanned = (

@@ -16,8 +16,8 @@ from .workload import Empty, Workload, double
 
 Array = NDArray[np.float64]
 
-MOST_BUCKETS, _MOST_VALUES = 200_000, 2_500_000
-SECONDS = dict(zip(Resolution, (60, 3600, 86400, 604800, 2629746, 31556952), strict=True))
+_CHART_BUCKETS, _MOST_BUCKETS, _MOST_VALUES = 400, 200_000, 2_500_000
+_SECONDS = dict(zip(Resolution, (60, 3600, 86400, 604800, 2629746, 31556952), strict=True))
 _MONTHS = {Resolution.MONTH: 1, Resolution.YEAR: 12}
 
 
@@ -54,18 +54,21 @@ def period(workload: Workload, extent: tuple[float, float] | None = None) -> tup
     return since, until
 
 
-def checked(workload: Workload, resolution: Resolution | str) -> Resolution:
+def check(workload: Workload, resolution: Resolution | None) -> None:
     """Refuse what can be refused before the ledger is read."""
-    if math.isfinite(asked := workload.until - workload.since):
-        _limit(asked, Resolution(resolution))
-    return Resolution(resolution)
+    if resolution is not None:
+        asked = workload.until - workload.since
+        _limit(asked if math.isfinite(asked) else 0, Resolution(resolution))
 
 
 def axis_of(
-    workload: Workload, resolution: Resolution | str, extent: tuple[float, float] | None = None
+    workload: Workload, resolution: Resolution | None, extent: tuple[float, float] | None = None
 ) -> Axis:
-    resolution = checked(workload, resolution)
+    """Without a resolution, the finest that suits a chart."""
+    check(workload, resolution)
     since, until = period(workload, extent)
+    fitting = (one for one in Resolution if until - since <= _CHART_BUCKETS * _SECONDS[one])
+    resolution = Resolution(resolution or next(fitting, Resolution.YEAR))
     _limit(until - since, resolution)
     try:
         return Axis(resolution, _edges(workload, resolution, since, until), since, until)
@@ -74,15 +77,15 @@ def axis_of(
 
 
 def _limit(seconds: float, resolution: Resolution) -> None:
-    if (count := seconds / SECONDS[resolution]) > MOST_BUCKETS:
+    if (count := seconds / _SECONDS[resolution]) > _MOST_BUCKETS:
         raise ArgumentError(
             f"These dates make {count:,.0f} buckets of a {resolution.name.lower()}, and the most "
-            f"is {MOST_BUCKETS:,}. Choose a shorter range or a coarser resolution."
+            f"is {_MOST_BUCKETS:,}. Choose a shorter range or a coarser resolution."
         )
 
 
 def _edges(workload: Workload, resolution: Resolution, since: float, until: float) -> Array:
-    local, step = workload.moment(math.floor(since)), SECONDS[resolution]
+    local, step = workload.moment(math.floor(since)), _SECONDS[resolution]
     if step <= 3600:  # Of equal length, so an hour that comes twice is two buckets.
         first = math.floor(since) - (local.minute * 60 + local.second) % step
         return first + step * np.arange(math.ceil((until - first) / step) + 1, dtype=float)

@@ -42,7 +42,7 @@ def details(workload: Workload, only: dict[str, str]) -> DetailStatsDTO:
     for column, values in wanted.items():
         workload.execute(f"SET VARIABLE only_{column} = $value", value=values[0])
     same = (f"coalesce(\"{c}\", '{UNKNOWN}') = getvariable('only_{c}')" for c in wanted)
-    runs = f"(FROM {workload.runs} WHERE {' AND '.join(same)})"
+    runs = f"(FROM {workload.runs} WHERE {' AND '.join(same) or 'true'})"
     ((count,),) = aggregate(workload, runs, [], ["count(*)"])
     if not count:
         raise Empty(ResultStatus.NO_RESULTS)

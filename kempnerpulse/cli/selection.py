@@ -5,14 +5,19 @@ from __future__ import annotations
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from ..ledger.queries import FILTERS, Selection
-from .options import F
+from ..render.text import printable
+from .options import F, chosen, warn
+
+if TYPE_CHECKING:
+    from ..analytics import Workload
 
 
 class Moment(click.ParamType[float]):
@@ -59,3 +64,19 @@ def selected(options: Mapping[str, Any]) -> Selection:
     filters["state"] = [state.upper() for state in filters["state"]]
     filters["gpu_model"] = [model.lower() for model in filters["gpu_model"]]
     return Selection(since, until, filters)
+
+
+@contextmanager
+def selected_workload(options: Mapping[str, Any]) -> Iterator[Workload]:
+    """The same runs for analytics, which `accounts` and `jobs` need not load."""
+    from ..analytics.enums import ArgumentError
+    from ..analytics.workload import Workload, failures
+
+    since, until, filters, _ = selected(options)
+    try:
+        store, config = chosen("store"), chosen("config")
+        workload = Workload(store, filters, since, until, config=config, warn=warn)
+        with failures(), workload:
+            yield workload
+    except ArgumentError as error:
+        raise click.UsageError(printable(error)) from None

@@ -1,0 +1,116 @@
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import click
+
+from ..analytics import fields
+from ..analytics.enums import MetricCategory, Resolution, ResultStatus, plain, unknown
+from ..analytics.workload import Empty, Workload
+from ..ledger.rollup import count_undated
+from ..render.console import Screen
+from ..render.report import SIMULATED
+from ..render.text import printable, write_csv, write_json
+from ..render.units import count
+from ..topics.table import SECTIONS, TOPICS, Request, Topic
+from ..topics.views import View
+from .options import format_option, site_options, warn
+from .selection import selected_workload, selection_options
+
+_RESOLUTIONS = ", ".join(one.name.lower() for one in Resolution)
+
+
+def _choice(*names: str) -> click.Choice[str]:
+    return click.Choice(names, case_sensitive=False)
+
+
+@click.command("analyze")
+@click.argument("subject", metavar="[TOPIC]", required=False)
+@click.option("--by", metavar="KEY", help="account, user, partition, qos, gpu-model, name, ...")
+@click.option("--top", type=click.IntRange(1), metavar="N", help="Groups to show. Default: 10.")
+@click.option("--resolution", metavar="STEP", help=f"{_RESOLUTIONS}. Default: to suit the dates.")
+@click.option(
+    "--time",
+    type=_choice("submit", "eligible", "start", "end"),
+    help="When a job arrives, or begins to wait. Default: submit.",
+)
+@click.option("--measure", type=_choice("jobs", "core-hours", "gpu-hours"), help="Of states.")
+@selection_options
+@format_option("text", "csv", "json")
+@site_options
+def command(subject: str | None, output_format: str, **options: Any) -> None:
+    """Analyse the cluster's load, waits and waste. Without a topic, list them."""
+    if subject is None:
+        _list_topics(output_format)
+        return
+    topic = _topic(subject, options)
+    with selected_workload(options) as workload:
+        key = options["by"] or topic.default_by
+        request = Request(
+            workload,
+            fields.by(key, options["top"] or 10) if key else None,
+            options["top"],
+            Resolution(options["resolution"]) if options["resolution"] else None,
+            options["time"] or "submit",
+            MetricCategory(options["measure"] or "jobs"),
+        )
+        try:
+            view = topic.view(request)
+            if not view.rows:
+                raise Empty(ResultStatus.NO_RESULTS)
+        except Empty as empty:
+            warn(str(empty))
+            _write([], output_format)
+            return
+        _show(topic, view, workload, output_format)
+
+
+def _topic(name: str, options: dict[str, Any]) -> Topic:
+    topic = {plain(known): one for known, one in TOPICS.items()}.get(plain(name))
+    if topic is None:
+        raise click.UsageError(printable(unknown(name, "topic", TOPICS)))
+    taken = topic.options.split()
+    for option in ("by", "top", "resolution", "time", "measure"):
+        if options[option] is not None and option not in taken:
+            raise click.UsageError(f"--{option} does not apply to {name}.")
+    if options["top"] and "by" in taken and not (options["by"] or topic.default_by):
+        raise click.UsageError("--top needs --by.")
+    return topic
+
+
+def _show(topic: Topic, view: View, workload: Workload, output_format: str) -> None:
+    if workload.selection.bounded or "time" in view.rows[0] or "month" in view.rows[0]:
+        undated = count_undated(workload.ledger, workload.selection)
+        if undated:
+            warn(f"Left out: {count(undated, 'run')} without a date.")
+    if output_format != "text":
+        label = {} if "simulated" in view.rows[0] else {"simulated": workload.simulated}
+        _write([row | label for row in view.rows], output_format)
+        return
+    screen = Screen(sys.stdout)
+    if workload.simulated:
+        screen.line(SIMULATED, "bold magenta")
+    screen.line(topic.about, "bold")
+    view.show(screen)
+
+
+def _write(rows: list[dict[str, Any]], output_format: str) -> None:
+    if output_format == "json":
+        write_json(rows, sys.stdout)
+    elif output_format == "csv" and rows:
+        write_csv(list(rows[0]), rows, sys.stdout)
+
+
+def _list_topics(output_format: str) -> None:
+    rows = [
+        {"topic": name, "about": about, "options": " ".join(f"--{one}" for one in taken.split())}
+        for name, (about, _, taken, _) in TOPICS.items()
+    ]
+    _write(rows, output_format)
+    if output_format == "text":
+        screen = Screen(sys.stdout)
+        for title, topics in SECTIONS.items():
+            screen.line(title, "bold")
+            for name, topic in topics.items():
+                screen.line(f"  {name:24}{topic.about}")

@@ -1,0 +1,27 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ..analytics.enums import Resolution
+from ..dashboard import dashboard
+from .options import site_options, warn
+from .selection import selected_workload, selection_options
+
+
+@click.command("dashboard")
+@click.option("-o", "--output", metavar="FILE.html", required=True, help="- for standard output.")
+@click.option("--resolution", metavar="STEP", help="hour, day, ... Default: to suit the dates.")
+@selection_options
+@site_options
+def command(output: str, resolution: str | None, **options: Any) -> None:
+    """Write the cluster, or an account's statement, as one offline page."""
+    with selected_workload(options) as workload:
+        page = dashboard(workload, Resolution(resolution) if resolution else None).encode()
+    if output == "-":
+        click.echo(page)
+    else:
+        Path(output).write_bytes(page)
+        warn(f"Wrote {output}.")

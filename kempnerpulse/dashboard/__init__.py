@@ -1,0 +1,97 @@
+"""The cluster, or one account's statement, as a page. What is not known is left out, and said."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, ParamSpec, TypeVar
+
+from ..analytics import fields, over_time, spread, totals
+from ..analytics.enums import DataType, MetricCategory, Resolution
+from ..analytics.timeline import period
+from ..analytics.workload import Empty, Workload
+from ..errors import KpulseError
+from ..ledger import rollup
+from ..pages.page import SERIES_COLOURS, render
+from ..render.charts import cell, heading, scale
+from ..render.report import SIMULATED
+from ..statements import Statement
+from . import figures
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_ROWS = 15
+_COLUMNS = (
+    *("jobs", "core_hours", "gpu_hours", "cpu_efficiency", "gpu_efficiency"),
+    *("energy_kwh", "co2_kg", "embodied_co2_kg", "cost"),
+)
+
+
+def _optional(analysis: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
+    with suppress(Empty):
+        return analysis(*args, **kwargs)
+    return None
+
+
+def dashboard(workload: Workload, resolution: Resolution | None) -> str:
+    accounts = list(dict.fromkeys(workload.selection.filters.get("account", ())))
+    key = "user" if len(accounts) == 1 else "account"
+    try:
+        groups = totals.consumers(workload, key)
+    except Empty as empty:
+        raise KpulseError(f"{empty} No page was written.") from None
+    total = rollup.Totals.of(groups.values()).row()
+    listed = groups if accounts else rollup.top(groups, _ROWS)  # A statement names everyone.
+    rows = [{key: name} | sums.row() for (name,), sums in listed.items()]
+    columns = [name for name in _COLUMNS if total[name] is not None]
+    span, clusters = _optional(period, workload), sorted(filter(None, workload.extent.clusters))
+    return render(
+        "dashboard.html",
+        package=__name__,
+        statement=bool(accounts),
+        title=", ".join(accounts or clusters) or "The cluster",
+        span=span and [workload.moment(edge) for edge in span],
+        simulated=SIMULATED if workload.simulated else None,
+        undated=rollup.count_undated(workload.ledger, workload.selection),
+        key=key,
+        total=total,
+        headers=[heading(name) for name in (key, *columns)],
+        rows=[[cell(name, row[name]) for name in (key, *columns)] for row in rows],
+        footer=["Total", *(cell(name, total[name]) for name in columns)],
+        logs=totals.logs_metrics(workload, total),
+        currency=workload.settings.cost.currency,
+        notes=Statement(workload.settings, workload.selection, [key], groups).notes(),
+        figures=figures,
+        scale=scale,
+        **_analyses(workload, resolution, fields.by(key, len(SERIES_COLOURS))),
+    )
+
+
+def _analyses(workload: Workload, step: Resolution | None, by: fields.By) -> dict[str, Any]:
+    def stacked(analysis: Callable[..., list[T]], what: str) -> list[T] | None:
+        """By group, or whole where the ledger has no groups."""
+        grouped = _optional(analysis, workload, what, step, by=by)
+        return grouped or _optional(analysis, workload, what, step)
+
+    def flat(analysis: Callable[..., list[T]], *arguments: object) -> T | None:
+        return next(iter(_optional(analysis, workload, *arguments) or ()), None)
+
+    cores, gpus = stacked(over_time.load, "cores"), stacked(over_time.load, "gpus")
+    energy = stacked(over_time.footprint, "energy")
+    return {
+        "cores": cores,
+        "gpus": gpus,
+        "energy": energy,
+        "colours": figures.colours_for(cores or (), gpus or (), energy or ()),
+        "queue": flat(over_time.load, "jobs", step),
+        "waits": flat(spread.histogram, "WaitTime"),
+        "states": flat(spread.states, MetricCategory.JOBS, DataType.CORE),
+        "state_hours": flat(spread.states, MetricCategory.CORE_HOURS, DataType.CORE),
+        "limits": flat(spread.histogram, "TimelimitRatio"),
+        "memory": flat(spread.histogram, "MemoryRatio"),
+        "gpu_use": flat(over_time.gpu_use, step),
+        "mix": flat(totals.workload_mix),
+        "wasters": _optional(totals.wasters, workload, by),
+        "unhealthy": _optional(totals.unhealthy_gpus, workload, 2),
+    }

@@ -1,0 +1,1 @@
+"""The topics of `kpulse analyze`. `table` lists them, and `views` lays their results out."""
