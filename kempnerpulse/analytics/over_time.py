@@ -86,7 +86,7 @@ def congestion(
 
     over = running + waiting - size
     return CongestionMetricsDTO(
-        *(None, flat.resolution, flat.timestamps, flat.seconds),
+        *(None, flat.resolution, flat.timestamps, flat.seconds, flat.since),
         running_pct=gappy(divided(100 * running, size)),
         waiting_pct=gappy(divided(100 * waiting, size)),
         avg_running_pct=share(100 * running, size),

@@ -28,6 +28,7 @@ class Series:
     resolution: Resolution
     timestamps: list[datetime]  # Where each bucket begins.
     seconds: list[float]  # How much of it lies in the period.
+    since: datetime  # Where the period begins, in the first bucket.
 
 
 S = TypeVar("S", bound=Series)

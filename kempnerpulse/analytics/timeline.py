@@ -33,10 +33,12 @@ class Axis(NamedTuple):
     def seconds(self) -> Array:
         return np.diff(self.edges.clip(self.since, self.until))
 
-    def series(self, workload: Workload) -> tuple[Resolution, list[datetime], list[float]]:
+    def series(
+        self, workload: Workload
+    ) -> tuple[Resolution, list[datetime], list[float], datetime]:
         """What every result over time begins with."""
         starts = [workload.moment(edge) for edge in self.edges[:-1].tolist()]
-        return self.resolution, starts, self.seconds.tolist()
+        return self.resolution, starts, self.seconds.tolist(), workload.moment(self.since)
 
 
 def period(workload: Workload, extent: tuple[float, float] | None = None) -> tuple[float, float]:

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-from typing import Any, TypeVar
+from functools import cache
+from typing import TypeVar
 
 from . import totals
 from .enums import (
@@ -36,7 +36,7 @@ from .results import (
     WorkloadMixDTO,
 )
 from .spread import histogram, states, states_by_month
-from .workload import BaseDataProvider, Empty, answers, failures
+from .workload import BaseDataProvider, Empty, Workload, answers, failures
 
 T = TypeVar("T")
 
@@ -50,46 +50,43 @@ def _known(value: T | None) -> T:
 class KpiDataProvider(BaseDataProvider):
     """The period in a few figures. An instance asks for each only once."""
 
-    @cached_property
-    def _row(self) -> dict[str, Any]:
-        return totals.consumers(self.workload)[()].row()
-
-    @cached_property
-    def _logs(self) -> LogsMetricsDTO:
-        return totals.logs_metrics(self.workload, self._row)
+    def __init__(self, workload: Workload) -> None:
+        super().__init__(workload)
+        self._row = row = cache(lambda: totals.consumers(workload)[()].row())
+        self._logs = cache(lambda: totals.logs_metrics(workload, row()))
 
     @answers
     def get_logs_metrics(self) -> LogsMetricsDTO:
-        return self._logs
+        return self._logs()
 
     @answers
     def get_job_count(self) -> int:
-        return self._logs.job_count
+        return self._logs().job_count
 
     @answers
     def get_user_count(self) -> int:
-        return _known(self._logs.user_count)
+        return _known(self._logs().user_count)
 
     @answers
     def get_core_stats(self) -> HardwareStatsDTO:
-        return _known(self._logs.core_stats)
+        return _known(self._logs().core_stats)
 
     @answers
     def get_gpu_stats(self) -> HardwareStatsDTO:
-        return _known(self._logs.gpu_stats)
+        return _known(self._logs().gpu_stats)
 
     @answers
     def get_energy_metrics(self) -> EnergyMetricsDTO:
-        _known(self._row["energy_kwh"])
-        return totals.energy_metrics(self.workload, self._row)
+        _known(self._row()["energy_kwh"])
+        return totals.energy_metrics(self.workload, self._row())
 
     @answers
     def get_carbon_footprint(self) -> float:
-        return float(_known(self._row["co2_kg"]))
+        return float(_known(self._row()["co2_kg"]))
 
     @answers
     def get_cost_metrics(self) -> float:
-        return float(_known(self._row["cost"]))
+        return float(_known(self._row()["cost"]))
 
 
 class ConsumersDataProvider(BaseDataProvider):

@@ -84,6 +84,8 @@ def _show(topic: Topic, view: View, workload: Workload, output_format: str) -> N
         undated = count_undated(workload.ledger, workload.selection)
         if undated:
             warn(f"Left out: {count(undated, 'run')} without a date.")
+    for warning in view.warnings:
+        warn(warning)
     if output_format != "text":
         label = {} if "simulated" in view.rows[0] else {"simulated": workload.simulated}
         _write([row | label for row in view.rows], output_format)

@@ -13,6 +13,7 @@ from ..analytics.workload import Empty, Workload
 from ..errors import KpulseError
 from ..ledger import rollup
 from ..pages.page import SERIES_COLOURS, render
+from ..render.accounts import unknown_energy
 from ..render.charts import cell, heading, scale
 from ..render.report import SIMULATED
 from ..statements import Statement
@@ -54,6 +55,7 @@ def dashboard(workload: Workload, resolution: Resolution | None) -> str:
         span=span and [workload.moment(edge) for edge in span],
         simulated=SIMULATED if workload.simulated else None,
         undated=rollup.count_undated(workload.ledger, workload.selection),
+        unknown_energy=list(unknown_energy(total)),
         key=key,
         total=total,
         headers=[heading(name) for name in (key, *columns)],

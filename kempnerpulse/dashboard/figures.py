@@ -18,7 +18,7 @@ from ..analytics.results import (
 )
 from ..ledger.rollup import OTHERS
 from ..pages.page import OTHERS_COLOUR, SERIES_COLOURS, Figure
-from ..render.charts import bin_label, cell
+from ..render.charts import bin_label, cell, scale
 
 Colours = Mapping[str, str]
 
@@ -36,7 +36,7 @@ def colours_for(*plots: Sequence[Series]) -> Colours:
 
 def _steps(series: Series, name: str | None, values: Sequence[float | None], **style: Any) -> Any:
     """A bucket is a step, so the last needs its end."""
-    times = [moment.replace(tzinfo=None) for moment in series.timestamps]
+    times = [moment.replace(tzinfo=None) for moment in (series.since, *series.timestamps[1:])]
     ends = times[-1] + timedelta(seconds=series.seconds[-1])
     return {
         "name": name or "All",
@@ -51,11 +51,6 @@ def _steps(series: Series, name: str | None, values: Sequence[float | None], **s
 def _area(series: Series, values: Sequence[float | None], colour: str, name: str | None) -> Any:
     line = {"width": 0, "shape": "hv", "color": colour}
     return _steps(series, name, values, stackgroup="all", fillcolor=colour, line=line)
-
-
-def _line(series: Series, values: Sequence[float | None], name: str, dash: str = "solid") -> Any:
-    line = {"width": 1.5, "shape": "hv", "color": "var(--text)", "dash": dash}
-    return _steps(series, name, values, line=line)
 
 
 def _over_time(traces: list[Any], legend: bool = True) -> Figure:
@@ -78,7 +73,13 @@ def _stack(groups: Sequence[Series], attribute: str, colours: Colours) -> list[A
 def load(groups: Sequence[Load], colours: Colours) -> Figure:
     traces, first = _stack(groups, "running", colours), groups[0]
     if any(first.capacity):
-        traces.append(_line(first, first.capacity, "Capacity", "dash"))
+        # It would flatten a small account's load, so there it waits in the legend.
+        peak = max(map(sum, zip(*(one.running for one in groups), strict=True)))
+        near = 5 * peak >= max(size or 0 for size in first.capacity)
+        line = {"width": 1.5, "shape": "hv", "color": "var(--text)", "dash": "dash"}
+        traces.append(
+            _steps(first, "Capacity", first.capacity, line=line, visible=near or "legendonly")
+        )
     return _over_time(traces)
 
 
@@ -103,9 +104,20 @@ def gpu_use(use: GpuUseDTO) -> Figure:
 
 
 def histogram(found: Distribution) -> Figure:
-    labels = [bin_label(one.low, one.high, found.unit) for one in found.bins]
-    bars = {"type": "bar", "x": labels, "y": [one.count for one in found.bins], "name": "Jobs"}
-    return {"data": [bars], "layout": {"xaxis": {"type": "category", "fixedrange": True}}}
+    """Bars stand between the edges of their bins, whose labels are short."""
+    places = list(range(len(found.bins)))
+    bars = {
+        "type": "bar",
+        "x": places,
+        "y": [one.count for one in found.bins],
+        "offset": 0.04,
+        "width": 0.92,
+        "hovertext": [bin_label(one.low, one.high, found.unit) for one in found.bins],
+        "hoverinfo": "text+y",
+    }
+    edges = [scale(found.unit)(one.low) for one in found.bins]
+    axis = {"tickvals": places, "ticktext": edges, "range": [-0.1, len(places)], "fixedrange": True}
+    return {"data": [bars], "layout": {"xaxis": axis}}
 
 
 def states(found: JobsStatusDTO) -> Figure:

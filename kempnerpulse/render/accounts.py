@@ -69,14 +69,17 @@ def show_statement(
             )
         screen.show(table)
         screen.line()
+    for note in unknown_energy(total):
+        screen.line(note, "yellow")
+    for note in ("CPU, Mem and GPU are efficiencies, weighted by resource-hours.", *notes):
+        screen.line(note, "dim")
+
+
+def unknown_energy(total: Row) -> Iterator[str]:
     for kind, what in (("core", "CPU time"), ("gpu", "model's watts")):
         if hours := total[f"unknown_energy_{kind}_hours"]:
             amount = f"{units.figure(hours)} {kind.replace('gpu', 'GPU')}-hours"
-            screen.line(
-                f"Energy leaves out {amount} whose {what} the ledger does not know.", "yellow"
-            )
-    for note in ("CPU, Mem and GPU are efficiencies, weighted by resource-hours.", *notes):
-        screen.line(note, "dim")
+            yield f"Energy leaves out {amount} whose {what} the ledger does not know."
 
 
 def _cells(row: Row, columns: Columns) -> list[str]:

@@ -13,6 +13,7 @@ from ..analytics.enums import DataType, MetricCategory, Resolution, ResultStatus
 from ..analytics.workload import Empty, Workload
 from ..ledger import rollup
 from ..render import units
+from ..render.accounts import unknown_energy
 from ..render.charts import cell, heading
 from . import views
 from .views import View, named
@@ -56,7 +57,10 @@ def _footprint(what: str, column: str, ask: Request) -> View:
     whole, unit = sum(one.total for one in found), found[0].unit
     unit = {"W": "kWh", "kgCO2e": "kg"}.get(unit, unit)
     fact = f"In all: {cell(column, whole)} {unit}".rstrip()
-    return views.series(ask.key, found, {column: "values"}, f"{fact}.")
+    omitted = unknown_energy(totals.consumers(ask.workload)[()].row())
+    return views.series(ask.key, found, {column: "values"}, f"{fact}.")._replace(
+        warnings=list(omitted)
+    )
 
 
 def _occupancy(resource: str, ask: Request) -> View:

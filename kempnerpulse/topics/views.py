@@ -20,6 +20,7 @@ _TIME_CELLS = {Resolution.YEAR: 4, Resolution.MONTH: 7, Resolution.WEEK: 10, Res
 class View(NamedTuple):
     rows: list[Row]
     show: Callable[[Screen], None]
+    warnings: Sequence[str] = ()
 
 
 def named(key: str | None, group: str | None) -> Row:
