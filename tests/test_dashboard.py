@@ -19,12 +19,11 @@ def cards(page):
 
 
 def traces(page, title):
-    return {
-        name: values
-        for name, values in page.eval_on_selector(
+    return dict(
+        page.eval_on_selector(
             f".plot[aria-label='{title}']", "plot => plot.data.map(t => [t.name, t.y])"
         )
-    }
+    )
 
 
 def test_a_cluster_from_real_dumps(config, tmp_path):

@@ -118,8 +118,8 @@ def show_table(
     if bar and width > 3:
         table.add_column(style="cyan", no_wrap=True)
         top = _peak([row[bar] for row in rows])
-        for row, texts in zip(rows, cells, strict=True):
-            texts.append("█" * round(width * (ratio(row[bar], top) or 0)))
+        for source, texts in zip(rows, cells, strict=True):
+            texts.append("█" * round(width * (ratio(source[bar], top) or 0)))
     for texts in cells:
         screen.row(table, *texts)
     screen.show(table)
