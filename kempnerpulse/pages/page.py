@@ -1,7 +1,7 @@
 """Filling a template to make one HTML file that works offline.
 
 A template extends `base.html` and builds its blocks from `macros.html`; both describe themselves.
-In a template, `units` is `render.units`, None prints as a dash, and all text is escaped.
+In a template, `units` is `kempnerpulse.units`, None prints as a dash, and all text is escaped.
 
 A figure is a plain dict, {"data": [...], "layout": {...}}, as plotly.js takes it. The page gives
 it fonts, margins, grid and series colours. A colour may be a variable of `page.css`, such as
@@ -26,7 +26,7 @@ import jinja2
 import numpy as np
 from markupsafe import Markup
 
-from ..render import units
+from .. import units
 from ..render.text import printable
 from ..version import __version__
 

@@ -1,0 +1,77 @@
+"""Several runs on one page: an array's tasks, a job's components, or a requeued job's runs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from .. import units
+from ..render import phrases
+from ..render.family import _worst
+from ..summary import family
+from ..summary.findings.case import listed
+from ..summary.report import Report
+from .page import Figure
+from .tables import Column, Table, column, table
+
+_MOST_IN_FULL = 4
+_EFFICIENCIES = {"CPU": "cpu_efficiency", "Memory": "memory_efficiency", "GPU": "gpu_busy_fraction"}
+
+
+class Overview:
+    def __init__(self, reports: Sequence[Report]) -> None:
+        self.reports, self._worst_first = reports, _worst(list(reports))
+        self.few = len(reports) <= _MOST_IN_FULL
+        drawable = [report for report in self._worst_first if report["file"]] or self._worst_first
+        self.in_full = reports if self.few else drawable[:1]
+
+        jobs = [report["job"] for report in reports]
+        ids = list(dict.fromkeys(re.sub(r"^(\d+)[_+]\d+$", r"\1", job["id"]) for job in jobs))
+        names = {job["name"] for job in jobs}
+        self.label = f"Job{'s' * (len(ids) > 1)} {listed(ids)}"
+        self.name = names.pop() if len(names) == 1 else None
+        self.states = [f"{n:,} {state}" for state, n in family.states(reports).most_common()]
+
+        self.totals, self.findings = family.totals(reports), family.common_findings(reports)
+        one_script = [kind for kind, _ in family.families(reports)] == ["array"]
+        self.suggestion = family.common_suggestion(reports) if one_script else None
+        rows = list(map(family.figures, reports))
+        # For each efficiency that is known: that of the whole, and that of each run.
+        self.spreads = {
+            label: (self.totals[key], [row[key] for row in rows if row[key] is not None])
+            for label, key in _EFFICIENCIES.items()
+            if self.totals[key] is not None
+        }
+
+    def table(self) -> Table:
+        columns: list[Column] = [
+            ("Job", lambda row: run_name(row["job"])),
+            ("Name", lambda row: None if self.name else row["job"]["name"]),
+            ("State", phrases.state),
+            ("Main finding", lambda row: row["findings"][0]["title"] if row["findings"] else None),
+            column("Time", "elapsed_seconds", units.duration),
+            *(column(label, key, units.percent) for label, key in _EFFICIENCIES.items()),
+            column("Energy", "total_joules", units.energy),
+        ]
+        places = {id(report): at for at, report in enumerate(self._worst_first)}
+        rows = [r | family.figures(r) | {"place": places[id(r)]} for r in self.reports]
+        return table("Runs", rows, columns, lambda row: row["place"], "worst", left=4)
+
+    @staticmethod
+    def histogram(fractions: list[float]) -> Figure:
+        counts, _ = np.histogram(np.clip(fractions, 0, 1), 20, (0, 1))
+        bars = {"type": "bar", "x0": 2.5, "dx": 5, "y": counts, "hoverinfo": "text"}
+        bars["hovertext"] = [
+            f"{units.count(count, 'run')} at {5 * at} to {5 * at + 5}%"
+            for at, count in enumerate(counts)
+        ]
+        xaxis = {"range": [0, 100], "dtick": 25, "ticksuffix": "%", "fixedrange": True}
+        yaxis = {"dtick": 1} if counts.max() < 5 else {"nticks": 5}
+        layout = {"xaxis": xaxis, "yaxis": yaxis, "bargap": 0.12, "margin": {"r": 20}}
+        return {"data": [bars], "layout": layout}
+
+
+def run_name(job: Report) -> str:
+    return f"{job['id']} run {job['restart_count'] + 1}" if job["restart_count"] else str(job["id"])
