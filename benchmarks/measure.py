@@ -27,5 +27,16 @@ def peak_mebibytes(pid):
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
+def proportional_mebibytes(pid):
+    """PSS: each shared page counts in part."""
+    rollup = Path(f"/proc/{pid}/smaps_rollup").read_text()
+    return int(rollup.partition("Pss:")[2].split()[0]) / 1024
+
+
+def children(pid):
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [int(child) for path in lists for child in path.read_text().split()]
+
+
 def verdict(value, most, unit=""):
     return f"target at most {most:.4g}{unit}: {'met' if value <= most else 'MISSED'}"

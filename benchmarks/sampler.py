@@ -1,27 +1,34 @@
-"""The sampler at 1 Hz on 4 simulated GPUs, beside a bare pynvml loop.
+"""The sampler on simulated GPUs, beside a bare pynvml loop, nvitop and CodeCarbon.
 
 The stand-in driver answers at once: `driver` measures what a real one adds.
 """
 
+import json
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
 
-from kempnerpulse.sampler.journal import GPU, HOST, JournalReader
+from kempnerpulse.sampler.journal import EVENTS, GPU, HOST, JournalReader
 from tests.fakes import FakeCgroup, fake_rapl
-from tests.standin import build_nvml, scenario
+from tests.standin import DCGMI, EXPORTER, build_nvml, scenario
+from tests.support import eventually
 
-from .measure import cpu_seconds, peak_mebibytes, verdict
+from .measure import children, cpu_seconds, peak_mebibytes, proportional_mebibytes, verdict
 
 SECONDS = 30
+CROWD = 64
+PYTHON = [sys.executable, "-I", "-W", "ignore", "-c"]
+OFFLINE = ["unshare", "--map-root-user", "--net"]  # CodeCarbon must have nobody to call.
 # The real entry point, with /sys moved to a directory of files.
 SAMPLER = "import sys; from kempnerpulse.sampler.lifecycle import main; main(sys.argv[3])"
 BARE = """
-import pynvml as n, time
+import os, pynvml as n, time
 n.nvmlInit()
 gpus = [n.nvmlDeviceGetHandleByIndex(i) for i in range(n.nvmlDeviceGetCount())]
 while True:
@@ -30,45 +37,177 @@ while True:
         n.nvmlDeviceGetTemperature(h, 0), n.nvmlDeviceGetClockInfo(h, 1)
         n.nvmlDeviceGetClockInfo(h, 2), n.nvmlDeviceGetCurrentClocksEventReasons(h)
         n.nvmlDeviceGetMemoryInfo(h), n.nvmlDeviceGetUtilizationRates(h)
+    os.write(1, b"\\n")
     time.sleep(1)
+"""
+# Each peer prints a line per tick, so that its ticks are counted rather than assumed.
+NVITOP = """
+import os, time, nvitop
+collector = nvitop.ResourceMetricCollector(nvitop.Device.all(), interval=1.0)
+snapshots = collector.take_snapshots
+collector.take_snapshots = lambda: (snapshots(), os.write(1, b"\\n"))[0]
+collector.activate("job")
+time.sleep(1e6)
+"""
+CODECARBON = """
+import os, time, codecarbon
+class Tracker(codecarbon.OfflineEmissionsTracker):
+    def _do_measurements(self):
+        super()._do_measurements()
+        os.write(1, b"\\n")
+Tracker(
+    country_iso_code="USA", measure_power_secs=1, save_to_file=False, log_level="critical"
+).start()
+time.sleep(1e6)
 """
 
 
-def measure(root, driver_env, gpus):
-    """Milliseconds per tick and peak MiB: the sampler's, then the bare loop's."""
-    FakeCgroup(root / "sys/fs/cgroup", "system.slice/slurmstepd.scope/job_1").write()
-    fake_rapl(root / "sys", {"intel-rapl:0": "package-0", "intel-rapl:0:0": "dram"})
-    (root / "1.0.start").touch()
-    (root / "config.toml").touch()
-    env = os.environ | driver_env | {"SLURM_JOB_ID": "1", "SLURM_JOB_GPUS": gpus}
-    python = [sys.executable, "-I", "-W", "ignore", "-c"]
-    commands = [[SAMPLER, root / "1.0", root / "config.toml", root / "sys"], [BARE]]
-    with ExitStack() as stack:
-        processes = []
-        for command in commands:
-            processes.append(stack.enter_context(subprocess.Popen(python + command, env=env)))
-            stack.callback(processes[-1].terminate)
-            time.sleep(0.4)  # Out of step, or each would warm the caches for the other.
-        time.sleep(2)
-        before = [cpu_seconds(process.pid) for process in processes]
+class Node(ExitStack):
+    """A directory that stands in for a node, and the processes that run on it."""
+
+    def __init__(self, driver_env=()):
+        super().__init__()
+        self.root = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self.env = os.environ | dict(driver_env)
+        self.pids, self._ticks = {}, {}
+        fake_rapl(self.root / "sys", {"intel-rapl:0": "package-0", "intel-rapl:0:0": "dram"})
+
+    def simulate(self, gpus):
+        devices = [{"busy": 80, "watts": 500, "swing": 50}] * gpus
+        (path := self.root / "scenario").write_text(scenario(*devices))
+        self.env |= {"LD_LIBRARY_PATH": str(build_nvml(self.root)), "NVML_SCENARIO": str(path)}
+
+    def start(self, command, env=(), **options):
+        process = subprocess.Popen(command, env=self.env | dict(env), cwd=self.root, **options)
+        self.callback(self.enter_context(process).terminate)
+        return process
+
+    def sampler(self, name, gpus, config=""):
+        run = self.root / f"{(job := len(self.pids) + 1)}.0"
+        FakeCgroup(self.root / "sys/fs/cgroup", f"system.slice/slurmstepd.scope/job_{job}").write()
+        Path(f"{run}.start").touch()
+        Path(f"{run}.toml").write_text(f'spool = "{self.root}"\n{config}')
+        env = {"SLURM_JOB_ID": str(job), "SLURM_JOB_GPUS": ",".join(map(str, range(gpus)))}
+        process = self.start([*PYTHON, SAMPLER, run, f"{run}.toml", self.root / "sys"], env)
+        self.pids[name], journal = process.pid, Path(f"{run}.journal")
+
+        def ticks():
+            streams = Counter(stream for stream, _ in frames(journal))
+            return min(streams[HOST], streams[GPU])
+
+        self._settle(name, ticks)
+        return process, journal
+
+    def peer(self, name, code, prefix=()):
+        with open(lines := self.root / f"{name}.ticks", "w") as file:
+            self.pids[name] = self.start([*prefix, *PYTHON, code], stdout=file).pid
+        self._settle(name, lambda: lines.stat().st_size)
+
+    def costs(self):
+        """Milliseconds of CPU per tick and peak MiB, by name. Whatever has no ticks has 1 Hz."""
+
+        def meters():
+            return {
+                name: (cpu_seconds(pid), self._ticks.get(name, time.monotonic)())
+                for name, pid in self.pids.items()
+            }
+
+        time.sleep(3)
+        before = meters()
         time.sleep(SECONDS)
-        costs = [
-            ((cpu_seconds(process.pid) - start) / SECONDS * 1000, peak_mebibytes(process.pid))
-            for process, start in zip(processes, before, strict=True)
-        ]
-    with open(root / "1.0.journal", "rb") as journal:
-        streams = [stream for stream, _ in JournalReader(journal)]
-    assert min(streams.count(HOST), streams.count(GPU)) >= SECONDS, "the sampler missed ticks"
-    return costs
+        return {
+            name: (
+                1000 * (cpu - before[name][0]) / (ticks - before[name][1]),
+                peak_mebibytes(self.pids[name]),
+            )
+            for name, (cpu, ticks) in meters().items()
+        }
+
+    def _settle(self, name, ticks):
+        self._ticks[name] = ticks
+        eventually(ticks)  # This also puts them out of step, or each would warm the next's caches.
+
+
+def frames(journal):
+    if not journal.exists():
+        return []
+    with open(journal, "rb") as file:
+        return list(JournalReader(file))
+
+
+def events(journal, kind):
+    found = (json.loads(payload) for stream, payload in frames(journal) if stream == EVENTS)
+    return [event for event in found if event["kind"] == kind]
+
+
+def beside_peers():
+    with Node() as node:
+        node.simulate(4)
+        node.sampler("kpulse", 4)
+        node.peer("bare loop", BARE)
+        if find_spec("nvitop"):
+            node.peer("nvitop", NVITOP)
+        if find_spec("codecarbon") and subprocess.run([*OFFLINE, "true"]).returncode == 0:
+            node.peer("CodeCarbon", CODECARBON, OFFLINE)
+        costs = node.costs()
+    ms, mib = costs.pop("kpulse")
+    print(f"1 Hz on 4 GPUs\n  kpulse      {ms:5.2f} ms {mib:5.1f} MiB; {verdict(mib, 18, ' MiB')}")
+    for name, most in (("bare loop", None), ("nvitop", 0.25), ("CodeCarbon", 0.5)):
+        if name not in costs:
+            print(f"  {name:11} skipped: not installed, or no network namespace to be had")
+            continue
+        ratio, target = (
+            ms / costs[name][0],
+            f"; {verdict(ms / costs[name][0], most)}" if most else "",
+        )
+        print(
+            f"  {name:11} {costs[name][0]:5.2f} ms {costs[name][1]:5.1f} MiB; kpulse takes {ratio:.2f} × its CPU{target}"
+        )
+
+
+def other_sources():
+    with Node() as node:
+        node.simulate(4)
+        uuids = [f"GPU-{index}" for index in range(4)]
+        exporter = node.start([sys.executable, EXPORTER, *uuids], stdout=subprocess.PIPE)
+        url = f"http://127.0.0.1:{int(exporter.stdout.readline())}/metrics"
+        node.sampler("NVML", 4)
+        _, scraped = node.sampler("the exporter", 4, f'[gpu]\nexporter_url = "{url}"')
+        process, relayed = node.sampler("DCGM", 4, f'[gpu]\ndcgm = true\ndcgmi = "{DCGMI}"')
+        (node.pids["relay"],) = eventually(lambda: children(process.pid))
+        costs = node.costs()
+    assert not events(scraped, "gap") + events(relayed, "gap"), "a source failed"
+    ms, mib = costs["NVML"]
+    print(f"Beyond NVML alone ({ms:.2f} ms, {mib:.1f} MiB), without NVIDIA's own processes")
+    for name in ("the exporter", "DCGM"):
+        print(f"  {name:13} {costs[name][0] - ms:+5.2f} ms {costs[name][1] - mib:+5.1f} MiB")
+    print("  DCGM's relay  {:+5.2f} ms {:+5.1f} MiB, once for the node".format(*costs["relay"]))
+
+
+def highest_rate():
+    with Node() as node:
+        node.simulate(8)
+        _, journal = node.sampler("kpulse", 8, "[sampler]\ninterval_seconds = 0.1")
+        before, began = len([s for s, _ in frames(journal) if s == GPU]), time.monotonic()
+        ms, _ = node.costs()["kpulse"]
+        rows = len([s for s, _ in frames(journal) if s == GPU]) - before
+        due = int(10 * (time.monotonic() - began))
+    missed = 100 * max(0, due - rows) / due
+    print(f"10 Hz on 8 GPUs: {ms:.2f} ms, {missed:.1f}% of {due} missed; {verdict(missed, 1, '%')}")
+
+
+def crowd():
+    with Node() as node:
+        node.simulate(4)
+        for number in range(CROWD):
+            node.sampler(number, 4)
+        mib = sum(map(proportional_mebibytes, node.pids.values())) / CROWD
+    print(f"{CROWD} samplers: {mib:.1f} MiB each in PSS; {verdict(mib, 10, ' MiB')}")
 
 
 def main():
-    with tempfile.TemporaryDirectory() as scratch:
-        root = Path(scratch)
-        (root / "scenario").write_text(scenario(*[{"busy": 80, "watts": 500, "swing": 50}] * 4))
-        env = {"LD_LIBRARY_PATH": str(build_nvml(root)), "NVML_SCENARIO": str(root / "scenario")}
-        (ms, mib), (bare_ms, bare_mib) = measure(root, env, "0,1,2,3")
-    print(f"CPU per tick  {ms:.2f} ms, {ms / bare_ms:.1f} × the loop; {verdict(ms, 1, ' ms')}")
-    print(
-        f"Resident      {mib:.1f} MiB, {mib / bare_mib:.2f} × the loop; {verdict(mib, 20, ' MiB')}"
-    )
+    print("Simulated GPUs; CPU per tick, and resident memory")
+    beside_peers()
+    other_sources()
+    highest_rate()
+    crowd()

@@ -20,7 +20,8 @@ class IdleAgreement:
     def __init__(self, spool: str) -> None:
         self._fd = -1
         with suppress(OSError):
-            fd = os.open(f"{spool}/idle-power", os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o600)
+            flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
+            fd = os.open(f"{spool}/idle-power", flags, 0o600)
             if try_lock(fd, fcntl.LOCK_EX):
                 os.ftruncate(fd, 0)
             fcntl.flock(fd, fcntl.LOCK_SH)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
+from types import ModuleType
 
 from ..config import GpuSettings
 from ..devices import Device, NvmlUnavailable, nvml_session
@@ -22,6 +25,7 @@ def plan_gpus(
     choose: Callable[[list[Device]], Sequence[Device]], settings: GpuSettings, spool: str | None
 ) -> Iterator[GpuPlan]:
     """Without a spool there is no DCGM: only the hooks can share the node's one dmon."""
+    _load_pynvml()
     with ExitStack() as stack:
         # Without persistence mode, each fresh start of the driver takes seconds.
         with suppress(NvmlUnavailable):
@@ -45,3 +49,16 @@ def plan_gpus(
             )
             sources.append(Source("exporter", PrometheusReader(), config))
         yield GpuPlan(devices, sources)
+
+
+def _load_pynvml() -> None:
+    """It imports ctypes.util without using it, and so subprocess, shutil and their 0.7 MiB."""
+    name = "ctypes.util"
+    if name not in sys.modules:
+        deferred = sys.modules[name] = ModuleType(name)
+        vars(deferred)["find_library"] = lambda library: import_module(name).find_library(library)
+        try:
+            with suppress(ImportError):  # nvml_session reports it.
+                import_module("pynvml")
+        finally:
+            del sys.modules[name]

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ..reader import BackendKind
-from .schema import AggregationMode, Provenance
+from .terms import AggregationMode, Provenance
 
 # The window is what to assume when a reading does not state its own.
 _DEFAULTS = {

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 from ..fields import ENERGY, FIELDS, POSITION, POWER, XID_CODE, XIDS
 from ..reader.base import (
@@ -18,7 +19,10 @@ from ..reader.base import (
 from .context import SourceContext, make_source_context
 from .differencer import EnergyDifferencer
 from .mapping import normalise, typed
-from .schema import SCHEMA_VERSION, AggregationMode, CanonicalRecord, canonical_field_names
+from .terms import SCHEMA_VERSION, AggregationMode
+
+if TYPE_CHECKING:
+    from .schema import CanonicalRecord
 
 _ENERGY, _POWER, _XIDS, _XID_CODE = (POSITION[f.name] for f in (ENERGY, POWER, XIDS, XID_CODE))
 
@@ -37,11 +41,18 @@ class Translator:
         self.ctx = ctx
         self._xids: dict[tuple[str, int | None], tuple[float, int]] = {}
         self._counters: dict[object, EnergyDifferencer] = defaultdict(EnergyDifferencer)
+
+    @cached_property
+    def _metadata(self) -> dict[str, object]:
+        from .schema import canonical_field_names
+
         known = canonical_field_names()
-        self._metadata = {key: value for key, value in ctx.slurm_metadata.items() if key in known}
+        return {key: value for key, value in self.ctx.slurm_metadata.items() if key in known}
 
     def translate(self, raw: RawRecord) -> CanonicalRecord | None:
         """The validated record, or None for an entity that is not a GPU."""
+        from .schema import CanonicalRecord
+
         try:
             index = int(raw.entity_id)
         except (TypeError, ValueError):
