@@ -15,6 +15,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from kempnerpulse.sampler.journal import EVENTS, GPU, HOST, JournalReader
+from kempnerpulse.sampler.quarters import SAMPLERS
 from tests.fakes import FakeCgroup, fake_rapl
 from tests.standin import DCGMI, EXPORTER, build_nvml, scenario
 from tests.support import eventually
@@ -42,7 +43,14 @@ while True:
 """
 # Each peer prints a line per tick, so that its ticks are counted rather than assumed.
 NVITOP = """
-import os, time, nvitop
+import os, time, nvitop, pynvml
+# What the stand-in lacks answers at once, or nvitop would pay for an exception each time.
+for call in '''
+    ComputeMode CudaComputeCapability DecoderUtilization DisplayActive DisplayMode DriverModel
+    EncoderUtilization FanSpeed GraphicsRunningProcesses_v3 MaxClockInfo PerformanceState
+    PersistenceMode PowerManagementLimit TotalEccErrors
+'''.split():
+    pynvml._nvmlGetFunctionPointer_cache[f"nvmlDeviceGet{call}"] = lambda *_: 0
 collector = nvitop.ResourceMetricCollector(nvitop.Device.all(), interval=1.0)
 snapshots = collector.take_snapshots
 collector.take_snapshots = lambda: (snapshots(), os.write(1, b"\\n"))[0]
@@ -50,7 +58,8 @@ collector.activate("job")
 time.sleep(1e6)
 """
 CODECARBON = """
-import os, time, codecarbon
+import logging, os, time, codecarbon
+logging.disable(logging.WARNING)
 class Tracker(codecarbon.OfflineEmissionsTracker):
     def _do_measurements(self):
         super()._do_measurements()
@@ -70,6 +79,8 @@ class Node(ExitStack):
         self.root = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.env = os.environ | dict(driver_env)
         self.pids, self._ticks = {}, {}
+        (quarters := self.root / "sys/fs/cgroup" / SAMPLERS.name).mkdir(parents=True)
+        (quarters / "cgroup.procs").touch()
         fake_rapl(self.root / "sys", {"intel-rapl:0": "package-0", "intel-rapl:0:0": "dram"})
 
     def simulate(self, gpus):
@@ -156,13 +167,10 @@ def beside_peers():
         if name not in costs:
             print(f"  {name:11} skipped: not installed, or no network namespace to be had")
             continue
-        ratio, target = (
-            ms / costs[name][0],
-            f"; {verdict(ms / costs[name][0], most)}" if most else "",
-        )
-        print(
-            f"  {name:11} {costs[name][0]:5.2f} ms {costs[name][1]:5.1f} MiB; kpulse takes {ratio:.2f} × its CPU{target}"
-        )
+        their_ms, their_mib = costs[name]
+        ratio = f"kpulse takes {ms / their_ms:.2f} × its CPU"
+        target = f"; {verdict(ms / their_ms, most)}" if most else ""
+        print(f"  {name:11} {their_ms:5.2f} ms {their_mib:5.1f} MiB; {ratio}{target}")
 
 
 def other_sources():
@@ -201,6 +209,7 @@ def crowd():
         node.simulate(4)
         for number in range(CROWD):
             node.sampler(number, 4)
+        time.sleep(5)
         mib = sum(map(proportional_mebibytes, node.pids.values())) / CROWD
     print(f"{CROWD} samplers: {mib:.1f} MiB each in PSS; {verdict(mib, 10, ' MiB')}")
 

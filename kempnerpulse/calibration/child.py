@@ -1,7 +1,7 @@
 """The child that runs the real sampler with one candidate's settings, whenever it is told to.
 
 A window holds too few ticks of the site's cadence to show anything. So the child plays the late
-cadence, where long jobs spend their time, at ten ticks a second.
+cadence, where long jobs spend their time, at nine ticks a second.
 """
 
 from __future__ import annotations

@@ -10,11 +10,11 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from statistics import median
 from typing import Any
 
-from ..devices import Device, nvml_session
+from ..devices import Device, NvmlUnavailable, nvml_session
 from ..host.cgroup import SIGNALS
 from ..host.rapl import Rapl
 from ..identification import query_devices
@@ -113,4 +113,9 @@ def measure(devices: Sequence[Device], ticks: int) -> dict[str, Any]:
 def main() -> None:
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
     ticks = json.loads(sys.stdin.readline())
-    print(json.dumps(measure(resolve_visible(os.environ, query_devices()), ticks)), flush=True)
+    devices: Sequence[Device] = ()
+    with ExitStack() as stack:
+        with suppress(NvmlUnavailable):  # Held open: each fresh start of a driver can take seconds.
+            stack.enter_context(nvml_session())
+            devices = resolve_visible(os.environ, query_devices())
+        print(json.dumps(measure(devices, ticks)), flush=True)

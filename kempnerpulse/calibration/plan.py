@@ -14,7 +14,7 @@ LevelName = Literal["quick", "standard", "thorough"]
 
 CANDIDATE_VARIABLE = "KPULSE_CANDIDATE"
 MAX_CANDIDATES = 7
-TICK_SECONDS = 0.1  # The samplers' interval while they are timed.
+TICK_SECONDS = 1 / 9  # Of samplers that are timed. Any faster, and GPM would skip ticks.
 SINGLE_CPU = "one CPU: no placement to choose"
 
 _MOST_NESTED = 2

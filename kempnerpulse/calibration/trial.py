@@ -124,7 +124,7 @@ class Trial:
         ticks = max(1, round(self._level.window / TICK_SECONDS))
         while ticks > 1 and self._seconds(contestants, ticks * TICK_SECONDS) > left:
             ticks -= 1
-        self.evidence["window_seconds"] = self._window_seconds = round(ticks * TICK_SECONDS, 1)
+        self.evidence["window_seconds"] = self._window_seconds = ticks * TICK_SECONDS
 
     def _rounds(self, stage: str, field: Mapping[str, Candidate], until: float) -> list[Round]:
         """All the level's rounds, or TimeoutError as soon as they cannot be finished."""

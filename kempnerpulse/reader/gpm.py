@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import struct
+import time
 from typing import Any
 
 from ..devices import ask
@@ -40,6 +41,8 @@ class Gpm:
         self._older, self._newer = nvml.nvmlGpmSampleAlloc(), nvml.nvmlGpmSampleAlloc()
         self._older_at = -math.inf
         self._request = nvml.c_nvmlGpmMetricsGet_t()
+        self._set_older = nvml.c_nvmlGpmMetricsGet_t.sample1.__set__
+        self._set_newer = nvml.c_nvmlGpmMetricsGet_t.sample2.__set__
         self._request.version = nvml.NVML_GPM_METRICS_GET_VERSION
         self._request.numMetrics = len(METRICS)
         self._metrics = self._request.metrics
@@ -57,29 +60,26 @@ class Gpm:
         gpm: Gpm | None = ask(nvml, cls, nvml, board, gpu_instance)
         return gpm
 
-    def read(self, now: float) -> dict[str, float]:
+    def read(self, fields: dict[str, Any]) -> None:
+        now = time.monotonic()
         window_seconds = now - self._older_at
         if window_seconds < _SHORTEST_WINDOW_SECONDS:
-            return {}
+            return
         if self._gpu_instance is None:
             self._nvml.nvmlGpmSampleGet(self._board, self._newer)
         else:
             self._nvml.nvmlGpmMigSampleGet(self._board, self._gpu_instance, self._newer)
-        self._request.sample1, self._request.sample2 = self._older, self._newer
+        self._set_older(self._request, self._older)
+        self._set_newer(self._request, self._newer)
         self._older, self._newer, self._older_at = self._newer, self._older, now
         if window_seconds == math.inf:
-            return {}
+            return
         self._nvml.nvmlGpmMetricsGet(self._request)
-        cells = self._layout.unpack_from(self._metrics)
-        values = {
-            name: value * factor
-            for (name, factor), failed, value in zip(
-                METRICS.values(), cells[::2], cells[1::2], strict=True
-            )
-            if not failed and value == value
-        }
-        values[WINDOW_KEY] = round(window_seconds * 1000) * 1000
-        return values
+        cells = iter(self._layout.unpack_from(self._metrics))
+        for (name, factor), failed, value in zip(METRICS.values(), cells, cells):  # noqa: B905
+            if not failed and value == value:
+                fields[name] = value * factor
+        fields[WINDOW_KEY] = round(window_seconds * 1000) * 1000
 
     def close(self) -> None:
         for sample in (self._older, self._newer):

@@ -24,9 +24,10 @@ from .base import (
 from .gpm import Gpm
 
 Fields = dict[str, Any]
-Probe = Callable[[], Fields]
+Probe = Callable[[Fields], None]  # It adds its readings.
 
 _MIB = 2**20
+_SOURCE = BackendKind.NVML_DIRECT.value
 _SLOW_SECONDS = 9.5  # For what rarely changes or costs much; just under the late cadence.
 _NEVER_AGAIN = (3, 13)  # Not supported; function not found.
 _VALUE_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
@@ -106,7 +107,7 @@ class _Gpu:
 
     def __init__(self, nvml: Any, device: Device, handle: Any, board: Any) -> None:
         self.device, self.handle = device, handle
-        self._nvml, self._board = nvml, board
+        self._nvml, self._board, self._index = nvml, board, str(device.index)
         self._held: Fields = {UUID_LABEL: device.board_uuid, WINDOW_KEY: 0}
         if device.gpu_instance is not None:
             self._held[INSTANCE_LABEL] = str(device.gpu_instance)
@@ -116,7 +117,12 @@ class _Gpu:
 
         def plain(field: str, call: str, *args: int, factor: float = 1) -> Probe:
             function, name = getattr(nvml, f"nvmlDeviceGet{call}"), f"DCGM_FI_{field}"
-            return lambda: {name: function(board, *args) * factor}
+            arguments = board, *args
+
+            def probe(fields: Fields) -> None:
+                fields[name] = function(*arguments) * factor
+
+            return probe
 
         clock_events = plain("DEV_CLOCKS_EVENT_REASONS", "CurrentClocksEventReasons")
         self._fast = [
@@ -141,7 +147,7 @@ class _Gpu:
             self._memory: self._memory_v1,
         }
         if gpm:
-            self._fast.append(lambda: gpm.read(time.monotonic()))
+            self._fast.append(gpm.read)
         if device.board is None:
             self._fast.append(self._utilization)
             if not gpm:
@@ -154,10 +160,7 @@ class _Gpu:
         fields = self._held.copy()
         monotonic, wallclock, self._error = time.monotonic(), time.time(), None
         self._run(self._fast, fields)
-        source = BackendKind.NVML_DIRECT.value
-        return RawRecord(
-            monotonic, wallclock, str(self.device.index), fields, source, version, self._error
-        )
+        return RawRecord(monotonic, wallclock, self._index, fields, _SOURCE, version, self._error)
 
     def read_slow(self, fields: Fields, blocking: bool) -> None:
         self._run(self._slow, fields)
@@ -186,10 +189,9 @@ class _Gpu:
             self._gpm.close()
 
     def _run(self, probes: list[Probe], fields: Fields) -> None:
-        queue = probes.copy()
-        for probe in queue:
+        for probe in (queue := probes.copy()):
             try:
-                fields.update(probe())
+                probe(fields)
             except self._nvml.NVMLError as error:
                 if error.value not in _NEVER_AGAIN:
                     self._error = str(error)
@@ -207,43 +209,42 @@ class _Gpu:
             values.append(getattr(item.value, _VALUE_MEMBERS[item.valueType]))
         return values
 
-    def _utilization(self) -> Fields:
+    def _utilization(self, fields: Fields) -> None:
         gpu, memory = _RATES.unpack_from(self._nvml.nvmlDeviceGetUtilizationRates(self.handle))
-        return {"DCGM_FI_DEV_GPU_UTIL": gpu, "DCGM_FI_DEV_MEM_COPY_UTIL": memory}
+        fields["DCGM_FI_DEV_GPU_UTIL"], fields["DCGM_FI_DEV_MEM_COPY_UTIL"] = gpu, memory
 
-    def _memory(self) -> Fields:
+    def _memory(self, fields: Fields) -> None:
         memory = self._nvml.nvmlDeviceGetMemoryInfo(self.handle, self._nvml.nvmlMemory_v2)
         total, reserved, free, used = _MEMORY_V2.unpack_from(memory)
-        return _framebuffer(total, free, used) | {"DCGM_FI_DEV_FB_RESERVED": reserved / _MIB}
+        _framebuffer(fields, total, free, used)
+        fields["DCGM_FI_DEV_FB_RESERVED"] = reserved / _MIB
 
-    def _memory_v1(self) -> Fields:
+    def _memory_v1(self, fields: Fields) -> None:
         memory = self._nvml.nvmlDeviceGetMemoryInfo(self.handle)
-        return _framebuffer(memory.total, memory.free, memory.used)
+        _framebuffer(fields, memory.total, memory.free, memory.used)
 
-    def _memory_temperature(self) -> Fields:
+    def _memory_temperature(self, fields: Fields) -> None:
         # Boards without the sensor can answer 0.
-        return {"DCGM_FI_DEV_MEMORY_TEMP": self._field_values([_MEMORY_TEMPERATURE])[0] or None}
+        fields["DCGM_FI_DEV_MEMORY_TEMP"] = self._field_values([_MEMORY_TEMPERATURE])[0] or None
 
-    def _remapped_rows(self) -> Fields:
+    def _remapped_rows(self, fields: Fields) -> None:
         correctable, uncorrectable, _, failed = self._nvml.nvmlDeviceGetRemappedRows(self._board)
-        return {
+        fields |= {
             "DCGM_FI_DEV_CORRECTABLE_REMAPPED_ROWS": correctable,
             "DCGM_FI_DEV_UNCORRECTABLE_REMAPPED_ROWS": uncorrectable,
             "DCGM_FI_DEV_ROW_REMAP_FAILURE": failed,
         }
 
-    def _nvlink(self) -> Fields:
+    def _nvlink(self, fields: Fields) -> None:
         now, kib = time.monotonic(), sum(self._field_values(_NVLINK_KIB))
         before, self._nvlink_before = self._nvlink_before, (now, kib)
         if before is None or kib < before[1]:
-            return {}
+            return
         # DCGM's field counts thousands of KiB a second.
-        return {"DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL": (kib - before[1]) / 1000 / (now - before[0])}
+        fields["DCGM_FI_DEV_NVLINK_BANDWIDTH_TOTAL"] = (kib - before[1]) / 1000 / (now - before[0])
 
 
-def _framebuffer(total: int, free: int, used: int) -> Fields:
-    return {
-        "DCGM_FI_DEV_FB_USED": used / _MIB,
-        "DCGM_FI_DEV_FB_FREE": free / _MIB,
-        "DCGM_FI_DEV_FB_TOTAL": total / _MIB,
-    }
+def _framebuffer(fields: Fields, total: int, free: int, used: int) -> None:
+    fields["DCGM_FI_DEV_FB_USED"] = used / _MIB
+    fields["DCGM_FI_DEV_FB_FREE"] = free / _MIB
+    fields["DCGM_FI_DEV_FB_TOTAL"] = total / _MIB
