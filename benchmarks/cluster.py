@@ -11,8 +11,15 @@ from tests.support import build_wheel
 
 
 @contextmanager
-def cluster():
-    """A lab, or None where this host cannot carry one."""
+def cluster(slurm_conf="", files=None):
+    """A lab with more configuration, or None where this host cannot carry one."""
+
+    class Configured(Lab):
+        def _write_slurm_configuration(self, kpulse_lines):
+            super()._write_slurm_configuration(kpulse_lines + slurm_conf)
+            for name, text in (files or {}).items():
+                (self.root / "etc" / name).write_text(text.format(root=self.root))
+
     if reason := obstacle():
         print(f"Skipped: {reason}.")
         yield None
@@ -20,7 +27,7 @@ def cluster():
     with (
         tempfile.TemporaryDirectory() as wheels,
         tempfile.TemporaryDirectory() as driver,
-        Lab() as lab,
+        Configured() as lab,
     ):
         lab.start(build_wheel(Path(wheels)), build_nvml(Path(driver)))
         for node, devices in GPUS.items():

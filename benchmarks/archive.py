@@ -1,0 +1,156 @@
+"""Job files: their size beside Slurm's own profile, and the cost of sealing and merging."""
+
+import multiprocessing
+import shutil
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from kempnerpulse.archive.merge import Parts
+from kempnerpulse.archive.seal import seal
+from kempnerpulse.archive.store import Store
+from kempnerpulse.summary.node import NodeFacts
+from tests.runs import MARCH, a_job
+
+from .cluster import cluster
+from .measure import peak_mebibytes, verdict
+from .training import ticks, write_training
+
+DAY = 86400
+
+
+def apart(function, *args):
+    """CPU seconds and peak MiB of a call, in a process of its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_measured, function, *args).result()
+
+
+def _measured(function, *args):
+    began = time.process_time()
+    own_seconds = function(*args)
+    return own_seconds or time.process_time() - began, peak_mebibytes("self")
+
+
+def seal_part(journal, job, node, part):
+    with open(journal, "rb") as file:
+        seal(file, job, NodeFacts(node, MARCH, job["end_unix_seconds"], 16), part)
+
+
+def merge(parts, job, store):
+    Parts(parts).publish(job, Store(store), private=False)
+
+
+def datasets(path):
+    found = []
+    with h5py.File(path) as file:
+        file.visititems(
+            lambda _, item: found.append(item[...]) if isinstance(item, h5py.Dataset) else None
+        )
+    return found
+
+
+def bare_write(part, target):
+    """The same arrays, already in memory, with the same chunks and filters."""
+    arrays, began = datasets(part), time.process_time()
+    with h5py.File(target, "w", libver=("v110", "v110")) as file:
+        for at, array in enumerate(arrays):
+            chunks = min(len(array), 4096), *array.shape[1:]
+            filters = {"shuffle": True, "compression": "gzip", "fletcher32": True}
+            file.create_dataset(str(at), data=array, chunks=chunks, **filters)
+    return time.process_time() - began
+
+
+def job_file(scratch, seconds, gpus, late_interval):
+    directory, job = Path(tempfile.mkdtemp(dir=scratch)), a_job(seconds=seconds)
+    write_training(directory / "journal", MARCH, ticks(seconds, late_interval), gpus)
+    seal_part(directory / "journal", job, "n1", directory / "part")
+    return Parts([directory / "part"]).publish(job, Store(directory), private=False)
+
+
+def bytes_per_value(path):
+    values = sum(
+        np.count_nonzero(~np.isnan(array))
+        if array.dtype.names is None
+        else array.size * len(array.dtype)
+        for array in datasets(path)
+    )
+    return path.stat().st_size / values
+
+
+def storage(scratch):
+    for gpus in (1, 4):
+        for label, seconds, late_interval, hours, most in (
+            ("1 Hz, per GPU-hour", 6 * 3600, 1, 6 * gpus, 160),
+            ("24 h at the default cadence, per GPU-hour", DAY, 10, 24 * gpus, 25),
+            ("A job of 60 s", 60, 1, 1, 40),
+        ):
+            path = job_file(scratch, seconds, gpus, late_interval)
+            size = path.stat().st_size / 1000 / hours
+            each = f"{bytes_per_value(path):.2f} B a value"
+            print(f"{gpus} GPUs, {label}: {size:.1f} kB, {each}; {verdict(size, most, ' kB')}")
+
+
+def slurms_own():
+    if not shutil.which("sh5util"):
+        print("Slurm's own profile: skipped, it needs slurm-wlm-hdf5-plugin.")
+        return
+    profile = "AcctGatherProfileType=acct_gather_profile/hdf5\n"
+    with cluster(profile, {"acct_gather.conf": "ProfileHDF5Dir={root}/work\n"}) as lab:
+        if lab:
+            job = lab.submit(
+                "timeout 60 sha1sum /dev/zero", "--profile=task --acctg-freq=task=1 --gres=gpu:1"
+            )
+            lab.settle()
+            lab.sh(f"sh5util -j {job} -o own.h5")
+            for name, path in (
+                ("Slurm's", lab.work / "own.h5"),
+                ("kpulse's", next(lab.store.glob("jobs/*/*/*.h5"))),
+            ):
+                size = path.stat().st_size / 1000
+                print(
+                    f"A real job of 60 s, {name} file: {size:.1f} kB, {bytes_per_value(path):.1f} B a value"
+                )
+
+
+def sealing(scratch, days=(1, 10)):
+    costs = []
+    for length in days:
+        job, journal, part = a_job(seconds=int(length * DAY)), scratch / "journal", scratch / "part"
+        write_training(journal, MARCH, ticks(int(length * DAY)), 8)
+        costs.append(apart(seal_part, journal, job, "n1", part))
+        journal.unlink()
+        if len(costs) == 1:
+            bare_seconds, _ = apart(bare_write, part, scratch / "bare")
+    (seconds, mib), (long_seconds, long_mib) = costs
+    ratio = seconds / bare_seconds
+    print(
+        f"Seal of 8 GPUs × 24 h: {seconds:.2f} CPU s, {ratio:.2f} × a bare write; {verdict(ratio, 2)}"
+    )
+    print(f"  {mib:.0f} MiB; {verdict(mib, 100, ' MiB')}")
+    print(
+        f"  Ten times as long: {long_seconds / seconds:.1f} × the time, {long_mib / mib:.2f} × the memory"
+    )
+
+
+def merging(scratch):
+    """Nodes of 4 GPUs for 6 hours."""
+    job = a_job(seconds=6 * 3600, nodes=[f"n{at}" for at in range(128)], cpus=128 * 16)
+    write_training(journal := scratch / "node", MARCH, ticks(6 * 3600, 10), 4)
+    parts = [scratch / f"{node}.part" for node in job["nodes"]]
+    for node, part in zip(job["nodes"], parts, strict=True):
+        seal_part(journal, job, node, part)
+    few, _ = apart(merge, parts[:16], job | {"nodes": job["nodes"][:16]}, scratch / "16")
+    many, mib = apart(merge, parts, job, scratch / "128")
+    print(f"Merge of 128 nodes: {many:.2f} CPU s, {many / few:.1f} × that of 16")
+    print(f"  {mib:.0f} MiB; {verdict(mib, 100, ' MiB')}")
+
+
+def main():
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in (storage, sealing, merging):
+            part(Path(scratch))
+    slurms_own()

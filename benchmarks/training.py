@@ -1,0 +1,100 @@
+"""Journals of simulated training, as noisy as a real H100's readings, with every field it gives."""
+
+import numpy as np
+
+from kempnerpulse import fields
+from kempnerpulse.devices import Device
+from kempnerpulse.sampler.gpus import COLUMNS, FRESHNESS, PROCESS, SHARE, WINDOW, declare_gpus
+from kempnerpulse.sampler.journal import GPU, HOST, Journal
+from kempnerpulse.sampler.recording import HOST_COLUMNS
+
+BLOCK = 4096
+# Means. Each varies with the load, and by 5% on its own, to a double's full precision.
+NOISY = {
+    fields.SM.name: 0.63,
+    "gpu_streaming_multiprocessor_warp_occupancy_fraction": 0.25,
+    fields.TENSOR.name: 0.19,
+    "gpu_tensor_core_half_precision_mma_active_cycle_fraction": 0.19,
+    "gpu_cuda_core_floating_point_32bit_pipe_active_cycle_fraction": 0.08,
+    fields.ENGINE.name: 0.83,
+    fields.DRAM.name: 0.32,
+    fields.PCIE_TX.name: 13e6,
+    fields.PCIE_RX.name: 74e6,
+    fields.NVLINK.name: 17.5e9,
+}
+SLOW = {
+    "gpu_memory_clock_frequency_megahertz": 2619,
+    "gpu_board_enforced_power_limit_watts": 700,
+    "gpu_board_default_power_limit_watts": 700,
+    "gpu_correctable_remapped_row_count": 0,
+    **dict.fromkeys((f.name for f in (fields.PCIE_REPLAYS, fields.UNCORRECTABLE_ROWS)), 0),
+    fields.REMAP_FAILURE.name: 0,
+}
+STEADY = {
+    **{f.name: 0 for f in fields.FIELDS if f.nvml.startswith("GPM") and f.name not in NOISY},
+    fields.MEMORY_USED.name: 61_234,
+    fields.MEMORY_FREE.name: 19_846,
+    fields.MEMORY_RESERVED.name: 479,
+    fields.MEMORY_TOTAL.name: 81_559,
+    fields.XIDS.name: 0,
+    FRESHNESS: 0,
+    PROCESS: 4242,
+    SHARE: 1,
+}
+
+
+def ticks(seconds, late_interval=1):
+    return np.concatenate(
+        [np.arange(min(seconds + 1, 600)), np.arange(600, seconds + 1, late_interval)]
+    )
+
+
+def write_training(path, start, times, gpus):
+    random, journal = np.random.default_rng(1), Journal(str(path), print)
+    journal.declare("host", columns=HOST_COLUMNS, node_cpus=64, longest_gap_seconds=30)
+    devices = [Device(i, f"GPU-{i:036}", "Simulated H100", simulated=True) for i in range(gpus)]
+    declare_gpus(journal, devices, "simulated", "replay")
+    before, joules, cpu_seconds = times[0] - 1, np.full(gpus, 3e9), 0
+    for first in range(0, len(times), BLOCK):
+        grid = times[first : first + BLOCK]
+        exact = grid + random.uniform(1e-4, 6e-4, len(grid))
+        steps, before, shape = np.diff(exact, prepend=before), exact[-1], (len(grid), gpus)
+        load = np.clip(random.normal(1, 0.08, shape), 0, 1.2)
+        watts, slow = np.round(551 * load + random.normal(0, 8, shape), 3), grid[:, None] % 10 == 0
+        energy = joules + np.cumsum(np.round(watts * steps[:, None], 3), axis=0)
+        columns = {
+            name: mean * load * random.normal(1, 0.05, shape) for name, mean in NOISY.items()
+        }
+        columns |= STEADY | {name: np.where(slow, value, np.nan) for name, value in SLOW.items()}
+        columns |= {
+            fields.POWER.name: watts,
+            fields.ENERGY.name: energy,
+            fields.BUSY.name: np.round(0.83 * load, 2),
+            "gpu_memory_copy_engine_busy_time_fraction": np.round(0.42 * load, 2),
+            fields.TEMPERATURE.name: np.round(random.normal(67, 1, shape)),
+            fields.MEMORY_TEMPERATURE.name: np.where(
+                slow, np.round(random.normal(72, 1, shape)), np.nan
+            ),
+            "gpu_streaming_multiprocessor_clock_frequency_megahertz": 1980
+            - 15 * random.poisson(1, shape),
+            fields.CLOCK_EVENTS.name: 4 * (watts > 620),
+            WINDOW: np.round(steps[:, None] * 1e6 + random.normal(0, 30, shape)),
+        }
+        cube = np.stack([np.broadcast_to(columns.get(name, np.nan), shape) for name in COLUMNS], -1)
+        used = cpu_seconds + np.cumsum(np.round(steps * random.normal(11, 1, len(grid)), 6))
+        host = {"cpu_seconds": used, "kernel_peak_bytes": 60 * 2**30, "oom_kills": 0}
+        host |= {
+            name: 4096 * np.round(random.normal(7e6, 2e3, len(grid)))
+            for name in ("memory_bytes", "cache_bytes")
+        }
+        table = np.stack(
+            [np.broadcast_to(host.get(name, np.nan), len(grid)) for name in HOST_COLUMNS], -1
+        )
+        joules, cpu_seconds = energy[-1], used[-1]
+        for at, host_row, gpu_row in zip(
+            exact.tolist(), table.tolist(), cube.reshape(len(grid), -1).tolist(), strict=True
+        ):
+            journal.row(HOST, [1e6 + at, start + at, *host_row])
+            journal.row(GPU, [1e6 + at + 2e-4, start + at + 2e-4, *gpu_row])
+    journal.event("end", complete=True)
+    journal.close()
