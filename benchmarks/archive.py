@@ -1,67 +1,29 @@
 """Job files: their size beside Slurm's own profile, and the cost of sealing and merging."""
 
-import multiprocessing
 import shutil
+import subprocess
+import sys
 import tempfile
-import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import h5py
 import numpy as np
 
 from kempnerpulse.archive.merge import Parts
-from kempnerpulse.archive.seal import seal
 from kempnerpulse.archive.store import Store
-from kempnerpulse.summary.node import NodeFacts
 from tests.runs import MARCH, a_job
 
 from .cluster import cluster
-from .measure import peak_mebibytes, verdict
+from .measure import verdict
+from .sealing import bare_write, datasets, merge, seal_part
 from .training import ticks, write_training
 
 DAY = 86400
 
 
 def apart(function, *args):
-    """CPU seconds and peak MiB of a call, in a process of its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measured, function, *args).result()
-
-
-def _measured(function, *args):
-    began = time.process_time()
-    own_seconds = function(*args)
-    return own_seconds or time.process_time() - began, peak_mebibytes("self")
-
-
-def seal_part(journal, job, node, part):
-    with open(journal, "rb") as file:
-        seal(file, job, NodeFacts(node, MARCH, job["end_unix_seconds"], 16), part)
-
-
-def merge(parts, job, store):
-    Parts(parts).publish(job, Store(store), private=False)
-
-
-def datasets(path):
-    found = []
-    with h5py.File(path) as file:
-        file.visititems(
-            lambda _, item: found.append(item[...]) if isinstance(item, h5py.Dataset) else None
-        )
-    return found
-
-
-def bare_write(part, target):
-    """The same arrays, already in memory, with the same chunks and filters."""
-    arrays, began = datasets(part), time.process_time()
-    with h5py.File(target, "w", libver=("v110", "v110")) as file:
-        for at, array in enumerate(arrays):
-            chunks = min(len(array), 4096), *array.shape[1:]
-            filters = {"shuffle": True, "compression": "gzip", "fletcher32": True}
-            file.create_dataset(str(at), data=array, chunks=chunks, **filters)
-    return time.process_time() - began
+    """CPU seconds and peak MiB of a call, in a process that loads only what the sealer does."""
+    script = f"from benchmarks.sealing import *; measure({function.__name__}, *{args!r})"
+    return tuple(map(float, subprocess.check_output([sys.executable, "-c", script]).split()))
 
 
 def job_file(scratch, seconds, gpus, late_interval):
@@ -112,7 +74,8 @@ def slurms_own():
             ):
                 size = path.stat().st_size / 1000
                 print(
-                    f"A real job of 60 s, {name} file: {size:.1f} kB, {bytes_per_value(path):.1f} B a value"
+                    f"A real job of 60 s, {name} file: {size:.1f} kB, "
+                    f"{bytes_per_value(path):.1f} B a value"
                 )
 
 
@@ -128,11 +91,13 @@ def sealing(scratch, days=(1, 10)):
     (seconds, mib), (long_seconds, long_mib) = costs
     ratio = seconds / bare_seconds
     print(
-        f"Seal of 8 GPUs × 24 h: {seconds:.2f} CPU s, {ratio:.2f} × a bare write; {verdict(ratio, 2)}"
+        f"Seal of 8 GPUs × 24 h: {seconds:.2f} CPU s, {ratio:.2f} × a bare write; "
+        f"{verdict(ratio, 2)}"
     )
     print(f"  {mib:.0f} MiB; {verdict(mib, 100, ' MiB')}")
     print(
-        f"  Ten times as long: {long_seconds / seconds:.1f} × the time, {long_mib / mib:.2f} × the memory"
+        f"  Ten times as long: {long_seconds / seconds:.1f} × the time, "
+        f"{long_mib / mib:.2f} × the memory"
     )
 
 

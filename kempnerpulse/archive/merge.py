@@ -1,4 +1,4 @@
-"""Nodes' parts, copied into one job file. A job file can itself serve as a part."""
+"""Nodes' parts, copied into one job file. A partial job file can itself serve as a part."""
 
 from __future__ import annotations
 
@@ -29,8 +29,8 @@ class Parts:
         for path in paths:
             with hdf5.read(path) as file:
                 self._jobs.append(json.loads(file.attrs["summary"])["job"])
-                for name, group in file["nodes"].items():
-                    self._nodes.setdefault(name, (path, json.loads(group.attrs["summary"])))
+                for part in json.loads(file.attrs["parts"]):
+                    self._nodes.setdefault(part["node"]["name"], (path, part))
 
     @property
     def nodes(self) -> dict[str, NodeSummary]:
@@ -47,7 +47,7 @@ class Parts:
 
     def publish(self, job: Job, store: Store, private: bool, tag: str = "") -> Path:
         names = [name for name in job["nodes"] if name in self._nodes]
-        if len(names) < len(job["nodes"]):
+        if partial := len(names) < len(job["nodes"]):
             tag += f".partial{len(names)}"  # A new name, since a job file never changes.
         summary = summarise(job, self._with_phases(names))
         encoded, path = userblock.encode(summary), store.job_file(job, tag)
@@ -57,6 +57,9 @@ class Parts:
             temporary.touch(0o640 if private else 0o644)
             with hdf5.create(temporary, userblock.size_for(encoded)) as file:
                 hdf5.set_attributes(file, _attributes(job) | {"summary": encoded.decode()})
+                if partial:
+                    parts = [self._nodes[name][1] for name in names]
+                    hdf5.set_attributes(file, {"parts": json.dumps(parts)})
                 nodes = file.create_group("nodes")
                 for name in names:
                     with hdf5.read(self._nodes[name][0]) as part:
@@ -80,7 +83,8 @@ class Parts:
                 lent = phases_of(file["nodes"][naming[0]])
             for name in parts.keys() - set(naming):
                 with hdf5.read(self._nodes[name][0]) as file:
-                    parts[name]["phases"] = measure(file["nodes"][name], lent)["phases"]
+                    phases = measure(file["nodes"][name], lent)["phases"]
+                parts[name] = parts[name] | {"phases": phases}
         return list(parts.values())
 
 

@@ -19,6 +19,7 @@ from ..summary.stretches import phase_outlines, step_outlines
 
 _TIMES = struct.Struct("<dd")
 _MOST_NAMED = 8
+_TILE_ROWS = 64
 
 
 class Replay:
@@ -48,8 +49,10 @@ class Replay:
             if self.first_monotonic == np.inf:
                 self.to_unix_seconds = wallclock - monotonic
             self._rows[stream, len(payload)] += 1
-            self.first_monotonic = min(self.first_monotonic, monotonic)
-            self.last_monotonic = max(self.last_monotonic, monotonic)
+            if monotonic < self.first_monotonic:
+                self.first_monotonic = monotonic
+            if monotonic > self.last_monotonic:
+                self.last_monotonic = monotonic
         self.damaged_bytes += self._reader.damaged_bytes
         self._read_until = self._reader.read_until
 
@@ -99,8 +102,11 @@ class Replay:
             totals.add_host(times, columns)
         else:
             names = self.latest["gpu"]["columns"]
-            cube = values.reshape(len(block), -1, len(names))
-            columns = {name: cube[:, :, at] for at, name in enumerate(names)}
+            # Each GPU's series in one piece of memory, since the summary goes series by series.
+            cube = np.empty((values.shape[1], len(block)))
+            for first in range(0, len(block), _TILE_ROWS):
+                cube[:, first : first + _TILE_ROWS] = values[first : first + _TILE_ROWS].T
+            columns = {name: cube[at :: len(names)].T for at, name in enumerate(names)}
             totals.add_gpus(times, columns)
         return columns
 
@@ -108,20 +114,22 @@ class Replay:
         return self._rows[stream, self._row_bytes(stream)]
 
     def blocks(self) -> Iterator[tuple[int, Array]]:
-        """Each stream's rows in order: two times, then the values of each device in turn."""
+        """Each stream's rows in order: two times, then the values of each device in turn.
+
+        A block's memory is used again for the next.
+        """
         widths = {stream: self._row_bytes(stream) for stream in (HOST, GPU)}
-        pending = {stream: bytearray() for stream in widths}
         left = {stream: self.rows(stream) for stream in widths}  # A stuck sampler may add more.
+        buffers = {s: bytearray(widths[s] * min(BLOCK_ROWS, left[s])) for s in widths}
+        filled = dict.fromkeys(widths, 0)
         for stream, payload in self._reader:
-            if len(payload) == widths.get(stream) and left[stream]:
-                pending[stream] += payload
+            if (width := len(payload)) == widths.get(stream) and left[stream]:
+                buffer, end = buffers[stream], filled[stream] + width
+                buffer[end - width : end] = payload
                 left[stream] -= 1
-                if len(pending[stream]) == BLOCK_ROWS * len(payload) or not left[stream]:
-                    yield (
-                        stream,
-                        np.frombuffer(pending[stream], "<f8").reshape(-1, len(payload) // 8),
-                    )
-                    pending[stream] = bytearray()
+                filled[stream] = end % len(buffer)
+                if end == len(buffer) or not left[stream]:
+                    yield stream, np.frombuffer(buffer, "<f8", end // 8).reshape(-1, width // 8)
 
     def _row_bytes(self, stream: int) -> int:
         declared = self.latest.get("gpu" if stream == GPU else "host")

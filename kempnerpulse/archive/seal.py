@@ -30,6 +30,7 @@ _UNITS = {field.name: field.unit for field in STORED_FIELDS} | {
 }
 _SINGLE_PRECISION_UNITS = {"fraction", "B/s", "W", "celsius", "MHz", "MiB", "flag"}
 
+
 _INTERVAL = {"start": float, "end": float}  # Monotonic seconds, like the samples.
 _STEPS = {"step": str} | _INTERVAL
 _GAPS = {"source": str, "cause": str} | _INTERVAL
@@ -76,10 +77,11 @@ def seal(journal: BinaryIO, job: Job, node: NodeFacts, part: Path) -> None:
                     ),
                     "record_provenance": gpu.get("provenance"),
                     "recipe": _compact(recipe),
-                    "summary": _compact(totals.part()),
                 },
             )
-            hdf5.set_attributes(file, {"summary": _compact({"job": job})})
+            hdf5.set_attributes(
+                file, {"summary": _compact({"job": job}), "parts": _compact([totals.part()])}
+            )
         hdf5.verify(temporary)
 
 
@@ -128,6 +130,7 @@ class _Table:
     def __init__(self, group: h5py.Group, rows: int) -> None:
         self.group = group
         self.datasets: dict[str, h5py.Dataset] = {}
+        self._steady: dict[str, tuple[bytes, bytes]] = {}  # A row, and the chunk that repeats it.
         self._rows, self._written = rows, 0
 
     def append(self, columns: Mapping[str, Array]) -> None:
@@ -141,5 +144,18 @@ class _Table:
                 shape = self._rows, *values.shape[1:]
                 self.datasets[name] = hdf5.series(self.group, name, shape, dtype)
                 hdf5.set_attributes(self.datasets[name], {"units": unit})
-            self.datasets[name][self._written : end] = values
+            self._write(name, values)
         self._written = end
+
+    def _write(self, name: str, values: Array) -> None:
+        """Many fields never change, and compressing the same chunk again would take as long."""
+        dataset, corner = self.datasets[name], (0,) * (values.ndim - 1)
+        steady = len(values) == hdf5.BLOCK_ROWS and (values == values[0]).all()
+        row, chunk = self._steady.get(name, (None, b""))
+        if steady and row == values[0].tobytes():
+            dataset.id.write_direct_chunk((self._written, *corner), chunk)
+            return
+        dataset[self._written : self._written + len(values)] = values
+        if steady:
+            _, chunk = dataset.id.read_direct_chunk((self._written, *corner))
+            self._steady[name] = values[0].tobytes(), chunk

@@ -100,6 +100,7 @@ class GpuTotals:
 
     def summary(self) -> GpuSummary:
         device, gauges, joules = self._device, self._gauges, self.joules.total
+        moved = self._memory_activity.summary()
         split = self._shared or device["board_share"] < 1
         return GpuSummary(
             index=device["index"],
@@ -130,5 +131,7 @@ class GpuTotals:
             workload_classes=self._classes.shares(),
             health=self._health.summary(),
             activity=self._activity.summary(),
-            memory_activity=self._memory_activity.summary(),
+            memory_quiet_seconds=moved["idle_tail_seconds"]
+            if moved and moved["active_seconds"]
+            else None,
         )

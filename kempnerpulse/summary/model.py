@@ -95,9 +95,8 @@ class GpuSummary(TypedDict):
     workload_classes: dict[str, float]  # Shares of the sampled time, largest first.
     health: Health
     activity: Activity | None
-    memory_activity: (
-        Activity | None
-    )  # A kernel that spins on a dead peer is busy, but moves nothing.
+    # A kernel that spins on a dead peer is busy, but moves nothing. None: memory never moved.
+    memory_quiet_seconds: float | None
 
 
 class SamplerCost(TypedDict):

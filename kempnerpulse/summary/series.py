@@ -24,7 +24,7 @@ class Intervals:
 
     def __call__(self, keep: NDArray[np.bool_], *columns: Array) -> tuple[Array, Array]:
         """The columns at the start and at the end of each interval."""
-        rows = np.stack(columns)[:, keep]
+        rows = np.array(columns) if keep.all() else np.array(columns).compress(keep, axis=1)
         if self._last is not None:
             rows = np.concatenate([self._last, rows], axis=1)
         self._last = rows[:, -1:].copy()
@@ -125,16 +125,17 @@ class Gauge:
         known = ~np.isnan(values)
         if not known.any():
             return
-        seen = values[known]
+        seen = values if known.all() else values[known]
         self.last = float(seen[-1])
         self.peak = float(seen.max() if self.peak is None else max(seen.max(), self.peak))
         (starts, before), (ends, readings) = self._intervals(known, times, values)
         self.rise += float(np.maximum(readings - before, 0).sum())
-        seconds = np.where(ends - starts <= self._longest_gap_seconds, ends - starts, np.nan)
-        self.seconds += float(np.nansum(seconds))
-        self._weighted += float(np.nansum(seconds * readings))
+        seconds = ends - starts
+        seconds[gaps := seconds > self._longest_gap_seconds] = 0
+        self.seconds += float(seconds.sum())
+        self._weighted += float((weighted := seconds * readings).sum())
         if self._trend:
-            self._trend.add(starts, ends, seconds * readings)
+            self._trend.add(starts, ends, np.where(gaps, np.nan, weighted))
 
     @property
     def mean(self) -> float | None:

@@ -132,9 +132,8 @@ def hang(case: Case) -> Finding | None:
         return None
     gpus, waste = case.used_gpus, None
     everything = [one["activity"] for one in (*gpus, *case.used_nodes)] if case.nodes else []
-    moving = [gpu["memory_activity"] for gpu in gpus]
     unfinished = case.job["state"] not in ("COMPLETED", None)
-    frozen = _quiet_tail_seconds(moving) if all(m and m["active_seconds"] for m in moving) else 0
+    frozen = min((gpu["memory_quiet_seconds"] or 0 for gpu in gpus), default=0)
     if (
         unfinished
         and long(frozen)
