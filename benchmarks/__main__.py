@@ -5,7 +5,7 @@ import platform
 import sys
 from importlib import import_module
 
-NAMES = ("sampler", "driver", "archive", "report", "gpulog", "sacct", "ledger")
+NAMES = ("sampler", "driver", "archive", "report", "page", "gpulog", "sacct", "ledger", "analytics")
 
 if __name__ == "__main__":
     print(f"{platform.machine()}, {os.cpu_count()} CPUs, Python {platform.python_version()}")

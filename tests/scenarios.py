@@ -158,7 +158,7 @@ SCENARIOS = {
     ),
     "gpu-imbalance": (
         [gpu_job(gpu(0.4), gpu(0.95), gpu(0.4)), gpu_job(gpu(), gpu(), gpu(sm=0.3))],
-        [gpu_job(gpu(0.65), gpu(0.95), gpu(0.65))],
+        [gpu_job(gpu(0.7), gpu(0.95), gpu(0.7))],
     ),
     "node-imbalance": (
         [

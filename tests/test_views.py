@@ -139,3 +139,13 @@ def test_output_never_replaces_the_job_file(store, tmp_path):
     assert "job file itself" in kpulse("report", "1", "-o", path, status=1).stderr
     kpulse("report", "1", "-o", tmp_path / "out")
     assert (tmp_path / "out").read_text() == kpulse("report", "1").stdout
+
+
+def test_the_page_goes_to_a_file_or_a_pipe_in_any_locale(store, tmp_path):
+    stored(store, gpu_job(gpu(0), facts={"name": "née"}))
+    kpulse("report", "1", "--format", "html", "-o", tmp_path / "job.html")
+    piped = kpulse(
+        "report", "1", "--format", "html", env=os.environ | {"PYTHONIOENCODING": "ascii"}
+    )
+    for page in (piped.stdout, (tmp_path / "job.html").read_text()):
+        assert ("née" in page, "No GPU was used" in page) == (True, True)

@@ -54,9 +54,9 @@ def measure(group: h5py.Group, lent: Sequence[Outline]) -> Part:
     else:
         phases = phase_outlines(annotations, shift)
     totals.outline(step_outlines(hdf5.read_table(group, "steps"), shift), phases)
-    for monotonic, columns in _blocks(group.get("host"), HOST_COLUMNS, ()):
+    for monotonic, columns in stored_blocks(group.get("host"), HOST_COLUMNS, ()):
         totals.add_host(monotonic + shift, columns)
-    for monotonic, columns in _blocks(group.get("gpu"), COLUMNS, (len(totals.gpus),)):
+    for monotonic, columns in stored_blocks(group.get("gpu"), COLUMNS, (len(totals.gpus),)):
         totals.add_gpus(monotonic + shift, columns)
     return totals.part()
 
@@ -65,7 +65,7 @@ def _recipe(group: h5py.Group) -> Any:
     return json.loads(group.attrs["recipe"])
 
 
-def _blocks(
+def stored_blocks(
     table: h5py.Group | None, names: Sequence[str], width: tuple[int, ...]
 ) -> Iterator[tuple[Array, dict[str, Array]]]:
     if table is None:

@@ -48,7 +48,7 @@ def _floors(_: click.Context, __: click.Parameter, text: str | None) -> dict[str
 
 @click.command("report")
 @click.argument("jobs", metavar="[JOB]...", nargs=-1)
-@format_option("text", "json")
+@format_option("text", "json", "html")
 @click.option(
     "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file."
 )
@@ -104,6 +104,12 @@ def command(
 def _write(reports: Sequence[Report], output_format: str, out: TextIO) -> None:
     if output_format == "json":
         write_json(reports, out)
+    elif output_format == "html":
+        from ..pages.job import job_page
+
+        if isinstance(out, io.TextIOWrapper):
+            out.reconfigure(encoding="utf-8", errors="replace")
+        out.write(job_page(reports))
     else:
         show(reports, out)
 

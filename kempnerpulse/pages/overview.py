@@ -9,7 +9,7 @@ import numpy as np
 
 from .. import units
 from ..render import phrases
-from ..render.family import _worst
+from ..render.family import worst_first
 from ..summary import family
 from ..summary.findings.case import listed
 from ..summary.report import Report
@@ -22,7 +22,7 @@ _EFFICIENCIES = {"CPU": "cpu_efficiency", "Memory": "memory_efficiency", "GPU": 
 
 class Overview:
     def __init__(self, reports: Sequence[Report]) -> None:
-        self.reports, self._worst_first = reports, _worst(list(reports))
+        self.reports, self._worst_first = reports, worst_first(list(reports))
         self.few = len(reports) <= _MOST_IN_FULL
         drawable = [report for report in self._worst_first if report["file"]] or self._worst_first
         self.in_full = reports if self.few else drawable[:1]

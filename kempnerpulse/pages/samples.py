@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import fields
 from ..archive import hdf5
-from ..archive.resummarise import _blocks, phases_of
+from ..archive.resummarise import phases_of, stored_blocks
 from ..archive.userblock import damaged
 from ..summary.report import Report
 from ..summary.series import Array
@@ -95,7 +95,7 @@ class Samples:
 
     def _add_host(self, table: h5py.Group | None, clock: _Clock) -> None:
         cores, memory = (Series(self.edges, clock.longest_gap_seconds) for _ in range(2))
-        for monotonic, columns in _blocks(table, ("cpu_seconds", "memory_bytes"), ()):
+        for monotonic, columns in stored_blocks(table, ("cpu_seconds", "memory_bytes"), ()):
             cores.add_counter(monotonic + clock.shift_seconds, columns["cpu_seconds"])
             memory.add_gauge(monotonic + clock.shift_seconds, columns["memory_bytes"])
         self.series["cores"].include(cores)
@@ -107,7 +107,7 @@ class Samples:
             {key: Series(self.edges, clock.longest_gap_seconds) for key in keys}
             for _ in range(count)
         ]
-        for monotonic, columns in _blocks(table, _GPU_COLUMNS, (count,)):
+        for monotonic, columns in stored_blocks(table, _GPU_COLUMNS, (count,)):
             times, busy = monotonic + clock.shift_seconds, columns[fields.BUSY.name]
             # MIG has no busy time.
             columns[fields.BUSY.name] = np.where(np.isnan(busy), columns[fields.ENGINE.name], busy)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .. import units
 from ..render import phrases
-from ..render.report import _gpu_name as gpu_name
+from ..render.report import gpu_label as gpu_name
 from ..summary.gpu_models import short_model
 from ..summary.model import Health
 from ..summary.report import Report

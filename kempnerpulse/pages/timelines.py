@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import units
-from ..render.report import _gpu_name as gpu_name
+from ..render.report import gpu_label as gpu_name
 from ..summary.report import Report
 from ..summary.series import Array
 from .bands import phase_bands, phase_colours, step_lanes

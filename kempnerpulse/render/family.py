@@ -99,7 +99,9 @@ def _show_members(kind: family.Kind, members: list[Report], screen: Screen) -> N
     screen.line()
     if unprofiled := sum(not member["profiled"] for member in members):
         screen.line(f"{unprofiled:,} NOT PROFILED: from accounting, with modelled energy.", "dim")
-    screen.line(f"For one {noun} in full: kpulse report {_worst(members)[0]['job']['id']}", "dim")
+    screen.line(
+        f"For one {noun} in full: kpulse report {worst_first(members)[0]['job']['id']}", "dim"
+    )
 
 
 def _efficiencies(whole: Report) -> Iterator[tuple[str, float | None, str]]:
@@ -114,7 +116,7 @@ def _efficiencies(whole: Report) -> Iterator[tuple[str, float | None, str]]:
     yield "Time", whole["time_efficiency"], "of the limits"
 
 
-def _worst(members: list[Report]) -> list[Report]:
+def worst_first(members: list[Report]) -> list[Report]:
     """Those that failed, then those that wasted most, then the least efficient."""
 
     def badness(report: Report) -> tuple[bool, tuple[float, float], float]:
@@ -133,6 +135,6 @@ def _members(noun: str, members: list[Report], screen: Screen) -> Table:
         started = [member for member in members if member["job"]["elapsed_seconds"]] or members
         add_spread(table, columns, [_row("", member) for member in started], screen)
         screen.row(table, "Worst", style="bold")
-        members = _worst(members)[:_MOST_WORST]
+        members = worst_first(members)[:_MOST_WORST]
     add_rows(table, columns, [_row(member["job"]["id"], member) for member in members], screen)
     return table

@@ -102,7 +102,7 @@ def _nodes(report: Report, screen: Screen) -> Table:
 
 def _gpus(report: Report, screen: Screen) -> Table:
     rows: list[Row] = [
-        ([_gpu_name(report, gpu), short_model(gpu["model"]) or units.UNKNOWN], gpu)
+        ([gpu_label(report, gpu), short_model(gpu["model"]) or units.UNKNOWN], gpu)
         for gpu in report["gpus"]
     ]
     keys = ["busy_fraction", "sm_fraction"]
@@ -153,14 +153,14 @@ def _workload(report: Report, screen: Screen) -> Table:
         )
     unhealthy = [g for g in report["gpus"] if g["health"]["status"] not in ("OK", "unknown")]
     for one in unhealthy[:_MOST_UNHEALTHY]:
-        signs = f"{one['health']['status']} on GPU {_gpu_name(report, one)}: "
+        signs = f"{one['health']['status']} on GPU {gpu_label(report, one)}: "
         screen.row(table, "Health", screen.text(signs + phrases.health(one["health"]), "red"))
     if more := len(unhealthy[_MOST_UNHEALTHY:]):
         screen.row(table, "", screen.text(f"and on {more:,} more: see --format json", "red"))
     return table
 
 
-def _gpu_name(report: Report, gpu: Report) -> str:
+def gpu_label(report: Report, gpu: Report) -> str:
     return gpu_name(gpu, len(report["job"]["nodes"]) > 1) + "*" * bool(gpu["shared"])
 
 

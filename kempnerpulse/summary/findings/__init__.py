@@ -18,7 +18,7 @@ _RULES = (
     *(host.timeout, host.excess_time, faults.errors, faults.throttled),
 )
 # To rank savings where the site has no rates: roughly what clusters charge.
-_CORE_HOURS_PER = {"gpu_hours": 32.0, "core_hours": 1.0, "memory_gib_hours": 0.125}
+_CORE_HOURS_PER = {"gpu_hours": 32.0, "core_hours": 1.0, "memory_gib_hours": 1 / 16}
 _OPTION_ORDER = ("--nodes", "--ntasks", "--cpus-per-task", "--gres", "--mem", "--time")
 _SIZING = _OPTION_ORDER[1:4]
 _RESTATED = "as before, whatever the CPUs and GPUs"

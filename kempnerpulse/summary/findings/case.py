@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from ...config import FindingSettings
+from ...units import size
 from ..job import mean, total
 from ..model import Report
 from ..prices import JOULES_PER_KWH
@@ -95,6 +96,9 @@ class Case:
     def gpu_mean(self, key: str) -> float | None:
         values = [gpu[key] for gpu in self.used_gpus]
         return None if None in values else mean(values)
+
+    def per_node(self, size_bytes: float | None) -> str:
+        return size(size_bytes) + " a node" * (len(self.job["nodes"]) > 1)
 
     def gpu_names(self, gpus: Sequence[Report]) -> str:
         many_nodes = len(self.job["nodes"]) > 1

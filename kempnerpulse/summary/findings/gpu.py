@@ -14,6 +14,7 @@ from .needs import GIB
 
 _MIG_MODELS = r"\b(A100|A800|A30|H100|H200|H800|H20|GH200|B200|GB200|B300)\b"
 _SLICES = 7
+_LEAST_CONTRAST = 0.15
 _LEAST_STARVED_FRACTION = 0.1  # Below this the work is on the CPU, and no loader is to blame.
 _MANY_STALLS, _LONGEST_STALL_SECONDS = 20, 120
 _BUSY_FRACTION, _WORKING_SM_FRACTION, _FP64_FRACTION = 0.6, 0.4, 0.02
@@ -145,7 +146,8 @@ def _loads(case: Case) -> tuple[str, list[tuple[Report, float]]]:
 
 def _straggler(case: Case, kind: str, loads: Mapping[str, float]) -> tuple[str, str] | None:
     """Evidence and action, about the one that lies furthest from the rest."""
-    if len(loads) < 2 or max(loads.values()) - min(loads.values()) < case.limits.imbalance_fraction:
+    most, least = max(loads.values(), default=0), min(loads.values(), default=0)
+    if most - least < max(_LEAST_CONTRAST, case.limits.imbalance_fraction * most):
         return None
     middle = statistics.median(loads.values())
     name = max(loads, key=lambda name: (round(abs(loads[name] - middle), 6), loads[name]))

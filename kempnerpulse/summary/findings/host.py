@@ -124,7 +124,11 @@ def out_of_memory(case: Case) -> Finding | None:
     elif limit:
         evidence = f"The kernel killed a process at the limit of {size(limit)}."
         wanted = max(2 * limit, (case.needs.memory_bytes or 0) * case.limits.memory_headroom)
-        lines = [Line(memory_option(wanted), f"was {size(limit)}; the need was never seen", False)]
+        lines = [
+            Line(
+                memory_option(wanted), f"was {case.per_node(limit)}; the need was never seen", False
+            )
+        ]
     if node and (growth := _growth_bytes(case, node)):
         evidence += f" Memory had grown steadily, by {size(growth)}."
         action = "Look for a leak before asking for more memory."
@@ -164,7 +168,7 @@ def near_memory_limit(case: Case) -> Finding | None:
         f"It peaked at {size(peak)} of {size(limit)}{_where(case, node)}.",
         "Ask for more memory, or a slightly larger input will be killed.",
         case.waste(),
-        [Line(option, f"was {size(limit)}; peak {size(case.needs.memory_bytes)}")],
+        [Line(option, f"was {case.per_node(limit)}; peak {size(case.needs.memory_bytes)}")],
     )
 
 
@@ -198,7 +202,7 @@ def excess_memory(case: Case) -> Finding | None:
     gib_seconds = (limit - wanted) * len(case.job["nodes"] or [None]) / GIB * case.seconds
     modelled = case.report["energy"]["memory"]["basis"] == "modelled"
     joules = gib_seconds * case.report["factors"]["watts_per_gib"] if modelled else None
-    reason = f"was {size(limit)}; peak {size(bound if certain else needs.memory_bytes)}"
+    reason = f"was {case.per_node(limit)}; peak {size(bound if certain else needs.memory_bytes)}"
     return Finding(
         "excess-memory",
         "Far more memory than it used",
