@@ -17,10 +17,13 @@ from .sampler.gpus import GpuPlan
 
 _WORK = """
 import sys, time
+from kempnerpulse import annotate
 busy_share, mebibytes, seconds = map(float, sys.argv[1:])
+annotate(phase="load")
 held = b"x" * int(mebibytes * 2**20)
-end = time.monotonic() + seconds
+end, step = time.monotonic() + seconds, 0
 while (began := time.monotonic()) < end:
+    annotate(phase="train", step=(step := step + 1))
     while time.monotonic() < began + 0.1 * busy_share:
         pass
     time.sleep(0.1 * (1 - busy_share))

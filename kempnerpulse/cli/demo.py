@@ -7,7 +7,7 @@ import click
 
 from ..archive.lookup import find_runs
 from ..archive.store import Store
-from ..config import Settings
+from ..config import FindingSettings, Settings
 from ..demo import JOBS, run_demo_job
 from ..summary.report import build_report
 from . import report
@@ -19,7 +19,8 @@ from .options import warn
 def command(keep: bool) -> None:
     """Profile a few short commands on simulated GPUs."""
     with tempfile.TemporaryDirectory(prefix="kpulse-demo-") as scratch:
-        settings = Settings(store=tempfile.mkdtemp(prefix="kpulse-demo-") if keep else scratch)
+        store = tempfile.mkdtemp(prefix="kpulse-demo-") if keep else scratch
+        settings = Settings(store=store, findings=FindingSettings(min_runtime_seconds=0))
         for job in JOBS:
             warn(f"Running job {job.id} ({job.name}, account {job.account}) for {job.seconds:g} s")
             run_demo_job(job, settings)

@@ -59,6 +59,8 @@ def one_of_each(lines: Iterable[Report]) -> list[Report]:
 
 
 def _block(case: Case, findings: list[Finding]) -> list[Report]:
+    if case.job["source"] in ("run", "import") and case.job["cluster"] == "local":
+        return []  # There is no job script.
     lines = [line for finding in findings for line in finding.lines]
     # Memory may have been given by the CPU or the GPU, and would change with them.
     if case.memory_limit_bytes and any(line.option.startswith(_SIZING) for line in lines):

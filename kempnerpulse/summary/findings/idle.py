@@ -61,7 +61,7 @@ def idle_gpu(case: Case) -> Finding | None:
     lines = []
     if not case.used_gpus:
         action = "Check that the program finds CUDA; if it needs no GPU, ask for none."
-    if case.needs.gpus < held and case.job["source"] == "hooks":
+    if case.needs.gpus < held:
         lines = [
             Line(f"--gres=gpu:{case.needs.gpus}", f"was {held} a node")
             if case.needs.gpus
