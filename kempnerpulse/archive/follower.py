@@ -23,10 +23,9 @@ class Follower:
         with open(self._path, "rb") as journal:
             if self._known:
                 replay, totals, span = self._known
-                layout = replay.latest.get("gpu"), replay.latest.get("allocation")
+                layout = _layout(replay)
                 replay.advance(journal)
-                changed = layout != (replay.latest.get("gpu"), replay.latest.get("allocation"))
-                if changed or _sampled(replay)[1] > span.last:
+                if layout != _layout(replay) or _sampled(replay)[1] > span.last:
                     self._known = None
             if self._known is None:
                 replay = Replay(journal)
@@ -46,6 +45,10 @@ class Follower:
         for trend in part["node"]["trends"].values():
             del trend[span.parts_until(now) :]
         return job, part
+
+
+def _layout(replay: Replay) -> list[object]:
+    return [replay.latest.get(kind) for kind in ("host", "gpu", "allocation")]
 
 
 def _sampled(replay: Replay) -> tuple[float, float]:
