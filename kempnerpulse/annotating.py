@@ -6,9 +6,10 @@ import _socket  # The socket module would cost every sampler half a mebibyte.
 import atexit
 import json
 import os
+import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from operator import index
 from typing import Any
 
@@ -18,6 +19,7 @@ LONGEST_TEXT = 64
 LARGEST_NUMBER = 2**53  # Stored as float64.
 
 _PAUSE_SECONDS = 0.1  # Calls closer than this are sent together, unless the phase changes.
+_DATAGRAM = _socket.SOCK_DGRAM | _socket.SOCK_NONBLOCK
 
 
 def job_address(job_id: str, node: str) -> str:
@@ -29,10 +31,10 @@ class _Channel:
 
     def __init__(self, address: str) -> None:
         self._address = address
-        self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM | _socket.SOCK_NONBLOCK)
         self._unsent: dict[str, object] = {}
         self._tokens = 0
         self._phase: object = None
+        self._stepping = False
         self._due = 0.0
 
     def add(self, facts: dict[str, object], tokens: int) -> None:
@@ -40,6 +42,8 @@ class _Channel:
         if facts.get("phase", self._phase) != self._phase:
             self.flush()  # What came before belongs to the phase before.
             self._phase, self._due, self._unsent["at"] = facts["phase"], now, now
+        if "step" in facts and not self._stepping:  # Steps are counted from the first.
+            self._stepping, self._due = True, now
         self._unsent.update(facts)
         self._tokens += tokens
         if now >= self._due:
@@ -51,7 +55,9 @@ class _Channel:
         if self._unsent or self._tokens:
             message = json.dumps(self._unsent | {"tokens": self._tokens}).encode()
             try:
-                self._socket.sendto(message, self._address)
+                # A descriptor that we kept could be closed, and reused, by the program.
+                with closing(_socket.socket(_socket.AF_UNIX, _DATAGRAM)) as sender:
+                    sender.sendto(message, self._address)
             except OSError:
                 return False
             self._unsent, self._tokens = {}, 0
@@ -67,6 +73,8 @@ def _connect() -> list[_Channel]:
     if job_id := env.get("SLURM_JOB_ID"):
         node = env.get("SLURMD_NODENAME") or os.uname().nodename.partition(".")[0]
         addresses.append(job_address(job_id, node))
+    if workers := sys.modules.get("multiprocessing.util"):  # They exit without atexit.
+        workers.Finalize(None, flush, exitpriority=0)
     return [_Channel(address) for address in addresses if address]
 
 
@@ -84,33 +92,39 @@ def annotate(
     empty `phase` or `request_id` ends the current one. Outside a profiled job, nothing happens.
     """
     global _channels
-    try:
-        if _channels is None:
-            _channels = _connect()
-        if not _channels:
-            return
-        facts: dict[str, object] = {}
-        for name, text in (("phase", phase), ("request_id", request_id)):
-            if text is not None:
-                facts[name] = str(text)[:LONGEST_TEXT]
-        for name, number in (("step", step), ("iteration", iteration)):
-            if (count := _count(number)) is not None:
-                facts[name] = count
-        with _lock:
-            for channel in _channels:
-                channel.add(facts, _count(tokens) or 0)
-    except Exception:  # A label is never worth a job.
-        pass
+    if _channels is None:
+        _channels = _connect()
+    if not _channels:
+        return
+    facts: dict[str, object] = {}
+    for name, text in (("phase", phase), ("request_id", request_id)):
+        if text is not None and (label := _label(text)) is not None:
+            facts[name] = label[:LONGEST_TEXT]
+    for name, number in (("step", step), ("iteration", iteration)):
+        if (count := _count(number)) is not None:
+            facts[name] = count
+    count = _count(tokens) or 0
+    with _lock:
+        for channel in _channels:
+            channel.add(facts, count)
+
+
+# Only strange values are guarded: what the program's own signal handlers raise must get through.
+def _label(text: object) -> str | None:
+    if type(text) is str:
+        return text
+    with suppress(Exception):
+        return str(text)
+    return None
 
 
 def _count(number: Any) -> int | None:
-    if number is not None:
-        with suppress(TypeError):
-            count = (
+    if number is not None and type(number) is not int:
+        with suppress(Exception):
+            number = (
                 int(number) if isinstance(number, float) and number.is_integer() else index(number)
             )
-            return count if 0 <= count <= LARGEST_NUMBER else None
-    return None
+    return number if type(number) is int and 0 <= number <= LARGEST_NUMBER else None
 
 
 def flush() -> bool:

@@ -136,6 +136,7 @@ SCENARIOS = {
             cpu_job(cores=between(1000, 1800, 0, 7.5)),
             gpu_job(gpu(between(1000, 2500, 0, 0.95))),  # The CPUs work meanwhile.
             gpu_job(gpu(1, dram=between(0, HOUR, 0.4))),  # It completed.
+            gpu_job(*[gpu(1, dram=between(0, 60, 0.4, 0.005))] * 2, facts={"state": "CANCELLED"}),
             gpu_job(gpu(1, dram=0), facts={"state": "CANCELLED"}),  # It never needed memory.
         ],
     ),
@@ -145,7 +146,11 @@ SCENARIOS = {
     ),
     "data-starved": (
         [gpu_job(gpu(0.2), cores=7.9), gpu_job(gpu(lambda t: 0.95 * (t % 60 < 20)))],
-        [gpu_job(gpu(0.65), cores=7.9), gpu_job(gpu(0.4), cores=6)],
+        [
+            gpu_job(gpu(0.65), cores=7.9),
+            gpu_job(gpu(0.4), cores=6),
+            gpu_job(gpu(0.5), cores=8, events=[process("gmx")]),
+        ],
     ),
     "no-tensor-cores": (
         [gpu_job(gpu(tensor=0), events=[process("python3.12")])],
@@ -170,8 +175,13 @@ SCENARIOS = {
     "fits-mig": ([gpu_job(gpu(0.1, mebibytes=3000))], [gpu_job(gpu(0.3, mebibytes=3000))]),
     "serial-code": ([cpu_job(cores=1)], [cpu_job({"cpus": 1}, cores=1), gpu_job(gpu(), cores=1)]),
     "low-cpu": (
-        [cpu_job(cores=3), cpu_job(cores=lambda t: 8 * (t % 80 == 0))],  # A mean of one, in bursts.
-        [cpu_job(cores=5.4)],
+        [
+            cpu_job(cores=3),
+            cpu_job(TWO, cores=0.5),
+            gpu_job(gpu(), facts={"cpus": 64}),
+            cpu_job(cores=lambda t: 8 * (t % 80 == 0)),
+        ],  # A mean of one, in bursts.
+        [cpu_job(cores=5.4), gpu_job(gpu(), facts={"cpus": 16})],
     ),
     "excess-memory": (
         [cpu_job(gib=4), cpu_job(gib=4, kernel_gib=63)],
@@ -216,6 +226,7 @@ SCENARIOS = {
             gpu_job(gpu(**{fields.REMAP_FAILURE.name: 1})),
         ],
         [
+            gpu_job(gpu(**{fields.UNCORRECTABLE_ROWS.name: 1})),
             gpu_job(gpu(last_xid_code=13, **XID)),
             gpu_job(gpu(last_xid_code=79, **{fields.XIDS.name: 1})),
         ],

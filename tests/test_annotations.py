@@ -58,6 +58,22 @@ if child: os.wait()
     assert (phases["train"]["tokens"], phases["train"]["steps"]) == (2002, 100)
 
 
+def test_workers_lose_no_token_and_keep_their_descriptors():
+    phases = profiled("""
+import multiprocessing
+annotate(phase="train")
+os.closerange(3, 99)
+log = open(os.devnull, "w")
+def work():
+    for step in range(0, 1000, 10): annotate(step=step, tokens=10)
+    print("still open", file=log, flush=True)
+worker = multiprocessing.get_context("fork").Process(target=work)
+worker.start(); worker.join()
+raise SystemExit(worker.exitcode)
+""")
+    assert (phases["train"]["tokens"], phases["train"]["steps"]) == (1000, 991)
+
+
 def test_mark_from_a_script():
     mark = f"{shlex.join(KPULSE)} mark"
     script = f"{mark} '=\x1b[2J'; {mark} --phase b --tokens 5; {mark} --tokens 6 --step 1"

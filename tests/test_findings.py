@@ -114,7 +114,7 @@ def test_the_straggler_is_named(store):
 @pytest.mark.parametrize(
     ("case", "options"),
     [
-        (cpu_job(cores=1), ["--ntasks=1", "--cpus-per-task=1", "--mem=64G"]),
+        (cpu_job(cores=1), ["--cpus-per-task=1", "--mem=64G"]),
         (cpu_job(cores=between(0, 60, 4.5, 2)), ["--cpus-per-task=5", "--mem=64G"]),
         (
             cpu_job(TWO | {"tasks": 16}, {"n2": {"host": host(0)}}),
@@ -183,6 +183,37 @@ def test_accounting_alone_gives_uncertain_cuts_from_all_runs(store):
     assert sorted(ids(report)) == ["excess-memory", "serial-code"]
     lines = {line["option"]: line["certain"] for line in report["suggestion"]["lines"]}
     assert (lines["--mem=12G"], lines["--cpus-per-task=1"]) == (False, False)
+
+
+def test_a_cut_respects_runs_known_only_from_accounting(store):
+    facts = {"name": "train", "memory_bytes": 64 * GIB, "node_count": 1}
+    tasks = [
+        a_run(f"8_{task}", MARCH - 10**5, raw_id=None, memory_peak_bytes=gib * GIB, **facts)
+        for task, gib in enumerate((2, 20, 2))
+    ]
+    load(store, *tasks)
+    stored(store, cpu_job(gib=4))
+    (report,) = kpulse_json("report", "1")
+    assert (block(report), report["suggestion"]["runs"]) == (["--mem=24G"], 4)
+
+
+def test_memory_is_by_the_node_even_without_a_node_list(store):
+    load(store, a_run(state="OUT_OF_MEMORY", node_count=4, memory_bytes=256 * GIB))
+    assert block(kpulse_json("report", "1")[0]) == ["--mem=128G"]
+
+
+def test_a_job_that_did_not_get_far_is_not_cut(store):
+    report = report_of(stored(store, gpu_job(gpu(), gpu(0), facts={"state": "FAILED"})))
+    assert (ids(report), report["suggestion"]) == (["idle-gpu"], None)
+    killed = gpu_job(gpu(0), gib=62, facts={"state": "OUT_OF_MEMORY"})
+    assert block(report_of(stored(store, killed))) == ["--mem=128G"]
+
+
+def test_a_pause_does_not_hide_serial_code_and_ranks_are_not_taken_for_granted(store):
+    report = report_of(stored(store, cpu_job({"tasks": 8}, cores=between(1000, 2100, 0, 1))))
+    assert ids(report) == ["serial-code", "hang"]
+    assert report["suggestion"]["lines"][0]["certain"] is False
+    assert "# Delete any --ntasks-per-node, --cpus-per-gpu," in kpulse("report", "1").stdout
 
 
 def test_thresholds_are_the_sites(store, config):

@@ -1,4 +1,4 @@
-"""A user's runs of one job name."""
+"""A user's runs of one job name that are known only from accounting."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from .database import Ledger
 from .queries import _USAGE, Selection
 
 
-def runs_named(store: Store, user: str, name: str, most: int) -> list[Usage]:
+def unprofiled_runs(store: Store, user: str, name: str, most: int) -> list[Usage]:
     where, parameters = Selection(filters={"user": [user], "name": [name]}).where()
     with Ledger(store) as ledger:
         ledger.load()
-        query = f"SELECT {_USAGE} FROM runs WHERE {where} ORDER BY begins DESC LIMIT {most:d}"
+        query = f"SELECT {_USAGE} FROM runs WHERE {where} AND file IS NULL"
+        query += f" ORDER BY begins DESC LIMIT {most:d}"
         return list(ledger.rows(query, parameters))

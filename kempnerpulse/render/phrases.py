@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from textwrap import wrap
 
 from .. import units
 from ..summary.findings.case import listed
@@ -36,7 +37,7 @@ def owner(report: Report) -> str:
 
 def resources(report: Report) -> list[str]:
     job = report["job"]
-    counts = (len(job["nodes"]), "node"), (job["cpus"], "CPU"), (job["gpus"], "GPU")
+    counts = (job["node_count"], "node"), (job["cpus"], "CPU"), (job["gpus"], "GPU")
     held = [units.count(number, noun) for number, noun in counts if number]
     held += [units.size(job["memory_bytes"])] if job["memory_bytes"] else []
     return held + [job["gpu_model"]] * bool(job["gpus"] and job["gpu_model"] and not report["gpus"])
@@ -110,12 +111,14 @@ def sbatch_heading(suggestion: Report) -> str:
 
 def sbatch_lines(suggestion: Report) -> list[str]:
     """Ready to paste: sbatch ignores what follows a #."""
+    rivals = f"Delete any {', '.join(suggestion['remove'])}." * bool(suggestion["remove"])
+    removal = wrap(rivals, 78, initial_indent="# ", subsequent_indent="# ", break_on_hyphens=False)
     width = max(len(line["option"]) for line in suggestion["lines"])
     return [
         f"#SBATCH {line['option']:{width}}  # {'uncertain: ' * (not line['certain'])}"
         + line["reason"]
         for line in suggestion["lines"]
-    ]
+    ] + removal
 
 
 def provenance(report: Report) -> str:

@@ -43,7 +43,7 @@ def with_history(reports: list[Report], settings: Settings) -> list[Report]:
             runs = {
                 _identity(run): run for run in (*others, *alike) if run["job"]["elapsed_seconds"]
             }
-            needs = Needs.of(list(runs.values()))
+            needs = Needs.of(list(runs.values()), settings.findings)
             for report in advised:
                 report |= judge(report, settings, needs)
     return reports
@@ -62,7 +62,7 @@ def _kind(report: Report) -> tuple[object, ...]:
 
 
 def _identity(report: Report) -> object:
-    return report["file"] or (report["job"]["raw_id"], report["job"]["start_unix_seconds"])
+    return report["file"] or (report["job"]["id"], report["job"]["start_unix_seconds"])
 
 
 def _other_runs(report: Report, in_hand: list[Report], settings: Settings) -> Iterator[Report]:
@@ -79,10 +79,10 @@ def _other_runs(report: Report, in_hand: list[Report], settings: Settings) -> It
                     path in siblings and other["job"]["user"] == job["user"]
                 ):
                     yield other
-    if not report["profiled"] and job["user"] and job["name"]:
-        from ..ledger.history import runs_named  # DuckDB is loaded already.
+    for store in stores_with_ledgers(settings) if job["user"] and job["name"] else ():
+        from ..ledger.history import unprofiled_runs
 
-        for store in stores_with_ledgers(settings):
-            for run in runs_named(store, job["user"], job["name"], MOST_NAMESAKES):
+        with suppress(KpulseError):
+            for run in unprofiled_runs(store, job["user"], job["name"], MOST_NAMESAKES):
                 if _kind(other := build_report(None, settings, run)) == _kind(report):
                     yield other

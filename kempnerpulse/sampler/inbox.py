@@ -21,7 +21,8 @@ from .journal import Journal
 _LONGEST_MESSAGE_BYTES = 2048
 # Each is a burst, and a rate per second after it.
 _MESSAGES = 500, 50.0
-_PHASE_CHANGES = 100, 0.2  # Each costs a sample. Beyond these, ticks still see the phase.
+_TICKS = 600, 0.11
+_PHASE_CHANGES = 100, 1 / 30  # Each costs a sample. Beyond these, ticks still see the phase.
 
 
 class _Allowance:
@@ -47,7 +48,7 @@ class Inbox:
         )
         self._highest_step: int | None = None
         self._written_at, self._unwritten = time.monotonic(), False
-        self._phase_changes = _Allowance(*_PHASE_CHANGES)
+        self._phase_changes, self._ticks = _Allowance(*_PHASE_CHANGES), _Allowance(*_TICKS)
         self._lock = threading.Lock()
         self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
         self._thread = threading.Thread(target=self._listen, daemon=True)
@@ -57,8 +58,8 @@ class Inbox:
         except OSError as error:
             journal.log(f"annotations are not being recorded: {error}")
 
-    def flush(self) -> None:
-        if self._unwritten:
+    def flush(self, last: bool = False) -> None:
+        if self._unwritten and (last or self._ticks.take()):
             with self._lock:
                 self._write(time.monotonic())
 
@@ -68,7 +69,7 @@ class Inbox:
         if self._thread.ident is not None:
             self._socket.shutdown(_socket.SHUT_RD)  # What is queued is still read.
             self._thread.join(0.25)
-        self.flush()
+        self.flush(last=True)
 
     def _bind(self, uid: int | None) -> None:
         directory = os.path.dirname(self._address)

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Literal
 
-from .findings import one_of_each, saving
+from .findings import saving, suggestion
 from .job import ratio, total
 from .model import Report
 
@@ -117,8 +117,8 @@ def common_suggestion(reports: Sequence[Report]) -> Report | None:
     """Tasks share one script. Those that were killed speak first, since they ask for more."""
     ordered = sorted(reports, key=lambda report: report["job"]["state"] == "COMPLETED")
     suggestions = [report["suggestion"] for report in ordered if report["suggestion"]]
-    lines = (line for suggestion in suggestions for line in suggestion["lines"])
-    return {"runs": suggestions[0]["runs"], "lines": one_of_each(lines)} if suggestions else None
+    lines = (line for one in suggestions for line in one["lines"])
+    return suggestion(suggestions[0]["runs"], lines) if suggestions else None
 
 
 def states(reports: Sequence[Report]) -> Counter[str]:

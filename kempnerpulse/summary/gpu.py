@@ -18,6 +18,7 @@ from .workload import ClassShares
 
 _MIB = 2**20
 _ACTIVE_FRACTION = 0.01
+_UPLOAD_SECONDS = 120  # Memory traffic for no longer may only have been the input.
 _MEMORY_BUSY = "gpu_memory_copy_engine_busy_time_fraction"
 _GAUGES = (
     fields.SM,
@@ -132,6 +133,6 @@ class GpuTotals:
             health=self._health.summary(),
             activity=self._activity.summary(),
             memory_quiet_seconds=moved["idle_tail_seconds"]
-            if moved and moved["active_seconds"]
+            if moved and moved["active_seconds"] > _UPLOAD_SECONDS
             else None,
         )

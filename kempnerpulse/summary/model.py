@@ -95,7 +95,7 @@ class GpuSummary(TypedDict):
     workload_classes: dict[str, float]  # Shares of the sampled time, largest first.
     health: Health
     activity: Activity | None
-    # A kernel that spins on a dead peer is busy, but moves nothing. None: memory never moved.
+    # A kernel that spins on a dead peer is busy, but moves nothing. None: memory hardly ever moved.
     memory_quiet_seconds: float | None
 
 

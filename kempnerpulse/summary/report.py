@@ -52,7 +52,7 @@ def build_report(
         sum(phase["node_seconds"] for phase in phases) or sum(n["sampled_seconds"] for n in nodes),
     )
     report = {
-        "job": job,
+        "job": job | {"node_count": len(job["nodes"]) or run["node_count"]},
         "file": file and fspath(file),
         "live": None if live_age_seconds is None else {"age_seconds": live_age_seconds},
         "opted_out": any(node["opted_out"] for node in nodes),

@@ -19,14 +19,22 @@ _RULES = (
 )
 # To rank savings where the site has no rates: roughly what clusters charge.
 _CORE_HOURS_PER = {"gpu_hours": 32.0, "core_hours": 1.0, "memory_gib_hours": 1 / 16}
-_OPTION_ORDER = ("--nodes", "--ntasks", "--cpus-per-task", "--gres", "--mem", "--time")
-_SIZING = _OPTION_ORDER[1:4]
+# In order, each with the options that would override it, add to it, or be refused beside it.
+_RIVALS = {
+    "--nodes": (),
+    "--ntasks": ("--ntasks-per-node",),
+    "--cpus-per-task": ("--cpus-per-gpu",),
+    "--gres": ("--gpus", "--gpus-per-node", "--gpus-per-task"),
+    "--mem": ("--mem-per-cpu", "--mem-per-gpu"),
+    "--time": (),
+}
+_SIZING = "--ntasks", "--cpus-per-task", "--gres"
 _RESTATED = "as before, whatever the CPUs and GPUs"
 
 
 def judge(report: Report, settings: Settings, needs: Needs | None = None) -> Report:
     """The keys `judged`, `findings` and `suggestion`. `needs` may draw on other runs too."""
-    case = Case(report, settings.findings, needs or Needs.of([report]))
+    case = Case(report, settings.findings, needs or Needs.of([report], settings.findings))
     raised = [found for rule in _RULES if case.long_enough and (found := rule(case))]
     symptoms = {symptom for finding in raised for symptom in finding.hides}
     findings = sorted(
@@ -40,7 +48,7 @@ def judge(report: Report, settings: Settings, needs: Needs | None = None) -> Rep
             | {"waste": f.waste}
             for f in findings
         ],
-        "suggestion": {"runs": case.needs.runs, "lines": lines} if lines else None,
+        "suggestion": suggestion(case.needs.runs, lines) if lines else None,
     }
 
 
@@ -50,12 +58,17 @@ def saving(waste: Waste) -> tuple[float, float]:
     return waste["cost"] or 0, hours
 
 
-def one_of_each(lines: Iterable[Report]) -> list[Report]:
+def suggestion(runs: int, lines: Iterable[Report]) -> Report:
     """The first line for each option. One that only restates a request yields to any other."""
     first: dict[str, Report] = {}
     for line in sorted(lines, key=lambda line: line["reason"] == _RESTATED):
         first.setdefault(line["option"].partition("=")[0], line)
-    return [first[option] for option in _OPTION_ORDER if option in first]
+    options = [option for option in _RIVALS if option in first]
+    return {
+        "runs": runs,
+        "lines": [first[option] for option in options],
+        "remove": [rival for option in options for rival in _RIVALS[option]],
+    }
 
 
 def _block(case: Case, findings: list[Finding]) -> list[Report]:
@@ -65,4 +78,4 @@ def _block(case: Case, findings: list[Finding]) -> list[Report]:
     # Memory may have been given by the CPU or the GPU, and would change with them.
     if case.memory_limit_bytes and any(line.option.startswith(_SIZING) for line in lines):
         lines.append(Line(memory_option(case.memory_limit_bytes, exact=True), _RESTATED))
-    return one_of_each(line._asdict() for line in lines)
+    return [line._asdict() for line in lines]

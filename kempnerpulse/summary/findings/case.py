@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from ...config import FindingSettings
@@ -41,6 +42,8 @@ class Case:
         self.seconds: float = job["elapsed_seconds"] or 0
         self.long_enough = self.seconds > 0 and self.seconds >= limits.min_runtime_seconds
         self.completed = job["state"] == "COMPLETED"
+        # What a job that failed, or still runs, has not used yet says little of what it needs.
+        self.ran_its_course = job["state"] in ("COMPLETED", "TIMEOUT")
         self.has_gpus = bool(job["gpus"] or report["gpus"])
         self.memory_limit_bytes = memory_limit_bytes(report)
         # Samples go on while a job is suspended, and would show it as idle.
@@ -62,7 +65,7 @@ class Case:
                 and gpu["sampled_seconds"] >= least * self.seconds
             ]
         self.used_gpus = [g for g in self.gpus if g["busy_fraction"] >= limits.idle_gpu_fraction]
-        idle = {node["name"] for node in idle_nodes(report)}
+        idle = {node["name"] for node in idle_nodes(report, limits)}
         self.used_nodes = [node for node in self.nodes if node["name"] not in idle]
         self.accounted = not report["profiled"] and report["cpu"]["efficiency"] is not None
         self.judged = self.long_enough and bool(
@@ -85,12 +88,36 @@ class Case:
         )
 
     @property
+    def activities(self) -> list[Report]:
+        """Of every GPU and node in use, if the nodes' are known."""
+        return [one["activity"] for one in (*self.used_gpus, *self.used_nodes) if self.nodes]
+
+    @cached_property
+    def standstill_seconds(self) -> float:
+        """Where the longest pauses of all GPUs and nodes overlap, if that is long."""
+        starts = [activity["longest_pause_unix_seconds"] for activity in self.activities]
+        if not starts or None in starts:
+            return 0.0
+        ends = (
+            a["longest_pause_unix_seconds"] + a["longest_pause_seconds"] for a in self.activities
+        )
+        seconds = float(min(ends) - max(starts))
+        return seconds if self.is_long(seconds, self.limits.hang_seconds) else 0.0
+
+    @property
+    def may_be_learning(self) -> bool:
+        """False if the GPUs are known to have run no Python."""
+        programs = [name for node in self.report["nodes"] for name in node["gpu_executables"]]
+        return not programs or any(name.startswith("python") for name in programs)
+
+    @cached_property
     def working_seconds(self) -> float:
         idle = self.idle_edge_seconds("start") + self.idle_edge_seconds("tail")
+        idle += self.standstill_seconds
         return max(self.seconds - idle, self.seconds / 1000)
 
     def while_working(self, fraction: float | None) -> float:
-        """A mean over the run, as a mean over all but its long idle start and tail."""
+        """A mean over the run, as a mean over all but its long idle start, tail and pause."""
         return min(1.0, (fraction or 0) * self.seconds / self.working_seconds)
 
     def gpu_mean(self, key: str) -> float | None:
@@ -98,7 +125,7 @@ class Case:
         return None if None in values else mean(values)
 
     def per_node(self, size_bytes: float | None) -> str:
-        return size(size_bytes) + " a node" * (len(self.job["nodes"]) > 1)
+        return size(size_bytes) + " a node" * ((self.job["node_count"] or 1) > 1)
 
     def gpu_names(self, gpus: Sequence[Report]) -> str:
         many_nodes = len(self.job["nodes"]) > 1

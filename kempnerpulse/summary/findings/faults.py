@@ -33,7 +33,7 @@ def _broke(health: Health) -> bool:
 
 def errors(case: Case) -> Finding | None:
     gpus = [
-        g for g in case.report["gpus"] if g["health"]["status"] == "CRIT" or _broke(g["health"])
+        g for g in case.report["gpus"] if g["health"]["row_remap_failed"] or _broke(g["health"])
     ]
     if not gpus:
         return None

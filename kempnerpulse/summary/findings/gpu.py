@@ -32,6 +32,7 @@ def data_starved(case: Case) -> Finding | None:
     if (
         not nodes
         or None in loads
+        or not case.may_be_learning
         or not _LEAST_STARVED_FRACTION <= busy < case.limits.starved_gpu_fraction
     ):
         return None
@@ -123,10 +124,8 @@ def no_tensor_cores(case: Case) -> Finding | None:
     if tensor is None or tensor >= case.limits.low_tensor_fraction:
         return None
     # Simulations rightly do without them. What runs in Python, and not in FP64, is mostly learning.
-    programs = [name for node in case.report["nodes"] for name in node["gpu_executables"]]
-    learning = not programs or any(name.startswith("python") for name in programs)
     double = (case.gpu_mean("fp64_fraction") or 0) >= _FP64_FRACTION
-    if case.while_working(sm) < _WORKING_SM_FRACTION or double or not learning:
+    if case.while_working(sm) < _WORKING_SM_FRACTION or double or not case.may_be_learning:
         return None
     return Finding(
         "no-tensor-cores",

@@ -19,12 +19,23 @@ from .needs import (
 
 _SERIAL_CORES = 0.85, 1.05
 _JITTER_CORES = 0.05
+_MOST_CORES_PER_GPU = 16
 _LEAK_STAGES = 6
+_LOADING_SECONDS = 3600  # A running job may still be reading its input.
+
+
+def _hoards_cores(case: Case) -> bool:
+    """A GPU job's CPUs are there to wait, so only a large and untouched surplus counts."""
+    held = sum(node["cpus"] or 0 for node in case.nodes)
+    peak = sum(node["peak_cores"] or 0 for node in case.nodes)
+    return bool(case.used_gpus) and held > max(
+        _MOST_CORES_PER_GPU * len(case.report["gpus"]), 4 * peak
+    )
 
 
 def _cpu_use(case: Case) -> tuple[float, int] | None:
-    """Cores used while the job worked, and cores held. A GPU job's CPUs are there to wait."""
-    if case.has_gpus:
+    """Cores used while the job worked, and cores held."""
+    if case.has_gpus and not _hoards_cores(case):
         return None
     if case.accounted and case.job["cpus"]:
         return case.report["cpu"]["efficiency"] * case.job["cpus"], case.job["cpus"]
@@ -36,7 +47,8 @@ def _cpu_use(case: Case) -> tuple[float, int] | None:
 
 
 def _cores_needed(case: Case) -> int:
-    return max(1, math.ceil((case.needs.cores or 0) - _JITTER_CORES))
+    cores = max(1, math.ceil((case.needs.cores or 0) - _JITTER_CORES))
+    return 2 * cores if case.has_gpus else cores  # A GPU must never wait for a core.
 
 
 def _fewer_cpus(case: Case, serial: bool) -> list[Line]:
@@ -46,7 +58,8 @@ def _fewer_cpus(case: Case, serial: bool) -> list[Line]:
     seen = f"{'peak' if certain else 'mean'} {figure(peak)} cores"
     if serial and _cores_needed(case) == 1:
         was = f"was {count(job['cpus'], 'CPU')} in all; {seen}"
-        return [Line("--ntasks=1", "one process"), Line("--cpus-per-task=1", was, certain)]
+        tasks = Line("--ntasks=1", "only if it runs one process", certain=False)
+        return [tasks] * (job["tasks"] != 1) + [Line("--cpus-per-task=1", was, certain)]
     if not job["tasks"] or not job["cpus"]:
         return []
     wanted = math.ceil(_cores_needed(case) / max(1, job["tasks"] // len(job["nodes"])))
@@ -57,7 +70,8 @@ def _fewer_cpus(case: Case, serial: bool) -> list[Line]:
 def serial_code(case: Case) -> Finding | None:
     used, held = _cpu_use(case) or (0, 0)
     peak = max((node["peak_cores"] or 0 for node in case.used_nodes), default=used)
-    if held < 2 or not _SERIAL_CORES[0] <= used <= _SERIAL_CORES[1] or peak > 2:
+    alone = (len(case.used_nodes) or case.job["node_count"]) == 1 and not case.has_gpus
+    if not alone or held < 2 or not _SERIAL_CORES[0] <= used <= _SERIAL_CORES[1] or peak > 2:
         return None
     return Finding(
         "serial-code",
@@ -100,7 +114,7 @@ def _where(case: Case, node: Report) -> str:
 def _growth_bytes(case: Case, node: Report) -> float:
     """What memory gained, if it rose in every stage after the first and was not levelling off."""
     trend = [point for point in node["trends"].get("memory_bytes", ()) if point is not None]
-    if len(trend) < 2 * _LEAK_STAGES:
+    if len(trend) < 2 * _LEAK_STAGES or (case.report["live"] and case.seconds < _LOADING_SECONDS):
         return 0.0
     edges = [len(trend) * stage // _LEAK_STAGES for stage in range(1, _LEAK_STAGES + 1)]
     floors = [
@@ -125,15 +139,14 @@ def out_of_memory(case: Case) -> Finding | None:
         evidence = f"The kernel killed a process at the limit of {size(limit)}."
         wanted = max(2 * limit, (case.needs.memory_bytes or 0) * case.limits.memory_headroom)
         lines = [
-            Line(
-                memory_option(wanted), f"was {case.per_node(limit)}; the need was never seen", False
-            )
+            Line(memory_option(wanted), f"was {case.per_node(limit)}; if the nodes have it", False)
         ]
     if node and (growth := _growth_bytes(case, node)):
         evidence += f" Memory had grown steadily, by {size(growth)}."
         action = "Look for a leak before asking for more memory."
     waste = case.waste() if case.completed or case.report["live"] else case.whole_run_waste()
-    hides = "near-memory-limit", "memory-leak", "excess-memory"
+    hides = ["near-memory-limit", "memory-leak", "excess-memory"]
+    hides += ["idle-gpu"] * (not case.used_gpus)  # It never got that far.
     return Finding(
         "out-of-memory", "Killed for lack of memory", evidence, action, waste, lines, hides
     )
@@ -199,7 +212,7 @@ def excess_memory(case: Case) -> Finding | None:
         evidence += " The cut is uncertain: samples can miss a spike" + (
             f", and the kernel saw {size(seen)} with page cache." if seen else "."
         )
-    gib_seconds = (limit - wanted) * len(case.job["nodes"] or [None]) / GIB * case.seconds
+    gib_seconds = (limit - wanted) * case.job["node_count"] / GIB * case.seconds
     modelled = case.report["energy"]["memory"]["basis"] == "modelled"
     joules = gib_seconds * case.report["factors"]["watts_per_gib"] if modelled else None
     reason = f"was {case.per_node(limit)}; peak {size(bound if certain else needs.memory_bytes)}"
@@ -224,7 +237,7 @@ def timeout(case: Case) -> Finding | None:
         f"Slurm ended the job after {duration(limit)}. What it had not saved is lost.",
         "Ask for more time, or save a checkpoint on --signal=USR1@300 and resume from it.",
         case.whole_run_waste(),
-        [Line(option, f"was {duration(limit)}; the need was never seen", False)],
+        [Line(option, f"was {duration(limit)}; if the partition allows", False)],
     )
 
 

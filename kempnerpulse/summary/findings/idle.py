@@ -32,7 +32,7 @@ def unused_node(case: Case) -> Finding | None:
         return None
     names, held, needed = [n["name"] for n in unused], len(case.job["nodes"]), case.needs.nodes
     lines = []
-    if needed < held:
+    if needed < held and case.ran_its_course:
         lines.append(Line(f"--nodes={needed}", f"was {held}"))
         if tasks := case.job["tasks"]:
             lines.append(Line(f"--ntasks={math.ceil(tasks * needed / held)}", f"was {tasks}"))
@@ -61,7 +61,7 @@ def idle_gpu(case: Case) -> Finding | None:
     lines = []
     if not case.used_gpus:
         action = "Check that the program finds CUDA; if it needs no GPU, ask for none."
-    if case.needs.gpus < held:
+    if case.needs.gpus < held and case.ran_its_course:
         lines = [
             Line(f"--gres=gpu:{case.needs.gpus}", f"was {held} a node")
             if case.needs.gpus
@@ -115,15 +115,6 @@ def _quiet_tail_seconds(activities: list[Report]) -> float:
     return float(min((activity["idle_tail_seconds"] for activity in activities), default=0))
 
 
-def _common_pause_seconds(activities: list[Report]) -> float:
-    """Where the longest pauses of all overlap."""
-    starts = [activity["longest_pause_unix_seconds"] for activity in activities]
-    if not starts or None in starts:
-        return 0.0
-    ends = (a["longest_pause_unix_seconds"] + a["longest_pause_seconds"] for a in activities)
-    return float(min(ends) - max(starts))
-
-
 def hang(case: Case) -> Finding | None:
     def long(seconds: float) -> bool:
         return case.is_long(seconds, case.limits.hang_seconds)
@@ -131,11 +122,12 @@ def hang(case: Case) -> Finding | None:
     if not case.workers:
         return None
     gpus, waste = case.used_gpus, None
-    everything = [one["activity"] for one in (*gpus, *case.used_nodes)] if case.nodes else []
+    everything, hides = case.activities, list(_STUCK_SYMPTOMS)
     unfinished = case.job["state"] not in ("COMPLETED", None)
     frozen = min((gpu["memory_quiet_seconds"] or 0 for gpu in gpus), default=0)
     if (
         unfinished
+        and len(gpus) > 1
         and long(frozen)
         and _quiet_tail_seconds([g["activity"] for g in gpus]) < frozen / 2
     ):
@@ -147,10 +139,11 @@ def hang(case: Case) -> Finding | None:
         action = (
             "Look for what it waits on (a lock, a prompt, a dead rank), and give that a timeout."
         )
-    elif long(seconds := _common_pause_seconds(everything)):
+    elif seconds := case.standstill_seconds:
+        hides = []  # The other rules leave this time out.
         evidence = f"In the middle of the run, the job did nothing at all for {duration(seconds)}."
         action = "Look for what it waited on (a file system, a server), and give that a timeout."
     else:
         return None
     waste = waste or _standstill_waste(case, seconds)
-    return Finding("hang", "The job hung", evidence, action, waste, hides=_STUCK_SYMPTOMS)
+    return Finding("hang", "The job hung", evidence, action, waste, hides=hides)

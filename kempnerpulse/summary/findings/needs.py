@@ -6,6 +6,8 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from ...config import FindingSettings
+from ..job import ratio
 from ..model import Report
 
 MIB, GIB = 2**20, 2**30
@@ -18,32 +20,32 @@ class Needs(NamedTuple):
     runs: int
     seconds: float
     memory_bytes: float | None
-    kernel_peak_bytes: float | None  # An upper bound, so known only if every run has one.
+    kernel_peak_bytes: float | None  # An upper bound, so known only if every sampled run has one.
     cores: float | None
-    cores_sampled: bool  # False: some run gave only its mean.
+    cores_sampled: bool  # False: only means are known.
     gpus: int
     gpu_memory_bytes: float | None
     gpu_busy_fraction: float | None
     nodes: int
 
     @classmethod
-    def of(cls, reports: Sequence[Report]) -> Needs:
-        nodes = [node for report in reports for node in report["nodes"]]
-        gpus = [gpu for report in reports for gpu in report["gpus"]]
-        weighed = [r for r in reports if _memory_bytes(r) is not None]
-        bounds = [n["memory_kernel_peak_bytes"] for r in weighed for n in r["nodes"]]
-        bounded = all(r["nodes"] for r in weighed) and None not in bounds
+    def of(cls, reports: Sequence[Report], limits: FindingSettings) -> Needs:
+        """A run without samples counts for what accounting saw: memory, CPU time and length."""
+        sampled = [r for r in reports if r["coverage"]["fraction"]] or reports
+        nodes = [node for report in sampled for node in report["nodes"]]
+        gpus = [gpu for report in sampled for gpu in report["gpus"]]
+        bounds = [n["memory_kernel_peak_bytes"] for n in nodes if n["memory_peak_bytes"]]
         return cls(
             runs=len(reports),
             seconds=_most(r["job"]["elapsed_seconds"] for r in reports) or 0,
-            memory_bytes=_most(map(_memory_bytes, weighed)),
-            kernel_peak_bytes=_most(bounds) if bounded else None,
+            memory_bytes=_most(map(_memory_bytes, reports)),
+            kernel_peak_bytes=None if None in bounds else _most(bounds),
             cores=_most(map(_cores, reports)),
-            cores_sampled=bool(nodes) and all(r["nodes"] for r in reports if _cores(r)),
-            gpus=max(map(_gpus_used, reports)),
+            cores_sampled=any(node["peak_cores"] is not None for node in nodes),
+            gpus=max(_gpus_used(report, limits) for report in sampled),
             gpu_memory_bytes=_most(gpu["memory_peak_bytes"] for gpu in gpus),
             gpu_busy_fraction=_most(gpu["busy_fraction"] for gpu in gpus),
-            nodes=max(len(r["job"]["nodes"]) - len(idle_nodes(r)) for r in reports),
+            nodes=max(len(r["job"]["nodes"]) - len(idle_nodes(r, limits)) for r in sampled),
         )
 
 
@@ -56,10 +58,8 @@ def was_killed_for_memory(report: Report) -> bool:
 
 
 def memory_limit_bytes(report: Report) -> float | None:
-    asked, nodes = report["job"]["memory_bytes"], len(report["job"]["nodes"]) or 1
-    return _most(node["memory_limit_bytes"] for node in report["nodes"]) or (
-        asked and asked / nodes
-    )
+    even = ratio(report["job"]["memory_bytes"], report["job"]["node_count"])
+    return _most(node["memory_limit_bytes"] for node in report["nodes"]) or even
 
 
 def _memory_bytes(report: Report) -> float | None:
@@ -71,28 +71,26 @@ def _memory_bytes(report: Report) -> float | None:
 
 def _cores(report: Report) -> float | None:
     used, elapsed = report["cpu"]["seconds"], report["job"]["elapsed_seconds"]
-    mean = used / elapsed / (len(report["job"]["nodes"]) or 1) if used and elapsed else None
+    mean = used / elapsed / (report["job"]["node_count"] or 1) if used and elapsed else None
     peak = _most(node["peak_cores"] for node in report["nodes"])
     return _most([mean, peak])
 
 
-def _was_used(gpu: Report) -> bool:
+def _was_used(gpu: Report, limits: FindingSettings) -> bool:
     """What was not measured counts as used."""
-    return bool(
-        gpu["activity"] is None or gpu["activity"]["active_seconds"] or gpu["busy_fraction"]
-    )
+    return not gpu["activity"] or bool(gpu["busy_fraction"] >= limits.idle_gpu_fraction)
 
 
-def _gpus_used(report: Report) -> int:
+def _gpus_used(report: Report, limits: FindingSettings) -> int:
     job = report["job"]
     if len(report["gpus"]) < (job["gpus"] or 0):
         return math.ceil(float(job["gpus"]) / (len(job["nodes"]) or 1))
-    used = [gpu["node"] for gpu in report["gpus"] if _was_used(gpu)]
+    used = [gpu["node"] for gpu in report["gpus"] if _was_used(gpu, limits)]
     return max(map(used.count, set(used)), default=0)
 
 
-def idle_nodes(report: Report) -> list[Report]:
-    working = {gpu["node"] for gpu in report["gpus"] if _was_used(gpu)}
+def idle_nodes(report: Report, limits: FindingSettings) -> list[Report]:
+    working = {gpu["node"] for gpu in report["gpus"] if _was_used(gpu, limits)}
     return [
         node
         for node in report["nodes"]
