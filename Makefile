@@ -4,13 +4,16 @@ PYTHON ?= $(shell for p in /usr/bin/python3 /usr/bin/python3.1[1-9] /usr/local/b
 	do $$p -c '$(USABLE)' 2>/dev/null && echo $$p && break; done)
 BIN = .venv/bin
 
-.PHONY: demo test lint bench docs packages clean
+.PHONY: demo test test-vm lint bench docs packages clean
 
 demo: .venv/.run
 	@$(BIN)/kpulse demo
 
 test: packages lint
 	$(BIN)/pytest $(ARGS)
+
+test-vm: | $(BIN)/pip
+	@tests/vm/run $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -44,4 +47,4 @@ $(BIN)/pip:
 	@touch $@
 
 clean:
-	rm -rf .venv dist .mypy_cache .pytest_cache .ruff_cache .hypothesis
+	rm -rf .venv .vm dist .mypy_cache .pytest_cache .ruff_cache .hypothesis

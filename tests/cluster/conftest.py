@@ -1,7 +1,10 @@
 import pytest
 
 from ..support import unavailable
+from ..vm.lab import IN_GUEST, GuestLab
 from .lab import NODES, Lab, obstacle
+
+collect_ignore = [] if IN_GUEST else ["test_systemd.py"]
 
 # Every GPU differs, so that a figure shows which one it came from.
 GPUS = {
@@ -18,11 +21,15 @@ GPUS = {
 }
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "vm: also run by `make test-vm`, on cgroup v2 and systemd")
+
+
 @pytest.fixture(scope="package")
 def cluster(request):
-    if reason := obstacle():
-        unavailable(reason)
-    with Lab() as lab:
+    if not IN_GUEST and (reason := obstacle()):
+        unavailable(f"{reason}; `make test-vm` runs Slurm in a virtual machine instead")
+    with GuestLab() if IN_GUEST else Lab() as lab:
         lab.start(request.getfixturevalue("wheel"), request.getfixturevalue("nvml_directory"))
         yield lab
 

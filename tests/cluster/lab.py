@@ -102,6 +102,7 @@ class Lab(ExitStack):
         }
         self._make_cgroups()
         self._enter_namespaces()
+        self._isolate()
         self._prepare_host(nvml_directory)
         self._write_slurm_configuration(self._install(wheel))
         self._start_head()
@@ -117,8 +118,7 @@ class Lab(ExitStack):
             if user
             else ""
         )
-        namespaces = f"--target={self._init} --mount --net --uts --pid"
-        command = ["nsenter", *namespaces.split(), *become.split(), "sh", "-ec"]
+        command = [*self._inside(), *become.split(), "sh", "-ec"]
         script = f"cd {self.work}\n{script}"
         return subprocess.Popen(
             [*command, script], env=self.env, stdin=subprocess.DEVNULL, text=True, **options
@@ -191,6 +191,9 @@ class Lab(ExitStack):
         paths = [*self.root.glob("log/*"), *self.root.glob("n?/kpulse/kpulse.log")]
         return "\n".join(f"--- {path}\n{path.read_text()[-1200:]}" for path in paths)
 
+    def _inside(self):
+        return ["nsenter", f"--target={self._init}", "--mount", "--net", "--uts", "--pid"]
+
     def _daemon(self, name, script):
         log = self.enter_context(open(self.root / "log" / f"{name}.out", "w"))  # noqa: SIM115
         self._daemons.append(self.popen(script, stdout=log, stderr=log))
@@ -216,6 +219,9 @@ class Lab(ExitStack):
         )
         self._init = int(self.enter_context(holder).stdout.readline())
 
+    def _isolate(self):
+        self.sh("hostname head; mount -t tmpfs tmpfs /run; mount -t tmpfs tmpfs /var/cache")
+
     def _prepare_host(self, nvml_directory):
         etc = self.root / "etc"
         accounts = "".join(
@@ -227,11 +233,8 @@ class Lab(ExitStack):
         (self.root / "lib").chmod(0o755)
         # Hooks get no environment of ours, so the stand-in driver goes into the loader's cache.
         self.sh(f"""
-            hostname head
             ip link set lo up
             ip address add 127.0.0.2/8 dev lo  # With only 127.0.0.1, AI_ADDRCONFIG finds no IPv4.
-            mount -t tmpfs tmpfs /run
-            mount -t tmpfs tmpfs /var/cache
             ldconfig -X -C {etc}/ld.so.cache {self.root}/lib
             for name in passwd hosts ld.so.cache; do mount --bind {etc}/$name /etc/$name; done
             mount --bind {sysconfig.get_path("purelib")} {self.root}/deps
@@ -281,10 +284,11 @@ class Lab(ExitStack):
         munge = f"--key-file={self.root}/etc/munge.key --seed-file=/run/munge/seed"
         self._daemon("munge", f"exec munged --foreground --force {munge}")
         self.sh(f"mariadb-install-db {database} --auth-root-authentication-method=normal")
-        self._daemon(
-            "mariadb", f"exec mariadbd {database} --socket=/run/db --bind-address=127.0.0.1"
-        )
-        succeeds("mariadb-admin --no-defaults --socket=/run/db ping")
+        link = "--socket=/run/db --skip-ssl"  # Making a key takes a minute under emulation.
+        server = "--bind-address=127.0.0.1 --loose-innodb-snapshot-isolation=OFF"
+        self._daemon("mariadb", f"exec mariadbd {database} {link} {server}")
+        # Left to create the database itself, slurmdbd fails with MariaDB 11.8's client library.
+        succeeds(f"mariadb-admin --no-defaults {link} create slurm_acct_db")
         self._daemon("slurmdbd", "exec slurmdbd -D")
         succeeds("sacctmgr -i add cluster lab")
         self.sh("sacctmgr -i add account science")

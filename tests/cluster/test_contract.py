@@ -51,6 +51,7 @@ def test_cluster_name(slurm):
     assert slurm.cluster_name() == "lab"
 
 
+@pytest.mark.vm
 def test_pending_job(slurm, lab):
     before = int(time.time())
     job = lab.submit("true", "--hold -J waits -t 7 -c 2 --mem=300 --gres=gpu:3")
@@ -72,6 +73,7 @@ def test_long_time_limits(slurm, lab, limit, seconds):
     assert (entry.fields["TimeLimit"], *facts(entry, "time_limit_seconds")) == (limit, seconds)
 
 
+@pytest.mark.vm
 def test_running_then_finished_job(slurm, lab):
     job = lab.submit(
         "until [ -e end-$SLURM_JOB_ID ]; do sleep 0.1; done; sleep 1; exit 3",
@@ -99,6 +101,7 @@ def test_job_cancelled_while_queued(slurm, lab):
     assert facts(entry, "state", "elapsed_seconds") == ("CANCELLED", 0)
 
 
+@pytest.mark.vm
 def test_array(slurm, lab):
     waiting = ",".join(str(n * n) for n in range(2, 31))  # Longer than squeue prints by default.
     job = lab.submit("sleep 100", f"--array=0,{waiting}%1")
@@ -111,6 +114,7 @@ def test_array(slurm, lab):
     assert slurm.queue(f"{job}_1") == []
 
 
+@pytest.mark.vm
 def test_heterogeneous_job(slurm, lab):
     job = lab.submit("sleep 100", "-w n1 --gres=gpu:1 : -w n2 -c 2 --gres=gpu:2")
     reach(lab, job, "RUNNING", "RUNNING")
@@ -123,6 +127,7 @@ def test_heterogeneous_job(slurm, lab):
     assert slurm.queue(f"{job}+2") == []
 
 
+@pytest.mark.vm
 def test_requeued_job(slurm, lab):
     job = lab.submit("sleep 100")
     reach(lab, job, "RUNNING")
@@ -145,6 +150,7 @@ def test_odd_job_names(slurm, lab):
     assert facts(entry, "name") == ("caf\ufffd",)
 
 
+@pytest.mark.vm
 def test_nodes(slurm, lab):
     idle = NodeState("n1", "IDLE", ["gpu"], 2, 0, 4000 * MIB, 0, 4, 0, None)
     assert slurm.nodes() == [idle, idle._replace(name="n2")]

@@ -28,6 +28,7 @@ def running(lab, job):
     eventually(lambda: lab.sh(f"squeue -h -j {job} -o %T").strip() == "RUNNING")
 
 
+@pytest.mark.vm
 def test_two_jobs_on_a_node_each_see_only_their_own(lab):
     def script(name, work):
         cpus = python("import os; print(*sorted(os.sched_getaffinity(0)))")
@@ -61,6 +62,7 @@ def test_two_jobs_on_a_node_each_see_only_their_own(lab):
     assert reports["busy"]["cpu"]["seconds"] > 2 > 0.5 > reports["idle"]["cpu"]["seconds"]
 
 
+@pytest.mark.vm
 def test_a_two_node_job_is_one_file_with_all_its_metadata(lab):
     on_gpu = "echo $SLURM_STEP_GPUS $$ 1234 >>/var/spool/nvml.scenario.pids; exec sleep 2.5"
     job = lab.submit(f"srun sh -c '{on_gpu}'", "-N2 --gres=gpu:1 --mem=300M -t 5 -J 'a|b=c'")
@@ -89,6 +91,7 @@ def test_a_two_node_job_is_one_file_with_all_its_metadata(lab):
         assert record.entity_process_command_line_truncated in ("sleep", "dash")
 
 
+@pytest.mark.vm
 def test_cpu_seconds_match_sacct_and_gpu_energy_the_scenario(lab):
     job = lab.submit(python(f"held = b'x' * (150 << 20)\n{burn(3)}"), "-w n1 --gres=gpu:2")
     report = lab.report(job)
@@ -126,6 +129,7 @@ def test_a_heterogeneous_job(lab):
     assert [r["job"]["id"] for r in lab.json(f"report {job}")] == [f"{job}+0", f"{job}+1"]
 
 
+@pytest.mark.vm
 def test_a_requeued_job_has_two_runs(lab):
     work = f'{python(burn(0.5))}; [ -n "$SLURM_RESTART_COUNT" ] || {{ touch requeue; sleep 60; }}'
     job = lab.submit(work, "-N2 --gres=gpu:1 -J again")
@@ -160,6 +164,7 @@ def test_cancelled_failed_and_killed_jobs(lab):
     assert lab.report(killed)["memory"]["oom_kills"] >= 1
 
 
+@pytest.mark.vm
 def test_a_step_killed_for_memory_and_one_that_is_not(lab):
     step = (
         "srun --mem=100M "
@@ -178,6 +183,7 @@ def test_a_node_given_back_is_billed_only_until_then(lab):
     assert runs["RESIZING"]["elapsed_seconds"] < runs["COMPLETED"]["elapsed_seconds"] - 3
 
 
+@pytest.mark.vm
 def test_an_srun_only_job(lab):
     work = shlex.quote(f"echo $SLURM_JOB_ID; {python(burn(1))}")
     report = lab.report(lab.sh(f"srun --gres=gpu:1 sh -c {work}", "bob").strip())

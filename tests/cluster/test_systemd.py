@@ -1,0 +1,80 @@
+"""What needs systemd, cgroup v2 or a recent Slurm. Only `make test-vm` collects this file."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from kempnerpulse.sampler import quarters
+
+from ..support import ROOT, eventually
+from ..vm.lab import UNITS
+from .test_jobs import SAMPLERS, running
+
+pytestmark = pytest.mark.vm
+SLICE = Path("/sys/fs/cgroup/system.slice")
+
+
+def limits(place):
+    return [(SLICE / place.name / name).read_text() for name in ("memory.max", "cpu.weight")]
+
+
+def members(place):
+    return (SLICE / place.name / "cgroup.procs").read_text().split()
+
+
+def test_our_cgroups_hold_through_a_reload_and_a_restart_of_slurmd(lab):
+    job = lab.submit("until [ -e restarted ]; do sleep 0.5; done", "-w n1 --gres=gpu:1")
+    running(lab, job)
+    pid = lab.sh(SAMPLERS.format(f".*/{job}[.]0")).strip()
+    eventually((SLICE / quarters.SAMPLERS.name).exists)
+    eventually(lambda: pid in members(quarters.SAMPLERS))
+    lab.sh("srun -w n1 true", "ada")
+    eventually((SLICE / quarters.SEALER.name).exists)
+    eventually(lambda: members(quarters.SEALER))
+
+    lab.sh("systemctl daemon-reload; systemctl restart slurmd")
+    assert pid in members(quarters.SAMPLERS)
+    in_slurmd = "".join(p.read_text() for p in (SLICE / "slurmd.service").rglob("cgroup.procs"))
+    assert in_slurmd == lab.sh("systemctl show --value -p MainPID slurmd")
+    for place in (quarters.SAMPLERS, quarters.SEALER):
+        assert limits(place) == [f"{place.memory_mebibytes << 20}\n", f"{place.cpu_weight}\n"]
+    (lab.work / "restarted").touch()
+    report = lab.report(job)
+    assert (report["job"]["state"], report["nodes"][0]["complete"]) == ("COMPLETED", True)
+    assert report["coverage"]["fraction"] > 0.7
+
+
+def test_the_shipped_units(lab):
+    Path("/opt/kpulse").symlink_to(lab.root / "venv")
+    services, timers = (sorted((ROOT / "slurm").glob(f"*.{kind}")) for kind in ("service", "timer"))
+    for unit in services + timers:
+        shutil.copy(unit, UNITS)
+    settings = " ".join(f"{name}={lab.env[name]}" for name in ("SLURM_CONF", "KPULSE_CONFIG"))
+    (UNITS / "kpulse-.service.d").mkdir()
+    (UNITS / "kpulse-.service.d/lab.conf").write_text(f"[Service]\nEnvironment={settings}\n")
+
+    job = lab.submit("true", "--hold")  # No hook sees it, so only a sync can.
+    lab.sh(f"scancel {job}")
+    eventually(lambda: "CANCELLED" in lab.sh(f"sleep 0.5; sacct -nX -j {job} -o State"))
+    for service in services:
+        lab.sh(f"systemctl start --wait {service.name} || ! journalctl -u {service.name} >&2")
+        assert "Unknown" not in lab.sh(f"journalctl -o cat -u {service.name}")
+    assert lab.report(job)["job"]["state"] == "CANCELLED"
+    for timer in timers:
+        lab.sh(f"systemctl start {timer.name}")
+        due = lab.sh(f"systemctl show --value -p NextElapseUSecRealtime {timer.name}")
+        lab.sh(f"systemctl stop {timer.name}")
+        assert due.strip()
+
+
+def test_the_plugin_builds_and_loads(lab):
+    lab.sh(f"kpulse setup --prefix {lab.root}/spank --plugin")
+    stack = lab.root / "etc/plugstack.conf"
+    stack.write_text(f"include {lab.root}/spank/kpulse.plugstack\n")
+    try:
+        job = lab.sh("srun --kpulse=report printenv SLURM_JOB_ID", "ada").strip()
+    finally:
+        stack.unlink()
+    eventually((report := lab.work / f"kpulse-{job}.txt").exists, 40, lab.logs)
+    assert f"Job {job}" in report.read_text()
