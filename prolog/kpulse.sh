@@ -33,7 +33,8 @@ setsid sh -c '{
     for procs in "$spool"/cgroups/kpulse-samplers.*; do [ -e "$procs" ] && echo 0 >"$procs"; done
     true >>"$spool/kpulse.log" && exec 2>>"$spool/kpulse.log"
     if [ -e "$spool/off" ]; then
-        flock -w 5 "$spool/switch.lock" "$python" -I -m kempnerpulse.archive.switch "$spool" "$config"
+        flock -w 5 "$spool/switch.lock" \
+            "$python" -I -m kempnerpulse.archive.switch "$spool" "$config"
         [ -e "$spool/off" ] && exit
     fi
     exec "$python" -I -m kempnerpulse.sampler "$run" "$config"

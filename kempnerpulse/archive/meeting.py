@@ -20,12 +20,15 @@ from ..scheduler.client import QueueEntry, SlurmUnavailable, query_queue
 from ..scheduler.job import Job
 from ..summary.model import Summary
 from .files import as_service_account, make_directory
+from .index import remember
+from .live import remove_abandoned
 from .merge import Parts
 from .store import Store, safe_name
 from .userblock import read_summary
 
 STALE_SECONDS = 900.0  # Without a new part for this long, the other nodes are given up.
 _CLOCK_SLACK_SECONDS = 60.0
+_DRAFT_SECONDS = 6 * 3600.0
 
 
 class Meeting:
@@ -94,24 +97,40 @@ class Meeting:
     def _publish(
         self, parts: Parts, paths: list[Path], entry: QueueEntry | None, private: bool
     ) -> Path:
-        job = parts.job
-        for path in self._store.find(job["raw_id"]):
-            known = _overlapping_run(path, job)
-            if known is None:
-                continue
-            shared = [node for node in known["nodes"] if node["name"] in parts.nodes]
-            ours = [parts.nodes[node["name"]] for node in shared]
-            # A repeated epilog leaves an empty part.
-            if any(
-                new["held_seconds"] and new != old for new, old in zip(ours, shared, strict=True)
-            ):
-                continue  # Another run under the same id.
-            if len(shared) == len(parts.nodes):
-                return path  # Published before a crash.
-            published = Parts([path, *paths]).publish(known["job"], self._store, private)
-            path.unlink()
-            return published
-        return parts.publish(entry.complete_ended(job) if entry else job, self._store, private)
+        earlier = {
+            path: known
+            for path in self._store.find(parts.job["raw_id"])
+            if (known := _overlapping_run(path, parts.job)) and _same_run(known, parts)
+        }
+        # A crash can leave a partial file beside the one that replaced it.
+        best = max(earlier, key=lambda path: len(earlier[path]["nodes"]), default=None)
+        if best is None:
+            job = entry.complete_ended(parts.job) if entry else parts.job
+            return parts.publish(job, self._store, private, self._tag(job, private))
+        job, published = earlier[best]["job"], best
+        if parts.nodes.keys() <= _names(earlier[best]):  # Published before a crash.
+            remember(self._store, job, published, private)
+        else:
+            whole = Parts([best, *paths])
+            published = whole.publish(job, self._store, private, self._tag(job, private))
+        for path, known in earlier.items():
+            if path != published and _names(known) <= _names(earlier[best]):
+                path.unlink(missing_ok=True)
+        return published
+
+    def _tag(self, job: Job, private: bool) -> str:
+        return self._store.hide(job) if private else ""
+
+
+def _names(summary: Summary) -> set[str]:
+    return {node["name"] for node in summary["nodes"]}
+
+
+def _same_run(known: Summary, parts: Parts) -> bool:
+    """Or another under the same id? A repeated epilog leaves an empty part."""
+    ours = parts.nodes
+    pairs = ((ours[old["name"]], old) for old in known["nodes"] if old["name"] in ours)
+    return not any(new["held_seconds"] and new != old for new, old in pairs)
 
 
 def _overlapping_run(path: Path, job: Job) -> Summary | None:
@@ -153,6 +172,8 @@ def finish_abandoned(store: Store, settings: Settings, say: Callable[[str], None
 
     with as_service_account(settings):
         stale = list(Meeting.stale(store))
+        remove_abandoned(store)
+        _remove_drafts(store)
     for meeting in stale:
         with as_service_account(settings):
             claimed = meeting.claim(f"sync-{os.urandom(4).hex()}")
@@ -161,3 +182,13 @@ def finish_abandoned(store: Store, settings: Settings, say: Callable[[str], None
                 say(f"Finished {path}, which was waiting for a node.")
         except (OSError, KeyError, RuntimeError, ValueError) as error:
             say(f"Cannot finish the parts in {claimed and claimed.path}: {error}")
+
+
+def _remove_drafts(store: Store) -> None:
+    """The job files that killed mergers had begun. Making one changed its shelf's time."""
+    for shelf, changed_nanoseconds in store.shelves().items():
+        if changed_nanoseconds / 1e9 > time.time() - 2 * _DRAFT_SECONDS:
+            for draft in (store.jobs / shelf).glob(".*.tmp"):
+                with suppress(OSError):
+                    if draft.stat().st_mtime < time.time() - _DRAFT_SECONDS:
+                        draft.unlink()

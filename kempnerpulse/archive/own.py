@@ -28,4 +28,6 @@ def publish_journals(scratch: Path, job: Job, settings: Settings, tag: str) -> P
         for path in (*parts, scratch):
             shutil.chown(path, settings.user)
     with as_service_account(settings if site else Settings()):
+        if site and settings.private:
+            tag += store.hide(job)
         return Parts(parts).publish(job, store, settings.private, tag)

@@ -1,7 +1,8 @@
 """The node's one publisher: `python -I -m kempnerpulse.archive.publisher SPOOL CONFIG`.
 
 It follows the journals of running jobs, and puts their summaries in the store. A store that
-hangs holds this process alone. A sampler starts it, holding live.lock; it ends with the last job.
+hangs holds this process alone, and not for long.
+A sampler starts it, holding live.lock; it ends with the last job.
 """
 
 from __future__ import annotations
@@ -17,9 +18,10 @@ from ..config import Settings, load_settings
 from ..sampler.log import node_log
 from ..sampler.spool import SpooledRun
 from .background import step_back, watched
+from .delivery import site_store
 from .files import as_service_account
-from .live import live_file, remove_live, write_live
-from .store import Store
+from .live import live_file, open_live, remove_live, write_live
+from .switch import follow_switch
 
 if TYPE_CHECKING:
     from .follower import Follower
@@ -35,11 +37,14 @@ class Publisher:
         self._due: dict[str, float] = {}
         self._files: dict[str, Path] = {}
         self._complained: set[str] = set()
+        self._switch_due = 0.0
 
     def round(self) -> bool:
         """False once no job is left."""
-        names = (n for n in os.listdir(self._spool) if n.endswith(".journal"))
-        runs = [SpooledRun(f"{self._spool}/{name.removesuffix('.journal')}") for name in names]
+        if time.monotonic() >= self._switch_due:
+            follow_switch(self._spool, self._settings)
+            self._switch_due = time.monotonic() + self._settings.sampler.live_interval_seconds
+        runs = SpooledRun.having(self._spool, ".journal")
         running = {run.key: run for run in runs if run.sampling()}
         for key in self._due.keys() - running.keys():
             self._forget(key)
@@ -65,10 +70,12 @@ class Publisher:
         if run.key not in self._followers:
             self._followers[run.key] = Follower(run.journal)
         job, part = self._followers[run.key].catch_up()
-        store = Store(self._settings.store_path)
-        self._files[run.key] = path = live_file(store, job, part["node"]["name"])
+        store, private = site_store(self._settings), self._settings.private
+        self._files[run.key] = path = live_file(store, job, part["node"]["name"], private)
         with as_service_account(self._settings):
-            write_live(path, job, part, self._settings.private)
+            if private:
+                open_live(store, job)
+            write_live(path, job, part, private)
 
     def _forget(self, key: str) -> None:
         del self._due[key]

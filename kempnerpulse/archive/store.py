@@ -3,7 +3,11 @@
 jobs/CLUSTER/THOUSAND/RAWID@START.h5   a run; THOUSAND is the id without its last three digits
 jobs/CLUSTER/THOUSAND/123_7@START.id   a link to it, from its id in an array or a het job
 meetings/                              parts of runs whose nodes have not all reported
+users/UID/own/                         a user's corner, with links to their runs
 ledger/
+
+On a private site, users can pass through the directories but not list them, and a job file's name
+has a random part. They find their own runs through their corner.
 """
 
 from __future__ import annotations
@@ -43,6 +47,24 @@ class Store:
         name = f"{job['raw_id']}@{int(job['start_unix_seconds'])}{tag}.h5"
         return self._shelf(job["cluster"], job["raw_id"]) / name
 
+    def corner(self, uid: int) -> Path:
+        return self.root / "users" / str(uid) / "own"
+
+    def visible(self) -> Store:
+        """What the caller may list: all of it or, on a private site, their own runs."""
+        if os.access(self.jobs, os.R_OK) or not os.path.exists(self.jobs):
+            return self
+        return self._own()
+
+    def hide(self, job: Job) -> str:
+        """Make a private run's shelves, and return a tag with which nobody can guess its name."""
+        self.root.mkdir(parents=True, exist_ok=True)
+        for job_id in (job["raw_id"], job["id"]):
+            shelf = self._shelf(job["cluster"], job_id)
+            for directory in (self.jobs, shelf.parent, shelf):
+                directory.mkdir(0o751, exist_ok=True)
+        return f".{os.urandom(8).hex()}"
+
     def link(self, job: Job, path: Path) -> None:
         """Let the run be found by the id that its owner knows."""
         if job["id"] != job["raw_id"]:
@@ -57,11 +79,26 @@ class Store:
         members = r"([_+]\d+)?" if job_id.isdigit() else ""
         pattern = re.compile(rf"{re.escape(job_id)}@.*\.h5|{re.escape(job_id)}{members}@.*\.id")
         with self._reading():
-            shelves = (
-                self.jobs / cluster / _thousand(job_id) for cluster in _directories(self.jobs)
+            try:
+                return self._search(_thousand(job_id), pattern)
+            except PermissionError:
+                if not os.access(self.jobs, os.X_OK):
+                    raise
+                return self._own()._search(_thousand(job_id), pattern)
+
+    def _search(self, thousand: str, pattern: re.Pattern[str]) -> list[Path]:
+        shelves = (self.jobs / cluster / thousand for cluster in _directories(self.jobs))
+        found = (s / name for s in shelves for name in _names(s) if pattern.fullmatch(name))
+        return sorted({path.resolve() for path in found if path.exists()})
+
+    def _own(self) -> Store:
+        gate = (corner := self.corner(os.geteuid())).parent
+        if os.path.exists(gate) and not os.access(gate, os.X_OK):
+            raise KpulseError(
+                f"The store {self.root} is private, and its file system has no POSIX ACLs to let "
+                "you read your own jobs. Ask an admin for the report."
             )
-            found = (s / name for s in shelves for name in _names(s) if pattern.fullmatch(name))
-            return sorted({path.resolve() for path in found if path.exists()})
+        return _Corner(corner)
 
     def shelves(self) -> dict[str, int]:
         """Each directory of job files, as CLUSTER/THOUSAND, and when it last changed."""
@@ -97,6 +134,16 @@ class Store:
                 f"Cannot read the store at {error.filename or self.root}: {error.strerror}. "
                 "Check that it is mounted and that you may read it."
             ) from None
+
+
+class _Corner(Store):
+    """Links alone, and none before the user's first job."""
+
+    def require(self) -> None:
+        pass
+
+    def files_on(self, shelf: str) -> list[str]:
+        return [name for name in super().files_on(shelf) if (self.jobs / shelf / name).exists()]
 
 
 def _thousand(job_id: str) -> str:

@@ -18,6 +18,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from typing import Any
 
+from ..config import require_trusted
 from ..reader.base import (
     FRESHNESS_KEY,
     INSTANCE_LABEL,
@@ -161,6 +162,8 @@ class _Service:
     def _relay(self) -> None:
         from ..reader.dcgmi import DcgmiReader
 
+        if os.path.isabs(self._dcgmi):
+            require_trusted(self._dcgmi, "program")
         with closing(DcgmiReader(self._dcgmi)) as reader:
             reader.open(ReaderConfig(poll_seconds=_TICK_SECONDS, all_gpus=True))
             heard_at = time.monotonic()

@@ -1,4 +1,4 @@
-"""Keeps the node's one publisher of live reports going, so that no sampler touches the store."""
+"""Starts the node's one publisher and its one sealer, so that no sampler touches the store."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ import sys
 import time
 from contextlib import suppress
 
-from .spool import try_lock
+from .spool import SpooledRun, try_lock
 
 _FIRST_SECONDS = 20.0  # Shorter jobs never pay for a publisher.
+_PASSED_ON = ("PATH", "KPULSE_STORE", "SLURM_CONF")
 
 
 class Herald:
@@ -19,19 +20,28 @@ class Herald:
         self._due = time.monotonic() + min(_FIRST_SECONDS, interval_seconds)
 
     def summon(self) -> None:
-        if time.monotonic() < self._due:
-            return
-        self._due = time.monotonic() + min(_FIRST_SECONDS, self._interval_seconds)
-        with suppress(OSError), open(f"{self._spool}/live.lock", "a") as lock:
-            if try_lock(lock.fileno(), fcntl.LOCK_EX):
-                module = "-I", "-m", "kempnerpulse.archive.publisher", self._spool, self._config
-                # It holds the lock from birth, as its standard output, so none can pile up.
-                shell = os.posix_spawn(
-                    "/bin/sh",
-                    ["sh", "-c", '"$@" &', "sh", sys.executable, *module],
-                    {k: v for k, v in os.environ.items() if k in ("PATH", "KPULSE_STORE")},
-                    file_actions=[(os.POSIX_SPAWN_DUP2, lock.fileno(), 1)],
-                    setsid=True,
-                    setsigmask=(),
-                )
-                os.waitpid(shell, 0)
+        if time.monotonic() >= self._due:
+            self._due = time.monotonic() + min(_FIRST_SECONDS, self._interval_seconds)
+            _start("publisher", "live.lock", self._spool, self._config)
+
+
+def summon_sealer(spool: str, config: str) -> None:
+    """If a journal waits that nobody writes to: the node's last job may be long gone."""
+    if not all(run.sampling() for run in SpooledRun.having(spool, ".journal")):
+        _start("sealer", "sealer.lock", spool, config)
+
+
+def _start(module: str, lock_name: str, spool: str, config: str) -> None:
+    with suppress(OSError), open(f"{spool}/{lock_name}", "a") as lock:
+        if try_lock(lock.fileno(), fcntl.LOCK_EX):
+            command = sys.executable, "-I", "-m", f"kempnerpulse.archive.{module}", spool, config
+            # It holds the lock from birth, as its standard output, so none can pile up.
+            shell = os.posix_spawn(
+                "/bin/sh",
+                ["sh", "-c", '"$@" &', "sh", *command],
+                {name: value for name, value in os.environ.items() if name in _PASSED_ON},
+                file_actions=[(os.POSIX_SPAWN_DUP2, lock.fileno(), 1)],
+                setsid=True,
+                setsigmask=(),
+            )
+            os.waitpid(shell, 0)

@@ -28,6 +28,7 @@ _SEAL = struct.Struct("<4sI")
 _HEAD = struct.Struct("<BBI")
 _OVERHEAD = _SEAL.size + _HEAD.size
 _LONGEST_PAYLOAD = 1 << 22
+_FIRST_REPEAT_ROWS = 64  # Further than a disk block. Each later repeat is eight times as far.
 
 
 class Journal:
@@ -38,6 +39,7 @@ class Journal:
         self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
         self._declared: list[Event] = []
         self._failing = False
+        self._rows, self._repeat_at = 0, _FIRST_REPEAT_ROWS
 
     def declare(self, kind: str, **facts: object) -> None:
         """An event without which rows cannot be read. It is repeated, so damage cannot lose it."""
@@ -50,12 +52,19 @@ class Journal:
 
     def row(self, stream: int, values: Sequence[float]) -> None:
         self._append(stream, struct.pack(f"<{len(values)}d", *values))
+        self._rows += 1
+        if self._rows >= self._repeat_at:  # A sampler that is killed never closes its journal.
+            self._repeat_at *= 8
+            self._repeat()
 
     def close(self) -> None:
-        for event in self._declared:
-            self.event(**event)
+        self._repeat()
         fd, self._fd = self._fd, -1  # A hung collector may wake later.
         os.close(fd)
+
+    def _repeat(self) -> None:
+        for event in self._declared:
+            self.event(**event)
 
     def _append(self, stream: int, payload: bytes) -> None:
         body = _HEAD.pack(VERSION, stream, len(payload)) + payload

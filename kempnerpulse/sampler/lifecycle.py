@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 from ..annotating import job_address
 from ..config import Settings, load_settings, require_trusted
@@ -21,7 +22,8 @@ from ..scheduler.gres import allocated_names, read_gres_conf, resolve_allocation
 from ..scheduler.job import cpus_on_node, job_from_environment
 from ..scheduler.spellings import parse_int
 from .gpus import GpuCollector
-from .herald import Herald
+from .guard import FULL, DriverLock, Guard, Halt
+from .herald import Herald, summon_sealer
 from .inbox import Inbox
 from .journal import Journal
 from .log import Log, node_log
@@ -29,12 +31,13 @@ from .quarters import SAMPLERS, enter
 from .recording import Recording
 from .request import read_request
 from .sources import plan_gpus
-from .spool import SpooledRun
+from .spool import SpooledRun, spool_is_full
 from .tenancy import Tenancy, move_out
 
 # Slurm makes the cgroup after every prolog has finished, and one of those may be resetting the
 # GPUs, which an open NVML would block. Sites without job cgroups get GPU samples after this.
 _CGROUP_PATIENCE_SECONDS = 30.0
+_RELEASE_SECONDS = 1.5
 
 
 def main(sys_root: str = "/sys") -> None:
@@ -44,7 +47,10 @@ def main(sys_root: str = "/sys") -> None:
         require_trusted(run.spool, "spool")
         enter(SAMPLERS, run.spool, log, sys_root)
         if (claim := run.claim()) is not None:
-            _record(run, sys.argv[2], os.environ, log, sys_root)
+            settings = _settings(sys.argv[2], log)
+            summon_sealer(run.spool, sys.argv[2])
+            if _admit(run, settings, os.environ, log):
+                _record(run, settings, sys.argv[2], os.environ, log, sys_root)
             fcntl.flock(claim, fcntl.LOCK_UN)
     except Exception as error:
         log(f"the sampler stopped: {error!r}")
@@ -59,8 +65,24 @@ def _settings(path: str, log: Log) -> Settings:
         return Settings()
 
 
-def _record(run: SpooledRun, config: str, env: Mapping[str, str], log: Log, sys_root: str) -> None:
-    settings = _settings(config, log)
+def _admit(run: SpooledRun, settings: Settings, env: Mapping[str, str], log: Log) -> bool:
+    if settings.private:
+        os.chmod(run.spool, 0o700)
+    if not settings.sampler.covers(env.get("SLURM_JOB_PARTITION")):
+        return False
+    if full := spool_is_full(run.spool, settings.spool_most_mebibytes):
+        log(f"it is not profiled: {FULL}")
+    return not full
+
+
+def _record(
+    run: SpooledRun,
+    settings: Settings,
+    config: str,
+    env: Mapping[str, str],
+    log: Log,
+    sys_root: str,
+) -> None:
     started = os.stat(run.start).st_mtime
     job, node = job_from_environment(env, started, started), hostname_in(env)
     journal = Journal(run.journal, log)
@@ -78,7 +100,7 @@ def _record(run: SpooledRun, config: str, env: Mapping[str, str], log: Log, sys_
     inbox = Inbox(journal, job_address(job["raw_id"], node), job["uid"])
     cgroup = JobCgroup(job["raw_id"], node, env.get("SLURM_JOB_SLUID"), f"{sys_root}/fs/cgroup")
     recording = Recording(journal, cgroup, settings, Rapl(sys_root))
-    recording.chores.append(inbox.flush)
+    recording.chores += inbox.flush, Guard(run, cgroup, settings.spool_most_mebibytes).check
     if settings.store and (seconds := settings.sampler.live_interval_seconds):
         recording.chores.append(Herald(run.spool, config, seconds).summon)
 
@@ -90,19 +112,34 @@ def _record(run: SpooledRun, config: str, env: Mapping[str, str], log: Log, sys_
             log(f"only {len(found)} of the GPUs {','.join(names)} were found; check gres.conf")
         return found
 
+    driver = DriverLock(run.spool)
     if names:
+        plan = partial(driver.around, partial(plan_gpus, choose, settings.gpu, run.spool))
         weight = parse_int(env.get("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")) or 100
-        recording.gpus = GpuCollector(
-            journal,
-            recording.cadence,
-            cgroup,
-            lambda: plan_gpus(choose, settings.gpu, run.spool),
-            Tenancy(run, weight),
-        )
+        tenancy = Tenancy(run, weight)
+        recording.gpus = GpuCollector(journal, recording.cadence, cgroup, plan, tenancy)
+    _follow(recording, cgroup, journal, inbox)
+    driver.take_if_stuck()
+    if cgroup.ended:  # Otherwise the job still has its share of the GPUs.
+        move_out(run)
+
+
+def _follow(recording: Recording, cgroup: JobCgroup, journal: Journal, inbox: Inbox) -> None:
     give_up_at = time.monotonic() + _CGROUP_PATIENCE_SECONDS
-    recording.run(lambda: cgroup.found or time.monotonic() > give_up_at)
+    try:
+        recording.run(lambda: cgroup.found or time.monotonic() > give_up_at)
+    except Halt as cause:
+        journal.log(f"sampling stopped: {cause}")
+        now = time.monotonic()
+        journal.event("gap", source="further", cause=str(cause), start=now, end=now)
+        inbox.close()
+        if recording.gpus:
+            recording.gpus.stop(_RELEASE_SECONDS)
+        journal.close()  # Without an "end", so that the figures say "at least".
+        return
     if not cgroup.found:
-        log("found no cgroup: the job was too short, or ProctrackType is not proctrack/cgroup")
+        journal.log(
+            "found no cgroup: the job was too short, or ProctrackType is not proctrack/cgroup"
+        )
     inbox.close()
     recording.finish()
-    move_out(run)

@@ -1,29 +1,41 @@
 """A run's files on the node's local disk. KEY is JOBID.RESTARTS; the hooks know these names too.
 
-KEY.start    made by the prolog; the sampler locks it for as long as it may hold GPUs
+KEY.start    the prolog's boot id and uptime; the sampler locks it for as long as it may hold GPUs
 KEY.pid      the sampler, for the epilog to signal
 KEY.journal  the samples
-KEY.end      the epilog's environment; from now on the run belongs to the sealer
+KEY.end      the epilog's environment, or empty; from now on the run belongs to the sealer
+KEY.done     the same file, once the run is in the store and its other files are being removed
+off          the node's copy of the kill switch
 """
 
 from __future__ import annotations
 
 import fcntl
 import os
+import time
 from contextlib import suppress
+
+_CLAIM_SECONDS = 1.0  # Whoever asks whether a run is being sampled holds its lock for a moment.
+_RESERVE_BYTES = 64 << 20  # Of the disk, or a twentieth of a small one, are left to others.
+_STEP_SECONDS = 1.0
 
 
 class SpooledRun:
     def __init__(self, base: str) -> None:
         self.spool, self.key = os.path.split(base)
-        self.start, self.pid, self.journal, self.end = (
-            f"{base}.{suffix}" for suffix in ("start", "pid", "journal", "end")
+        self.raw_id, _, self.restarts = self.key.rpartition(".")
+        self.start, self.pid, self.journal, self.end, self.done = (
+            f"{base}.{suffix}" for suffix in ("start", "pid", "journal", "end", "done")
         )
 
     @classmethod
+    def having(cls, spool: str, suffix: str) -> list[SpooledRun]:
+        names = sorted(name for name in os.listdir(spool) if name.endswith(suffix))
+        return [cls(os.path.join(spool, name.removesuffix(suffix))) for name in names]
+
+    @classmethod
     def ended(cls, spool: str) -> list[SpooledRun]:
-        names = sorted(name for name in os.listdir(spool) if name.endswith(".end"))
-        return [cls(os.path.join(spool, name.removesuffix(".end"))) for name in names]
+        return cls.having(spool, ".end")
 
     def claim(self) -> int | None:
         """Become this run's sampler. Closing the result lets go; None means the job is over."""
@@ -33,12 +45,17 @@ class SpooledRun:
             return None
         with open(self.pid, "w") as file:
             print(os.getpid(), file=file)
-        if try_lock(fd, fcntl.LOCK_EX) and not os.path.exists(self.end) and os.fstat(fd).st_nlink:
+        if wait_for_lock(fd, fcntl.LOCK_EX, _CLAIM_SECONDS) and not self.over():
             return fd
         os.close(fd)
         with suppress(FileNotFoundError):
             os.unlink(self.pid)
         return None
+
+    def over(self) -> bool:
+        # In the order in which they come and go, so that none slips by.
+        exists = os.path.exists
+        return exists(self.end) or exists(self.done) or not exists(self.start)
 
     def sampling(self) -> bool:
         with suppress(FileNotFoundError), open(self.start) as file:
@@ -52,16 +69,64 @@ class SpooledRun:
             return os.stat(self.start).st_mtime, ended
         return ended, ended
 
+    def span(self) -> tuple[float, float]:
+        """The run's start and end, on the clock of its start even if that was stepped since."""
+        start, end = self.times()
+        began, ended = self._prolog_clock(), self.epilog_environment().get("KPULSE_CLOCK", "")
+        with suppress(ValueError):
+            (boot, uptime), (last_boot, last_uptime) = began, ended.split()
+            if boot != last_boot:
+                return start, self.last_written()
+            seconds = float(last_uptime) - float(uptime)
+            if abs(end - start - seconds) > _STEP_SECONDS:
+                return start, start + seconds
+        return start, end
+
+    def last_written(self) -> float:
+        return os.stat(self.journal if os.path.exists(self.journal) else self.start).st_mtime
+
+    def rebooted(self) -> bool:
+        with open("/proc/sys/kernel/random/boot_id") as file:
+            return self._prolog_clock()[:1] not in ([], [file.read().strip()])
+
     def epilog_environment(self) -> dict[str, str]:
         """With the prolog's restart count: a requeue raises it before the epilog runs."""
         with open(self.end, errors="replace", newline="") as file:
             env = dict(item.partition("=")[::2] for item in file.read().split("\0"))
-        return env | {"SLURM_JOB_RESTART_COUNT": self.key.rpartition(".")[2]}
+        return env | {"SLURM_JOB_RESTART_COUNT": self.restarts}
 
     def remove(self) -> None:
-        for path in (self.journal, self.pid, self.start, self.end):
+        """All at once, as others see it: without its journal, a run would be sealed as empty."""
+        with suppress(FileNotFoundError):
+            os.rename(self.end, self.done)
+        for path in (self.journal, self.pid, self.start, f"{self.end}ing", self.done):
             with suppress(FileNotFoundError):
                 os.unlink(path)
+
+    def _prolog_clock(self) -> list[str]:
+        with suppress(FileNotFoundError), open(self.start, errors="replace") as file:
+            return file.read().strip("\0").split()
+        return []
+
+
+def switched_off(spool: str) -> bool:
+    return os.path.exists(f"{spool}/off")
+
+
+def disk_is_full(spool: str) -> bool:
+    disk = os.statvfs(spool)
+    return disk.f_bavail < min(_RESERVE_BYTES / disk.f_frsize, disk.f_blocks / 20)
+
+
+def spool_is_full(spool: str, most_mebibytes: float) -> bool:
+    """Logs have their own limit."""
+    blocks = 0
+    with os.scandir(spool) as entries:
+        for entry in entries:
+            if entry.name[0].isdigit():
+                with suppress(FileNotFoundError):
+                    blocks += entry.stat().st_blocks
+    return blocks * 512 >= most_mebibytes * 2**20 or disk_is_full(spool)
 
 
 def try_lock(fd: int, mode: int) -> bool:
@@ -70,3 +135,10 @@ def try_lock(fd: int, mode: int) -> bool:
     except BlockingIOError:
         return False
     return True
+
+
+def wait_for_lock(fd: int, mode: int, seconds: float) -> bool:
+    give_up_at = time.monotonic() + seconds
+    while not (locked := try_lock(fd, mode)) and time.monotonic() < give_up_at:
+        time.sleep(0.02)
+    return locked

@@ -1,0 +1,62 @@
+"""The kill switch: a file in the store, which each node copies to its spool for the hooks to see.
+
+While it is off, the prolog starts `python -I -m kempnerpulse.archive.switch SPOOL CONFIG` in place
+of the sampler, so that the first job after `kpulse switch on` is profiled.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+from ..config import Settings, load_settings, require_trusted
+from ..errors import KpulseError
+from ..sampler.log import node_log
+from .background import watched
+from .files import as_service_account, replacing
+from .store import Store
+
+
+def is_on(store: Store) -> bool:
+    store.require()
+    try:
+        return (store.root / "switch").read_bytes().strip() != b"off"
+    except FileNotFoundError:
+        return True
+
+
+def set_switch(settings: Settings, on: bool) -> None:
+    store = Store(settings.store_path)
+    with as_service_account(settings):
+        store.require()
+        with replacing(store.root / "switch") as temporary:
+            temporary.write_text("on\n" if on else "off\n")
+
+
+def follow_switch(spool: str, settings: Settings) -> None:
+    """A store that cannot be read changes nothing, and nor does an empty mount point."""
+    store, copy = Store(settings.store_path), Path(spool, "off")
+    with suppress(OSError, KpulseError):
+        with as_service_account(settings):
+            on, mounted = is_on(store), bool(os.listdir(store.root))
+        if on and mounted:
+            copy.unlink(missing_ok=True)
+        elif not on and not copy.exists():
+            copy.touch()
+
+
+def main() -> None:
+    spool, config = sys.argv[1:]
+
+    def work() -> bool:
+        require_trusted(spool, "spool")
+        follow_switch(spool, load_settings(config))
+        return True
+
+    watched(work, config, node_log("switch"))
+
+
+if __name__ == "__main__":
+    main()

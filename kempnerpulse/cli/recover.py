@@ -1,0 +1,49 @@
+from __future__ import annotations
+
+import fcntl
+import os
+import sys
+
+import click
+
+from ..archive.background import open_lock, watched
+from ..archive.sealer import Sealer
+from ..config import find_file, require_trusted
+from ..errors import KpulseError
+from ..render.units import count
+from ..sampler.spool import switched_off, wait_for_lock
+from .options import chosen, current_settings, site_options, warn
+
+
+@click.command("recover")
+@site_options
+def command() -> None:
+    """Seal what waits in this node's spool.
+
+    That is what could not reach the store, and the runs whose epilog never came.
+    """
+    settings, config = current_settings(), find_file(chosen("config")) or ""
+    spool = settings.spool
+    if settings.store is None:
+        raise KpulseError("The configuration names no store to seal into.")
+    os.environ.update(KPULSE_STORE=settings.store, OPENBLAS_NUM_THREADS="1")
+    os.umask(0o077)
+    try:
+        os.makedirs(spool, exist_ok=True)
+        require_trusted(spool, "spool")
+        lock = open_lock(f"{spool}/sealer.lock")
+    except PermissionError:
+        raise KpulseError(f"Only root may recover the spool {spool}.") from None
+    if not wait_for_lock(lock, fcntl.LOCK_EX, settings.store_patience_seconds):
+        click.echo("This node's sealer is still at work.")
+        return
+
+    def work() -> bool:
+        sealer = Sealer(spool, config, thorough=True)
+        whole = sealer.serve(lock)
+        click.echo(f"Sealed {count(sealer.sealed, 'run')}.")
+        if not whole:
+            warn(f"Kept {count(len(sealer.kept), 'run')}: {next(iter(sealer.kept.values()))}")
+        return whole or switched_off(spool)
+
+    sys.exit(not watched(work, config, warn))

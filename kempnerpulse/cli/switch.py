@@ -1,0 +1,31 @@
+from __future__ import annotations
+
+import click
+
+from ..archive.files import as_service_account
+from ..archive.store import Store
+from ..archive.switch import is_on, set_switch
+from ..errors import KpulseError
+from .options import current_settings, site_options
+
+
+@click.command("switch")
+@click.argument("state", type=click.Choice(["on", "off"]), required=False)
+@site_options
+def command(state: str | None) -> None:
+    """Turn profiling on or off for the whole cluster, or say which it is.
+
+    Samplers stop within a minute. What they had recorded is sealed once kpulse is on again.
+    """
+    settings = current_settings()
+    if settings.store is None:
+        raise KpulseError("The switch lies in the site's store, and the configuration names none.")
+    if state:
+        try:
+            set_switch(settings, state == "on")
+        except PermissionError:
+            raise KpulseError(
+                f"Only root and the service account may set the switch in {settings.store}."
+            ) from None
+    with as_service_account(settings):
+        click.echo("on" if is_on(Store(settings.store)) else "off")

@@ -1,0 +1,75 @@
+"""What makes a sampler give up early, for the node's sake."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+
+from ..errors import KpulseError
+from ..host.scope import Scope
+from .gpus import GpuPlan
+from .spool import SpooledRun, disk_is_full, spool_is_full, switched_off, wait_for_lock
+
+FULL = "the spool is full"
+
+_PAUSE_SECONDS = 4.5
+_GROWTH_BYTES = 64 << 10  # Adding up the spool costs a stat for each file, so it waits for this.
+_EXIT_SECONDS = 2.0
+
+
+class Halt(Exception):
+    """The job goes on, unsampled."""
+
+
+class Guard:
+    def __init__(self, run: SpooledRun, scope: Scope, most_mebibytes: float) -> None:
+        self._run, self._scope, self._most_mebibytes = run, scope, most_mebibytes
+        self._due, self._counted_bytes = time.monotonic() + _PAUSE_SECONDS, 0
+
+    def check(self) -> None:
+        if time.monotonic() < self._due:
+            return
+        self._due, spool = time.monotonic() + _PAUSE_SECONDS, self._run.spool
+        if self._run.over():  # And no signal came.
+            self._scope.ended = True
+        elif switched_off(spool):
+            raise Halt("kpulse was switched off")
+        elif disk_is_full(spool) or (self._grown() and spool_is_full(spool, self._most_mebibytes)):
+            raise Halt(FULL)
+
+    def _grown(self) -> bool:
+        size = os.stat(self._run.journal).st_size
+        if grown := size >= self._counted_bytes + _GROWTH_BYTES:
+            self._counted_bytes = size
+        return grown
+
+
+class DriverLock:
+    """A thread that the driver never lets go of keeps its process, and so this lock, for ever.
+
+    Later samplers then leave the GPUs alone, or each job would add a process that cannot die.
+    """
+
+    def __init__(self, spool: str) -> None:
+        self._path, self._inside = f"{spool}/driver.lock", False
+
+    @contextmanager
+    def around(self, plan: Callable[[], AbstractContextManager[GpuPlan]]) -> Iterator[GpuPlan]:
+        with suppress(FileNotFoundError), open(self._path) as lock:
+            if not wait_for_lock(lock.fileno(), fcntl.LOCK_EX, _EXIT_SECONDS):
+                raise KpulseError("an earlier sampler is still stuck in the driver")
+        self._inside = True
+        try:
+            with plan() as opened:
+                yield opened
+        finally:
+            self._inside = False
+
+    def take_if_stuck(self) -> None:
+        if self._inside:
+            with suppress(OSError):
+                lock = os.open(self._path, os.O_RDONLY | os.O_CREAT, 0o600)
+                wait_for_lock(lock, fcntl.LOCK_SH, _EXIT_SECONDS)
