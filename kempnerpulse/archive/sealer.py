@@ -55,7 +55,8 @@ class Sealer:
         return not self.kept
 
     def _pending(self) -> list[SpooledRun]:
-        return [run for run in SpooledRun.ended(self._spool) if run.key not in self.kept]
+        runs = (run for run in SpooledRun.ended(self._spool) if run.key not in self.kept)
+        return sorted(runs, key=_last_tried)
 
     def _work(self) -> None:
         leave_at = time.monotonic() + self._linger_seconds
@@ -90,6 +91,7 @@ class Sealer:
             waited_seconds = time.time() - run.times()[1]
             if run.sampling() and 0 <= waited_seconds < _SAMPLER_PATIENCE_SECONDS:
                 return
+            os.chmod(run.end, 0o600)  # For `_last_tried`.
             move_out(run)
             self._seal(run)
             self._retry_at.pop(run.key, None)
@@ -137,6 +139,13 @@ class Sealer:
         """Though it has no samples: its part tells the other nodes not to wait."""
         wanted = settings.sampler.covers(partition) and not switched_off(self._spool)
         return wanted and not orphans.is_late_epilog(run)
+
+
+def _last_tried(run: SpooledRun) -> int:
+    """A run that kills its sealer goes to the back, and keeps no other waiting."""
+    with suppress(FileNotFoundError):
+        return os.stat(run.end).st_ctime_ns
+    return 0
 
 
 def main() -> None:
