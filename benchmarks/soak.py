@@ -28,18 +28,25 @@ from .measure import verdict
 _FLAT_MEBIBYTES = 2
 # The real entry point, with no pause between ticks, which says how it is at each tenth of them.
 _SAMPLER = """
-import itertools, os, sys
+import itertools, os, sys, threading
 from kempnerpulse.host.cgroup import JobCgroup
-from kempnerpulse.sampler import lifecycle, sources
+from kempnerpulse.sampler import journal, lifecycle, sources
 ticks, count, wait = int(sys.argv[4]), itertools.count(1), JobCgroup.wait
+row, gpu_row = journal.Journal.row, threading.Semaphore(0)
+def noted(self, stream, values):
+    row(self, stream, values)
+    if stream == journal.GPU:
+        gpu_row.release()
 def hurry(cgroup, seconds):
     heard, tick = wait(cgroup, 0 if cgroup.found else seconds), next(count)
+    if tick % 10 == 0:  # The GPU's thread gets at least every tenth.
+        gpu_row.acquire(timeout=0.1)
     if tick % (ticks // 10) == 0:
         pages = int(open("/proc/self/statm").read().split()[1])
         print(pages * os.sysconf("SC_PAGE_SIZE"), len(os.listdir("/proc/self/fd")), flush=True)
     cgroup.ended |= tick >= ticks
     return heard
-JobCgroup.wait, sources._SHORTEST_PAUSE_SECONDS = hurry, 0.002
+JobCgroup.wait, journal.Journal.row, sources._SHORTEST_PAUSE_SECONDS = hurry, noted, 1e-5
 lifecycle.main(sys.argv[3])
 """
 
@@ -62,6 +69,8 @@ def flat(name, readings):
 
 def soak_sampler(root, driver, ticks):
     FakeCgroup(root / "sys/fs/cgroup", "system.slice/slurmstepd.scope/job_1").write()
+    (root / "sys/fs/cgroup/kpulse-samplers").mkdir()
+    (root / "sys/fs/cgroup/kpulse-samplers/cgroup.procs").touch()
     spool, store, config = root / "spool", root / "store", root / "config.toml"
     spool.mkdir()
     store.mkdir()
