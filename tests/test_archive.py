@@ -133,6 +133,12 @@ def test_a_repeated_epilog_adds_no_run(store):
     assert meeting.conclude(Settings(), lambda _: None) == published
 
 
+def test_a_failed_job_did_not_exit_with_0(store):
+    job = a_job(state="FAILED", exit_code=0)
+    leave_part(store, job, "n1").conclude(Settings(), lambda _: None)
+    assert kpulse_json("report", "1")[0]["job"]["exit_code"] is None
+
+
 def test_a_damaged_part_stops_no_other(store):
     for job_id in "12":
         meeting = leave_part(store, a_job(job_id, nodes=["n1", "n2"]), "n1", STALE_SECONDS + 1)

@@ -106,6 +106,8 @@ class Meeting:
         best = max(earlier, key=lambda path: len(earlier[path]["nodes"]), default=None)
         if best is None:
             job = entry.complete_ended(parts.job) if entry else parts.job
+            if job["state"] == "FAILED" and not (job["exit_code"] or job["exit_signal"]):
+                job["exit_code"] = None  # With PrologFlags=RunInJob, every epilog is told 0.
             return parts.publish(job, self._store, private, self._tag(job, private))
         job, published = earlier[best]["job"], best
         if parts.nodes.keys() <= _names(earlier[best]):  # Published before a crash.

@@ -59,11 +59,8 @@ def test_a_second_user_reads_nothing_of_a_private_job(lab, own_store):
     def crawl():
         return set(json.loads(lab.sh(as_python(CRAWL, own_store, job, started), "bob")))
 
-    live = "import sys; from kempnerpulse.archive import live, store\n" + (
-        "print(bool(live.read_live(store.Store(sys.argv[1]), sys.argv[2])))"
-    )
-    sees = {user: lab.sh(as_python(live, own_store, job), user) for user in ("ada", "bob", None)}
-    assert sees == {"ada": "True\n", "bob": "False\n", None: "True\n"}
+    assert all(lab.json(f"report {job}", user)[0]["live"] for user in ("ada", None))
+    assert lab.run(f"kpulse report {job}", "bob").stdout == ""
     while_running = crawl()
     for hidden in (lab.root / "n1/kpulse", "/run/kpulse"):
         assert "Permission denied" in lab.run(f"ls {hidden}", "bob").stderr
@@ -77,19 +74,18 @@ def test_a_second_user_reads_nothing_of_a_private_job(lab, own_store):
     (path,) = own_store.glob(f"jobs/*/*/{job}@*.h5")
     assert not any(SECRET.encode() in p.read_bytes() for p in own_store.rglob("*") if p.is_file())
     refused = (f"report {job}", f"report {array}_1", f"report {path}", f"export {job}", "accounts")
-    for command in (*refused, "jobs --all"):
+    for command in (*refused, "report", "jobs --all"):
         done = lab.run(f"kpulse {command}", "bob")
         assert (done.stdout, "Traceback" in done.stderr) == ("", False), command
     assert lab.run(f"cat {path}", "bob").returncode
 
     ids = [r["job"]["id"] for r in lab.json(f"report {job} {array} {array}_2")]
     assert ids == [job, f"{array}_1", f"{array}_2", f"{array}_2"]
-    own = "import os, sys; from kempnerpulse.archive import index, store\n" + (
-        "site = store.Store(sys.argv[1]); mine = site.visible()\n"
-        "print(index.latest_file(site, os.getuid()), len(mine.files_on('lab/0')))"
+    assert [r["job"]["id"] for r in lab.json("report")] == [job]
+    own = "import sys; from kempnerpulse.archive.store import Store\n" + (
+        "print(len(Store(sys.argv[1]).visible().files_on('lab/0')))"
     )
-    assert lab.sh(as_python(own, own_store), "ada").split() == [str(path), "3"]
-    assert lab.sh(as_python(own, own_store), "bob").split() == ["None", "0"]
+    assert [lab.sh(as_python(own, own_store), user) for user in ("ada", "bob")] == ["3\n", "0\n"]
     for change in (f"rm {path}", f"echo >>{path}", f"mkdir {own_store}/users/5001/own/x"):
         assert "Permission denied" in lab.run(change, "ada").stderr
 
