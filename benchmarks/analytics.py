@@ -1,6 +1,7 @@
 """Every analysis over simulated ledgers of 1 and 10 million jobs, and one against pandas."""
 
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -99,6 +100,7 @@ def measure(scratch, sizes):
     )
     print(f"Most memory    {max(peaks):.0f} MiB; {verdict(max(peaks), 1024, ' MiB')}")
     for store in stores:
+        shutil.rmtree(store / "ledger/v1/nodes")  # The pandas version works out no capacity.
         ours, theirs = (best(sys.executable, "-c", code, store) for code in (OURS, PANDAS))
         print(
             f"Hourly load by account, {int(store.name) * MONTH_JOBS:,} jobs: {ours[0]:.1f} s and "

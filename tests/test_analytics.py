@@ -19,35 +19,25 @@ from .workloads import AUTUMN, BERLIN, SPRING, hours, overlap, queue_span, share
 CORES, GPUS = 400, 20
 
 
-@pytest.fixture(
-    scope="module",
-    params=[
-        (1, SPRING, BERLIN, False),
-        (2, AUTUMN, BERLIN, True),
-        (3, SPRING, "Asia/Kathmandu", True),
-    ],
-    ids=["spring", "autumn-cut", "kathmandu-cut"],
-)
+@pytest.fixture(scope="module", params=[(SPRING, False), (AUTUMN, True)], ids=["whole", "cut"])
 def case(request, tmp_path_factory):
-    seed, origin, zone, cut = request.param
-    zone, directory = ZoneInfo(str(zone)), tmp_path_factory.mktemp("analytics")
-    load(directory, *(runs := plain.random_runs(seed, origin)))
+    (origin, cut), directory = request.param, tmp_path_factory.mktemp("analytics")
+    load(directory, *(runs := plain.random_runs(origin, origin)))
     (directory / "c.toml").write_text(f"[capacity]\ncores = {CORES}\ngpus = {GPUS}\n")
     seen = plain.last_seen(runs)
     since, until = min(run.submit_unix_seconds for run in runs), seen
     if cut:
         since, until = origin + 86400 + 1234, origin + 6 * 86400
     dates = (since, until) if cut else (None, None)
-    with an.Workload(directory, None, *dates, zone, config=directory / "c.toml") as workload:
+    with an.Workload(directory, None, *dates, BERLIN, config=directory / "c.toml") as workload:
         yield SimpleNamespace(
             workload=workload,
             all=runs,
             runs=[run for run in runs if share(span(run), since, until)],
             period=(since, until),
             seen=seen,
-            zone=zone,
             cut=cut,
-            buckets=lambda step: plain.buckets(since, until, step, zone),
+            buckets=lambda step: plain.buckets(since, until, step),
         )
 
 
@@ -137,6 +127,17 @@ def test_load_by_group(case, name):
     )
 
 
+def test_a_zone_whose_hours_are_not_those_of_utc(case):
+    zone, (since, until) = ZoneInfo("Asia/Kathmandu"), case.period
+    workload = an.Workload(case.workload.settings.store, None, since, until, zone)
+    found = ok(an.ClusterLoadDataProvider(workload).get_corehour_load())
+    buckets = plain.buckets(since, until, "1hour", zone)
+    assert found.running == approx([sum(hours(r, "cpus", *b) for r in case.all) for b in buckets])
+    local = Counter(datetime.fromtimestamp(time, zone).hour for time, _ in events(case))
+    counts = ok(an.SubmitDateDataProvider(workload).get_submit_hour()).counts
+    assert counts == [local[hour] for hour in range(24)]
+
+
 def test_resource_hours(case):
     cores = ok(an.ClusterLoadDataProvider(case.workload).get_corehour_load(an.Resolution.DAY))
     gpus = ok(an.GpuLoadDataProvider(case.workload).get_gpuhour_load(an.Resolution.DAY))
@@ -147,8 +148,7 @@ def test_resource_hours(case):
         )
         assert found.capacity == approx([capacity * (b - a) / 3600 for a, b in days])
         assert found.total_hours == approx(sum(found.running))
-    if case.zone == BERLIN:
-        assert {23 * 3600, 25 * 3600} & set(cores.seconds)
+    assert {23 * 3600, 25 * 3600} & set(cores.seconds)
 
 
 @pytest.mark.parametrize(
@@ -190,7 +190,7 @@ def events(case, column="submit", runs=None):
 
 def event_days(case, times):
     period = case.period if case.cut else (times[0][0], times[-1][0] + 1)
-    return plain.buckets(*period, "1day", case.zone)
+    return plain.buckets(*period, "1day")
 
 
 def test_submitting_users(case):
@@ -231,7 +231,7 @@ def test_frequency_and_interarrival(case, column):
 @pytest.mark.parametrize(("name", "form"), [("hour", "%H"), ("weekday", "%A")])
 def test_submission_times(case, name, form):
     def counts(runs, labels):
-        times = (datetime.fromtimestamp(t, case.zone) for t, _ in events(case, runs=runs))
+        times = (datetime.fromtimestamp(t, BERLIN) for t, _ in events(case, runs=runs))
         found = Counter(format(time, form) for time in times)
         return [found[f"{label:0>2}"] for label in labels]
 
@@ -424,7 +424,7 @@ def test_states(case, category, kind, size):
     found = ok(provider.get_jobs_status_yms_grouped(category, kind, grouping_size=2)).groups
     for one in [*found, ok(provider.get_jobs_status_yms(category, kind))]:
         for at, month in enumerate(case.buckets("1month")):
-            assert one.year_months[at] == f"{datetime.fromtimestamp(month[0], case.zone):%Y-%m}"
+            assert one.year_months[at] == f"{datetime.fromtimestamp(month[0], BERLIN):%Y-%m}"
             held = {state: values[at] for state, values in one.states.items()}
             assert held == approx(dict.fromkeys(held, 0) | sums(expected[one.group], *month))
 

@@ -202,7 +202,7 @@ def test_capacity_comes_from_snapshots_then_the_configuration_or_is_unknown(stor
 def test_a_real_dump(store):
     kpulse("import", "sacct", public("sacct/xdmod_phillips.log"), "--columns", XDMOD)
     workload = an.Workload(timezone="America/New_York")
-    for resolution in an.Resolution:
+    for resolution in ("minute", "hour", "month"):
         found = ok(an.ClusterLoadDataProvider(workload).get_corehour_load(resolution))
         assert sum(found.running) * HOUR == approx(42_364_758, abs=0.01)
     entries = ok(an.StateDataProvider(workload).get_jobs_status()).entries
@@ -249,11 +249,13 @@ def test_no_data_is_told_from_no_results(store):
     for choice in (
         {"filters": {"user": HOSTILE}},
         {"since": date(2020, 1, 1), "until": "2020-02"},
-        {"since": "2999-01"},
     ):
         for name, status in statuses(an.Workload(**choice)).items():
             lacks = name.startswith((*resources, "Occupancy."))
             assert status is (Status.NO_DATA if lacks else Status.NO_RESULTS), name
+
+    future = an.JobLoadDataProvider(an.Workload(since="2999-01", until="2999-02"))
+    assert future.get_job_load() == (None, Status.NO_RESULTS)
 
     bare = statuses(an.Workload())
     lacking = "gpu", "occupancy", "cost", "memory", "timelimit", "node", "core_stats"

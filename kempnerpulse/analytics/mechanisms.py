@@ -34,9 +34,10 @@ def top_groups(workload: Workload, source: str, by: By | None, weight: str = "1"
         if not workload.exists(source):
             raise Empty(ResultStatus.NO_RESULTS)
         return Groups([None])
-    name = f"coalesce(\"{by.key.sql}\", '{UNKNOWN}')"
-    ranked = f"""SELECT {name} FROM {source} GROUP BY 1
-        ORDER BY sum({weight}) DESC NULLS LAST, 1 LIMIT {by.size + 1}"""
+    name = f'"{by.key.sql}"'
+    ranked = f"""SELECT coalesce({name}, '{UNKNOWN}')
+        FROM (SELECT {name}, sum({weight}) AS weight FROM {source} GROUP BY 1)
+        GROUP BY 1 ORDER BY sum(weight) DESC NULLS LAST, 1 LIMIT {by.size + 1}"""
     found = [row[0] for row in workload.execute(ranked).fetchall()]
     if not found:
         raise Empty(ResultStatus.NO_RESULTS)
@@ -46,7 +47,8 @@ def top_groups(workload: Workload, source: str, by: By | None, weight: str = "1"
     # Through a variable, so that no name is ever written into a query.
     variable = f"top_{by.key.sql}_{by.size}"
     workload.execute(f"SET VARIABLE {variable} = $names::VARCHAR[]", names=names)
-    place = f"coalesce(list_position(getvariable('{variable}'), {name}) - 1, {len(names)})"
+    unlisted = f"if({name} IS NULL, {[*names, UNKNOWN].index(UNKNOWN)}, {len(names)})"
+    place = f"coalesce(list_position(getvariable('{variable}'), {name}) - 1, {unlisted})"
     return Groups(names + [OTHERS] * (len(found) > len(names)), place)
 
 

@@ -19,9 +19,9 @@ from .workload import Empty, Workload, double
 _STATE_SECONDS, _SIZE_SECONDS = 3600, 7 * 86400
 _KEYS = {
     "Partition": "partitions",
-    "Cluster": "[cluster]",
-    "GPUModel": "[lower(gpu_model)]",
-    "State": "[state]",
+    "Cluster": "cluster",
+    "GPUModel": "lower(gpu_model)",
+    "State": "state",
 }
 _FILTERS = {
     "cluster": "list_contains($cluster_is, cluster)",
@@ -34,15 +34,17 @@ _DOWN = "regexp_matches(state, 'DOWN|FAIL|NOT_RESPONDING|FUTURE|UNKNOWN|INVAL|ER
 _DRAINED = "regexp_matches(state, 'DRAIN|MAINT')"
 
 
-def _read(workload: Workload, amounts: dict[str, str], hold_seconds: int, key: str = "[]") -> bool:
-    """Make the table `snapshots`: sums over nodes, with the span for which they stand."""
+def _read(
+    workload: Workload, table: str, amounts: dict[str, str], hold_seconds: int, key: str = "cluster"
+) -> bool:
+    """Make the table, once: sums over nodes, with the span for which they stand."""
     folder = workload.ledger.folder.nodes
     filters = [sql for name, sql in _FILTERS.items() if workload.selection.filters.get(name)]
     sums = ", ".join(f"sum({sql})::DOUBLE AS {name}" for name, sql in amounts.items())
     query = f"""
-        CREATE OR REPLACE TABLE snapshots AS
+        CREATE TABLE IF NOT EXISTS {table} AS
         WITH summed AS MATERIALIZED (
-            SELECT cluster, unix_seconds AS begins, filename, {key}::VARCHAR[] AS names, {sums}
+            SELECT cluster, unix_seconds AS begins, filename, {key} AS key, {sums}
             FROM read_parquet($files, filename = true, hive_partitioning = false)
             WHERE unix_seconds > {double(workload.since - hold_seconds)}
                 AND unix_seconds < {double(workload.until)} AND {" AND ".join(filters) or "true"}
@@ -66,14 +68,14 @@ def _read(workload: Workload, amounts: dict[str, str], hold_seconds: int, key: s
 
 
 def _means(
-    workload: Workload, axis: Axis, source: str, amounts: list[str], groups: Groups
+    workload: Workload, axis: Axis, table: str, source: str, amounts: list[str], groups: Groups
 ) -> tuple[list[str], list[Array]]:
     """The clusters, and for each amount its mean while observed: groups × clusters × buckets."""
-    found = workload.execute("SELECT DISTINCT cluster FROM snapshots ORDER BY 1").fetchall()
+    found = workload.execute(f"SELECT DISTINCT cluster FROM {table} ORDER BY 1").fetchall()
     names = [name for (name,) in found]
     workload.execute("SET VARIABLE clusters = $names::VARCHAR[]", names=names)
     clusters = Groups(names, "list_position(getvariable('clusters'), cluster) - 1")
-    spans = "(SELECT DISTINCT cluster, begins, stops FROM snapshots)"
+    spans = f"(SELECT DISTINCT cluster, begins, stops FROM {table})"
     observed = timeline(workload, axis, spans, "stops - begins", clusters)
     sums = (
         timeline(workload, axis, source, f"{amount} * (stops - begins)", groups.cross(clusters))
@@ -85,8 +87,10 @@ def _means(
 def capacity(workload: Workload, axis: Axis, resource: str) -> Array:
     """Of the clusters that the jobs ran on, drained nodes included. NaN where it is unknown."""
     filters, size = workload.selection.filters, np.full(len(axis.seconds), np.nan)
-    if _read(workload, {"total": _SIZES[resource]}, _SIZE_SECONDS):
-        names, (means,) = _means(workload, axis, "snapshots", ["total"], Groups([None]))
+    if _read(workload, "sizes", {f"all_{n}": sql for n, sql in _SIZES.items()}, _SIZE_SECONDS):
+        names, (means,) = _means(
+            workload, axis, "sizes", "sizes", [f"all_{resource}"], Groups([None])
+        )
         wanted = {name for name in workload.extent.clusters if name} or set(names)
         if names and wanted <= set(names):
             size = means[0, [name in wanted for name in names]].sum(axis=0)
@@ -111,25 +115,25 @@ def occupancy(
         "down": f"if({_DOWN}, {free}, 0)",
     }
     check(workload, resolution)
-    if not _read(workload, amounts, _STATE_SECONDS, _KEYS[grouping.key.name] if grouping else "[]"):
+    key = grouping.key.name if grouping else "Cluster"
+    if not _read(workload, table := f"{resource}_by_{key}", amounts, _STATE_SECONDS, _KEYS[key]):
         raise Empty(ResultStatus.NO_DATA, "There is no snapshot of the nodes; sync takes them.")
-    spanned = (
-        f"SELECT min(begins), max(stops) FROM snapshots WHERE stops > {double(workload.since)}"
-    )
+    spanned = f"SELECT min(begins), max(stops) FROM {table} WHERE stops > {double(workload.since)}"
     ((first, last),) = workload.execute(spanned).fetchall()
     if first is None:
         raise Empty(ResultStatus.NO_RESULTS, "No snapshot of nodes matches the filters and dates.")
-    axis, source, groups = axis_of(workload, resolution, (first, last)), "snapshots", Groups([None])
+    axis, source, groups = axis_of(workload, resolution, (first, last)), table, Groups([None])
     if grouping:
         # A node counts once in each of its partitions, and once among the others.
-        named = "(SELECT *, unnest(names) AS name FROM snapshots)"
+        names = "key" if key == "Partition" else "[key]"
+        named = f"(SELECT *, unnest({names}) AS name FROM {table})"
         weight = "(allocated + idle + drained + down) * (stops - begins)"
         ranked = grouping._replace(key=grouping.key._replace(sql="name"))
         groups = top_groups(workload, named, ranked, weight)
-        places = f"list_distinct([{groups.sql} FOR name IN names])"
-        source = f"(SELECT *, unnest({places}) AS spot FROM snapshots)"
+        places = f"list_distinct([{groups.sql} FOR name IN {names}])"
+        source = f"(SELECT *, unnest({places}) AS spot FROM {table})"
         groups = groups._replace(sql="spot")
-    means = _means(workload, axis, source, list(amounts), groups)[1]
+    means = _means(workload, axis, table, source, list(amounts), groups)[1]
     unseen = np.isnan(means[0]).all(axis=1)
     used, idle, drained, down = (np.where(unseen, np.nan, np.nansum(m, axis=1)) for m in means)
     columns = used, idle, drained, down, used + idle, used + idle + drained + down

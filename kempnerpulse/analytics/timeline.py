@@ -128,11 +128,13 @@ def _locate(workload: Workload, axis: Axis, source: str, moment: str) -> str:
 
 
 def _clipped(axis: Axis, source: str, begins: str, stops: str, columns: str) -> str:
-    """The spans that reach into the period, cut to it as t0 and t1."""
+    """Spans from a to b, cut to the period as t0 and t1. No WHERE: DuckDB would push it down,
+    and work a and b out again for each mention.
+    """
     since, until = double(axis.since), double(axis.until)
-    return f"""(SELECT *, greatest(a, {since}) AS t0, least(b, {until}) AS t1
-        FROM (SELECT {begins} AS a, {stops} AS b, {columns} FROM {source})
-        WHERE a < {until} AND b >= a AND (b > {since} OR a >= {since}))"""
+    return f"""(SELECT *, a = b AND a >= {since} AND a < {until} AS instant,
+            least(greatest(a, {since}), {until}) AS t0, least(greatest(b, {since}), {until}) AS t1
+        FROM (SELECT {begins} AS a, {stops} AS b, {columns} FROM {source}))"""
 
 
 def timeline(
@@ -146,31 +148,40 @@ def timeline(
 ) -> Array:
     """Each row's amount, spread evenly over its span and summed: groups × buckets.
 
-    A span leaves a part in the bucket of each of its ends. For those between, it raises a rate
-    at the first and lowers it at the last, and a running sum fills them.
+    A span that crosses an edge raises a rate in the bucket where it begins, and lowers it in the
+    one where it ends, each less the part of that bucket before it. A running sum fills the rest.
     """
-    shape = len(groups.names), len(axis.edges) + 1
+    shape = len(groups.names), len(axis.edges)  # One more bucket, for what ends on the last edge.
     if shape[0] * shape[1] > _MOST_VALUES:
         raise ArgumentError(
-            f"{shape[0]:,} groups of {shape[1] - 2:,} buckets are too many. Choose fewer groups, "
+            f"{shape[0]:,} groups of {shape[1] - 1:,} buckets are too many. Choose fewer groups, "
             "a shorter range or a coarser resolution."
         )
-    spans = _clipped(axis, source, begins, stops, f"{amount} AS amount, {groups.sql} AS place")
-    spans = f"(SELECT *, amount / nullif(b - a, 0) AS rate FROM {spans} WHERE amount <> 0)"
-    starts = f"""SELECT place, t0_at, sum(coalesce(rate * (least(t1, t0_high) - t0), amount)),
-        sum(if(t1 >= t0_high, rate, 0)), sum((t1 >= t0_high)::INTEGER)::BIGINT
-        FROM {_locate(workload, axis, spans, "t0")} GROUP BY ALL"""
-    ends = f"""SELECT place, t1_at, sum(rate * (t1 - t1_low)), -sum(rate), -count(*)
-        FROM {_locate(workload, axis, spans, "t1")} WHERE t0 < t1_low GROUP BY ALL"""
-    parts, rates, open_spans = np.zeros((3, *shape))
-    for query, delay in [(starts, 1)] + [(ends, 0)] * (begins != stops):
-        place, at, part, rate, count = _columns(workload, query)
-        parts[place, at] += part
-        rates[place, at + delay] += rate
-        open_spans[place, at + delay] += count
+    spans = _clipped(
+        axis,
+        source,
+        begins,
+        stops,
+        f"coalesce({amount}, 0)::DOUBLE AS amount, {groups.sql} AS place",
+    )
+    ends = f"""(SELECT *, if(side = 1, t0, t1) AS t FROM (
+            SELECT place, t0, t1, if(b > a, amount / (b - a), 0) AS rate,
+                if(instant, amount, 0) AS lump FROM {spans}
+        ), (VALUES (1::DOUBLE), (-1)) sides(side))"""
+    query = f"""
+        SELECT place, t_at, sum(whole - step * (t - t_low)), sum(step), sum(sign(step))::BIGINT
+        FROM (
+            SELECT place, t_at, t, t_low, t0 >= t_low AND t1 < t_high AS inside,
+                if(inside AND side = 1, lump + rate * (t1 - t0), 0) AS whole,
+                if(inside, 0, side * rate) AS step
+            FROM {_locate(workload, axis, ends, "t")}
+        ) GROUP BY ALL"""
+    place, at, *sums = _columns(workload, query)
+    parts, steps, opened = cells = np.zeros((3, *shape))
+    cells[:, place, at] = sums
     # Rounding would leave a trace where nothing runs.
-    level = np.where(open_spans.cumsum(axis=1) > 0, rates.cumsum(axis=1), 0)
-    return np.asarray(parts[:, :-2] + level[:, :-2] * np.diff(axis.edges))
+    rates = np.where(opened.cumsum(axis=1) > 0, steps.cumsum(axis=1), 0)
+    return np.maximum(parts[:, :-1] + rates[:, :-1] * np.diff(axis.edges), 0)
 
 
 def distinct(
@@ -186,7 +197,7 @@ def distinct(
                 ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS reached
             FROM (
                 SELECT who, t0_at, max(t1_at - (t1 = t1_low AND t1 > t0)::INTEGER) AS last
-                FROM {located} WHERE who IS NOT NULL GROUP BY ALL
+                FROM {located} WHERE who IS NOT NULL AND (instant OR b > a AND t1 > t0) GROUP BY ALL
             )
         ) WHERE opens < closes GROUP BY ALL"""
     opens, closes, counts = _columns(workload, query)

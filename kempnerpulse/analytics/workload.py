@@ -34,14 +34,15 @@ SERVED = """CASE WHEN start_unix_seconds IS NOT NULL THEN start_unix_seconds
     WHEN state = 'PENDING' THEN last_seen(cluster) ELSE end_unix_seconds END"""
 _FIRST = "least(begins, submit_unix_seconds)"
 # A run of no length needs a moment to lie in.
-_LAST = "greatest(if(stops > begins, stops, begins + 1), end_unix_seconds)"
+_LAST = "greatest(max(stops), max(begins) + 1, max(end_unix_seconds))"
+_NO_MATCH = "No job matches the filters and dates."
 _CASES: dict[str, Callable[[str], str]] = {"state": str.upper, "gpu_model": str.lower}
 
 
 class Empty(Exception):
     """There is no result. `answers` turns this into a status."""
 
-    def __init__(self, status: ResultStatus, why: str = "No job matches the filters and dates."):
+    def __init__(self, status: ResultStatus, why: str = _NO_MATCH):
         super().__init__(why)
         self.status = status
 
@@ -99,7 +100,7 @@ class Workload:
     def close(self) -> None:
         """Free its memory. A later query reads the ledger afresh."""
         self._resources.close()
-        for cached in ("_opened", "simulated"):
+        for cached in ("_opened", "_why_no_jobs", "simulated"):
             vars(self).pop(cached, None)
 
     @cached_property
@@ -122,15 +123,20 @@ class Workload:
     def exists(self, source: str) -> bool:
         return bool(self.execute(f"SELECT 1 FROM {source} LIMIT 1").fetchall())
 
-    def require(self, condition: str = "true", what: str = "") -> None:
+    def require(self, condition: str = "", what: str = "") -> None:
         """Tell jobs that lack something from there being no jobs."""
-        if self.exists(f"{self.present} WHERE {condition}"):
-            return
-        if self.exists(self.present):
+        if self._why_no_jobs:
+            raise Empty(*self._why_no_jobs)
+        if condition and not self.exists(f"{self.present} WHERE {condition}"):
             raise Empty(ResultStatus.NO_DATA, f"The ledger has no {what} for these jobs.")
+
+    @cached_property
+    def _why_no_jobs(self) -> tuple[ResultStatus, str] | None:
+        if self.exists(self.present):
+            return None
         if self.exists("runs WHERE counted"):
-            raise Empty(ResultStatus.NO_RESULTS)
-        raise Empty(ResultStatus.NO_DATA, f"There is no job in {self.settings.store_path}.")
+            return ResultStatus.NO_RESULTS, _NO_MATCH
+        return ResultStatus.NO_DATA, f"There is no job in {self.settings.store_path}."
 
     def moment(self, unix_seconds: float) -> datetime:
         local = datetime.fromtimestamp(unix_seconds, self.zone)
@@ -171,7 +177,7 @@ class Workload:
         clusters = self._execute(
             ledger,
             f"""CREATE TABLE clusters AS SELECT cluster, {self._filtered} AS chosen,
-                min({_FIRST}) AS first, max({_LAST}) AS last, bool_or(state = 'PENDING') AS pending
+                min({_FIRST}) AS first, {_LAST} AS last, bool_or(state = 'PENDING') AS pending
             FROM runs WHERE counted GROUP BY ALL""",
             {},
         ).execute("""

@@ -1,6 +1,9 @@
 from __future__ import annotations
 
+import json
 import sys
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import click
@@ -11,7 +14,7 @@ from ..analytics.workload import Empty, Workload
 from ..ledger.rollup import count_undated
 from ..render.console import Screen
 from ..render.report import SIMULATED
-from ..render.text import printable, write_csv, write_json
+from ..render.text import printable, write_csv
 from ..render.units import count
 from ..topics.table import SECTIONS, TOPICS, Request, Topic
 from ..topics.views import View
@@ -56,14 +59,10 @@ def command(subject: str | None, output_format: str, **options: Any) -> None:
             MetricCategory(options["measure"] or "jobs"),
         )
         try:
-            view = topic.view(request)
-            if not view.rows:
-                raise Empty(ResultStatus.NO_RESULTS)
+            _show(topic, topic.view(request), workload, output_format)
         except Empty as empty:
             warn(str(empty))
             _write([], output_format)
-            return
-        _show(topic, view, workload, output_format)
 
 
 def _topic(name: str, options: dict[str, Any]) -> Topic:
@@ -80,15 +79,18 @@ def _topic(name: str, options: dict[str, Any]) -> Topic:
 
 
 def _show(topic: Topic, view: View, workload: Workload, output_format: str) -> None:
-    if workload.selection.bounded or "time" in view.rows[0] or "month" in view.rows[0]:
+    rows = iter(view.rows)
+    if (first := next(rows, None)) is None:
+        raise Empty(ResultStatus.NO_RESULTS)
+    if workload.selection.bounded or "time" in first or "month" in first:
         undated = count_undated(workload.ledger, workload.selection)
         if undated:
             warn(f"Left out: {count(undated, 'run')} without a date.")
     for warning in view.warnings:
         warn(warning)
     if output_format != "text":
-        label = {} if "simulated" in view.rows[0] else {"simulated": workload.simulated}
-        _write([row | label for row in view.rows], output_format)
+        label = {} if "simulated" in first else {"simulated": workload.simulated}
+        _write((row | label for row in chain([first], rows)), output_format)
         return
     screen = Screen(sys.stdout)
     if workload.simulated:
@@ -97,11 +99,15 @@ def _show(topic: Topic, view: View, workload: Workload, output_format: str) -> N
     view.show(screen)
 
 
-def _write(rows: list[dict[str, Any]], output_format: str) -> None:
+def _write(rows: Iterable[dict[str, Any]], output_format: str) -> None:
+    """Row by row, since years by the hour make a million."""
     if output_format == "json":
-        write_json(rows, sys.stdout)
-    elif output_format == "csv" and rows:
-        write_csv(list(rows[0]), rows, sys.stdout)
+        sys.stdout.write("[")
+        for at, row in enumerate(rows):
+            sys.stdout.write(f"{',' * bool(at)}\n  {json.dumps(row, allow_nan=False)}")
+        print("\n]")
+    elif output_format == "csv" and (first := next(rows := iter(rows), None)):
+        write_csv(list(first), chain([first], rows), sys.stdout)
 
 
 def _list_topics(output_format: str) -> None:

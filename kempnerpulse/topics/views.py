@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ _TIME_CELLS = {Resolution.YEAR: 4, Resolution.MONTH: 7, Resolution.WEEK: 10, Res
 
 
 class View(NamedTuple):
-    rows: list[Row]
+    rows: Iterable[Row]  # A long series is never held as rows.
     show: Callable[[Screen], None]
     warnings: Sequence[str] = ()
 
@@ -39,11 +39,11 @@ def series(
     first, main = results[0], next(iter(columns))
     lines = [{name: getattr(one, held) for name, held in columns.items()} for one in results]
     times = [moment.isoformat() for moment in first.timestamps]
-    rows = [
+    rows = (
         named(key, one.group) | dict(zip(("time", "seconds", *columns), cells, strict=True))
         for one, own in zip(results, lines, strict=True)
         for cells in zip(times, first.seconds, *own.values(), strict=True)
-    ]
+    )
 
     def show(screen: Screen) -> None:
         drawn = [Line(heading(name), values) for name, values in lines[0].items()]
