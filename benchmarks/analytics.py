@@ -24,6 +24,7 @@ if sys.argv[2:]:
 PANDAS = """
 import duckdb, json, sys, numpy as np, pandas as pd
 runs = f"'{sys.argv[1]}/ledger/v1/runs/*.parquet'"
+duckdb.sql("SET enable_progress_bar = false")
 duckdb.sql(f"CREATE TYPE accounts AS ENUM (SELECT DISTINCT account FROM {runs})")
 jobs = duckdb.sql(f'''SELECT account::accounts AS account, cpus, submit_unix_seconds AS submit,
     begins, stops FROM {runs}''').df()
