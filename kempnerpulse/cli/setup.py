@@ -5,42 +5,44 @@ from pathlib import Path
 
 import click
 
-from ..archive.files import replacing
-from ..config import find_file
-from ..install import concerns, make_store, slurm_conf_lines, write_hooks
-from ..install.plugin import PLUGIN, PLUGSTACK, build_plugin, include_line, plugstack
-from .options import chosen, current_settings, site_options, warn
+from ..install.plan import Wishes, plan_removal, plan_setup
+from ..install.site import concerns
+from .options import chosen, site_options, warn
 
 
 @click.command("setup")
 @click.option(
     "--prefix", metavar="DIR", required=True, help="Must have the same path on every node."
 )
-@click.option("--plugin", is_flag=True, help="Also build DIR/kpulse.so, which adds --kpulse.")
+@click.option("--plugin", is_flag=True, help="Build the plugin that adds --kpulse, in DIR.")
+@click.option("--system", is_flag=True, help="Write a first configuration, and a node's units.")
+@click.option("--user", metavar="NAME", help="That configuration's account. Default: kpulse.")
+@click.option("--sync", is_flag=True, help="Install the sync timer. One machine needs it.")
+@click.option("--slurm", is_flag=True, help="Edit slurm.conf and plugstack.conf.")
+@click.option("--remove", is_flag=True, help="Undo what the same flags did. Data is kept.")
+@click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
 @site_options
-def command(prefix: str, plugin: bool) -> None:
-    """Install the hooks, and print the lines for slurm.conf."""
-    settings, directory = current_settings(), Path(os.path.abspath(prefix))
-    overridden = chosen("store") or os.environ.get("KPULSE_STORE") or settings.store is None
+def command(prefix: str, user: str | None, remove: bool, dry_run: bool, **parts: bool) -> None:
+    """Install the hooks, and print the lines for slurm.conf.
+
+    Only --system, --sync and --slurm write outside DIR and the store. It is safe to repeat.
+    """
+    if user and not parts["system"]:
+        raise click.UsageError("--user goes with --system.")
+    if not prefix:
+        raise click.UsageError("--prefix needs a directory.")
+    wishes = Wishes(Path(os.path.abspath(prefix)), chosen("config"), chosen("store"), user, **parts)
     os.umask(0o022)
-    built = build_plugin(find_file(chosen("config"))) if plugin else None
-    if settings.store:
-        make_store(settings)
-    write_hooks(
-        directory,
-        settings,
-        find_file(chosen("config")),
-        settings.store_path if overridden else None,
-    )
-    if built:
-        with replacing(directory / PLUGIN) as temporary:
-            temporary.write_bytes(built)
-        with replacing(directory / PLUGSTACK) as temporary:
-            temporary.write_text(plugstack(directory))
-        warn(f"Add this line to plugstack.conf: {include_line(directory)}")
-    for concern in concerns(settings):
+    plan = plan_removal(wishes) if remove else plan_setup(wishes)
+    for change in plan.changes:
+        if not dry_run:
+            change.make()
+        warn(f"{'Would' if dry_run else 'Done:'} {change.what}")
+    if not plan.changes:
+        warn("Nothing needs to change.")
+    for concern in concerns(plan.settings, plan.slurm, not dry_run) if plan.settings else ():
         warn(f"Warning: {concern}")
-    warn(
-        "The hooks are installed. Add these lines to slurm.conf, then restart slurmctld and slurmd:"
-    )
-    click.echo("\n".join(slurm_conf_lines(directory)))
+    for advice in plan.advice:
+        warn(advice)
+    if plan.lines:
+        click.echo(plan.lines)

@@ -6,22 +6,37 @@ import os
 import shlex
 import shutil
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 from ..errors import KpulseError
+from .changes import SHIPPED, Binding, Change, delete, write
 
-SHIPPED = Path(__file__).with_name("slurm")
 PLUGIN, PLUGSTACK = "kpulse.so", "kpulse.plugstack"
+_PLUGIN_MARK, _STACK_MARK = "kempnerpulse.sampler.request", "# kpulse plugstack:"
 
 
-def build_plugin(config: str | None) -> bytes:
-    """Bound, like the hooks, to this Python and configuration. It follows CC and CFLAGS."""
+def install(prefix: Path, binding: Binding) -> list[Change]:
+    # `optional`, so that Slurm carries on where the plugin is of another release.
+    stack = f"{_STACK_MARK} written by kpulse setup.\noptional {prefix / PLUGIN}\n"
+    built = write(prefix / PLUGIN, _build(binding), 0o644, _PLUGIN_MARK)
+    return built + write(prefix / PLUGSTACK, stack, 0o644, _STACK_MARK)
+
+
+def remove(prefix: Path) -> list[Change]:
+    return delete(prefix / PLUGSTACK, _STACK_MARK) + delete(prefix / PLUGIN, _PLUGIN_MARK)
+
+
+def include_line(prefix: Path) -> str:
+    """Slurm passes over a missing include in silence, but complains of a missing plugin."""
+    return f"include {prefix / PLUGSTACK}"
+
+
+def _build(binding: Binding) -> bytes:
     compiler = shlex.split(os.environ.get("CC") or "cc")
     if not shutil.which(compiler[0]):
         raise KpulseError(f"The plugin needs a C compiler, and {compiler[0]} is not on PATH.")
-    bound = {"PYTHON": sys.executable, "CONFIG": config or ""}
+    bound = {"PYTHON": binding.python, "CONFIG": binding.config or ""}
     flags = ["-shared", "-fPIC", "-O2", *shlex.split(os.environ.get("CFLAGS", "")), *_headers()]
     flags += [f"-DKPULSE_{name}={_c_string(text)}" for name, text in bound.items()]
     with tempfile.TemporaryDirectory() as scratch:
@@ -35,16 +50,6 @@ def build_plugin(config: str | None) -> bytes:
         f"The plugin does not build: {cause.strip()}. It needs slurm/spank.h of the Slurm that "
         "runs here: install libslurm-dev or slurm-devel, or set CFLAGS=-I/its/include."
     )
-
-
-def plugstack(prefix: Path) -> str:
-    """`optional`, so that Slurm carries on where the plugin is of another release."""
-    return f"# kpulse plugstack: written by kpulse setup.\noptional {prefix / PLUGIN}\n"
-
-
-def include_line(prefix: Path) -> str:
-    """Slurm passes over a missing include in silence, but complains of a missing plugin."""
-    return f"include {prefix / PLUGSTACK}"
 
 
 def _headers() -> list[str]:
