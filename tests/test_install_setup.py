@@ -8,8 +8,12 @@ import sys
 import tomllib
 
 import pytest
+from click.testing import CliRunner
 
-from .support import KPULSE, ROOT, kpulse, unavailable
+from kempnerpulse.cli import main
+from kempnerpulse.install import site
+
+from .support import KPULSE, ROOT, unavailable
 
 
 @pytest.fixture
@@ -21,10 +25,15 @@ def conf(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def setup(tmp_path):
-    return lambda *flags, **options: kpulse(
-        "setup", "--prefix", tmp_path / "hooks", *flags, **options
-    )
+def setup(tmp_path, monkeypatch):
+    monkeypatch.setattr(site, "runs_kpulse", lambda *_: True)  # A Python's start, at every call.
+
+    def run(*flags, status=0):
+        done = CliRunner().invoke(main, ["setup", "--prefix", f"{tmp_path}/hooks", *flags])
+        assert done.exit_code == status, done.output
+        return done
+
+    return run
 
 
 def release(version, tmp_path, monkeypatch):
