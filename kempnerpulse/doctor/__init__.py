@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import glob
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from ..config import Settings, find_file, load_settings
+from ..identification import hostname_in
 from ..install.slurmconf import SlurmConf
 from ..scheduler.client import run_slurm
-from ..scheduler.controller import connect
+from ..scheduler.controller import NodeState, connect
 from ..scheduler.job import check_job_id
 from . import gpus, installation, job, node, slurm, store
 from .check import Check, Checks, Site, failed, skipped
@@ -69,10 +72,9 @@ def _survey(config: str | None, store: str | None, seconds: float) -> tuple[Site
         yield load_settings(config, store)
 
     def cluster() -> Iterator[Any]:
-        yield SlurmConf.running()
+        yield (conf := SlurmConf.running())
         yield (nodes := connect().nodes())
-        names = os.environ.get("SLURMD_NODENAME") or run_slurm("scontrol", "show", "aliases")
-        yield next((one for one in nodes if one.name in names.split()), None)
+        yield _this_node(conf, nodes)
 
     ours, slurms = run_apart({"configuration": own, "slurm": cluster}, seconds).values()
     path, settings = [*ours.items, None, None][:2]
@@ -80,6 +82,14 @@ def _survey(config: str | None, store: str | None, seconds: float) -> tuple[Site
     checks = _trouble("configuration", ours, "Mend it, and run doctor again for the store.")
     checks += _trouble("slurm", slurms, _CONTROLLER)
     return Site(path, settings, conf, nodes or [], here), checks
+
+
+def _this_node(conf: SlurmConf, nodes: list[NodeState]) -> NodeState | None:
+    names = [host := hostname_in(os.environ), host.partition(".")[0]]
+    if glob.glob(re.sub("%[hn]", "*", conf.value("SlurmdSpoolDir"))):  # A slurmd has run here.
+        names += run_slurm("scontrol", "show", "aliases").split()
+    by_name = {one.name: one for one in nodes}
+    return next((by_name[name] for name in names if name in by_name), None)
 
 
 def _run(groups: Groups, site: Site, seconds: float) -> list[Check]:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 import os
 import time
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing
+from typing import Any
 
 from .. import fields
 from ..config import Settings
@@ -14,7 +15,7 @@ from ..reader.base import BackendKind, RawRecord, ReaderConfig, ReaderError
 from ..reader.nvml import NvmlReader
 from ..reader.prometheus import PrometheusReader
 from ..render.units import count
-from ..sampler.guard import require_live_driver
+from ..sampler.guard import DriverLock
 from ..scheduler.gres import read_gres_conf, resolve_allocation
 from ..scheduler.node_state import NodeState
 from ..translate.mapping import normalise
@@ -41,10 +42,11 @@ def nvml(site: Site, settings: Settings) -> Checks:
     if "SLURM_JOB_ID" in os.environ:
         yield skipped("gpu", "A job sees only its own GPUs: run doctor outside any.")
         return
-    with suppress(PermissionError):
-        require_live_driver(settings.spool)  # Or this would be one more process stuck in it.
+    # Where a sampler is stuck in the driver, this would be one more process that cannot die.
+    guarded = DriverLock(settings.spool).around(nvml_session)
+    session: AbstractContextManager[Any] = guarded if os.geteuid() == 0 else nvml_session()
     try:
-        with nvml_session() as library:
+        with session as library:
             devices = list(enumerate_devices(library))
             version = library.nvmlSystemGetDriverVersion()
             simulated = "SIMULATED: " * any(device.simulated for device in devices)

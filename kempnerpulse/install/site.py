@@ -89,7 +89,7 @@ def concerns(settings: Settings, slurm: SlurmConf | None, store_made: bool) -> l
 
 
 def runs_kpulse(account: pwd.struct_passwd, python: str) -> bool:
-    return succeeds_as(account, python, "-I", "-c", "import kempnerpulse.cli")
+    return succeeds_as(account, python, "-I", "-m", "kempnerpulse", "--version")
 
 
 def succeeds_as(account: pwd.struct_passwd, *command: str) -> bool:
