@@ -122,6 +122,6 @@ int slurm_spank_init_post_opt(spank_t spank, int argc, char **argv)
     (void)argc, (void)argv;
     if (request[0] && spank_job_control_setenv(spank, "KPULSE", request, 1) != ESPANK_SUCCESS)
         slurm_error("kpulse: Slurm did not take --kpulse=%s, so it is ignored.", request);
-    request[0] = '\0'; /* Each component of a heterogeneous job has its own. */
+    request[0] = '\0'; /* The next component of a heterogeneous job is parsed afresh. */
     return ESPANK_SUCCESS;
 }

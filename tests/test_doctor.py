@@ -3,17 +3,21 @@
 import json
 import os
 import subprocess
+import sys
 
 import pytest
 
-from kempnerpulse.config import Settings
+from kempnerpulse.config import GpuSettings, Settings
+from kempnerpulse.doctor import gpus as gpu_checks
 from kempnerpulse.doctor import node, slurm
 from kempnerpulse.doctor.check import Site
 from kempnerpulse.doctor.isolation import run_apart
 from kempnerpulse.install import hooks
 from kempnerpulse.install.changes import Binding
 from kempnerpulse.install.slurmconf import SlurmConf
+from kempnerpulse.scheduler.node_state import NodeState
 
+from .standin import DCGMI, EXPORTER
 from .support import KPULSE, kpulse, unavailable
 
 GOOD = {
@@ -89,6 +93,23 @@ def test_cgroup_versions_and_rapl(tmp_path):
     (package / "name").write_text("package-0\n")
     (package / "energy_uj").write_text("5\n")
     assert "memory's is modelled" in next(node.rapl(site, settings, str(tmp_path))).message
+
+
+def test_dcgm_and_its_exporter(gpus):
+    gpus({}, {})
+    site = site_with()._replace(node=NodeState("n1", "IDLE", [], 1, 0, 1, 0, 2, 0, None))
+    with subprocess.Popen([sys.executable, EXPORTER, "GPU-0"], stdout=subprocess.PIPE) as server:
+        try:
+            url = f"http://127.0.0.1:{int(server.stdout.readline())}"
+            settings = Settings(gpu=GpuSettings(True, str(DCGMI), url, 30))
+            engine, exporter = gpu_checks.dcgm(site, settings)
+            server.kill()
+            server.wait()
+            assert list(problems(gpu_checks.dcgm(site, settings))) == ["dcgm.exporter"]
+        finally:
+            server.kill()
+    assert engine.message.endswith("has 2 GPUs.")
+    assert exporter.message.endswith("has 1 device.")
 
 
 def test_a_task_that_breaks_keeps_what_it_found():

@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from ..config import Settings
+from ..config import SITE_FILE, Settings
 from ..install import hooks
 from ..install.changes import Binding
 from ..install.plugin import PLUGIN
 from ..install.slurmconf import SlurmConf
 from ..scheduler.client import run_slurm
-from .check import Check, Checks, Site, failed, ok, skipped, warning, weakness
+from .check import Checks, Site, failed, ok, skipped, warning, weakness
 
 _SETUP = "Run kpulse setup again."
 
@@ -143,15 +143,15 @@ def _contents(name: str, hook: str, path: Path, site: Site, ours: Settings) -> C
             yield warning(name, f"{path} finds no squeue, {lost}.", _SETUP)
 
 
-def _drift(name: str, path: Path, bound: Binding, site: Site, ours: Settings) -> Iterator[Check]:
+def _drift(name: str, path: Path, bound: Binding, site: Site, ours: Settings) -> Checks:
     pairs = {
-        "configuration": (bound.config or site.config, site.config),
+        "configuration": (bound.config or SITE_FILE, site.config or SITE_FILE),
         "store": (bound.store or ours.store_path, ours.store_path),
         "spool": (bound.spool, ours.spool),
     }
     for what, (theirs, mine) in pairs.items():
         if theirs != mine:
-            message = f"{path} uses the {what} {theirs}, and this command {mine or 'none'}."
+            message = f"{path} uses the {what} {theirs}, and this command {mine}."
             yield warning(name, message, f"If the hook's is out of date: {_SETUP.lower()}")
 
 

@@ -159,6 +159,14 @@ def test_nothing_fails_that_did_not_ask(lab, plugin):
     assert "left to the node" in done.stderr
     lab.configure()
 
+    (lab.work / "other.h").write_text(
+        "#undef SLURM_VERSION_NUMBER\n#define SLURM_VERSION_NUMBER 1\n"
+    )
+    flags = "-include slurm/slurm_version.h -include other.h"
+    lab.sh(f"CFLAGS='{flags}' kpulse setup --prefix {plugin} --plugin")
+    assert "Incompatible" in lab.sh("srun true 2>&1", "ada")
+    assert "built for another release" in lab.run("COLUMNS=999 kpulse doctor").stdout
+
     away = plugin.rename(plugin.with_suffix(".away"))
     done = lab.run("srun true", "ada")
     away.rename(plugin)
