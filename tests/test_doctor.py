@@ -95,19 +95,24 @@ def test_cgroup_versions_and_rapl(tmp_path):
     assert "memory's is modelled" in next(node.rapl(site, settings, str(tmp_path))).message
 
 
-def test_dcgm_and_its_exporter(gpus):
+def test_dcgm_and_its_exporter(gpus, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{DCGMI.parent}:{os.environ['PATH']}")
+    (open_to_all := tmp_path / "dcgmi").touch()
+    open_to_all.chmod(0o777)
     gpus({}, {})
     site = site_with()._replace(node=NodeState("n1", "IDLE", [], 1, 0, 1, 0, 2, 0, None))
     with subprocess.Popen([sys.executable, EXPORTER, "GPU-0"], stdout=subprocess.PIPE) as server:
         try:
             url = f"http://127.0.0.1:{int(server.stdout.readline())}"
-            settings = Settings(gpu=GpuSettings(True, str(DCGMI), url, 30))
+            settings = Settings(gpu=GpuSettings(True, DCGMI.name, url, 30))
             engine, exporter = gpu_checks.dcgm(site, settings)
             server.kill()
             server.wait()
             assert list(problems(gpu_checks.dcgm(site, settings))) == ["dcgm.exporter"]
         finally:
             server.kill()
+    (refused,) = gpu_checks.dcgm(site, Settings(gpu=GpuSettings(True, str(open_to_all))))
+    assert "another user can change" in refused.message
     assert engine.message.endswith("has 2 GPUs.")
     assert exporter.message.endswith("has 1 device.")
 

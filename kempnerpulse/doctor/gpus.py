@@ -20,7 +20,7 @@ from ..scheduler.gres import read_gres_conf, resolve_allocation
 from ..scheduler.node_state import NodeState
 from ..translate.mapping import normalise
 from ..vendor_tools import dcgm_uuids
-from .check import Check, Checks, Site, failed, ok, skipped, warning
+from .check import Check, Checks, Site, failed, ok, skipped, warning, weakness
 
 _WINDOW_SECONDS = 0.3  # Rates need two readings.
 _LEADING = {
@@ -110,7 +110,9 @@ def dcgm(site: Site, settings: Settings) -> Checks:
         return
     if not gpu.dcgm and not gpu.exporter_url:
         yield skipped("dcgm", "Neither DCGM nor its exporter is configured.")
-    if gpu.dcgm and (uuids := dcgm_uuids(gpu.dcgmi)):
+    if gpu.dcgm and os.path.isabs(gpu.dcgmi) and (weak := list(weakness("dcgm", gpu.dcgmi))):
+        yield from weak  # And root does not run it.
+    elif gpu.dcgm and (uuids := dcgm_uuids(gpu.dcgmi)):
         yield ok("dcgm", f"DCGM's host engine has {count(len(uuids), 'GPU')}.")
     elif gpu.dcgm:
         remedy = "Start nvidia-dcgm, correct gpu.dcgmi, or set gpu.dcgm = false."

@@ -159,6 +159,8 @@ def _traces(raw_id: str, settings: Settings) -> Checks:
 
 def _no_trace(job: _Known, nodes: list[str], site: Site) -> Check:
     message = f"Job {job.raw_id} ran on {job.nodes}, and the store has nothing of it."
+    if site.settings and site.settings.private and os.geteuid() != 0:
+        message = f"{message[:-1]} for you: this site shows a job to its owner alone."
     start, prologs = parse_int(job.start), site.hook_files("prolog")
     if start and prologs and start < (written := prologs[0].stat().st_mtime):
         message += f" It began before the hooks were last written, at {moment(written)}."

@@ -31,7 +31,7 @@ def settings(site: Site, ours: Settings) -> Checks:
         yield failed(
             "slurm.privacy",
             "Slurm hides jobs from other users (PrivateData=jobs), and kpulse shows them.",
-            "Set `private = true`, and close what is in the store as docs/safety.md says.",
+            "Set `private = true`. Doctor then says how to close what is in the store already.",
         )
     known = {partition for node in site.nodes for partition in node.partitions}
     named = {*ours.sampler.only_partitions, *ours.sampler.skip_partitions}

@@ -59,14 +59,16 @@ def switch(root: Store) -> Checks:
 
 
 def _ownership(root: Store, owner: int, settings: Settings) -> Checks:
+    # The service account's group is the admins'.
+    others, closing = (stat.S_IWOTH, "o-w") if owner else (stat.S_IWOTH | stat.S_IWGRP, "go-w")
     for path in (root.root, root.jobs, root.meetings, root.ledger):
         with suppress(FileNotFoundError, PermissionError):
             status = path.stat()
-            if status.st_uid not in (0, owner) or status.st_mode & stat.S_IWOTH:
+            if status.st_uid not in (0, owner) or status.st_mode & others:
                 yield failed(
                     "store.trust",
                     f"Users can write to {path}, and so forge or delete records.",
-                    f"chown {settings.user or 'root'} {path}; chmod o-w {path}",
+                    f"chown {settings.user or 'root'} {path}; chmod {closing} {path}",
                 )
 
 
