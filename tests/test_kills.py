@@ -1,7 +1,6 @@
 """Kills, damage and races, each many times over."""
 
 import io
-import json
 import mmap
 import multiprocessing
 import os
@@ -19,6 +18,7 @@ import pytest
 from kempnerpulse.archive.delivery import deliver, describe
 from kempnerpulse.archive.index import latest_file
 from kempnerpulse.archive.meeting import STALE_SECONDS, Meeting, finish_abandoned
+from kempnerpulse.archive.merge import Parts
 from kempnerpulse.archive.seal import seal
 from kempnerpulse.archive.store import Store
 from kempnerpulse.archive.userblock import read_summary
@@ -44,7 +44,7 @@ def sealed(data, part):
     with h5py.File(part) as file:
         node = file["nodes/n1"]
         times = list(node["host"][CLOCK][:]) if "host" in node else []
-        return times, json.loads(node.attrs["summary"])["node"]
+    return times, Parts([part]).nodes["n1"]
 
 
 def test_200_kills_lose_at_most_the_tick_being_written(tmp_path):
