@@ -5,7 +5,18 @@ import platform
 import sys
 from importlib import import_module
 
-NAMES = ("sampler", "driver", "archive", "report", "page", "gpulog", "sacct", "ledger", "analytics")
+NAMES = (
+    "sampler",
+    "driver",
+    "hooks",
+    "archive",
+    "report",
+    "page",
+    "gpulog",
+    "sacct",
+    "ledger",
+    "analytics",
+)
 
 if __name__ == "__main__":
     print(f"{platform.machine()}, {os.cpu_count()} CPUs, Python {platform.python_version()}")
