@@ -56,8 +56,8 @@ def losses(slurm: SlurmConf) -> Checks:
     if slurm.has("PrologFlags", "RunInJob"):
         yield warning(
             "slurm.run-in-job",
-            "The epilog is told no exit code, and after each boot one job is charged the start "
-            "of a sampler and the sealer.",
+            "A failed job's exit code is unknown until the next sync, and after each boot one job "
+            "is charged the start of a sampler and the sealer.",
             "Accept that, or take RunInJob out of PrologFlags.",
         )
     if "cgroup" not in slurm.value("ProctrackType") + tasks:

@@ -43,7 +43,8 @@ def changed(path, mode=None, uid=-1):
 
 
 def test_a_healthy_node_passes_and_its_gpus_are_named(lab):
-    lab.sh("srun -w n1 sleep 0.5; kpulse sync --since $(date +%F)")
+    lab.sh("srun -w n1 sleep 0.5", "ada")
+    lab.sh("kpulse sync --since $(date +%F)")
     with lab.gres("Name=gpu File=/run/nvidia[3,2,1,0]\n"):
         found = doctor(lab, node=True)
     assert found["failed"] == {}

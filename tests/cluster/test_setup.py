@@ -43,7 +43,6 @@ def guide(lab, root):
     (root / "pip").mkdir()
     (root / "pip/deps.pth").write_text(f"{lab.root}/deps\n")
     prelude = f"""
-        mount --bind {root}/units /etc/systemd/system
         export KPULSE_CONFIG={root}/etc/kpulse/config.toml PATH={root}/opt/kpulse/bin:$PATH
         export PIP_NO_INDEX=1 PIP_NO_DEPS=1 PIP_IGNORE_INSTALLED=1 PIP_NO_CACHE_DIR=1
         export PIP_NO_BUILD_ISOLATION=0
@@ -54,7 +53,11 @@ def guide(lab, root):
         block = re.sub(r"/(opt|shared)/kpulse", rf"{root}\g<0>", block)
         block = re.sub(r"(?m)^(?=.*pip install)", lend, block)
         (script := root / "block.sh").write_text(prelude + block)
-        done = lab.run(f"unshare --mount --propagation=private sh -e {script}")
+        if "first-job" in block:
+            done = lab.run(f"sh -e {script}", "ada")
+        else:
+            inside = f"mount --bind {root}/units /etc/systemd/system; . {script}"
+            done = lab.run(f"unshare --mount --propagation=private sh -ec '{inside}'")
         assert done.returncode == 0, f"{block}\n{done.stdout}\n{done.stderr}"
         assert "Warning" not in done.stderr
         lab.settle()
