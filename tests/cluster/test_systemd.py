@@ -41,7 +41,7 @@ def test_our_cgroups_hold_through_a_reload_and_a_restart_of_slurmd(lab):
         assert limits(place) == [f"{place.memory_mebibytes << 20}\n", f"{place.cpu_weight}\n"]
     (lab.work / "restarted").touch()
     report = lab.report(job)
-    assert (report["job"]["state"], report["nodes"][0]["complete"]) == ("COMPLETED", True)
+    assert (report["job"]["state"], report["cpu"]["complete"]) == ("COMPLETED", True)
     assert report["coverage"]["fraction"] > 0.7
 
 
