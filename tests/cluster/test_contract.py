@@ -150,7 +150,6 @@ def test_odd_job_names(slurm, lab):
     assert facts(entry, "name") == ("caf\ufffd",)
 
 
-@pytest.mark.vm
 def test_nodes(slurm, lab):
     idle = NodeState("n1", "IDLE", ["gpu"], 2, 0, 4000 * MIB, 0, 4, 0, None)
     assert slurm.nodes() == [idle, idle._replace(name="n2")]

@@ -129,7 +129,6 @@ def test_a_heterogeneous_job(lab):
     assert [r["job"]["id"] for r in lab.json(f"report {job}")] == [f"{job}+0", f"{job}+1"]
 
 
-@pytest.mark.vm
 def test_a_requeued_job_has_two_runs(lab):
     work = f'{python(burn(0.5))}; [ -n "$SLURM_RESTART_COUNT" ] || {{ touch requeue; sleep 60; }}'
     job = lab.submit(work, "-N2 --gres=gpu:1 -J again")
@@ -183,7 +182,6 @@ def test_a_node_given_back_is_billed_only_until_then(lab):
     assert runs["RESIZING"]["elapsed_seconds"] < runs["COMPLETED"]["elapsed_seconds"] - 3
 
 
-@pytest.mark.vm
 def test_an_srun_only_job(lab):
     work = shlex.quote(f"echo $SLURM_JOB_ID; {python(burn(1))}")
     report = lab.report(lab.sh(f"srun --gres=gpu:1 sh -c {work}", "bob").strip())
