@@ -3,7 +3,6 @@
 from collections import Counter
 
 import duckdb
-import pytest
 from pytest import approx
 
 from kempnerpulse.scheduler.spellings import count_gpus, parse_tres
@@ -21,7 +20,6 @@ def sacct_rows(lab):
     return [line.split("|") for line in lab.sh(f"sacct -anPXD -j {ids} -o {columns}").splitlines()]
 
 
-@pytest.mark.vm
 def test_the_ledger_equals_sacct_to_the_second(lab):
     (lab.work / "het2.sh").write_text("#!/bin/sh\nsleep 2\n")
     again = lab.submit(
