@@ -28,6 +28,7 @@ def random_runs(seed, origin, count=150):
         user, nodes = noise.randrange(7), noise.choice([1, 1, 2, 5])
         run = AccountedRun(
             *(str(number), str(number), "lab", 0, f"job{number % 4}", f"u{user}", 1000 + user),
+            *(f"g{user // 2}", 100 + user // 2),
             *(noise.choice(ACCOUNTS), noise.choice(["cpu", "gpu"]), None, noise.choice(ENDINGS)),
             submit_unix_seconds=submit,
             eligible_unix_seconds=noise.choice([submit, (submit + start) // 2]),

@@ -26,6 +26,8 @@ COLUMNS = (
     Column("Cluster", cells.words),
     Column("User", cells.words, ("UserName",)),
     Column("UID", cells.count),
+    Column("Group", cells.words),
+    Column("GID", cells.count),
     Column("Account", cells.words),
     Column("Partition", cells.words),
     Column("QOS", cells.words),

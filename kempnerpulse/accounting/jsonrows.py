@@ -17,6 +17,7 @@ _PATHS = {
     "Cluster": "cluster",
     "JobName": "name",
     "User": "user",
+    "Group": "group",
     "Account": "account",
     "Partition": "partition",
     "QOS": "qos",

@@ -15,6 +15,8 @@ class AccountedRun(NamedTuple):
     name: str | None = None
     user: str | None = None
     uid: int | None = None
+    group: str | None = None  # The Unix group.
+    gid: int | None = None
     account: str | None = None
     partition: str | None = None
     qos: str | None = None

@@ -9,13 +9,13 @@ from .cells import NO_NODES, Tres
 from .clock import Twofold, settle
 
 JOB_COLUMNS = (
-    *("JobIDRaw", "Cluster", "JobName", "User", "UID", "Account", "Partition", "QOS", "State"),
-    *("ExitCode", "Timelimit", "TimelimitRaw", "NodeList"),
+    *("JobIDRaw", "Cluster", "JobName", "User", "UID", "Group", "GID", "Account", "Partition"),
+    *("QOS", "State", "ExitCode", "Timelimit", "TimelimitRaw", "NodeList"),
     *("Submit", "Eligible", "Start", "End", "ElapsedRaw", "Elapsed", "Suspended"),
     *("AllocTRES", "ReqTRES", "AllocGRES", "ReqGRES", "AllocCPUS", "ReqCPUS"),
     *("AllocNodes", "NNodes", "ReqNodes", "ReqMem"),
 )
-_TIMES, _RESOURCES = JOB_COLUMNS.index("Submit"), JOB_COLUMNS.index("AllocTRES")
+_STATE, _TIMES, _RESOURCES = map(JOB_COLUMNS.index, ("State", "Submit", "AllocTRES"))
 UNFINISHED = frozenset({"RUNNING", "SUSPENDED", "PENDING"})
 _NO_TRES = Tres()
 _LARGEST_BYTES = 2**63 - 1
@@ -23,13 +23,13 @@ _LARGEST_BYTES = 2**63 - 1
 
 def run_fields(job: str, values: list[Any]) -> list[Any]:
     """The fields of an AccountedRun, up to its usage, from the values of JOB_COLUMNS."""
-    raw_id, cluster, name, user, uid, account, partition, qos = values[:8]
-    outcome, exit_status, limit_seconds, raw_limit_seconds, node_list = values[8:_TIMES]
+    raw_id, cluster, *names = values[:_STATE]
+    outcome, exit_status, limit_seconds, raw_limit_seconds, node_list = values[_STATE:_TIMES]
     state, cancelled_by_uid = outcome or (None, None)
     exit_code, exit_signal = exit_status if exit_status and state not in UNFINISHED else (None,) * 2
     return [
-        *(job, raw_id or (job if job.isdecimal() else None), cluster, 0, name, user, uid),
-        *(account, partition, qos, state, cancelled_by_uid, exit_code, exit_signal),
+        *(job, raw_id or (job if job.isdecimal() else None), cluster, 0, *names),
+        *(state, cancelled_by_uid, exit_code, exit_signal),
         *_times(values[_TIMES:_RESOURCES], state, node_list),
         limit_seconds or raw_limit_seconds or None,
         None if node_list == NO_NODES else node_list,

@@ -97,6 +97,7 @@ class GroupingField(_Choice):
     ACCOUNT = "Account"
     USER = "User"
     UID = "UID"
+    GROUP = "Group"
     GID = "GID"
     PARTITION = "Partition"
     QOS = "QOS"

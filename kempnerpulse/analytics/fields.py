@@ -77,6 +77,7 @@ _TABLE = (
     Field("QOS", "qos"),
     Field("Cluster", "cluster"),
     Field("UID", "uid"),
+    Field("Group", "group"),
     Field("GID", "gid"),
     Field("GPUModel", "gpu_model"),
     Field("NodeList", "node_list"),
@@ -99,7 +100,7 @@ _TABLE = (
 )
 FIELDS = {field.name: field for field in _TABLE}
 
-_ALSO = {"name": "JobName", "queue": "Partition", "group": "GID", "id": "JobID"}
+_ALSO = {"name": "JobName", "queue": "Partition", "id": "JobID"}
 _ALSO |= {"ncpus": "AllocCPUS", "nnodes": "AllocNodes"}
 _SPELLINGS = {plain(name): name for name in FIELDS} | _ALSO
 

@@ -172,8 +172,8 @@ class Workload:
             CREATE MACRO share(a, b) AS {share if self.selection.bounded else 1};
             CREATE MACRO last_seen(cluster) AS getvariable('seen')[coalesce(cluster, '')];
             ALTER VIEW runs RENAME TO stored;
-            CREATE VIEW runs AS SELECT * REPLACE (coalesce(uid::VARCHAR, "user") AS uid),
-                NULL::VARCHAR AS gid FROM stored""")
+            CREATE VIEW runs AS SELECT * REPLACE (coalesce(uid::VARCHAR, "user") AS uid,
+                coalesce(gid::VARCHAR, "group") AS gid) FROM stored""")
         clusters = self._execute(
             ledger,
             f"""CREATE TABLE clusters AS SELECT cluster, {self._filtered} AS chosen,

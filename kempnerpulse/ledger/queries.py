@@ -85,6 +85,16 @@ def runs_of(store: Store, job_id: str, profiles: Sequence[Mapping[str, object]])
         return list(ledger.rows(query, {"number": number, "id": job_id}))
 
 
+def unprofiled_runs(store: Store, user: str, name: str, most: int) -> list[Usage]:
+    """A user's latest runs of one job name that are known only from accounting."""
+    where, parameters = Selection(filters={"user": [user], "name": [name]}).where()
+    with Ledger(store) as ledger:
+        ledger.load()
+        query = f"""SELECT {_USAGE} FROM runs WHERE {where} AND file IS NULL
+            ORDER BY begins DESC LIMIT {most:d}"""
+        return list(ledger.rows(query, parameters))
+
+
 def list_runs(
     ledger: Ledger, settings: Settings, selection: Selection, sort: str, reverse: bool, limit: int
 ) -> list[dict[str, Any]]:

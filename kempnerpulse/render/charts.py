@@ -127,7 +127,7 @@ def show_table(
 
 def heading(name: str) -> str:
     words = {"gpu": "GPU", "cpu": "CPU", "kwh": "kWh", "co2": "CO₂", "qos": "QOS"}
-    words |= {"uid": "UID", "uuid": "UUID", "avg": "mean", "pct": "%"}
+    words |= {"uid": "UID", "gid": "GID", "uuid": "UUID", "avg": "mean", "pct": "%"}
     text = " ".join(words.get(word, word) for word in name.split("_"))
     return text if text.startswith("kWh") else text[:1].upper() + text[1:]
 

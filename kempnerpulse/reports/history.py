@@ -80,7 +80,7 @@ def _other_runs(report: Report, in_hand: list[Report], settings: Settings) -> It
                 ):
                     yield other
     for store in stores_with_ledgers(settings) if job["user"] and job["name"] else ():
-        from ..ledger.history import unprofiled_runs
+        from ..ledger.queries import unprofiled_runs
 
         with suppress(KpulseError):
             for run in unprofiled_runs(store, job["user"], job["name"], MOST_NAMESAKES):
