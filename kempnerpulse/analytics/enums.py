@@ -33,7 +33,7 @@ class _Choice(StrEnum):
         for name, member in cls.__members__.items():
             if plain(value) in (plain(name), plain(member)):
                 return member
-        raise unknown(value, cls.__name__, cls)
+        raise unknown(value, "valid choice", cls)
 
 
 class ResultStatus(_Choice):

@@ -75,7 +75,10 @@ def interarrival(workload: Workload, column: str, by: By | None = None) -> list[
     gaps = f"""(SELECT spot, moment - lag(moment) OVER (PARTITION BY spot ORDER BY moment) AS gap,
         {", ".join(hours)} FROM (SELECT {groups.sql} AS spot, {moment} AS moment FROM {runs}))"""
     field = Field("Interarrival", "gap", "seconds")
-    return distribution(workload, gaps, field, groups._replace(sql="spot"))
+    try:
+        return distribution(workload, gaps, field, groups._replace(sql="spot"))
+    except Empty as empty:
+        raise Empty(empty.status, "A gap needs two jobs of one group.") from None
 
 
 def cores_by_memory(workload: Workload, memory: str, by: By | None = None) -> list[Matrix]:

@@ -195,7 +195,9 @@ def columns_of(filters: Filters) -> dict[str, list[str]]:
     for name, given in filters.items():
         column = fields.key(name).sql
         values = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-        columns.setdefault(column, []).extend(_CASES.get(column, str)(str(v)) for v in values)
+        if not (texts := [_CASES.get(column, str)(str(value)) for value in values]):
+            raise ArgumentError(f"The filter {name} has no values. Leave it out to keep every job.")
+        columns.setdefault(column, []).extend(texts)
     return columns
 
 

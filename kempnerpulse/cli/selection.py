@@ -72,7 +72,8 @@ def selected_workload(options: Mapping[str, Any]) -> Iterator[Workload]:
     from ..analytics.enums import ArgumentError
     from ..analytics.workload import Workload, failures
 
-    since, until, filters, _ = selected(options)
+    since, until, given, _ = selected(options)
+    filters = {name: values for name, values in given.items() if values}
     try:
         store, config = chosen("store"), chosen("config")
         workload = Workload(store, filters, since, until, config=config, warn=warn)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, ParamSpec, TypeVar
 
 from ..analytics import fields, over_time, spread, totals
+from ..analytics.caveats import uncovered
 from ..analytics.enums import DataType, MetricCategory, Resolution
 from ..analytics.timeline import period
 from ..analytics.workload import Empty, Workload
@@ -17,6 +18,7 @@ from ..render.accounts import unknown_energy
 from ..render.charts import cell, heading, scale
 from ..render.report import SIMULATED
 from ..statements import Statement
+from ..summary.job import ratio
 from . import figures
 
 P = ParamSpec("P")
@@ -42,7 +44,8 @@ def dashboard(workload: Workload, resolution: Resolution | None) -> str:
         groups = totals.consumers(workload, key)
     except Empty as empty:
         raise KpulseError(f"{empty} No page was written.") from None
-    total = rollup.Totals.of(groups.values()).row()
+    whole = rollup.Totals.of(groups.values())
+    total, summed = whole.row(), whole.sums.get
     listed = groups if accounts else rollup.top(groups, _ROWS)  # A statement names everyone.
     rows = [{key: name} | sums.row() for (name,), sums in listed.items()]
     columns = [name for name in _COLUMNS if total[name] is not None]
@@ -53,9 +56,18 @@ def dashboard(workload: Workload, resolution: Resolution | None) -> str:
         statement=bool(accounts),
         title=", ".join(accounts or clusters) or "The cluster",
         span=span and [workload.moment(edge) for edge in span],
+        only=[
+            f"{heading(name)}: {', '.join(values)}"
+            for name, values in workload.selection.filters.items()
+            if name != "account"
+        ],
         simulated=SIMULATED if workload.simulated else None,
         undated=rollup.count_undated(workload.ledger, workload.selection),
-        unknown_energy=list(unknown_energy(total)),
+        caveats=[*unknown_energy(total), *uncovered(workload)],
+        judged={
+            "CPU": ratio(summed("cpu_judged"), summed("core_seconds")),
+            "GPU": ratio(summed("gpu_judged"), summed("gpu_seconds")),
+        },
         key=key,
         total=total,
         headers=[heading(name) for name in (key, *columns)],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -126,10 +127,12 @@ def show_table(
 
 
 def heading(name: str) -> str:
-    words = {"gpu": "GPU", "cpu": "CPU", "kwh": "kWh", "co2": "CO₂", "qos": "QOS"}
-    words |= {"uid": "UID", "gid": "GID", "uuid": "UUID", "avg": "mean", "pct": "%"}
+    words = {"gpu": "GPU", "cpu": "CPU", "co2": "CO₂", "qos": "QOS"}
+    words |= {"uid": "UID", "gid": "GID", "uuid": "UUID", "avg": "mean"}
+    words |= {"kwh": "(kWh)", "kg": "(kg)", "watts": "(W)", "pct": "(% of capacity)"}
     text = " ".join(words.get(word, word) for word in name.split("_"))
-    return text if text.startswith("kWh") else text[:1].upper() + text[1:]
+    text = re.sub(r"(core|GPU) hours", r"\1-hours", text)
+    return text[:1].upper() + text[1:]
 
 
 def cell(name: str, value: object) -> str:

@@ -9,6 +9,7 @@ from functools import partial
 from typing import NamedTuple
 
 from ..analytics import fields, mechanisms, over_time, snapshots, spread, totals
+from ..analytics.caveats import uncovered, unsized
 from ..analytics.enums import DataType, MetricCategory, Resolution, ResultStatus
 from ..analytics.workload import Empty, Workload
 from ..ledger import rollup
@@ -42,14 +43,15 @@ class Topic(NamedTuple):
 
 def _load(resource: str, hours: bool, ask: Request) -> View:
     found = over_time.load(ask.workload, resource, ask.resolution, ask.time, ask.by, hours)
-    columns, facts = ["running", "waiting"], []
+    columns, facts, caveats = ["running", "waiting"], [], list(uncovered(ask.workload))
     if resource != "jobs":
         rates = [one.utilization_rate for one in found if one.utilization_rate is not None]
         rate = units.percent(sum(rates)) if rates else "unknown; it needs snapshots or [capacity]"
         held = units.figure(sum(one.total_hours for one in found))
         facts = [f"{heading(resource[:-1])}-hours: {held}. Utilization: {rate}."]
         columns.append("capacity")
-    return views.series(ask.key, found, {name: name for name in columns}, *facts)
+        caveats += unsized(ask.workload, resource)
+    return views.series(ask.key, found, {name: name for name in columns}, *facts).warning(*caveats)
 
 
 def _footprint(what: str, column: str, ask: Request) -> View:
@@ -58,9 +60,8 @@ def _footprint(what: str, column: str, ask: Request) -> View:
     unit = {"W": "kWh", "kgCO2e": "kg"}.get(unit, unit)
     fact = f"In all: {cell(column, whole)} {unit}".rstrip()
     omitted = unknown_energy(totals.consumers(ask.workload)[()].row())
-    return views.series(ask.key, found, {column: "values"}, f"{fact}.")._replace(
-        warnings=list(omitted)
-    )
+    view = views.series(ask.key, found, {column: "values"}, f"{fact}.")
+    return view.warning(*omitted, *uncovered(ask.workload))
 
 
 def _occupancy(resource: str, ask: Request) -> View:
@@ -76,7 +77,8 @@ def _congestion(kind: DataType, ask: Request) -> View:
         raise Empty(ResultStatus.NO_DATA, f"{queued} The rest needs snapshots or [capacity].")
     over = f"It exceeded capacity {units.percent(found.congested_fraction)} of the time."
     columns = {name: name for name in ("waiting_pct", "running_pct")}
-    return views.series(None, [found], columns, f"{queued} {over}")
+    view = views.series(None, [found], columns, f"{queued} {over}")
+    return view.warning(*uncovered(ask.workload), *unsized(ask.workload, f"{kind}s"))
 
 
 def _users(ask: Request) -> View:
@@ -160,15 +162,17 @@ def _kpi(ask: Request) -> View:
         row[f"{kind}_utilization"] = getattr(logs, f"{kind}_utilization")
     del row["simulated"]
     lines = [{"figure": heading(name), "value": cell(name, value)} for name, value in row.items()]
-    return View([row], views.table(lines).show)
+    return View([row], views.table(lines).show, [*unknown_energy(row), *uncovered(ask.workload)])
 
 
 def _consumers(ask: Request) -> View:
     key = ask.key or "account"
     groups = totals.consumers(ask.workload, key)
+    omitted = unknown_energy(rollup.Totals.of(groups.values()).row())
     groups = rollup.top(groups, ask.top) if ask.top else groups
     rows = [{key: name} | sums.row() for (name,), sums in groups.items()]
-    return views.table(rows, "core_hours", [key, "jobs", "core_hours", "gpu_hours", "energy_kwh"])
+    shown = key, "jobs", "core_hours", "gpu_hours", "energy_kwh"
+    return views.table(rows, "core_hours", shown).warning(*omitted)
 
 
 def _stats(ask: Request) -> View:
@@ -183,6 +187,8 @@ def _records(ask: Request) -> View:
     ask.workload.require()
     jobs = mechanisms.page(ask.workload, fields.FIELDS["Start"], True, 0, ask.top or 25)
     rows = [{name: _written(value) for name, value in job.items()} for job in jobs]
+    for row in rows:  # As in every topic's rows, but each run's own.
+        row["simulated"] = row.pop("Simulated")
     return views.table(rows, None, ["JobID", "User", "State", "Start", "CoreHours"])
 
 

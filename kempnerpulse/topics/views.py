@@ -22,6 +22,9 @@ class View(NamedTuple):
     show: Callable[[Screen], None]
     warnings: Sequence[str] = ()
 
+    def warning(self, *texts: str) -> View:
+        return self._replace(warnings=texts)
+
 
 def named(key: str | None, group: str | None) -> Row:
     return {key: group} if key else {}
@@ -93,7 +96,7 @@ def matrix(key: str | None, results: Sequence[Matrix]) -> View:
     turned = [
         named(key, one.group)
         | {"memory_from": scale("bytes")(size)}
-        | {bin_label(c, 2 * c, "count"): n or None for c, n in zip(one.cores, counts, strict=True)}
+        | {bin_label(c, 2 * c, "count"): n for c, n in zip(one.cores, counts, strict=True)}
         for one in results
         for size, *counts in zip(one.memory_bytes, *one.counts, strict=True)
         if any(counts)
