@@ -2,24 +2,28 @@
 
 import inspect
 import shutil
+from collections import Counter
 from datetime import UTC, date, datetime
 
 import pytest
+from click.testing import CliRunner
 from pytest import approx
 
 from kempnerpulse import analytics as an
 from kempnerpulse import fields
 from kempnerpulse.analytics import ResultStatus as Status
 from kempnerpulse.archive.store import Store
+from kempnerpulse.cli import main
 from kempnerpulse.config import load_settings
 from kempnerpulse.ledger import rollup
 from kempnerpulse.ledger.database import Ledger
+from kempnerpulse.ledger.profiles import NewProfiles
 from kempnerpulse.ledger.queries import Selection, current_ledger
 from kempnerpulse.ledger.sync import _save_snapshot
 from kempnerpulse.scheduler.node_state import NodeState
 
 from .runs import MARCH, a_job, a_run, load, steady_gpu, steady_host, store_run
-from .support import kpulse, public
+from .support import public
 from .test_analytics import ok
 from .test_sacct import XDMOD
 from .workloads import HOSTILE, random_runs
@@ -52,14 +56,27 @@ def working(busy, sm, celsius=50):
     )
 
 
-def profiled_jobs(store):
+def profiled_jobs(store, *others):
+    """Synced, or every query would begin by joining them to the ledger."""
     host = {"host": steady_host(), "step": 20}
     store_run(
         store, a_job("901", MARCH, 2 * HOUR), gpus=[working(1, 0.9, 99), working(0, 0)], **host
     )
     law = a_job("902", MARCH + 1.5 * HOUR, HOUR, account="law", user="bob", name="sweep")
     store_run(store, law, gpus=[working(0.25, 0.9, 99)], **host)
-    load(store, a_run("903", MARCH + 3 * HOUR, HOUR, gpus=4, gpu_model="a100", cpu_seconds=60))
+    with Ledger(Store(store)) as ledger:
+        ledger.add_profiles(new := NewProfiles(ledger.store, ledger.folder, pytest.fail))
+        ledger.save()
+        new.remember()
+    unprofiled = a_run("903", MARCH + 3 * HOUR, HOUR, gpus=4, gpu_model="a100", cpu_seconds=60)
+    load(store, unprofiled, *others)
+
+
+def kpulse(*arguments, status=0):
+    """In this process, which has the libraries loaded already."""
+    done = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == status, done.stderr
+    return done
 
 
 def test_measured_gpu_use(store):
@@ -108,8 +125,7 @@ def test_measured_gpu_use(store):
 
 @pytest.mark.parametrize("grid", [False, True], ids=["constant", "carbon file"])
 def test_energy_co2_and_cost_agree_with_accounts(store, config, grid):
-    profiled_jobs(store)
-    load(store, *random_runs(4, MARCH - 86400, 60))
+    profiled_jobs(store, *random_runs(4, MARCH - 86400, 60))
     times = (datetime.fromtimestamp(MARCH + 600 + 1800 * n, UTC) for n in range(100))
     lines = (f"{time.isoformat()},{50 + n * 37 % 400}\n" for n, time in enumerate(times))
     (file := config.with_name("grid.csv")).write_text(
@@ -212,6 +228,11 @@ def test_a_real_dump(store):
         ("CANCELLED", 243),
         ("TIMEOUT", 1),
     ]
+    lines = public("sacct/xdmod_phillips.log").read_text().splitlines()
+    for key in ("Group", "GID"):
+        rows = ok(an.ConsumersDataProvider(workload).get_group_aggregation(key)).rows
+        column = XDMOD.split(",").index(key)
+        assert {r["group"]: r["jobs"] for r in rows} == Counter(x.split("|")[column] for x in lines)
 
 
 def statuses(workload):
@@ -257,12 +278,12 @@ def test_no_data_is_told_from_no_results(store):
     future = an.JobLoadDataProvider(an.Workload(since="2999-01", until="2999-02"))
     assert future.get_job_load() == (None, Status.NO_RESULTS)
 
-    bare = statuses(an.Workload())
+    bare = statuses(everything := an.Workload())
     lacking = "gpu", "occupancy", "cost", "memory", "timelimit", "node", "core_stats"
     for name, status in bare.items():
         if "interarrival" not in name:  # One job has no gaps.
             assert (status is Status.NO_DATA) == any(w in name.lower() for w in lacking), name
-    grouped = an.CoresDataProvider(an.Workload()).get_grouped_distribution
+    grouped = an.CoresDataProvider(everything).get_grouped_distribution
     assert (grouped("QOS"), grouped("GID")) == ((None, Status.NO_RESULTS),) * 2
     short = an.JobFrequencyDataProvider(an.Workload(since=MARCH - HOUR, until=MARCH))
     found, status = short.get_job_frequency()
@@ -298,6 +319,7 @@ def test_bad_input_is_refused_with_its_cause(store):
         an.JobsDataProvider(an.Workload()).get_job_count()
     for cause, choice in {
         "Account, User": {"filters": {HOSTILE: 1}},
+        "no values": {"filters": {"Account": []}},
         "time zone": {"timezone": "Mars"},
         "not a date": {"since": "soon"},
         "range is empty": {"since": "2026-03", "until": "2026-03"},

@@ -4,8 +4,8 @@ from pytest import approx
 
 from .browser import HOSTILE, PHONE, marks_drawn, opened, overflows, wait_until_drawn
 from .runs import MARCH, a_run, load
-from .support import kpulse, public
-from .test_analytics_site import PRICES, profiled_jobs
+from .support import public
+from .test_analytics_site import PRICES, kpulse, profiled_jobs
 from .test_sacct import SONAR, XDMOD
 
 
@@ -45,7 +45,9 @@ def test_a_cluster_from_real_dumps(config, tmp_path):
         cores = traces(page, "Cores")
         assert (set(cores["Capacity"]), "Others" in cores) == ({300}, True)
         assert "Capacity" not in traces(page, "GPUs")
-        assert "SIMULATED" not in page.inner_text("body")
+        text = page.inner_text("body")
+        assert ("SIMULATED" in text, "Still pending: 31." in text) == (False, True)
+        assert "measured on 1% of the hours" in text
         page.set_viewport_size(PHONE)
         page.wait_for_function("() => document.querySelector('.plot').layout.width < innerWidth")
         wait_until_drawn(page)
@@ -53,8 +55,7 @@ def test_a_cluster_from_real_dumps(config, tmp_path):
 
 
 def test_a_statement_holds_one_account_and_its_text_stays_text(store, config, tmp_path):
-    profiled_jobs(store)
-    load(store, a_run("7", MARCH, user=HOSTILE, cpus=100))
+    profiled_jobs(store, a_run("7", MARCH, user=HOSTILE, cpus=100))
     config.write_text("[cost]\nper_core_hour = 0.5\n")
     kpulse(
         "dashboard",
@@ -81,7 +82,8 @@ def test_a_statement_holds_one_account_and_its_text_stays_text(store, config, tm
 
 def test_an_empty_range_leaves_an_earlier_page_alone(store, tmp_path):
     load(store, a_run(start=None))
-    kpulse("dashboard", "-o", path := tmp_path / "page.html")
+    kpulse("dashboard", "-o", path := tmp_path / "page.html", "--state", "completed")
+    assert "<li>State: COMPLETED</li>" in path.read_text()
     assert "1 run without a date" in (before := path.read_text())
     assert "No job matches" in kpulse("dashboard", "-o", path, "--since", "2030", status=1).stderr
     assert path.read_text() == before
