@@ -1,4 +1,4 @@
-"""Every analysis over simulated ledgers of 1 and 10 million jobs, and one against pandas."""
+"""Each kind of analysis over 1 and 10 million simulated jobs, and one against pandas."""
 
 import json
 import shutil
@@ -11,6 +11,13 @@ from .ledger import KPULSE, MONTH_JOBS, MONTH_SECONDS, a_month, best, in_a_child
 from .measure import run_measured, verdict
 
 SETTINGS = "[cost]\nper_core_hour = 0.02\nper_kwh = 0.2\n"
+# One topic for each kind of query that the dashboard lacks. In one process, it has loads, priced
+# timelines, KPIs, consumers, states, GPU use, workload mix, wasters and GPU health.
+TOPICS = (
+    *("core-occupancy --by partition", "users", "slowdown --by account"),
+    *("interarrival --by account", "cores-memory --by account", "submit-hour --by account"),
+    *("states-by-month --by account", "jobs-per-node", "records", "stats"),
+)
 # Both print each group's mean running and waiting cores in each hour, if asked to.
 OURS = """
 import json, sys
@@ -58,20 +65,18 @@ def build(scratch, sizes):
     for months in sizes:
         repeat(month, scratch / str(months), months)
         with Ledger(Store(scratch / str(months))) as ledger:
-            for ago in range(months):  # 100 nodes, every five minutes.
+            for ago in range(months):  # 100 nodes, every 15 minutes.
                 nodes = f"""SELECT 'lab' AS cluster,
-                    ({MARCH - ago * MONTH_SECONDS} + 300 * t)::DOUBLE AS unix_seconds,
+                    ({MARCH - ago * MONTH_SECONDS} + 900 * t)::DOUBLE AS unix_seconds,
                     'MIXED' AS state, ['p' || n % 3] AS partitions, 64 AS cpus, 4 AS gpus,
                     (t + n) % 65 AS cpus_allocated, 'a100' AS gpu_model
-                    FROM range({MONTH_SECONDS // 300}) a(t), range(100) b(n)"""
+                    FROM range({MONTH_SECONDS // 900}) a(t), range(100) b(n)"""
                 ledger.write(nodes, ledger.folder.nodes / f"m{ago}/all.parquet")
 
 
 def commands(scratch):
-    listed = subprocess.check_output([*KPULSE, "analyze", "--format=json"])
-    for name, options in ((row["topic"], row["options"]) for row in json.loads(listed)):
-        key = "partition" if "occupancy" in name else "account"
-        yield name, ["analyze", name, *["--by", key] * ("--by" in options)]
+    for topic in TOPICS:
+        yield topic.split()[0], ["analyze", *topic.split()]
     yield "dashboard", ["dashboard", "-o", scratch / "page.html"]
 
 
@@ -102,7 +107,7 @@ def measure(scratch, sizes):
     print(f"Most memory    {max(peaks):.0f} MiB; {verdict(max(peaks), 1024, ' MiB')}")
     for store in stores:
         shutil.rmtree(store / "ledger/v1/nodes")  # The pandas version works out no capacity.
-        ours, theirs = (best(sys.executable, "-c", code, store) for code in (OURS, PANDAS))
+        ours, theirs = (best(sys.executable, "-c", code, store, runs=2) for code in (OURS, PANDAS))
         print(
             f"Hourly load by account, {int(store.name) * MONTH_JOBS:,} jobs: {ours[0]:.1f} s and "
             f"{ours[1]:.0f} MiB; pandas {theirs[0]:.1f} s and {theirs[1]:.0f} MiB"

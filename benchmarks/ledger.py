@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from kempnerpulse.summary.model import QUANTITIES
@@ -84,31 +85,38 @@ def a_month(scratch):
 
 
 def repeat(month, store, months):
-    """A store with that month and earlier copies of it, with other ids."""
+    """A store with that month and earlier copies of it, with other ids.
+
+    Writing takes most of the time, so the copies' facts are blank where no query reads them.
+    """
     from kempnerpulse.archive.store import Store
     from kempnerpulse.ledger.database import Ledger
     from kempnerpulse.ledger.schema import PROFILE
 
+    def write(copy):
+        ids, ago = MONTH_JOBS * copy, MONTH_SECONDS * copy
+        times = "begins", "stops", *(f"{t}_unix_seconds" for t in ("submit", "start", "end"))
+        hour = f"'begins': h.begins - {ago}, 'stops': h.stops - {ago}, "
+        hour += ", ".join(f"'{name}': h.{name}" for name in QUANTITIES)
+        profile = {name: f"NULL::{kind}" for name, kind in PROFILE.items()}
+        profile |= {n: f"profile.{n}" for n in ("complete", "workload_classes", "gpu_health")}
+        profile["hours"] = f"[{{{hour}}} FOR h IN profile.hours]"
+        shifted = [
+            f"number + {ids} AS number, raw_number + {ids} AS raw_number, 'm{copy}' AS month",
+            *(f"{name} - {ago} AS {name}" for name in times),
+            "{" + ", ".join(f"'{name}': {sql}" for name, sql in profile.items()) + "} AS profile",
+            "if(false, accounting, NULL) AS accounting",
+        ]
+        ledger.db.cursor().execute(f"""COPY (SELECT * REPLACE ({", ".join(shifted)}) FROM original)
+            TO '{ledger.folder.runs}/m{copy}.parquet' (COMPRESSION zstd)""")
+        span = {"least_number": ids + 1, "most_number": ids + MONTH_JOBS}
+        return f"m{copy}", {"name": f"m{copy}.parquet", **span}
+
     shutil.copytree(month, store)
-    with Ledger(Store(store)) as ledger:
+    with Ledger(Store(store)) as ledger, ThreadPoolExecutor(2) as pool:
         (source,), manifest = ledger.folder.runs.iterdir(), ledger.folder.manifest()
-        for copy in range(1, months):
-            ids, ago = MONTH_JOBS * copy, MONTH_SECONDS * copy
-            times = "begins", "stops", *(f"{t}_unix_seconds" for t in ("submit", "start", "end"))
-            hour = f"'begins': h.begins - {ago}, 'stops': h.stops - {ago}, "
-            hour += ", ".join(f"'{name}': h.{name}" for name in QUANTITIES)
-            kept = ", ".join(f"'{name}': profile.{name}" for name in PROFILE if name != "hours")
-            shifted = [
-                f"number + {ids} AS number, raw_number + {ids} AS raw_number, 'm{copy}' AS month",
-                *(f"{name} - {ago} AS {name}" for name in times),
-                f"{{{kept}, 'hours': [{{{hour}}} FOR h IN profile.hours]}} AS profile",
-            ]
-            ledger.write(
-                f"SELECT * REPLACE ({', '.join(shifted)}) FROM '{source}'",
-                ledger.folder.runs / f"m{copy}.parquet",
-            )
-            span = {"least_number": ids + 1, "most_number": ids + MONTH_JOBS}
-            manifest["months"][f"m{copy}"] = {"name": f"m{copy}.parquet", **span}
+        ledger.db.execute(f"SET memory_limit = '2GiB'; CREATE TABLE original AS FROM '{source}'")
+        manifest["months"].update(pool.map(write, range(1, months)))
         ledger.folder.publish(manifest | {"number": 2})
 
 
@@ -137,8 +145,8 @@ def build(scratch):
         )
 
 
-def best(*command):
-    return min(run_measured(*command) for _ in range(3))
+def best(*command, runs=3):
+    return min(run_measured(*command) for _ in range(runs))
 
 
 def main():
