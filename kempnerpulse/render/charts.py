@@ -129,7 +129,7 @@ def show_table(
 def heading(name: str) -> str:
     words = {"gpu": "GPU", "cpu": "CPU", "co2": "CO₂", "qos": "QOS"}
     words |= {"uid": "UID", "gid": "GID", "uuid": "UUID", "avg": "mean"}
-    words |= {"kwh": "(kWh)", "kg": "(kg)", "watts": "(W)", "pct": "(% of capacity)"}
+    words |= {"kwh": "(kWh)", "kg": "(kg)", "watts": "(W)", "pct": "(%)"}
     text = " ".join(words.get(word, word) for word in name.split("_"))
     text = re.sub(r"(core|GPU) hours", r"\1-hours", text)
     return text[:1].upper() + text[1:]

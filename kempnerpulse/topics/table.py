@@ -233,9 +233,11 @@ SECTIONS: dict[str, dict[str, Topic]] = {
         "cost": Topic("Cost", partial(_footprint, "cost", "cost"), _SERIES),
         "core-occupancy": Topic("Cores by their state", partial(_occupancy, "cores"), _SERIES),
         "node-occupancy": Topic("Nodes by their state", partial(_occupancy, "nodes"), _SERIES),
-        "congestion": Topic("Demand for cores", partial(_congestion, DataType.CORE), "resolution"),
+        "congestion": Topic(
+            "Demand for cores, against capacity", partial(_congestion, DataType.CORE), "resolution"
+        ),
         "gpu-congestion": Topic(
-            "Demand for GPUs", partial(_congestion, DataType.GPU), "resolution"
+            "Demand for GPUs, against capacity", partial(_congestion, DataType.GPU), "resolution"
         ),
         "users": Topic("Users with running or waiting jobs", _users, "resolution"),
         "submitters": Topic("Users who submitted jobs", _submitters, "resolution"),
