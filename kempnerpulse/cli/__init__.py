@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import io
 import sys
 from importlib import import_module
-from importlib.util import find_spec
 from keyword import iskeyword
 from typing import Any
 
@@ -26,7 +27,7 @@ _MODULES = {name: f"{__name__}.{name}{'s' * iskeyword(name)}" for name in _ORDER
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name, module in _MODULES.items() if find_spec(module)]
+        return list(_MODULES)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
@@ -52,5 +53,6 @@ class _Commands(click.Group):
 @site_options
 def main() -> None:
     """Efficiency, energy and CO2 of Slurm jobs."""
+    atexit.register(gc.freeze)  # Collecting at exit would take a tenth of a report's time.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")

@@ -13,7 +13,7 @@ import click
 from ..config import Weights, parse_weights
 from ..errors import KpulseError
 from ..render.text import write_json
-from ..reports import find_reports, latest_job
+from ..reports import find_reports
 from ..summary.comparison import FLOORS, shortfalls
 from ..summary.report import Report
 from .options import current_settings, format_option, site_options, warn
@@ -82,7 +82,11 @@ def command(
         raise click.UsageError("A page is too large for a terminal. Add -o FILE.html.")
     if weights:
         settings = replace(settings, gpu=replace(settings.gpu, weights=weights))
-    for job in jobs or [latest_job(settings)]:
+    if not jobs:
+        from ..reports.latest import latest_job
+
+        jobs = (latest_job(settings),)
+    for job in jobs:
         try:
             reports += find_reports(job, settings, errors.append)
         except KpulseError as error:  # The other jobs are still reported.

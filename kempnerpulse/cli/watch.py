@@ -11,7 +11,8 @@ from ..config import Settings
 from ..errors import KpulseError
 from ..render.console import Screen
 from ..render.family import show_reports
-from ..reports import find_reports, latest_job
+from ..reports import find_reports
+from ..reports.latest import latest_job
 from ..reports.running import has_more_to_run
 from ..summary.report import Report
 from .options import current_settings, fail, site_options, warn

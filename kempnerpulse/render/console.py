@@ -6,6 +6,7 @@ import os
 from typing import TextIO
 
 from rich.console import Console
+from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
@@ -28,10 +29,11 @@ class Screen(Console):
             emoji=False,
             highlight=False,
         )
+        self._ascii_only = self.options.ascii_only
 
     def text(self, value: object, style: str = "") -> Text:
         text = printable(value)
-        return Text(text.translate(_PLAIN) if self.options.ascii_only else text, style)
+        return Text(text.translate(_PLAIN) if self._ascii_only else text, style)
 
     def line(self, value: object = "", style: str = "") -> None:
         self.show(self.text(value, style))
@@ -39,9 +41,11 @@ class Screen(Console):
     def show(self, item: Table | Text) -> None:
         """Print without the padding that rich leaves at the ends of lines."""
         for segments in self.render_lines(item, pad=False) or [[]]:
-            line = Text.assemble(*((s.text, s.style or "") for s in segments))
-            line.rstrip()
-            self.print(line, soft_wrap=True)
+            while segments and not segments[-1].text.strip():
+                segments.pop()
+            if segments:
+                segments[-1] = segments[-1]._replace(text=segments[-1].text.rstrip())
+            self.print(Segments([*segments, Segment.line()]), soft_wrap=True)
 
     def table(self, *headers: str, left: int = 1) -> Table:
         """A table whose first columns hold names, and the rest numbers, which are never cut."""

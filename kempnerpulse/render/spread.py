@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rich.table import Table
 
+from ..summary.job import median
 from .console import Screen
 
 _MOST_OUTLIERS = 3
@@ -30,7 +30,7 @@ def add_spread(
     known = [[row[c.key] for _, row in rows if row[c.key] is not None] for c in columns]
     pickers: dict[str, Callable[[list[Any]], Any]] = {
         "most": max,
-        "median": statistics.median,
+        "median": median,
         "least": min,
     }
     for label, pick in pickers.items():
@@ -48,7 +48,7 @@ def outliers(rows: Sequence[Row], *keys: str) -> list[Row]:
     distances = [0.0] * len(rows)
     for key in keys:
         if known := {at: row[key] for at, (_, row) in enumerate(rows) if row[key] is not None}:
-            middle = statistics.median(known.values())
+            middle = median(known.values())
             for at, value in known.items():
                 distances[at] = max(distances[at], abs(value - middle))
     furthest = sorted(range(len(rows)), key=lambda at: -distances[at])[:_MOST_OUTLIERS]

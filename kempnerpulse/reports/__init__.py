@@ -1,6 +1,5 @@
 """From what a user typed to reports: of job files, running jobs and the ledger."""
 
 from .find import find_reports
-from .latest import latest_job
 
-__all__ = ["find_reports", "latest_job"]
+__all__ = ["find_reports"]

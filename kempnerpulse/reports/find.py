@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
+from ..archive.live import is_live
 from ..archive.lookup import NotYet, find_files, is_path, why_missing
 from ..archive.store import Store
 from ..archive.userblock import read_summary
@@ -15,7 +16,6 @@ from ..summary.model import Summary
 from ..summary.report import Report, build_report
 from ..summary.usage import Usage, profile_facts
 from .history import stores_with_ledgers, with_history
-from .running import running_reports
 
 _UNENDED = ("PENDING", "RUNNING", "SUSPENDED")
 
@@ -31,7 +31,7 @@ def find_reports(
         except KpulseError as error:
             failed(error)
     settled = _says_it_all(job, summaries)
-    live = running_reports(job, settings, settled)
+    live = _running_reports(job, settings, settled)
     if len(live) == 1 and not paths and live[0]["job"]["id"] == job:
         settled = not live[0]["job"]["restart_count"]
     reports = _ended_reports(job, paths, summaries, settings, ask_ledger=not settled)
@@ -44,6 +44,16 @@ def find_reports(
     if reports and all(report["job"]["state"] == "PENDING" for report in reports):
         raise NotYet(f"Job {job} was pending at the last sync. Its report begins once it runs.")
     return sorted(with_history(reports, settings), key=_order)
+
+
+def _running_reports(job: str, settings: Settings, has_ended_run: bool) -> list[Report]:
+    """With an ended run in hand, the controller is asked only if the id is in use again."""
+    store = Store(settings.store_path)
+    if is_path(job) or not job[0].isdigit() or not is_live(store, job if has_ended_run else ""):
+        return []
+    from .running import running_reports
+
+    return running_reports(job, settings)
 
 
 def _ended_reports(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 
-from ..archive.live import LiveRun, is_live, read_live
+from ..archive.live import LiveRun, read_live
 from ..archive.store import Store
 from ..config import Settings
 from ..scheduler.client import UNSETTLED_STATES, QueueEntry, SlurmUnavailable, query_queue
@@ -16,11 +16,8 @@ _FRESH_SECONDS = 300  # Without the controller, only a recent summary shows that
 _CLOCK_SLACK_SECONDS = 60
 
 
-def running_reports(job: str, settings: Settings, has_ended_run: bool) -> list[Report]:
-    """With an ended run in hand, the controller is asked only if the id is in use again."""
+def running_reports(job: str, settings: Settings) -> list[Report]:
     store = Store(settings.store_path)
-    if not job[:1].isdigit() or "/" in job or not is_live(store, job if has_ended_run else ""):
-        return []
     try:
         entries = query_queue(job, timeout_seconds=5)
     except SlurmUnavailable:

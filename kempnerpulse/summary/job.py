@@ -83,6 +83,12 @@ def mean(values: Iterable[float | None]) -> float | None:
     return ratio(sum(known), len(known))
 
 
+def median(values: Iterable[float]) -> float:
+    """Importing `statistics` would take a twentieth of a report's time."""
+    ordered = sorted(values)
+    return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
+
+
 class Use(NamedTuple):
     """An efficiency in two parts, so that many can be summed before dividing."""
 

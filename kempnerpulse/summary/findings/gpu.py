@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-import statistics
 from collections import defaultdict
 from collections.abc import Mapping
 
 from ...units import duration, percent, size
+from ..job import median
 from ..model import Report
 from .case import Case, Finding, Line, Waste, gpu_name
 from .needs import GIB
@@ -38,7 +38,7 @@ def data_starved(case: Case) -> Finding | None:
         return None
     activities = [gpu["activity"] for gpu in case.used_gpus]
     stalls, lines = min(activity["pauses"] for activity in activities), []
-    if (load := statistics.mean(loads)) >= case.limits.full_cpu_fraction:
+    if (load := sum(loads) / len(loads)) >= case.limits.full_cpu_fraction:
         sign = f"while the CPUs were {percent(load)} busy"
         action = "Ask for more CPUs and give them to the data loader (num_workers)."
         if (tasks := case.job["tasks"]) and case.job["cpus"]:
@@ -148,9 +148,9 @@ def _straggler(case: Case, kind: str, loads: Mapping[str, float]) -> tuple[str, 
     most, least = max(loads.values(), default=0), min(loads.values(), default=0)
     if most - least < max(_LEAST_CONTRAST, case.limits.imbalance_fraction * most):
         return None
-    middle = statistics.median(loads.values())
+    middle = median(loads.values())
     name = max(loads, key=lambda name: (round(abs(loads[name] - middle), 6), loads[name]))
-    rest = statistics.median(load for other, load in loads.items() if other != name)
+    rest = median(load for other, load in loads.items() if other != name)
     contrast = f"{kind} {percent(loads[name])}, against {percent(rest)} elsewhere"
     evidence = f"The straggler is {name}: {contrast}."
     if loads[name] > rest:
@@ -190,7 +190,7 @@ def node_imbalance(case: Case) -> Finding | None:
     by_node = defaultdict(list)
     for gpu, load in loads:
         by_node[gpu["node"]].append(load)
-    means = {node: statistics.mean(values) for node, values in by_node.items()}
+    means = {node: sum(values) / len(values) for node, values in by_node.items()}
     if not case.has_gpus:
         kind, means = "CPU use", {n["name"]: n["cpu_efficiency"] for n in case.used_nodes}
     if None in means.values() or not (found := _straggler(case, kind, means)):
