@@ -78,7 +78,7 @@ def write_training(path, start, times, gpus):
             "gpu_streaming_multiprocessor_clock_frequency_megahertz": 1980
             - 15 * random.poisson(1, shape),
             fields.CLOCK_EVENTS.name: 4 * (watts > 620),
-            WINDOW: np.round(steps[:, None] * 1e6 + random.normal(0, 30, shape)),
+            WINDOW: np.round(steps[:, None] * 1e6 + random.normal(0, 30, shape), -3),
         }
         cube = np.stack([np.broadcast_to(columns.get(name, np.nan), shape) for name in COLUMNS], -1)
         used = cpu_seconds + np.cumsum(np.round(steps * random.normal(11, 1, len(grid)), 6))

@@ -32,13 +32,15 @@ def read(path: str | os.PathLike[str]) -> h5py.File:
     return h5py.File(path, "r", locking=False)  # Files are immutable, and NFS locks hang.
 
 
-def series(group: h5py.Group, name: str, shape: tuple[int, ...], dtype: Any) -> h5py.Dataset:
+def series(
+    group: h5py.Group, name: str, shape: tuple[int, ...], dtype: Any, shuffle: bool = True
+) -> h5py.Dataset:
     return group.create_dataset(
         name,
         shape,
         dtype,
         chunks=(min(shape[0], BLOCK_ROWS), *shape[1:]),
-        shuffle=True,
+        shuffle=shuffle,
         compression="gzip",
         compression_opts=4,
         fletcher32=True,

@@ -30,6 +30,8 @@ _UNITS = {field.name: field.unit for field in STORED_FIELDS} | {
 }
 _SINGLE_PRECISION_UNITS = {"fraction", "B/s", "W", "celsius", "MHz", "MiB", "flag"}
 
+# With so few distinct values, whole ones compress better than their shuffled bytes.
+_WHOLE_PERCENTS = {field.name for field in STORED_FIELDS if field.factor == 0.01}
 
 _INTERVAL = {"start": float, "end": float}  # Monotonic seconds, like the samples.
 _STEPS = {"step": str} | _INTERVAL
@@ -142,7 +144,9 @@ class _Table:
                 unit = _UNITS.get(name) or name.rpartition("_")[2]
                 dtype = np.float32 if unit in _SINGLE_PRECISION_UNITS else np.float64
                 shape = self._rows, *values.shape[1:]
-                self.datasets[name] = hdf5.series(self.group, name, shape, dtype)
+                self.datasets[name] = hdf5.series(
+                    self.group, name, shape, dtype, name not in _WHOLE_PERCENTS
+                )
                 hdf5.set_attributes(self.datasets[name], {"units": unit})
             self._write(name, values)
         self._written = end
