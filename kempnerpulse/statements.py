@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
+from . import units
 from .archive.files import replacing
 from .archive.store import safe_name
 from .config import Settings
 from .ledger.queries import Selection
 from .ledger.rollup import Label, Totals, tree
-from .render import units
 from .render.accounts import describe_factors, show_statement
 from .render.console import Screen
 from .render.text import write_csv, write_json

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from kempnerpulse.render import units
+from kempnerpulse import units
 
 from .runs import a_job, steady_gpu, steady_host, store_run
 from .support import KPULSE, kpulse, kpulse_json

@@ -9,9 +9,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ..summary import series as _series
+from ..summary.series import BLOCK_ROWS as BLOCK_ROWS
 
-BLOCK_ROWS = _series.BLOCK_ROWS
 MONOTONIC = "record_timestamp_monotonic_seconds"
 WALLCLOCK = "record_timestamp_wallclock_unix_seconds"
 

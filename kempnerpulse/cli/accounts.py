@@ -10,8 +10,8 @@ from ..archive.store import Store
 from ..errors import KpulseError
 from ..ledger import rollup
 from ..ledger.queries import current_ledger
-from ..render.units import count
 from ..statements import Statement
+from ..units import count
 from .options import current_settings, format_option, site_options, warn
 from .selection import selected, selection_options
 

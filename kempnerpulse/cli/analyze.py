@@ -13,11 +13,11 @@ from ..analytics.enums import MetricCategory, Resolution, ResultStatus, plain, u
 from ..analytics.workload import Empty, Workload
 from ..ledger.rollup import count_undated
 from ..render.console import Screen
-from ..render.report import SIMULATED
+from ..render.phrases import SIMULATED
 from ..render.text import printable, write_csv
-from ..render.units import count
 from ..topics.table import SECTIONS, TOPICS, Request, Topic
 from ..topics.views import View
+from ..units import count
 from .options import format_option, site_options, warn
 from .selection import selected_workload, selection_options
 

@@ -85,7 +85,7 @@ def sacct(
     from ..accounting.dump import read_dump
     from ..ledger.sync import import_runs
     from ..render.progress import reading
-    from ..render.units import count
+    from ..units import count
 
     settings, zone = current_settings(), find_zone(timezone) if timezone else None
     store = Store.writable(settings)

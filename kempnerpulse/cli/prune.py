@@ -6,7 +6,7 @@ import time
 import click
 
 from ..render.text import printable, write_json
-from ..render.units import count, moment, size
+from ..units import count, moment, size
 from .options import current_settings, format_option, site_options, warn
 from .selection import Moment
 

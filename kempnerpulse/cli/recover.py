@@ -10,8 +10,8 @@ from ..archive.background import open_lock, watched
 from ..archive.sealer import Sealer
 from ..config import find_file, require_trusted
 from ..errors import KpulseError
-from ..render.units import count
 from ..sampler.spool import switched_off, wait_for_lock
+from ..units import count
 from .options import chosen, current_settings, site_options, warn
 
 

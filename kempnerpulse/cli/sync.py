@@ -7,8 +7,8 @@ from ..config import find_file
 from ..errors import KpulseError
 from ..ledger import rebuild as rebuilding
 from ..ledger.sync import sync
-from ..render.units import count
 from ..scheduler.client import SlurmUnavailable
+from ..units import count
 from .options import chosen, current_settings, site_options, warn
 from .selection import Moment
 

@@ -16,7 +16,7 @@ from ..ledger import rollup
 from ..pages.page import SERIES_COLOURS, render
 from ..render.accounts import unknown_energy
 from ..render.charts import cell, heading, scale
-from ..render.report import SIMULATED
+from ..render.phrases import SIMULATED
 from ..statements import Statement
 from ..summary.job import ratio
 from . import figures

@@ -14,11 +14,11 @@ from ..devices import Device, NvmlUnavailable, enumerate_devices, nvml_session
 from ..reader.base import BackendKind, RawRecord, ReaderConfig, ReaderError
 from ..reader.nvml import NvmlReader
 from ..reader.prometheus import PrometheusReader
-from ..render.units import count
 from ..sampler.guard import DriverLock
 from ..scheduler.gres import read_gres_conf, resolve_allocation
 from ..scheduler.node_state import NodeState
 from ..translate.mapping import normalise
+from ..units import count
 from ..vendor_tools import dcgm_uuids
 from .check import Check, Checks, Site, failed, ok, skipped, warning, weakness
 

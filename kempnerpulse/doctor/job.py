@@ -14,11 +14,11 @@ from ..archive.store import Store, safe_name
 from ..archive.userblock import read_summary
 from ..config import Settings
 from ..errors import KpulseError
-from ..render.units import duration, moment
 from ..sampler.spool import SpooledRun
 from ..scheduler.client import UNSETTLED_STATES, SlurmUnavailable, run_slurm
 from ..scheduler.spellings import expand_hostlist, parse_int
 from ..summary.model import Summary
+from ..units import duration, moment
 from .check import Check, Checks, Site, failed, ok, warning
 from .node import log_lines
 from .slurm import installed_hooks

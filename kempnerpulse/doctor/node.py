@@ -12,9 +12,9 @@ from pathlib import Path
 from ..config import Settings
 from ..host.rapl import Rapl
 from ..install import units
-from ..render.units import count
 from ..sampler.quarters import SAMPLERS
 from ..sampler.spool import SpooledRun, spool_is_full
+from ..units import count
 from .check import Checks, Site, failed, ok, skipped, warning, weakness
 
 _STUCK_SECONDS = 300  # The sealer waits up to 240 for the controller.

@@ -16,7 +16,7 @@ from ..archive.store import Store
 from ..archive.switch import is_on
 from ..config import Settings
 from ..ledger.folder import Folder, listed
-from ..render.units import count, duration, size
+from ..units import count, duration, size
 from .check import Check, Checks, Site, failed, ok, skipped, warning
 
 _LEAST_FREE_BYTES = 1 << 30

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
+from .. import units
 from ..config import Factors
-from . import units
 from .console import Screen
-from .report import SIMULATED
+from .phrases import SIMULATED
 
 Row = Mapping[str, Any]
 Columns = dict[str, tuple[str, Callable[[Any], str]]]

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, TextIO
 
+from ..units import count, duration, figure, power
 from .console import Screen
-from .units import count, duration, figure, power
 
 Facts = Mapping[str, Any]
 

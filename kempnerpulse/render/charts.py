@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from .. import units
 from ..summary.job import mean, ratio
-from . import units
 from .console import Screen
 
 Values = Sequence[float | None]

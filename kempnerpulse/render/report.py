@@ -16,8 +16,6 @@ from .advice import show_advice
 from .console import Screen
 from .spread import Column, Row, add_rows, add_spread, outliers
 
-SIMULATED = phrases.SIMULATED
-
 _BAR_CELLS = 20
 _INPUTS = ("SM", "tensor", "DRAM", "engine")
 _MOST_NODES, _MOST_GPUS, _MOST_UNHEALTHY = 4, 8, 3
@@ -66,7 +64,7 @@ def show_heading(title: str, state: str, report: Report, screen: Screen) -> None
     colour = {"COMPLETED": "green", "RUNNING": "cyan"}.get(state, "yellow")
     screen.show(screen.text(title, "bold") + "  " + screen.text(state, colour))
     if report["simulated"]:
-        screen.line(SIMULATED, "bold magenta")
+        screen.line(phrases.SIMULATED, "bold magenta")
     if owner := phrases.owner(report):
         screen.line(owner)
 

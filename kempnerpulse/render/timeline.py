@@ -79,7 +79,7 @@ def steps(report: Report, screen: Screen) -> Table:
 
 
 def phases(report: Report, screen: Screen) -> Table:
-    brief_seconds = report["job"]["elapsed_seconds"] / 100  # Before the first mark.
+    brief_seconds = (report["job"]["elapsed_seconds"] or 0) / 100  # Before the first mark.
     every = [p for p in report["phases"] if p["name"] != NO_PHASE or p["seconds"] > brief_seconds]
     shown = _longest(every, _MOST_PHASES)
     some = f" ({len(shown)} longest of {len(every)})" * (len(shown) < len(every))

@@ -8,12 +8,12 @@ from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
+from .. import units
 from ..analytics import fields, mechanisms, over_time, snapshots, spread, totals
 from ..analytics.caveats import uncovered, unsized
 from ..analytics.enums import DataType, MetricCategory, Resolution, ResultStatus
 from ..analytics.workload import Empty, Workload
 from ..ledger import rollup
-from ..render import units
 from ..render.accounts import unknown_energy
 from ..render.charts import cell, heading
 from . import views

@@ -1,3 +1,0 @@
-"""Numbers with their units, for people."""
-
-from ..units import *  # noqa: F403
