@@ -148,6 +148,27 @@ def test_a_store_that_hangs_holds_up_no_sample_and_no_exit(start, publish):
     kpulse("run", "--quiet", "--", "true", timeout=60)
 
 
+def test_one_sampler_at_most_is_inside_a_store_that_hangs(start, publish):
+    table = (path := publish()).rename(path.with_name("aside"))
+    os.mkfifo(path)
+    stuck = start()
+    writer = os.open(path, os.O_WRONLY)  # Returns once the sampler has come this far.
+    table.rename(path)
+    brief, lasting = start(), start()
+    eventually(lambda: len(lasting.frames(HOST)) > 3)
+    assert brief.end() == (None, None)
+    assert lasting.latest("sampler")["settings_source"] == "built-in"
+    stuck.end()
+    os.close(writer)
+    lasting.tuned()
+
+
+def test_a_table_that_is_a_link_is_not_opened(publish):
+    path = publish()
+    path.symlink_to(path.rename(path.with_name("elsewhere")))
+    assert look_up()[1] == "built-in"
+
+
 def test_samplers_that_share_a_node_subtract_the_same_idle_power(start, publish):
     early = start()
     eventually(lambda: len(early.frames(HOST)) > 3)

@@ -1,4 +1,4 @@
-"""Starts the node's one publisher and its one sealer, so that no sampler touches the store."""
+"""Starts the node's one publisher and its one sealer, so that no sampler writes to the store."""
 
 from __future__ import annotations
 

@@ -22,9 +22,9 @@ class Tuner:
         self.tuning, self.source = fixed or Tuning(), "built-in"
         self.idle: IdlePower | None = None  # None until it is settled.
         self._scope, self._log = scope, log
-        self._lookup = None if fixed else Lookup(settings, log)
-        hooked = isinstance(scope, JobCgroup) and not fixed
-        self._agreement = IdleAgreement(settings.spool) if hooked else None
+        spool = settings.spool if isinstance(scope, JobCgroup) and not fixed else None
+        self._lookup = None if fixed else Lookup(settings, log, spool)
+        self._agreement = IdleAgreement(spool) if spool else None
         self._granted_cpus = _granted_cpus()
         self._pinned: frozenset[int] = frozenset()
         self._affinity = frozenset(os.sched_getaffinity(0))

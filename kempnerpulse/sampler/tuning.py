@@ -5,6 +5,7 @@ calibration/FINGERPRINT/current/table.json   the machine, its idle power, and a 
 
 from __future__ import annotations
 
+import fcntl
 import json
 import os
 import pwd
@@ -12,7 +13,7 @@ import stat
 import threading
 import zlib
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
 from ..config import Settings, personal_store
@@ -95,15 +96,19 @@ def fingerprint(machine: Mapping[str, object]) -> str:
 
 
 class Lookup:
-    """Reads the stores in a thread that nothing waits for, since a store may hang."""
+    """Reads the stores in a thread that nothing waits for, since a store may hang.
 
-    def __init__(self, settings: Settings, log: Log) -> None:
+    A mount may even ignore SIGKILL. So the samplers that share a `spool` take turns: one that is
+    stuck keeps the lock, and the others wait for it where their exit can end the wait.
+    """
+
+    def __init__(self, settings: Settings, log: Log, spool: str | None = None) -> None:
         self.done = False
         self._settings, self._log = settings, log
         self._tables: dict[str, Table] = {}
         self._topology = Topology()
         with suppress(RuntimeError):  # No thread to be had: the built-in settings will do.
-            threading.Thread(target=self._read_all, daemon=True).start()
+            threading.Thread(target=self._take_turn, args=[spool], daemon=True).start()
 
     @property
     def idle(self) -> IdlePower:
@@ -116,6 +121,15 @@ class Lookup:
             if row := table.row_for(self._topology.classify(cpus)):
                 return row, source
         return Tuning(), "built-in"
+
+    def _take_turn(self, spool: str | None) -> None:
+        with ExitStack() as turn:
+            with suppress(OSError):
+                if spool:
+                    lock = os.open(f"{spool}/calibration.lock", os.O_WRONLY | os.O_CREAT, 0o600)
+                    turn.callback(os.close, lock)
+                    fcntl.flock(lock, fcntl.LOCK_EX)
+            self._read_all()
 
     def _read_all(self) -> None:
         root = os.geteuid() == 0
@@ -135,7 +149,9 @@ class Lookup:
     def _read(self, store: str) -> Table:
         self._topology = Topology.read()
         machine = describe_machine(self._topology)
-        with open(f"{store}/calibration/{fingerprint(machine)}/current/table.json", "rb") as file:
+        path = f"{store}/calibration/{fingerprint(machine)}/current/table.json"
+        # A link could lead root to a device, which merely opening can set off.
+        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
             status = os.fstat(file.fileno())
             if status.st_mode & stat.S_IWOTH or not self._keeps(status.st_uid, store):
                 raise ValueError("someone other than the store's keeper could have written it")
