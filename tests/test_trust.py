@@ -1,6 +1,10 @@
 """Root uses nothing that a user can change, and the hooks take nothing from their environment."""
 
 import os
+import shutil
+import subprocess
+import sys
+import tempfile
 
 import pytest
 
@@ -101,3 +105,20 @@ def test_what_a_job_puts_in_the_hooks_environment_stays_text(hook, spool, store,
     assert not (tmp_path / "ran").exists()
     assert b"touch" not in path.read_bytes()
     assert "\nSLURM_JOB_USER" not in (spool / "kpulse.log").read_text()
+
+
+def test_root_imports_into_a_store_that_only_the_service_account_may_write(config):
+    """Without CAP_DAC_OVERRIDE, root is refused as under root_squash."""
+    with tempfile.TemporaryDirectory(dir="/tmp") as site:
+        shutil.chown(site, "nobody")
+        os.chmod(site, 0o755)
+        config.write_text('user = "nobody"')
+        code = (
+            "from kempnerpulse.archive.store import Store\n"
+            "from kempnerpulse.config import load_settings\n"
+            f"print(Store.writable(load_settings(store={site!r})).root)"
+        )
+        squashed = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]
+        assert subprocess.check_output([*squashed, sys.executable, "-c", code], text=True) == (
+            f"{site}\n"
+        )

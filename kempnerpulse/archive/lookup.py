@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from ..config import Settings, personal_store
 from ..errors import KpulseError
@@ -45,15 +47,16 @@ def _order(summary: Summary) -> tuple[int, str, float]:
 
 
 def why_missing(job_id: str, store: Store) -> KpulseError:
-    from ..scheduler.client import UNSETTLED_STATES, SlurmUnavailable, query_queue, run_slurm
+    from ..scheduler.client import UNSETTLED_STATES
 
     store.require()
-    states: list[str] = []
-    if job_id[0].isdigit():
-        with suppress(SlurmUnavailable):
-            states = [entry.state for entry in query_queue(job_id, timeout_seconds=5)]
-            sacct = ("sacct", "-nPX", "--format=State", f"--jobs={job_id}")
-            states = states or run_slurm(*sacct, timeout_seconds=5).split()[:1]
+    known, private = ask_slurm(job_id), store.hides_others()
+    states = [job.state for job in known]
+    if private and str(os.geteuid()) not in {job.uid for job in known}:
+        cause = "is another user's" if known else "is unknown, or another user's"
+        return KpulseError(
+            f"Job {job_id} {cause}. The store {store.root} is private: you see only your own jobs."
+        )
     if not states:
         return KpulseError(
             f"Job {job_id} is unknown: no profile in {store.root}. Check the id and the store."
@@ -65,8 +68,36 @@ def why_missing(job_id: str, store: Store) -> KpulseError:
         )
     if "PENDING" in states:
         return NotYet(f"Job {job_id} is pending. Its report begins once it runs.")
+    later = "" if private else " Its accounting is reported after the next `kpulse sync`."
     return KpulseError(
         f"Job {job_id} ended ({states[0]}) but has no profile in {store.root}. If it has only just "
-        "ended, try again; otherwise it never started, or ran where kpulse's hooks are off. "
-        "Its accounting is reported after the next `kpulse sync`."
+        f"ended, try again; otherwise it never started, or ran where kpulse's hooks are off.{later}"
     )
+
+
+class Known(NamedTuple):
+    """Slurm's word on one job."""
+
+    raw_id: str
+    state: str
+    partition: str
+    start: str
+    nodes: str
+    uid: str
+
+
+def ask_slurm(job_id: str) -> list[Known]:
+    """The controller, else accounting. Nothing if neither answers."""
+    from ..scheduler.client import SlurmUnavailable, run_slurm
+
+    if not re.fullmatch(r"[0-9]+([_+][0-9]+)?", job_id):
+        return []
+    for command in (
+        ("squeue", "--noheader", "--all", "--states=all", "--format=%A|%T|%P|%S|%N|%U"),
+        ("sacct", "-nPX", "--format=JobIDRaw,State,Partition,Start,NodeList,UID"),
+    ):
+        with suppress(SlurmUnavailable):
+            lines = run_slurm(*command, f"--jobs={job_id}", timeout_seconds=5).splitlines()
+            if rows := [Known(*line.split("|")) for line in lines if line.count("|") == 5]:
+                return [row._replace(state=row.state.partition(" ")[0]) for row in rows]
+    return []

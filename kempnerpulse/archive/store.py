@@ -22,6 +22,7 @@ from urllib.parse import quote
 from ..config import Settings, personal_store
 from ..errors import KpulseError
 from ..scheduler.job import Job
+from .files import as_service_account
 
 
 def safe_name(text: str) -> str:
@@ -40,8 +41,10 @@ class Store:
     def writable(cls, settings: Settings) -> Store:
         """The configured store if the caller may write to it, else their personal one."""
         path = Path(settings.store_path)
-        nearest = next(p for p in (path / "jobs", path, *path.parents) if os.path.lexists(p))
-        return cls(path if os.access(nearest, os.W_OK) else personal_store())
+        with as_service_account(settings):  # Under root_squash, root itself may not.
+            nearest = next(p for p in (path / "jobs", path, *path.parents) if os.path.lexists(p))
+            allowed = os.access(nearest, os.W_OK, effective_ids=True)
+        return cls(path if allowed else personal_store())
 
     def job_file(self, job: Job, tag: str = "") -> Path:
         name = f"{job['raw_id']}@{int(job['start_unix_seconds'])}{tag}.h5"
@@ -52,9 +55,11 @@ class Store:
 
     def visible(self) -> Store:
         """What the caller may list: all of it or, on a private site, their own runs."""
-        if os.access(self.jobs, os.R_OK) or not os.path.exists(self.jobs):
-            return self
-        return self._own()
+        return self._own() if self.hides_others() else self
+
+    def hides_others(self) -> bool:
+        """Whether the site is private, and the caller none of its admins."""
+        return os.access(self.jobs, os.X_OK) and not os.access(self.jobs, os.R_OK)
 
     def hide(self, job: Job) -> str:
         """Make a private run's shelves, and return a tag with which nobody can guess its name."""

@@ -32,14 +32,14 @@ def command(
         current_settings(),
         selected(options | ({"user": [user_name()]} if own else {})),
     )
-    with current_ledger(Store(settings.store_path), warn) as ledger:
+    store = Store(settings.store_path)
+    if (private := store.hides_others()) and not own:
+        warn(f"The store {store.root} is private: you see only your own jobs.")
+    with current_ledger(store.visible(), warn) as ledger:
         rows = list_runs(ledger, settings, selection, sort, reverse, limit and limit + 1)
     if not rows:
-        warn(
-            f"No job of {user_name()} matches; --all lists everyone's."
-            if own
-            else "No job matches."
-        )
+        hint = "" if private else "; --all lists everyone's"
+        warn(f"No job of {user_name()} matches{hint}." if own else "No job matches.")
     if limit and len(rows) > limit:
         warn(f"These are the first {limit}; --limit 0 lists all.")
         rows.pop()

@@ -6,16 +6,15 @@ import os
 import re
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple
 
 from ..archive.files import as_service_account
-from ..archive.lookup import find_files
+from ..archive.lookup import Known, ask_slurm, find_files
 from ..archive.store import Store, safe_name
 from ..archive.userblock import read_summary
 from ..config import Settings
 from ..errors import KpulseError
 from ..sampler.spool import SpooledRun
-from ..scheduler.client import UNSETTLED_STATES, SlurmUnavailable, run_slurm
+from ..scheduler.client import UNSETTLED_STATES
 from ..scheduler.spellings import expand_hostlist, parse_int
 from ..summary.model import Summary
 from ..units import duration, moment
@@ -27,18 +26,8 @@ from .store import switch
 _MOST_RUNS = 10  # Of an array.
 
 
-class _Known(NamedTuple):
-    """Slurm's word on one job."""
-
-    raw_id: str
-    state: str
-    partition: str
-    start: str
-    nodes: str
-
-
 def explain(job_id: str, site: Site, settings: Settings) -> Checks:
-    known, profiled = _ask_slurm(job_id), set()
+    known, profiled = ask_slurm(job_id), set()
     with as_service_account(settings):
         for at, path in enumerate(find_files(job_id, settings)):
             profiled.add(path.name.partition("@")[0])
@@ -63,20 +52,6 @@ def explain(job_id: str, site: Site, settings: Settings) -> Checks:
         )
 
 
-def _ask_slurm(job_id: str) -> list[_Known]:
-    if not re.fullmatch(r"[0-9]+([_+][0-9]+)?", job_id):
-        return []
-    for command in (
-        ("squeue", "--noheader", "--all", "--states=all", "--format=%A|%T|%P|%S|%N"),
-        ("sacct", "-nPX", "--format=JobIDRaw,State,Partition,Start,NodeList"),
-    ):
-        with suppress(SlurmUnavailable):
-            lines = run_slurm(*command, f"--jobs={job_id}", timeout_seconds=5).splitlines()
-            if rows := [_Known(*line.split("|")) for line in lines if line.count("|") == 4]:
-                return rows
-    return []
-
-
 def _profile(summary: Summary, path: str) -> Checks:
     job, nodes = summary["job"], summary["nodes"]
     yield ok("job.profile", f"Job {job['id']} has a profile: {path}")
@@ -95,8 +70,8 @@ def _profile(summary: Summary, path: str) -> Checks:
         )
 
 
-def _why(job: _Known, site: Site, settings: Settings) -> Checks:
-    name, state = f"Job {job.raw_id}", job.state.partition(" ")[0]
+def _why(job: Known, site: Site, settings: Settings) -> Checks:
+    name, state = f"Job {job.raw_id}", job.state
     if state == "PENDING":
         yield ok("job.pending", f"{name} is pending. It gets a profile when it runs.")
     elif job.nodes in ("", "None assigned"):
@@ -126,7 +101,7 @@ def _obstacles(site: Site, settings: Settings) -> Checks:
     yield from (check for check in installed_hooks(site, settings) if check.status == "failed")
 
 
-def _waiting(job: _Known, nodes: list[str], settings: Settings) -> Checks:
+def _waiting(job: Known, nodes: list[str], settings: Settings) -> Checks:
     with as_service_account(settings):
         parts = Store(settings.store_path).meetings.glob(f"*.{job.raw_id}.*.*/*.part")
         arrived = {part.stem for part in parts}
@@ -157,19 +132,17 @@ def _traces(raw_id: str, settings: Settings) -> Checks:
             yield failed("job.logged", said[0], "Mend that; kpulse doctor here says how.")
 
 
-def _no_trace(job: _Known, nodes: list[str], site: Site) -> Check:
+def _no_trace(job: Known, nodes: list[str], site: Site) -> Check:
     message = f"Job {job.raw_id} ran on {job.nodes}, and the store has nothing of it."
-    if site.settings and site.settings.private and os.geteuid() != 0:
-        message = f"{message[:-1]} for you: this site shows a job to its owner alone."
+    private = site.settings and Store(site.settings.store_path).hides_others()
+    if private and job.uid != str(os.geteuid()):
+        message = f"Job {job.raw_id} is another user's. This site shows a job to its owner alone."
+        return failed("job.missing", message, "Ask its owner, or an admin.")
     start, prologs = parse_int(job.start), site.hook_files("prolog")
     if start and prologs and start < (written := prologs[0].stat().st_mtime):
         message += f" It began before the hooks were last written, at {moment(written)}."
     there = site.node and site.node.name in nodes and os.geteuid() == 0
     look = "Search this node's syslog for kpulse and the id"
     look = look if there else f"Run kpulse doctor {job.raw_id} as root on {nodes[0]}"
-    return failed(
-        "job.missing",
-        message,
-        f"If it has only just ended, try again. {look}. After the next sync, kpulse report has "
-        "what accounting knows of it.",
-    )
+    later = "" if private else " After the next sync, kpulse report has what accounting knows."
+    return failed("job.missing", message, f"If it has only just ended, try again. {look}.{later}")

@@ -60,7 +60,9 @@ def test_a_second_user_reads_nothing_of_a_private_job(lab, own_store):
         return set(json.loads(lab.sh(as_python(CRAWL, own_store, job, started), "bob")))
 
     assert all(lab.json(f"report {job}", user)[0]["live"] for user in ("ada", None))
-    assert lab.run(f"kpulse report {job}", "bob").stdout == ""
+    for command in ("report", "watch"):
+        done = lab.run(f"kpulse {command} {job}", "bob")
+        assert (done.stdout, "is another user's" in done.stderr) == ("", True), command
     while_running = crawl()
     for hidden in (lab.root / "n1/kpulse", "/run/kpulse"):
         assert "Permission denied" in lab.run(f"ls {hidden}", "bob").stderr
@@ -82,10 +84,13 @@ def test_a_second_user_reads_nothing_of_a_private_job(lab, own_store):
     ids = [r["job"]["id"] for r in lab.json(f"report {job} {array} {array}_2")]
     assert ids == [job, f"{array}_1", f"{array}_2", f"{array}_2"]
     assert [r["job"]["id"] for r in lab.json("report")] == [job]
-    own = "import sys; from kempnerpulse.archive.store import Store\n" + (
-        "print(len(Store(sys.argv[1]).visible().files_on('lab/0')))"
-    )
-    assert [lab.sh(as_python(own, own_store), user) for user in ("ada", "bob")] == ["3\n", "0\n"]
+    assert len(lab.json("jobs")) == 3
+    assert lab.json("jobs", "bob") == []
+    for command in ("report 999999", f"compare {job} {array}_1", "jobs --all"):
+        assert "is private" in lab.run(f"kpulse {command}", "bob").stderr, command
+    assert job in lab.sh(f"kpulse compare {job} {array}_1", "ada")
+    assert job in lab.sh(f"kpulse watch {job}", "ada")
+    assert "owner alone" in " ".join(lab.run(f"kpulse doctor {job}", "bob").stdout.split())
     for change in (f"rm {path}", f"echo >>{path}", f"mkdir {own_store}/users/5001/own/x"):
         assert "Permission denied" in lab.run(change, "ada").stderr
 
