@@ -84,6 +84,17 @@ def test_edits_can_be_repeated_and_taken_back(text, conf, setup, tmp_path, monke
     assert (conf.read_bytes(), conf.stat().st_mode & 0o777) == (text.encode(), 0o640)
 
 
+@pytest.mark.parametrize("before", ["", "PrologFlags=Serial\n"])
+def test_a_flag_that_the_admin_adds_to_setups_line_is_kept(before, conf, setup):
+    conf.write_text(before)
+    setup("--slurm")
+    conf.write_text(conf.read_text().replace("Contain", "Contain,X11"))
+    kept = "PrologFlags=Serial,Contain,X11" if before else "PrologFlags=Contain,X11"
+    for flags in (["--slurm"], ["--slurm", "--remove"]):
+        setup(*flags)
+        assert [x for x in conf.read_text().splitlines() if x.startswith("PrologFlags")] == [kept]
+
+
 def test_a_chain_runs_the_sites_hooks_as_slurm_would(conf, setup, tmp_path, monkeypatch):
     release("22.05.8", tmp_path, monkeypatch)
     for name, status in {"1 never": 0, "2 fails": 7, "3 first": 0}.items():

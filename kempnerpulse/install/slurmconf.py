@@ -145,7 +145,21 @@ def _text(path: Path) -> str:
 
 
 def _without_edits(text: str) -> str:
-    return re.sub(rf"(?m)^.*{_ADDED}[ \t\r]*(\n|\Z)|^{_REPLACED}", "", text)
+    return re.sub(rf"(?m)^.*{_ADDED}[ \t\r]*(\n|\Z)|^{_REPLACED}", "", _cede_flags(text))
+
+
+def _cede_flags(text: str) -> str:
+    """Setup's PrologFlags is the only one in force, so admins edit it. It is then theirs."""
+
+    def flags(values: list[str]) -> set[str]:
+        return set(re.findall(r"\w+", "".join(values[-1:]).lower())) - {"contain"}
+
+    key = r"[ \t]*PrologFlags[ \t]*="
+    added, replaced = rf"(?im)^({key}(.*)){_ADDED}", rf"(?im)^{_REPLACED}(?={key}([^#\n]*))"
+    now = [value for _, value in re.findall(added, text)]
+    if not now or flags(now) == flags(re.findall(replaced, text)):
+        return text
+    return re.sub(replaced, "# ", re.sub(added, r"\1", text))
 
 
 def _pairs(
