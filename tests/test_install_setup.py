@@ -145,6 +145,14 @@ def test_settings_that_clash_with_kpulse_are_named(conf, setup):
     assert "private = true" in done.stderr
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_hooks_that_a_user_could_replace_are_named(conf, setup, tmp_path):
+    warning = f"Another user can change {tmp_path}/hooks"
+    assert warning not in setup().stderr
+    (tmp_path / "hooks").chmod(0o775)
+    assert warning in setup("--slurm", "--dry-run").stderr
+
+
 def test_removal_leaves_harmless_hooks_and_all_data(setup, config, store, tmp_path):
     setup()
     (store / "data").touch()

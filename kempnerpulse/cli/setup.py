@@ -40,8 +40,9 @@ def command(prefix: str, user: str | None, remove: bool, dry_run: bool, **parts:
         warn(f"{'Would' if dry_run else 'Done:'} {change.what}")
     if not plan.changes:
         warn("Nothing needs to change.")
-    for concern in concerns(plan.settings, plan.slurm, not dry_run) if plan.settings else ():
-        warn(f"Warning: {concern}")
+    if plan.settings:
+        for concern in concerns(plan.settings, plan.slurm, wishes.prefix, not dry_run):
+            warn(f"Warning: {concern}")
     for advice in plan.advice:
         warn(advice)
     if plan.lines:

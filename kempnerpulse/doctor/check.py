@@ -44,8 +44,8 @@ def weakness(name: str, path: str | Path) -> Checks:
         yield failed(
             name,
             f"Root relies on {path}, and another user can change {weak}.",
-            f"If nobody has tampered with it: chown -h root {weak}; chmod go-w {weak}. "
-            "Otherwise install it afresh where only root can write.",
+            "Install it afresh where only root can write. Or, if nobody has tampered with "
+            f"{weak} and no user needs to write there, make it root's and close it (go-w).",
         )
 
 

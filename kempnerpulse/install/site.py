@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from ..archive.files import service_account
-from ..config import Settings
+from ..config import Settings, changeable_by_users
 from ..errors import KpulseError
 from .changes import SHIPPED, Change, write
 from .slurmconf import SlurmConf
@@ -58,8 +58,8 @@ def _make_store(settings: Settings, owner: pwd.struct_passwd | None) -> None:
         ) from None
 
 
-def concerns(settings: Settings, slurm: SlurmConf | None, store_made: bool) -> list[str]:
-    """What would keep this installation from working for others."""
+def concerns(settings: Settings, slurm: SlurmConf | None, prefix: Path, made: bool) -> list[str]:
+    """What would keep this installation from working for others, or make it unsafe."""
     found = []
     if settings.store is None:
         found.append(
@@ -77,13 +77,19 @@ def concerns(settings: Settings, slurm: SlurmConf | None, store_made: bool) -> l
         )
     if os.geteuid() != 0:
         return found
+    for path in (str(prefix), sys.executable, str(SHIPPED.parent.parent), settings.spool):
+        if weak := changeable_by_users(path):
+            found.append(
+                f"Another user can change {weak}, and so {path}, which root uses around every "
+                "job. Put it where only root can write before you switch the hooks on."
+            )
     account = service_account(settings) or pwd.getpwnam("nobody")
     if not runs_kpulse(account, sys.executable):
         found.append(
             f"The user {account.pw_name} cannot run {sys.executable}. Install kpulse with a "
             "Python that every user can read, outside root's home."
         )
-    if settings.user and store_made and not succeeds_as(account, "test", "-w", settings.store_path):
+    if settings.user and made and not succeeds_as(account, "test", "-w", settings.store_path):
         found.append(f"The service account {settings.user} cannot write to {settings.store_path}.")
     return found
 
