@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+import zipfile
 
 import pytest
 from click.testing import CliRunner
@@ -214,3 +215,16 @@ def test_system_writes_a_configuration_and_every_unit(machine, conf, tmp_path):
     machine(*setup, "--sync", "--remove")
     assert not list(units.rglob("kpulse*"))
     assert (tmp_path / "etc/kpulse/config.toml").exists()
+
+
+def test_the_source_distribution_is_whole_and_builds_the_same_wheel(wheel, tmp_path):
+    """A directory that is reached through a link is packed there, and not in its own place."""
+    build = [sys.executable, "-m", "hatchling", "build", "-d", tmp_path, "-t"]
+    subprocess.run([*build, "sdist"], cwd=ROOT, check=True, capture_output=True)
+    subprocess.run(["tar", "xf", *tmp_path.glob("*.tar.gz")], cwd=tmp_path, check=True)
+    (source,) = tmp_path.glob("kpulse-*/pyproject.toml")
+    assert set(os.listdir(source.parent / "slurm")) == set(os.listdir(ROOT / "slurm"))
+    subprocess.run([*build, "wheel"], cwd=source.parent, check=True, capture_output=True)
+    with zipfile.ZipFile(wheel) as direct, zipfile.ZipFile(tmp_path / wheel.name) as rebuilt:
+        assert rebuilt.read("kempnerpulse/install/slurm/kpulse.c").startswith(b"/* The SPANK")
+        assert set(rebuilt.namelist()) == set(direct.namelist())
