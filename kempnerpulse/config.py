@@ -258,7 +258,7 @@ def require_trusted(path: str, what: str) -> None:
     if os.geteuid() == 0 and (weak := changeable_by_users(path)):
         raise KpulseError(
             f"Root refuses the {what} {path}, since other users can change {weak}. "
-            "Make root its owner (chown root), and close it to others (chmod go-w)."
+            "Check the path, and keep it where only root can write (chown root, chmod go-w)."
         )
 
 

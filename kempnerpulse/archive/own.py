@@ -15,6 +15,13 @@ from .seal import seal
 from .store import Store
 
 
+def own_files(job_id: str, settings: Settings) -> list[Path]:
+    """An id's files in the store that `publish_journals` writes to."""
+    store = Store.writable(settings)
+    with as_service_account(settings if store.root == Path(settings.store_path) else Settings()):
+        return store.find(job_id)
+
+
 def publish_journals(scratch: Path, job: Job, settings: Settings, tag: str) -> Path:
     """Turn `scratch/NODE.journal`, one for each of the job's nodes, into a job file."""
     start, end = job["start_unix_seconds"], job["end_unix_seconds"]

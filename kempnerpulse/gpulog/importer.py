@@ -11,8 +11,8 @@ from collections.abc import Iterable, Sequence
 from contextlib import closing
 from pathlib import Path
 
-from ..archive.own import publish_journals
-from ..archive.store import Store, safe_name
+from ..archive.own import own_files, publish_journals
+from ..archive.store import safe_name
 from ..config import Settings
 from ..devices import Device
 from ..errors import KpulseError
@@ -68,7 +68,7 @@ def import_log(path: str, job_id: str, options: Options, settings: Settings) -> 
         for warning in file.warnings():
             options.say(warning)
         tag = f".import-{log.checksum:08x}"
-        known = [p for p in Store.writable(settings).find(job_id) if tag in p.name]
+        known = [path for path in own_files(job_id, settings) if tag in path.name]
         return (known[0], False) if known else (publish_journals(scratch, job, settings, tag), True)
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from ..archive.store import Store
 from ..config import Settings
+from ..errors import KpulseError
 from ..summary.job import ratio
 from ..summary.prices import JOULES_PER_KWH
 from ..summary.usage import Usage, bill_for
@@ -66,6 +67,11 @@ class Selection(NamedTuple):
 def current_ledger(store: Store, warn: Callable[[str], None]) -> Iterator[Ledger]:
     """The ledger with the job files that came after the last sync, so that it is never stale."""
     store.require()
+    if store.hides_others():
+        raise KpulseError(
+            f"The store {store.root} is private, so only admins may read its ledger. "
+            "`kpulse jobs` lists your own jobs."
+        )
     with Ledger(store) as ledger:
         ledger.add_profiles(NewProfiles(store, ledger.folder, warn))
         ledger.load()
