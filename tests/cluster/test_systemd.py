@@ -1,14 +1,12 @@
 """What needs systemd, cgroup v2 or a recent Slurm. Only `make test-vm` collects this file."""
 
-import shutil
 from pathlib import Path
 
 import pytest
 
 from kempnerpulse.sampler import quarters
 
-from ..support import ROOT, eventually
-from ..vm.lab import UNITS
+from ..support import eventually
 from .test_jobs import SAMPLERS, running
 
 pytestmark = pytest.mark.vm
@@ -45,27 +43,21 @@ def test_our_cgroups_hold_through_a_reload_and_a_restart_of_slurmd(lab):
     assert report["coverage"]["fraction"] > 0.7
 
 
-def test_the_shipped_units(lab):
-    Path("/opt/kpulse").symlink_to(lab.root / "venv")
-    services, timers = (sorted((ROOT / "slurm").glob(f"*.{kind}")) for kind in ("service", "timer"))
-    for unit in services + timers:
-        shutil.copy(unit, UNITS)
-    settings = " ".join(f"{name}={lab.env[name]}" for name in ("SLURM_CONF", "KPULSE_CONFIG"))
-    (UNITS / "kpulse-.service.d").mkdir()
-    (UNITS / "kpulse-.service.d/lab.conf").write_text(f"[Service]\nEnvironment={settings}\n")
-
+def test_the_units_that_setup_installs(lab):
+    setup = f"kpulse setup --prefix {lab.root}/units --system --sync"
     job = lab.submit("true", "--hold")  # No hook sees it, so only a sync can.
-    lab.sh(f"scancel {job}")
-    eventually(lambda: "CANCELLED" in lab.sh(f"sleep 0.5; sacct -nX -j {job} -o State"))
-    for service in services:
-        lab.sh(f"systemctl start --wait {service.name} || ! journalctl -u {service.name} >&2")
-        assert "Unknown" not in lab.sh(f"journalctl -o cat -u {service.name}")
-    assert lab.report(job)["job"]["state"] == "CANCELLED"
-    for timer in timers:
-        lab.sh(f"systemctl start {timer.name}")
-        due = lab.sh(f"systemctl show --value -p NextElapseUSecRealtime {timer.name}")
-        lab.sh(f"systemctl stop {timer.name}")
-        assert due.strip()
+    lab.sh(f"scancel {job}; {setup}")
+    try:
+        lab.sh("systemctl is-enabled kpulse-recover.service")
+        for name in ("kpulse-sync", "kpulse-recover"):
+            lab.sh(f"systemctl is-active {name}.timer")
+        eventually(lambda: "CANCELLED" in lab.sh(f"sacct -nX -j {job} -o State"))
+        for name in ("kpulse-sync", "kpulse-recover"):
+            lab.sh(f"systemctl start --wait {name} || ! journalctl -u {name} >&2")
+        assert lab.report(job)["job"]["state"] == "CANCELLED"
+    finally:
+        lab.sh(f"{setup} --remove")
+    assert not lab.sh("systemctl list-units --no-legend --state=active 'kpulse-*.timer'")
 
 
 def test_the_plugin_builds_and_loads(lab):

@@ -51,7 +51,8 @@ class GuestLab(Lab):
         self.sh(f"mount --bind {self.root}/n1 /var/spool")
 
     def _write_slurm_configuration(self, kpulse_lines):
-        super()._write_slurm_configuration(kpulse_lines)
+        # An undrained node is out of use until the next ping, a third of this away.
+        super()._write_slurm_configuration(f"SlurmdTimeout=30\n{kpulse_lines}")
         for name, old, new in (
             ("cgroup.conf", "cgroup/v1", "cgroup/v2"),
             ("slurm.conf", "SlurmctldHost=head", "SlurmctldHost=n1"),
