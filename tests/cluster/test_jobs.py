@@ -18,6 +18,12 @@ from .lab import USERS
 CLOCK = "record_timestamp_monotonic_seconds"
 # The bracket keeps the shell that runs pgrep from finding itself.
 SAMPLERS = "pgrep -f 'kempnerpulse[.]sampler{}'"
+# Under cgroup v2, slurmstepd lives in the job's cgroup, and sacct leaves its CPU time out.
+STEPD = """import glob
+job = open("/proc/self/cgroup").read().split("::")[-1].partition("/step_")[0]
+files = glob.glob(f"/sys/fs/cgroup{job}/step_*/slurm/cpu.stat")
+print(sum(int(open(file).read().split()[1]) for file in files) / 1e6)
+"""
 
 
 def python(code):
@@ -93,14 +99,17 @@ def test_a_two_node_job_is_one_file_with_all_its_metadata(lab):
 
 @pytest.mark.vm
 def test_cpu_seconds_match_sacct_and_gpu_energy_the_scenario(lab):
-    job = lab.submit(python(f"held = b'x' * (150 << 20)\n{burn(3)}"), "-w n1 --gres=gpu:2")
+    job = lab.submit(python(f"held = b'x' * (150 << 20)\n{burn(3)}{STEPD}"), "-w n1 --gres=gpu:2")
     report = lab.report(job)
+    stepd_seconds = float((lab.work / f"slurm-{job}.out").read_text())
 
     def total_cpu():
         return parse_duration(lab.sh(f"sacct -nP -j {job} -o TotalCPU").split()[0])
 
     eventually(lambda: total_cpu() > 2)
-    assert report["cpu"]["seconds"] == pytest.approx(total_cpu(), rel=0.01, abs=0.05)
+    assert report["cpu"]["seconds"] - stepd_seconds == pytest.approx(
+        total_cpu(), rel=0.01, abs=0.05
+    )
     assert 150 < report["memory"]["peak_bytes"] / 2**20 < 175
     with open_job(job, store=lab.store) as file:
         clock = file.gpu_arrays("n1")[CLOCK]
