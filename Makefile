@@ -10,7 +10,8 @@ demo: .venv/.run
 	@$(BIN)/kpulse demo
 
 test: packages lint
-	$(BIN)/pytest $(ARGS)
+	@$(BIN)/python -m compileall -q kempnerpulse
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
 
 test-vm: | $(BIN)/pip
 	@tests/vm/run $(ARGS)

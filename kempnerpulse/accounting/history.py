@@ -75,16 +75,17 @@ class History:
         def period() -> tuple[str, str]:
             # As offsets from now, since a local time can come twice.
             first, last = math.ceil(time.time() - start) + 1, math.floor(time.time() - end) - 1
-            return f"--starttime=now-{first}seconds", f"--endtime=now-{max(0, last)}seconds"
+            return f"--starttime=now-{first}seconds", f"--endtime=now{-last:+d}seconds"
 
-        yield from self._query(*period())
         # By time, sacct finds only jobs with an eligible time. Held jobs have none, and short ones
-        # can end without it; by state, they are found by their end.
+        # can end without it; by state, they are found by their end. That query comes first,
+        # since the time can arrive between the two.
         ended = self._query(*period(), f"--state={_FINAL_STATES}", "--allocations")
         missed = []
         for run in (run for run in ended if run.eligible_unix_seconds is None):
             yield run
             missed += [run.id] * (run.start_unix_seconds is not None)
+        yield from self._query(*period())
         for at in range(0, len(missed), _IDS_PER_QUERY):  # Again, for their steps.
             yield from self._query(f"--jobs={','.join(missed[at : at + _IDS_PER_QUERY])}")
 

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from ..support import unavailable
@@ -23,6 +25,14 @@ GPUS = {
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "vm: also run by `make test-vm`, on cgroup v2 and systemd")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """One worker takes the cluster's tests, in order, while the other takes the rest."""
+    for item in items if config.pluginmanager.hasplugin("xdist") else ():
+        if Path(__file__).parent in item.path.parents:
+            item.add_marker(pytest.mark.xdist_group("cluster"))
 
 
 @pytest.fixture(scope="package")
