@@ -1,4 +1,4 @@
-"""The page of a simulated job of 64 GPUs for 24 hours, and of one with 24 times the samples."""
+"""The page of a simulated job of 64 GPUs for 24 hours, and of one with eight times the samples."""
 
 import sys
 import tempfile
@@ -19,7 +19,7 @@ Path(sys.argv[2]).write_text(job_page(find_reports(sys.argv[1], Settings(), sys.
 """
 
 
-def main(jobs=((8, 1), (64, 3))):
+def main(jobs=((8, 1), (64, 1))):
     costs = []
     for nodes, days in jobs:
         with tempfile.TemporaryDirectory() as scratch:

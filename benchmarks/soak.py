@@ -18,11 +18,12 @@ from statistics import median
 import h5py
 
 from kempnerpulse.archive.store import Store
-from tests.cluster.lab import NODES, Lab, obstacle
+from tests.cluster.lab import NODES
 from tests.fakes import FakeCgroup
 from tests.standin import build_nvml, scenario
-from tests.support import ROOT, eventually, hook_environment
+from tests.support import eventually
 
+from .cluster import cluster
 from .measure import verdict
 
 _FLAT_MEBIBYTES = 2
@@ -131,42 +132,12 @@ def soak_jobs(lab, jobs):
     flat("The sealer", readings)
 
 
-def time_prolog(lab, rounds=200):
-    """Slurm's wait, in turns with an empty script. Samplers are off, or they would compete."""
-    (empty := lab.root / "empty").write_text("#!/bin/sh\n")
-    script = (
-        (lab.root / "hooks/prolog").read_text().replace(f"{lab.root}/venv/bin/python", "/bin/true")
-    )
-    (prolog := lab.root / "prolog").write_text(
-        script.replace("/var/spool/kpulse", f"{lab.root}/timed")
-    )
-    seconds = {empty: [], prolog: []}
-    for job in range(rounds):
-        env = hook_environment("26.05-prolog") | {"SLURM_JOB_ID": str(job)}
-        for path, taken in seconds.items():
-            path.chmod(0o755)
-            time.sleep(0.01)
-            began = time.perf_counter()
-            os.waitpid(os.posix_spawn(path, [path], env), 0)
-            taken.append(time.perf_counter() - began)
-    assert len(list(lab.root.glob("timed/*.start"))) == rounds
-    bare, ours = map(median, seconds.values())
-    print(
-        f"Prolog: {ours * 1000:.1f} ms, {ours / bare:.1f} × an empty sh; {verdict(ours / bare, 5)}"
-    )
-
-
 def main(jobs=1000, ticks=1_000_000):
-    if reason := obstacle():
-        sys.exit(reason)
-    with tempfile.TemporaryDirectory() as scratch, Lab() as lab, ThreadPoolExecutor() as beside:
-        root = Path(scratch)
-        (root / "driver").mkdir()
-        build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", root]
-        subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
-        lab.start(next(root.glob("*.whl")), driver := build_nvml(root / "driver"))
-        time_prolog(lab)
-        sampler = beside.submit(soak_sampler, root, driver, ticks)
+    with tempfile.TemporaryDirectory() as scratch, cluster() as lab, ThreadPoolExecutor() as beside:
+        if lab is None:
+            sys.exit(1)
+        (driver := Path(scratch, "driver")).mkdir()
+        sampler = beside.submit(soak_sampler, Path(scratch), build_nvml(driver), ticks)
         soak_jobs(lab, jobs)
         sampler.result()
 
