@@ -158,7 +158,7 @@ def test_identity_through_nvml_is_keyed_by_dcgms_ids(gpus, tmp_path, monkeypatch
         identity["nvlink_bw_limit_gbps_by_id"]["0"],
     ) == (750, 600)
     assert (process["pid"], process["gpu_mem_mib"]) == (os.getpid(), 512)
-    assert "pytest" in process["command"]
+    assert process["command"] == " ".join(sys.orig_argv)
 
 
 def test_slurm_metadata(monkeypatch):
