@@ -67,7 +67,7 @@ def slurms_own():
                 "timeout 60 sha1sum /dev/zero", "--profile=task --acctg-freq=task=1 --gres=gpu:1"
             )
             lab.settle()
-            lab.sh(f"sh5util -j {job} -o own.h5")
+            lab.sh(f"sh5util -j {job} -o own.h5", "ada")
             for name, path in (
                 ("Slurm's", lab.work / "own.h5"),
                 ("kpulse's", next(lab.store.glob("jobs/*/*/*.h5"))),
