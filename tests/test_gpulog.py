@@ -133,7 +133,7 @@ def test_the_hour_that_comes_twice():
         (NO_UNITS, "--columns"),
         (b"PK\x03\x04junk", "Save it as CSV"),
         (bytes(range(256)), "not a text file"),
-        (gzip.compress(CLEAN.encode())[:-20], "cut-off gzip"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-20], "cut-off gzip"),
         ("x" * (2 << 20), "line 1: it is over the limit"),
         (HEADER + "\n", "no rows"),
         (

@@ -151,6 +151,8 @@ def notes(report: Report) -> Iterator[str]:
     job, coverage, memory = report["job"], report["coverage"], report["memory"]
     if missing := report["missing_nodes"]:
         yield f"Partial: nothing came from {listed(missing)}{' yet' * bool(report['live'])}."
+    if report["live"] and any(phase["nodes"] < len(report["nodes"]) for phase in report["phases"]):
+        yield "Until the job ends, a phase counts only the nodes that named it."
     for gap in coverage["gaps"][:_MOST_GAPS]:
         span = f" for {units.duration(gap['seconds'])}" * (gap["seconds"] >= 1)
         yield f"No {gap['source']} data on {gap['node']}{span}: {gap['cause']}"

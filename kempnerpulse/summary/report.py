@@ -46,11 +46,9 @@ def build_report(
     factors = factors_for(settings, run["partition"], run["gpu_model"])
     kwh, reported = ratio(bill.total_joules, JOULES_PER_KWH), {node["name"] for node in nodes}
     steps, phases = (summary["steps"], summary["phases"]) if summary else ([], [])
-    pricing = (
-        run,
-        factors,
-        sum(phase["node_seconds"] for phase in phases) or sum(n["sampled_seconds"] for n in nodes),
-    )
+    # An imported log has no host samples, and a running job's phases may lack some nodes.
+    node_seconds = sum(p["node_seconds"] for p in phases), sum(n["sampled_seconds"] for n in nodes)
+    pricing = run, factors, max(node_seconds)
     report = {
         "job": job | {"node_count": len(job["nodes"]) or run["node_count"]},
         "file": file and fspath(file),

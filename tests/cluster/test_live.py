@@ -45,7 +45,14 @@ def test_a_running_two_node_job_is_reported_and_watched_to_its_end(lab):
                 grew = report["energy"]["gpu"]["joules"] > first["energy"]["gpu"]["joules"]
                 return grew and report["phases"] and report
 
-            assert eventually(later)["phases"][-1]["name"] == "warm-up"
+            report = eventually(later)
+            (*_, phase), whole = report["phases"], report["energy"]
+            assert (phase["name"], phase["nodes"]) == ("warm-up", 1)
+            assert (
+                0
+                < phase["total_joules"] - phase["gpu_joules"]
+                < whole["total_joules"] - whole["gpu"]["joules"]
+            )
             assert any("RUNNING" in line for line in watch.stdout)
         finally:
             (lab.work / "watched").touch()
