@@ -1,5 +1,6 @@
 """`kpulse sync` against a real slurmdbd."""
 
+import re
 from collections import Counter
 
 import duckdb
@@ -15,12 +16,23 @@ def state(lab, job):
 
 
 def sacct_rows(lab):
-    columns = "Account,State,ElapsedRaw,AllocCPUS,AllocTRES"
+    columns = "Account,State,ElapsedRaw,AllocCPUS,AllocTRES,JobID"
     ids = ",".join(map(str, range(1, 1000)))  # By id, since a held job is in no span of time.
-    return [line.split("|") for line in lab.sh(f"sacct -anPXD -j {ids} -o {columns}").splitlines()]
+    rows = lab.sh(f"SLURM_BITSTR_LEN=0 sacct -anPXD -j {ids} -o {columns}")  # Whole lists of tasks.
+    return [line.split("|") for line in rows.splitlines()]
+
+
+def tasks_in(job_id):
+    """Tasks that never started can share one row, such as 7_[2-30%1]."""
+    ranges = re.findall(r"[\[,](\d+)(?:-(\d+))?(?::(\d+))?", job_id)
+    return sum(len(range(int(a), int(b or a) + 1, int(step or 1))) for a, b, step in ranges) or 1
 
 
 def test_the_ledger_equals_sacct_to_the_second(lab):
+    squares = ",".join(str(n * n) for n in range(3, 31))
+    waiting = lab.submit("true", f"--array=1-4,{squares} --hold")
+    eventually(lambda: "[" in lab.sh(f"sacct -nPX -j {waiting} -o JobID"))
+    lab.sh(f"scancel {waiting}")
     (lab.work / "het2.sh").write_text("#!/bin/sh\nsleep 2\n")
     again = lab.submit(
         '[ -n "$SLURM_RESTART_COUNT" ] || { touch again; sleep 60; }; sleep 1', "--gres=gpu:1"
@@ -44,8 +56,8 @@ def test_the_ledger_equals_sacct_to_the_second(lab):
     lab.sh("kpulse sync & kpulse sync; wait $!")
 
     expected = Counter()
-    for account, _, seconds, cpus, tres in sacct_rows(lab):
-        expected[account, "runs"] += 1
+    for account, _, seconds, cpus, tres, job_id in sacct_rows(lab):
+        expected[account, "runs"] += tasks_in(job_id)
         expected[account, "core_hours"] += int(seconds) * int(cpus) / 3600
         expected[account, "gpu_hours"] += int(seconds) * (count_gpus(parse_tres(tres)) or 0) / 3600
     rows = {row["account"]: row for row in lab.json("accounts")}
