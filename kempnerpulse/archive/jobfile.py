@@ -15,6 +15,7 @@ from ..config import Settings, load_settings
 from ..errors import KpulseError
 from ..fields import FIELDS, STORED_FIELDS
 from ..sampler.gpus import FRESHNESS, PROCESS, SHARE, WINDOW
+from ..scheduler.job import require_one_member
 from ..summary.report import build_report
 from ..summary.series import Array
 from ..translate import AggregationMode, CanonicalRecord, Provenance
@@ -200,9 +201,7 @@ def open_job(
     settings = load_settings(config, store and os.fspath(store))
     name = os.path.abspath(job) if isinstance(job, os.PathLike) else str(job)
     runs = find_runs(name, settings)
-    ids = list(dict.fromkeys(summary["job"]["id"] for _, summary in runs))
-    if len(ids) > 1:
-        raise KpulseError(f"Job {name} has {len(ids)} members; name one, such as {ids[0]}.")
+    require_one_member(name, (summary["job"]["id"] for _, summary in runs))
     opened = JobFile(runs[-1][0])
     opened._settings = settings
     return opened

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+import h5py
 
 from ..scheduler.job import Job
 from ..summary.job import summarise
 from ..summary.model import VERSION, NodeSummary, Part
-from ..summary.stretches import NO_PHASE
 from ..translate import SCHEMA_VERSION
 from ..version import __version__
 from . import hdf5, userblock
 from .files import open_to_owner, replacing
 from .index import remember
-from .resummarise import measure, phases_of
+from .resummarise import measure, names_phases, phases_to_lend
 from .store import Store
 
 
@@ -61,9 +62,8 @@ class Parts:
                     parts = [self._nodes[name][1] for name in names]
                     hdf5.set_attributes(file, {"parts": json.dumps(parts)})
                 nodes = file.create_group("nodes")
-                for name in names:
-                    with hdf5.read(self._nodes[name][0]) as part:
-                        part.copy(f"nodes/{name}", nodes)
+                for group in self._groups(names):
+                    nodes.copy(group, nodes)
             userblock.write(temporary, encoded)
             hdf5.verify(temporary)
             if private and job["uid"] is not None:
@@ -74,18 +74,18 @@ class Parts:
 
     def _with_phases(self, names: Sequence[str]) -> list[Part]:
         """Each node's part, measured again where it needs the phases that another node named."""
-        parts = {name: self._nodes[name][1] for name in names}
-        naming = [
-            n for n, part in parts.items() if any(p["name"] != NO_PHASE for p in part["phases"])
-        ]
-        if naming:
-            with hdf5.read(self._nodes[naming[0]][0]) as file:
-                lent = phases_of(file["nodes"][naming[0]])
-            for name in parts.keys() - set(naming):
-                with hdf5.read(self._nodes[name][0]) as file:
-                    phases = measure(file["nodes"][name], lent)["phases"]
-                parts[name] = parts[name] | {"phases": phases}
-        return list(parts.values())
+        parts = [self._nodes[name][1] for name in names]
+        if lent := phases_to_lend(self._groups(names)):
+            for at, group in enumerate(self._groups(names)):
+                if not names_phases(group):
+                    parts[at] = parts[at] | {"phases": measure(group, lent)["phases"]}
+        return parts
+
+    def _groups(self, names: Sequence[str]) -> Iterator[h5py.Group]:
+        """Each is open until the next is asked for."""
+        for name in names:
+            with hdf5.read(self._nodes[name][0]) as file:
+                yield file["nodes"][name]
 
 
 def _attributes(job: Job) -> dict[str, object]:

@@ -17,8 +17,8 @@ from .store import Store
 
 def own_files(job_id: str, settings: Settings) -> list[Path]:
     """An id's files in the store that `publish_journals` writes to."""
-    store = Store.writable(settings)
-    with as_service_account(settings if store.root == Path(settings.store_path) else Settings()):
+    store, writer = _destination(settings)
+    with as_service_account(writer):
         return store.find(job_id)
 
 
@@ -29,12 +29,17 @@ def publish_journals(scratch: Path, job: Job, settings: Settings, tag: str) -> P
     for node, part in zip(job["nodes"], parts, strict=True):
         with open(scratch / f"{node}.journal", "rb") as journal:
             seal(journal, job, NodeFacts(node, start, end, job["cpus"], reserved=False), part)
-    store = Store.writable(settings)
-    site = store.root == Path(settings.store_path)
-    if site and settings.user and os.geteuid() == 0:
+    store, writer = _destination(settings)
+    if writer.user and os.geteuid() == 0:
         for path in (*parts, scratch):
-            shutil.chown(path, settings.user)
-    with as_service_account(settings if site else Settings()):
-        if site and settings.private:
+            shutil.chown(path, writer.user)
+    with as_service_account(writer):
+        if writer.private:
             tag += store.hide(job)
         return Parts(parts).publish(job, store, settings.private, tag)
+
+
+def _destination(settings: Settings) -> tuple[Store, Settings]:
+    """The store to write to, and its rules: a personal one has no service account."""
+    store = Store.writable(settings)
+    return store, settings if store.root == Path(settings.store_path) else Settings()

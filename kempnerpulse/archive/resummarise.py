@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,28 +28,31 @@ def resummarise(path: Path) -> Summary:
             if "pruned" in file.attrs:  # The samples that the summary came from are gone.
                 return stored
             groups = [file["nodes"][node["name"]] for node in stored["nodes"]]
-            lent = next(filter(None, map(phases_of, groups)), [])
+            lent = phases_to_lend(groups)
             return summarise(stored["job"], [measure(group, lent) for group in groups])
     except (OSError, KeyError, RuntimeError, ValueError) as error:
         raise damaged(path, error) from error
 
 
-def phases_of(group: h5py.Group) -> list[Outline]:
-    """A node's phases, if it named any."""
-    annotations = hdf5.read_table(group, "annotations")
-    named = any(state["phase"] for state in annotations)
-    return phase_outlines(annotations, _recipe(group)["to_unix_seconds"]) if named else []
+def names_phases(group: h5py.Group) -> bool:
+    return any(state["phase"] for state in hdf5.read_table(group, "annotations"))
+
+
+def phases_to_lend(groups: Iterable[h5py.Group]) -> list[Outline]:
+    """Often only one rank names phases. Those of the first node that does serve the others."""
+    for group in filter(names_phases, groups):
+        shift = _recipe(group)["to_unix_seconds"]
+        return phase_outlines(hdf5.read_table(group, "annotations"), shift)
+    return []
 
 
 def measure(group: h5py.Group, lent: Sequence[Outline]) -> Part:
-    """Often only one rank names phases. A node that named none takes those that are `lent`."""
+    """A node's totals. If it named no phases, it takes those that are `lent`."""
     recipe = _recipe(group)
-    totals, shift = (
-        NodeTotals(NodeFacts(**recipe["facts"]), Span(*recipe["span"])),
-        recipe["to_unix_seconds"],
-    )
+    totals = NodeTotals(NodeFacts(**recipe["facts"]), Span(*recipe["span"]))
+    shift = recipe["to_unix_seconds"]
     annotations = hdf5.read_table(group, "annotations")
-    if lent and not any(state["phase"] for state in annotations):
+    if lent and not names_phases(group):
         phases = borrow_phases(lent, annotations, shift)
     else:
         phases = phase_outlines(annotations, shift)

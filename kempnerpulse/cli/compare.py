@@ -5,11 +5,11 @@ import sys
 import click
 
 from ..config import Settings
-from ..errors import KpulseError
 from ..render.comparison import show_comparison
 from ..render.console import Screen
 from ..render.text import write_json
 from ..reports import find_reports
+from ..scheduler.job import require_one_member
 from ..summary.comparison import compare
 from ..summary.report import Report
 from .options import current_settings, fail, format_option, site_options
@@ -35,7 +35,5 @@ def command(a: str, b: str, output_format: str) -> None:
 
 def _last_run(job: str, settings: Settings) -> Report:
     reports = find_reports(job, settings, fail)
-    ids = list(dict.fromkeys(report["job"]["id"] for report in reports))
-    if len(ids) > 1:
-        raise KpulseError(f"Job {job} has {len(ids)} members; name one, such as {ids[0]}.")
+    require_one_member(job, (report["job"]["id"] for report in reports))
     return reports[-1]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from .. import units
 from ..render import phrases
 from ..render.family import worst_first
+from ..scheduler.job import whole_id
 from ..summary import family
 from ..summary.findings.case import listed
 from ..summary.report import Report
@@ -28,7 +28,7 @@ class Overview:
         self.in_full = reports if self.few else drawable[:1]
 
         jobs = [report["job"] for report in reports]
-        ids = list(dict.fromkeys(re.sub(r"^(\d+)[_+]\d+$", r"\1", job["id"]) for job in jobs))
+        ids = list(dict.fromkeys(whole_id(job["id"]) for job in jobs))
         names = {job["name"] for job in jobs}
         self.label = f"Job{'s' * (len(ids) > 1)} {listed(ids)}"
         self.name = names.pop() if len(names) == 1 else None

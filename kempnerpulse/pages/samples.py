@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import fields
 from ..archive import hdf5
-from ..archive.resummarise import phases_of, stored_blocks
+from ..archive.resummarise import phases_to_lend, stored_blocks
 from ..archive.userblock import damaged
 from ..summary.report import Report
 from ..summary.series import Array
@@ -90,7 +90,7 @@ class Samples:
             steps = step_outlines(hdf5.read_table(node, "steps"), clock.shift_seconds + start)
             self._add_steps(_stretches(steps, start, clock))
             if not self.phases:  # As in the report, the first node that names any speaks for all.
-                named = [phase for phase in phases_of(node) if phase.name != NO_PHASE]
+                named = [phase for phase in phases_to_lend([node]) if phase.name != NO_PHASE]
                 self.phases = _stretches(named, start, clock)
 
     def _add_host(self, table: h5py.Group | None, clock: _Clock) -> None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .. import units
 from ..render import phrases
-from ..render.report import gpu_label as gpu_name
+from ..render.report import NODE_COLUMNS, gpu_label
 from ..summary.gpu_models import short_model
 from ..summary.model import Health
 from ..summary.report import Report
@@ -88,7 +88,7 @@ def _parts(report: Report, noun: str) -> Table:
 
 def _gpus(report: Report) -> Table:
     columns: list[Column] = [
-        ("GPU", lambda gpu: gpu_name(report, gpu)),
+        ("GPU", lambda gpu: gpu_label(report, gpu)),
         ("Model", lambda gpu: short_model(gpu["model"]) or None),
         *(
             column(name, f"{name.lower()}_fraction", units.percent)
@@ -106,12 +106,7 @@ def _gpus(report: Report) -> Table:
 def _nodes(report: Report) -> Table:
     columns: list[Column] = [
         ("Node", lambda node: node["name"]),
-        column("CPUs", "cpus", units.quantity),
-        column("CPU time", "cpu_seconds", units.duration),
-        column("CPU use", "cpu_efficiency", units.percent),
-        column("Peak memory", "memory_peak_bytes", units.size),
-        column("Cache", "memory_cache_bytes", units.size),
-        column("Sampled", "coverage_fraction", units.percent),
+        *(column(*shown) for shown in NODE_COLUMNS),
     ]
     nodes = report["nodes"] if report["coverage"]["host_fraction"] is not None else []
     return table("Nodes", nodes, columns, lambda n: n["cpu_efficiency"], "with the least CPU use")

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 
 from rich.table import Table
 
 from .. import units
+from ..scheduler.job import whole_id
 from ..summary import family
 from ..summary.findings import saving
 from ..summary.model import Report
@@ -68,10 +68,7 @@ def _show_requeued(runs: list[Report], screen: Screen) -> None:
 
 def _show_members(kind: family.Kind, members: list[Report], screen: Screen) -> None:
     first, whole = members[0], family.totals(members)
-    job_id, noun = (
-        re.split(r"[_+]", first["job"]["id"])[0],
-        "task" if kind == "array" else "component",
-    )
+    job_id, noun = whole_id(first["job"]["id"]), "task" if kind == "array" else "component"
     what = "Array" if kind == "array" else "Heterogeneous job"
     title = f"{what} {job_id}  {first['job']['name'] or ''}"
     states = family.states(members)

@@ -19,7 +19,7 @@ from .spread import Column, Row, add_rows, add_spread, outliers
 _BAR_CELLS = 20
 _INPUTS = ("SM", "tensor", "DRAM", "engine")
 _MOST_NODES, _MOST_GPUS, _MOST_UNHEALTHY = 4, 8, 3
-_NODE_COLUMNS = (
+NODE_COLUMNS = (
     Column("CPUs", "cpus", units.quantity),
     Column("CPU time", "cpu_seconds", units.duration),
     Column("CPU use", "cpu_efficiency", units.percent),
@@ -95,7 +95,7 @@ def _bar(fraction: float | None, screen: Screen, judged: bool) -> Text:
 def _nodes(report: Report, screen: Screen) -> Table:
     several = report["coverage"]["host_fraction"] is not None and len(report["job"]["nodes"]) > 1
     rows: list[Row] = [([node["name"]], node) for node in report["nodes"] if several]
-    return _each_or_spread(["Node"], _NODE_COLUMNS, rows, _MOST_NODES, ["cpu_efficiency"], screen)
+    return _each_or_spread(["Node"], NODE_COLUMNS, rows, _MOST_NODES, ["cpu_efficiency"], screen)
 
 
 def _gpus(report: Report, screen: Screen) -> Table:

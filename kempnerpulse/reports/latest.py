@@ -14,6 +14,7 @@ from ..config import Settings
 from ..errors import KpulseError
 from ..host.system import user_name
 from ..scheduler.client import run_slurm
+from ..scheduler.job import whole_id
 from .history import stores, stores_with_ledgers
 
 
@@ -25,10 +26,6 @@ def latest_job(settings: Settings) -> str:
     return found[1]
 
 
-def _whole(job_id: str) -> str:
-    return re.split(r"[_+]", job_id)[0]
-
-
 def _profiled(settings: Settings) -> Iterator[tuple[float, str]]:
     for store in stores(settings):
         with suppress(KpulseError):
@@ -36,7 +33,7 @@ def _profiled(settings: Settings) -> Iterator[tuple[float, str]]:
                 job = read_summary(path)["job"]
                 yield (
                     job["start_unix_seconds"],
-                    _whole(job["id"]) if job["source"] == "hooks" else str(path),
+                    whole_id(job["id"]) if job["source"] == "hooks" else str(path),
                 )
         with suppress(KpulseError):
             if is_live(store):
@@ -50,7 +47,7 @@ def _profiled(settings: Settings) -> Iterator[tuple[float, str]]:
                 for start, job_id in re.findall(
                     r"(?m)^(\d+) (\S+)$", run_slurm(*mine, timeout_seconds=5)
                 ):
-                    yield float(start), _whole(job_id)
+                    yield float(start), whole_id(job_id)
 
 
 def _accounted(settings: Settings) -> Iterator[tuple[float, str]]:
@@ -60,4 +57,4 @@ def _accounted(settings: Settings) -> Iterator[tuple[float, str]]:
         with current_ledger(store, lambda _: None) as ledger:
             mine = Selection(filters={"user": [user_name()]})
             for run in list_runs(ledger, settings, mine, "start", False, 1):
-                yield run["start_unix_seconds"] or 0, _whole(run["id"])
+                yield run["start_unix_seconds"] or 0, whole_id(run["id"])

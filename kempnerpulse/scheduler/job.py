@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal, TypedDict
 
 from ..errors import KpulseError
@@ -53,6 +53,16 @@ def check_job_id(text: str) -> str:
             "one of your own may have up to 80 letters, digits and _ + . -"
         )
     return text
+
+
+def whole_id(job_id: str) -> str:
+    """The array's id of a task, and the heterogeneous job's of a component."""
+    return re.sub(r"^(\d+)[_+].*", r"\1", job_id)
+
+
+def require_one_member(job_id: str, found_ids: Iterable[str]) -> None:
+    if len(ids := list(dict.fromkeys(found_ids))) > 1:
+        raise KpulseError(f"Job {job_id} has {len(ids)} members; name one, such as {ids[0]}.")
 
 
 def job_from_environment(env: Mapping[str, str], start: float, end: float) -> Job:

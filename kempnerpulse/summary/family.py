@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Literal
 
+from ..scheduler.job import whole_id
 from .findings import saving, suggestion
 from .job import ratio, total
 from .model import Report
@@ -22,7 +22,7 @@ def families(reports: Sequence[Report]) -> list[tuple[Kind, list[Report]]]:
         if job["source"] not in ("hooks", "accounting"):
             groups[at].append(report)
             continue
-        key = job["cluster"], job["user"], re.split(r"[_+]", job["id"])[0]
+        key = job["cluster"], job["user"], whole_id(job["id"])
         again = any(_run(other) == _run(report) for other in groups[key][-1:])
         resumed = again and groups[key][-1]["job"]["state"] in (
             "REQUEUED",
