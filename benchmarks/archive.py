@@ -39,6 +39,7 @@ def bytes_per_value(path):
         if array.dtype.names is None
         else array.size * len(array.dtype)
         for array in datasets(path)
+        if array.dtype.kind != "S"
     )
     return path.stat().st_size / values
 

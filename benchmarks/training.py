@@ -38,7 +38,6 @@ STEADY = {
     fields.MEMORY_TOTAL.name: 81_559,
     fields.XIDS.name: 0,
     FRESHNESS: 0,
-    PROCESS: 4242,
     SHARE: 1,
 }
 
@@ -54,6 +53,10 @@ def write_training(path, start, times, gpus):
     journal.declare("host", columns=HOST_COLUMNS, node_cpus=64, longest_gap_seconds=30)
     devices = [Device(i, f"GPU-{i:036}", "Simulated H100", simulated=True) for i in range(gpus)]
     declare_gpus(journal, devices, "simulated", "replay")
+    journal.event("steps", at=1e6, started=["batch", "extern", "0"], ended=[])
+    for gpu in range(gpus):
+        process = {"executable": "python3", "step": "0", "mpi_rank": gpu, "peak_mebibytes": 61_000}
+        journal.event("process", gpu=gpu, pid=4242 + gpu, start=1e6, end=None, **process)
     before, joules, cpu_seconds = times[0] - 1, np.full(gpus, 3e9), 0
     for first in range(0, len(times), BLOCK):
         grid = times[first : first + BLOCK]
@@ -67,6 +70,7 @@ def write_training(path, start, times, gpus):
         }
         columns |= STEADY | {name: np.where(slow, value, np.nan) for name, value in SLOW.items()}
         columns |= {
+            PROCESS: 4242 + np.arange(gpus),
             fields.POWER.name: watts,
             fields.ENERGY.name: energy,
             fields.BUSY.name: np.round(0.83 * load, 2),

@@ -74,7 +74,7 @@ def test_reports_and_statements_do_not_change(store):
     old, young = a_file(store, nodes=["n1", "n2"]), a_file(store, "2", start=MARCH + 40 * 86400)
     before, untouched = (answer("report", 1), answer("accounts")), young.read_bytes()
     summary, sizes = userblock.read_summary(old), [old.stat().st_size]
-    for how in ((), ("--interval", 900), ("--drop",)):
+    for how in (("--interval", 10), ("--interval", 900), ("--drop",)):
         pruned = answer("prune", *OLD, *how)
         sizes.append(old.stat().st_size)
         assert [file["job"] for file in pruned["files"]] == ["1"]

@@ -68,6 +68,11 @@ def attributes(source: h5py.HLObject) -> dict[str, Any]:
     return {name: _plain(np.asarray(value).tolist()) for name, value in source.attrs.items()}
 
 
+def write_text(group: h5py.Group, name: str, text: str) -> None:
+    """A dataset of one string, since an attribute cannot be compressed."""
+    group.create_dataset(name, data=_strings([text]), compression="gzip", fletcher32=True)
+
+
 def write_table(
     group: h5py.Group, name: str, columns: Mapping[str, type], rows: Sequence[Mapping[str, Any]]
 ) -> None:

@@ -18,6 +18,7 @@ from . import hdf5, userblock
 from .files import open_to_owner, replacing
 from .index import remember
 from .resummarise import measure, names_phases, phases_to_lend
+from .seal import note_parts
 from .store import Store
 
 
@@ -29,7 +30,7 @@ class Parts:
         self._jobs: list[Job] = []
         for path in paths:
             with hdf5.read(path) as file:
-                self._jobs.append(json.loads(file.attrs["summary"])["job"])
+                self._jobs.append(json.loads(file.attrs["job"]))
                 for part in json.loads(file.attrs["parts"]):
                     self._nodes.setdefault(part["node"]["name"], (path, part))
 
@@ -57,10 +58,10 @@ class Parts:
         with replacing(path) as temporary:
             temporary.touch(0o640 if private else 0o644)
             with hdf5.create(temporary, userblock.size_for(encoded)) as file:
-                hdf5.set_attributes(file, _attributes(job) | {"summary": encoded.decode()})
+                hdf5.set_attributes(file, _attributes(job))
+                hdf5.write_text(file, "summary", userblock.compact_json(summary))
                 if partial:
-                    parts = [self._nodes[name][1] for name in names]
-                    hdf5.set_attributes(file, {"parts": json.dumps(parts)})
+                    note_parts(file, job, [self._nodes[name][1] for name in names])
                 nodes = file.create_group("nodes")
                 for group in self._groups(names):
                     nodes.copy(group, nodes)

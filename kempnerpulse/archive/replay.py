@@ -40,19 +40,21 @@ class Replay:
     def advance(self, journal: BinaryIO) -> None:
         """Take in what was added since the last call. `rows` and `blocks` then give only that."""
         self._reader = JournalReader(journal, self._read_until)
-        self._rows: Counter[tuple[int, int]] = Counter()
+        self._rows: dict[tuple[int, int], int] = defaultdict(int)
+        rows, first, last = self._rows, self.first_monotonic, self.last_monotonic
         for stream, payload in self._reader:
             if stream == EVENTS:
                 self._gather(json.loads(payload))
                 continue
             monotonic, wallclock = _TIMES.unpack_from(payload)
-            if self.first_monotonic == np.inf:
-                self.to_unix_seconds = wallclock - monotonic
-            self._rows[stream, len(payload)] += 1
-            if monotonic < self.first_monotonic:
-                self.first_monotonic = monotonic
-            if monotonic > self.last_monotonic:
-                self.last_monotonic = monotonic
+            rows[stream, len(payload)] += 1
+            if monotonic < first:
+                if first == np.inf:
+                    self.to_unix_seconds = wallclock - monotonic
+                first = monotonic
+            if monotonic > last:
+                last = monotonic
+        self.first_monotonic, self.last_monotonic = first, last
         self.damaged_bytes += self._reader.damaged_bytes
         self._read_until = self._reader.read_until
 
@@ -120,7 +122,7 @@ class Replay:
         """
         widths = {stream: self._row_bytes(stream) for stream in (HOST, GPU)}
         left = {stream: self.rows(stream) for stream in widths}  # A stuck sampler may add more.
-        buffers = {s: bytearray(widths[s] * min(BLOCK_ROWS, left[s])) for s in widths}
+        buffers = {s: memoryview(bytearray(widths[s] * min(BLOCK_ROWS, left[s]))) for s in widths}
         filled = dict.fromkeys(widths, 0)
         for stream, payload in self._reader:
             if (width := len(payload)) == widths.get(stream) and left[stream]:

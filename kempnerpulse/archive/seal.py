@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -15,11 +14,14 @@ from ..fields import STORED_FIELDS
 from ..sampler.gpus import FRESHNESS, PROCESS, SHARE, WINDOW
 from ..sampler.journal import GPU, HOST
 from ..scheduler.job import Job
+from ..summary.model import Part
 from ..summary.node import NodeFacts, NodeTotals
 from ..summary.series import Array, Span
 from . import hdf5
+from .chunks import ChunkWriter
 from .files import replacing
 from .replay import Replay
+from .userblock import compact_json
 
 _UNITS = {field.name: field.unit for field in STORED_FIELDS} | {
     WINDOW: "microseconds",
@@ -78,17 +80,16 @@ def seal(journal: BinaryIO, job: Job, node: NodeFacts, part: Path) -> None:
                         "clock_offset_microseconds"
                     ),
                     "record_provenance": gpu.get("provenance"),
-                    "recipe": _compact(recipe),
+                    "recipe": compact_json(recipe),
                 },
             )
-            hdf5.set_attributes(
-                file, {"summary": _compact({"job": job}), "parts": _compact([totals.part()])}
-            )
+            note_parts(file, job, [totals.part()])
         hdf5.verify(temporary)
 
 
-def _compact(value: object) -> str:
-    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+def note_parts(file: h5py.File, job: Job, parts: Sequence[Part]) -> None:
+    """What a merge needs of a file, beside its nodes."""
+    hdf5.set_attributes(file, {"job": compact_json(job), "parts": compact_json(parts)})
 
 
 def _write_samples(node: h5py.Group, replay: Replay, totals: NodeTotals) -> None:
@@ -121,9 +122,9 @@ def _describe_gpus(
         },
     )
     for field in STORED_FIELDS:
-        if field.name in table.datasets:
+        if field.name in table.writers:
             source = ",".join(sources.get(field.name) or [declared["source"]])
-            hdf5.set_attributes(table.datasets[field.name], {"source": source})
+            hdf5.set_attributes(table.writers[field.name].dataset, {"source": source})
 
 
 class _Table:
@@ -131,35 +132,22 @@ class _Table:
 
     def __init__(self, group: h5py.Group, rows: int) -> None:
         self.group = group
-        self.datasets: dict[str, h5py.Dataset] = {}
-        self._steady: dict[str, tuple[bytes, bytes]] = {}  # A row, and the chunk that repeats it.
+        self.writers: dict[str, ChunkWriter] = {}
         self._rows, self._written = rows, 0
 
     def append(self, columns: Mapping[str, Array]) -> None:
-        end = self._written + len(columns[hdf5.MONOTONIC])
         for name, values in columns.items():
             if np.isnan(values).all():
                 continue
-            if name not in self.datasets:
-                unit = _UNITS.get(name) or name.rpartition("_")[2]
-                dtype = np.float32 if unit in _SINGLE_PRECISION_UNITS else np.float64
-                shape = self._rows, *values.shape[1:]
-                self.datasets[name] = hdf5.series(
-                    self.group, name, shape, dtype, name not in _WHOLE_PERCENTS
-                )
-                hdf5.set_attributes(self.datasets[name], {"units": unit})
-            self._write(name, values)
-        self._written = end
+            if name not in self.writers:
+                self.writers[name] = ChunkWriter(self._create(name, values.shape[1:]))
+            self.writers[name].write(self._written, values)
+        self._written += len(columns[hdf5.MONOTONIC])
 
-    def _write(self, name: str, values: Array) -> None:
-        """Many fields never change, and compressing the same chunk again would take as long."""
-        dataset, corner = self.datasets[name], (0,) * (values.ndim - 1)
-        steady = len(values) == hdf5.BLOCK_ROWS and (values == values[0]).all()
-        row, chunk = self._steady.get(name, (None, b""))
-        if steady and row == values[0].tobytes():
-            dataset.id.write_direct_chunk((self._written, *corner), chunk)
-            return
-        dataset[self._written : self._written + len(values)] = values
-        if steady:
-            _, chunk = dataset.id.read_direct_chunk((self._written, *corner))
-            self._steady[name] = values[0].tobytes(), chunk
+    def _create(self, name: str, width: tuple[int, ...]) -> h5py.Dataset:
+        unit = _UNITS.get(name) or name.rpartition("_")[2]
+        dtype = np.float32 if unit in _SINGLE_PRECISION_UNITS else np.float64
+        shuffle = name not in _WHOLE_PERCENTS
+        dataset = hdf5.series(self.group, name, (self._rows, *width), dtype, shuffle)
+        hdf5.set_attributes(dataset, {"units": unit})
+        return dataset

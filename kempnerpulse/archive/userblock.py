@@ -1,6 +1,8 @@
 """The summary at the head of a job file, where it can be read without h5py.
 
-kpulse-job VERSION JSON_BYTES JSON_CRC32 FILE_BYTES\\n JSON
+kpulse-job VERSION SUMMARY_BYTES SUMMARY_CRC32 FILE_BYTES\\n SUMMARY
+
+The summary is JSON, compressed with zlib: plain, it would be a sixth of a short job's file.
 """
 
 from __future__ import annotations
@@ -17,8 +19,12 @@ _MAGIC = b"kpulse-job"
 _LONGEST_HEAD = 80
 
 
+def compact_json(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+
+
 def encode(summary: Summary) -> bytes:
-    return json.dumps(summary, separators=(",", ":"), allow_nan=False).encode()
+    return zlib.compress(compact_json(summary).encode())
 
 
 def size_for(encoded: bytes) -> int:
@@ -52,7 +58,7 @@ def read_summary(path: str | os.PathLike[str]) -> Summary:
         raise damaged(path, error if "bytes" in str(error) else "its first line is cut") from None
     if zlib.crc32(encoded) != checksum:
         raise damaged(path, "its summary fails its checksum")
-    summary: Summary = json.loads(encoded)
+    summary: Summary = json.loads(zlib.decompress(encoded))
     return summary
 
 

@@ -26,7 +26,9 @@ Event = dict[str, Any]
 _MAGIC = b"\xa5kp\x5a"
 _SEAL = struct.Struct("<4sI")
 _HEAD = struct.Struct("<BBI")
-_OVERHEAD = _SEAL.size + _HEAD.size
+_FRAME = struct.Struct("<4sIBBI")  # Both.
+_OVERHEAD, _SEAL_BYTES = _FRAME.size, _SEAL.size
+_READ_BYTES = 1 << 18  # What fits in a CPU's cache.
 _LONGEST_PAYLOAD = 1 << 22
 _FIRST_REPEAT_ROWS = 64  # Further than a disk block. Each later repeat is eight times as far.
 
@@ -87,28 +89,31 @@ class JournalReader:
         """Each good frame's stream and payload, from the start."""
         self._file.seek(offset := self._start)
         self.damaged_bytes = skipped = at = 0
-        data, exhausted = b"", False
+        data, size, exhausted = b"", 0, False
         while True:
-            if not exhausted and len(data) - at < _OVERHEAD + _LONGEST_PAYLOAD:
-                more = self._file.read(_LONGEST_PAYLOAD // 2)
+            magic, end = b"", at + _OVERHEAD
+            if end <= size:
+                magic, checksum, version, stream, length = _FRAME.unpack_from(data, at)
+            if framed := magic == _MAGIC and length <= _LONGEST_PAYLOAD:
+                end += length
+            if end >= size and not exhausted:
+                more = self._file.read(_READ_BYTES)
                 data, offset, at, exhausted = data[at:] + more, offset + at, 0, not more
+                size = len(data)
                 continue
-            if len(data) - at < _OVERHEAD:
+            if not magic:
                 return
-            magic, checksum = _SEAL.unpack_from(data, at)
-            version, stream, length = _HEAD.unpack_from(data, at + _SEAL.size)
-            end = at + _OVERHEAD + length
-            whole = magic == _MAGIC and length <= _LONGEST_PAYLOAD and end <= len(data)
-            if whole and zlib.crc32(data[at + _SEAL.size : end]) == checksum:
+            if framed and end <= size and zlib.crc32(data[at + _SEAL_BYTES : end]) == checksum:
                 if version > VERSION:
                     raise KpulseError(f"Journal format {version} needs a newer kpulse.")
-                self.damaged_bytes, skipped = self.damaged_bytes + skipped, 0
+                if skipped:
+                    self.damaged_bytes, skipped = self.damaged_bytes + skipped, 0
                 self.read_until = offset + end
                 yield stream, data[at + _OVERHEAD : end]
             else:
-                if whole and end == len(data):  # Complete, so damaged rather than torn.
+                if framed and end == size:  # Complete, so damaged rather than torn.
                     self.damaged_bytes += end - at
                 end = data.find(_MAGIC, at + 1)
-                end = max(at + 1, len(data) - len(_MAGIC)) if end < 0 else end
+                end = max(at + 1, size - len(_MAGIC)) if end < 0 else end
                 skipped += end - at
             at = end
