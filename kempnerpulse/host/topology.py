@@ -60,16 +60,21 @@ class Topology(NamedTuple):
         return AllocationClass(len(held), *(sum(1 for g in k if g & held) or 1 for k in kinds))
 
 
-def describe_machine(topology: Topology, sys_root: str = "/sys") -> dict[str, object]:
+def describe_machine(
+    topology: Topology, sys_root: str = "/sys", proc_root: str = "/proc"
+) -> dict[str, object]:
     """What a measurement depends on. Twin nodes give the same answer, inside a job or outside."""
-    # The first CPU's lines only: the kernel is slow to write them all.
-    lines = (line.partition(":") for line in _head("/proc/cpuinfo", 512).splitlines())
+    # The first CPU's lines only: the kernel is slow to write them all. Arm's model comes last.
+    first, *_ = _head(f"{proc_root}/cpuinfo", 1024).split("\n\n")
+    lines = (line.partition(":") for line in first.splitlines())
     named = {key.strip(): value.strip() for key, _, value in lines}
     boards = glob.glob(f"{glob.escape(sys_root)}/bus/pci/drivers/nvidia/*:*/device")
     gibibytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    # Some C libraries count only the CPUs that this process may use.
+    online = frozenset().union(*topology.sockets) or range(os.cpu_count() or 1)
     return {
         "cpu": " ".join(named[key] for key in _MODEL_KEYS if key in named) or os.uname().machine,
-        **topology.classify(range(os.cpu_count() or 1))._asdict(),
+        **topology.classify(online)._asdict(),
         "memory_gib": float(f"{gibibytes:.2g}"),  # Twins differ by what their firmware keeps.
         "kernel": ".".join(os.uname().release.split(".")[:2]),
         "gpu_pci_ids": sorted(map(_head, boards)),
