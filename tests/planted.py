@@ -22,13 +22,16 @@ def plant(set_attribute, winner=None, jitter=0.001, busy=0.0, idle=UNKNOWN, wins
             return {"gpus": [], "gpu_driver": None, "simulated": True, "collectors": []}
 
         def tick_cost(self, sampler, seconds):
-            return {"ticks": 10, "cpu_seconds": 0.07}
+            return {"samples": 10, "cpu_seconds": 0.07}
 
         def time(self, sampler, workloads, seconds):
             turns.append(name := sampler and sampler.name)
             won = name == winner and turns.count(name) <= wins
             factor = 0.8 if name is None else 0.9 if won else 1
             return {one: factor * (1 + chance.uniform(-jitter, jitter)) for one in workloads}
+
+        def interval_seconds(self, name):
+            return 0.125
 
         start = start_workloads = close = lambda *_: None
 

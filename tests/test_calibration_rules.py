@@ -19,12 +19,15 @@ from kempnerpulse.calibration.selection import (
     AGAIN,
     BUILTIN,
     NO_SAMPLER,
+    scaled,
     select,
     slowdown,
+    too_noisy,
     validate,
 )
-from kempnerpulse.calibration.trial import finest_interval_seconds
-from kempnerpulse.sampler.tuning import CHOICES, Tuning
+from kempnerpulse.calibration.trial import finest_interval_seconds, scaled_slowdowns
+from kempnerpulse.host.topology import describe_machine
+from kempnerpulse.sampler.tuning import CHOICES, Tuning, fingerprint
 
 
 def timed(chance, factors, rounds=3, sigma=0.005, drift=0.0):
@@ -70,6 +73,15 @@ def test_one_round_within_the_noise_bars_a_candidate():
     assert select(rounds)[:2] == (None, approx(0.04))
 
 
+def test_a_daemon_that_wakes_now_and_then_does_not_make_a_machine_noisy():
+    rounds, verdicts = timed(random.Random(3), {}, rounds=6), []
+    for one in rounds[:3]:
+        one[AGAIN]["z"] *= 1.5
+        verdicts.append(too_noisy(rounds))
+    assert verdicts[:2] == [None, None]
+    assert "over 5% in 3 of 6 rounds" in verdicts[2]
+
+
 def test_a_winner_must_not_buy_its_gain_from_one_workload():
     rounds = timed(random.Random(4), {"a": 0.8}, sigma=0)
     rounds[1]["a"]["z"] = 1.05
@@ -84,6 +96,16 @@ def test_the_slowdowns_interval_holds_the_truth_19_times_in_20(truth):
     found = [slowdown(timed(chance, alone, rounds=6), BUILTIN, "x") for _ in range(500)]
     assert 460 <= sum(one["low_fraction"] <= truth <= one["high_fraction"] for one in found) <= 490
     assert sum(one["below_noise"] for one in found) == approx(0 if truth else 487, abs=10)
+
+
+def test_a_slowdown_scales_by_the_time_that_each_sample_takes():
+    # Samples of 50 ms take half of the time at 10 Hz, and a twentieth at 1 Hz.
+    measured = slowdown(timed(random.Random(6), {NO_SAMPLER: 0.5}, sigma=1e-5), BUILTIN, "x")
+    at_1_hz = scaled(measured, 0.1)
+    assert at_1_hz["low_fraction"] < at_1_hz["fraction"] < at_1_hz["high_fraction"]
+    assert at_1_hz["high_fraction"] == approx(1 / 19, rel=1e-3)
+    found = scaled_slowdowns({"interval_seconds": 0.1, "workloads": {"x": measured}}, [1, 0.1, 1])
+    assert found == [{"interval_seconds": 1, "workloads": {"x": at_1_hz}}]
 
 
 def test_the_finest_interval_fits_the_budget_and_the_drivers_waits():
@@ -112,6 +134,23 @@ def test_a_childs_environment_is_clean():
     env = Candidate(placement="last").environment(base)
     assert env.keys() == {"PATH", "KPULSE_CANDIDATE"}
     assert '"last"' in env["KPULSE_CANDIDATE"]
+
+
+def test_the_fingerprint_tells_processors_boards_and_drivers_apart(tmp_path):
+    def after(path, text):
+        (path := tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        return fingerprint(describe_machine(Topology(), str(tmp_path), str(tmp_path)))
+
+    arm = f"processor : 0\nFeatures : {'sve ' * 150}\nCPU implementer : 0x41\nCPU part : "
+    found = [
+        after("cpuinfo", f"{arm}0xd4f\n"),
+        after("cpuinfo", f"{arm}0xd40\n"),
+        after("bus/pci/drivers/nvidia/0000:01:00.0/device", "0x2330"),
+        after("module/nvidia/version", "580.1"),
+    ]
+    assert len(set(found)) == 4
+    assert after("cpuinfo", f"{arm}0xd40\n\nprocessor : 1\nCPU part : 0x") == found[-1]
 
 
 def test_nested_allocations_follow_the_kernels_topology(tmp_path):

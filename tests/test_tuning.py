@@ -11,18 +11,31 @@ import pytest
 
 from kempnerpulse.calibration.controller import calibrate
 from kempnerpulse.config import SamplerSettings, load_settings
-from kempnerpulse.host.topology import AllocationClass
+from kempnerpulse.host.topology import AllocationClass, Topology, describe_machine
+from kempnerpulse.render import phrases
 from kempnerpulse.sampler.cadence import Cadence
 from kempnerpulse.sampler.journal import EVENTS, HOST, JournalReader
 from kempnerpulse.sampler.overhead import Overhead
-from kempnerpulse.sampler.tuning import IdlePower, Lookup, Table, Tuning
+from kempnerpulse.sampler.tuning import IdlePower, Lookup, Table, Tuning, fingerprint
+from kempnerpulse.units import duration
 
 from .fakes import FakeCgroup
 from .planted import plant
-from .support import eventually, kpulse
+from .support import eventually, kpulse, kpulse_json
 
 CPUS = frozenset(os.sched_getaffinity(0))
 TUNED = Tuning("last", "batch", 30)
+FIRST_FORMAT = """{
+"format": 1,
+"machine": {"cpu": "AMD EPYC", "cpus": 64, "l3_groups": 8, "numa_nodes": 2, "sockets": 2,
+  "memory_gib": 500.0, "kernel": "5.14", "gpu_pci_ids": ["0x2330"], "gpu_driver": "580.1"},
+"idle": {"cpu_watts": 140.5, "memory_watts": null,
+  "level": "quick", "node": "n1", "unix_seconds": 1772323200},
+"rows": {"64cpu-8l3-2numa-2socket": {
+  "allocation": {"cpus": 64, "l3_groups": 8, "numa_nodes": 2, "sockets": 2},
+  "settings": {"placement": "last", "scheduling": "batch", "slow_seconds": 30},
+  "level": "quick", "node": "n1", "unix_seconds": 1772323200}}
+}"""
 SAMPLER = """
 import os, signal, sys
 from kempnerpulse.config import load_settings
@@ -138,6 +151,17 @@ def test_a_command_does_not_inherit_the_tuning(publish):
     assert done.stdout == f"{os.SCHED_OTHER} {len(CPUS)}\n"
 
 
+def test_the_report_shows_the_cost_in_one_line():
+    kpulse("run", "--quiet", "--job-id", "7", "--", "sleep", "0.2")
+    (report,) = kpulse_json("report", "7")
+    took = f"Profiling took {duration(report['sampler']['cpu_seconds'])} of CPU time"
+    assert report["sampler"]["cpu_seconds"] > 0
+    assert took in kpulse("report", "7").stdout
+    report["sampler"] |= {"cpu_fraction": 0.025, "missed_ticks": 3, "slowed": True}
+    rest = "(2.50% of the job's CPUs), missed 3 ticks, and slowed down to keep its budget."
+    assert phrases.overhead(report) == f"{took} {rest}"
+
+
 def test_a_store_that_hangs_holds_up_no_sample_and_no_exit(start, publish):
     (path := publish()).unlink()
     os.mkfifo(path)
@@ -219,6 +243,14 @@ def test_root_trusts_only_what_the_sites_keeper_wrote(publish, store, tmp_path):
     (tmp_path / "personal").mkdir()
     store.rename(tmp_path / "personal/kpulse")
     assert look_up()[1] == "built-in"
+
+
+def test_a_table_of_the_first_format_is_found_and_read():
+    document = json.loads(FIRST_FORMAT)
+    assert fingerprint(document["machine"]) == "4b6bde40"
+    assert describe_machine(Topology()).keys() == document["machine"].keys()
+    rows = {AllocationClass(64, 8, 2, 2): TUNED}
+    assert Table.checked(document, document["machine"]) == (rows, (140.5, None))
 
 
 def test_an_allocation_takes_the_smallest_row_that_holds_it():

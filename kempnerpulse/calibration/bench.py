@@ -18,17 +18,22 @@ from .plan import Candidate
 
 _GRACE_SECONDS = 5.0  # A child that answers later than this has overrun.
 _PARTING_SECONDS = 0.2
+_WARM_UP_SECONDS = 0.1
+_CROWDED_CPUS, _CROWDED_TURNS = 0.3, 5  # So much lost to others, in so many running, is a job.
 # The controller's own import path, since a child ignores PYTHONPATH. Pinned before any import.
+# prctl(PR_SET_PDEATHSIG, SIGKILL), since a child that hangs would not see its input end.
 _BOOT = """\
-import importlib, json, os, sys
-sys.path[:], cpus, module = json.loads(sys.argv[1])
+import ctypes, importlib, json, os, sys
+sys.path[:], cpus, module, controller = json.loads(sys.argv[1])
+ctypes.CDLL(None).prctl(1, 9)
 os.sched_setaffinity(0, cpus)
-importlib.import_module(module).main()
+if os.getppid() == controller:
+    importlib.import_module(module).main()
 """
 
 
 class ChildFailed(Exception):
-    """A child died, or overran and was ended."""
+    """A child died, overran and was ended, or can no longer be timed."""
 
 
 class Child:
@@ -37,7 +42,7 @@ class Child:
     def __init__(self, name: str, module: str, cpus: Sequence[int], env: Mapping[str, str]) -> None:
         self._name, self._unread = name, b""
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
-        boot = json.dumps([list(map(os.path.abspath, sys.path)), list(cpus), module])
+        boot = json.dumps([list(map(os.path.abspath, sys.path)), list(cpus), module, os.getpid()])
         (orders, self._orders), (self._answers, answers) = os.pipe(), os.pipe()
         self.process = subprocess.Popen(
             [sys.executable, "-I", "-W", "ignore", "-c", _BOOT, boot],
@@ -94,6 +99,8 @@ class Bench:
     def __init__(self, cpus: Sequence[int], environ: Mapping[str, str], deadline: float) -> None:
         self._cpus, self._environ, self._deadline = cpus, environ, deadline
         self.children: dict[str, Child] = {}
+        self._turns: dict[str, list[dict[str, float]]] = {}  # What each sampler did in each.
+        self._crowded_turns = 0
 
     def costs(self, ticks: int) -> dict[str, Any]:
         """What each collector takes."""
@@ -107,14 +114,15 @@ class Bench:
             child.answer(self._deadline)
 
     def tick_cost(self, sampler: Candidate, seconds: float) -> dict[str, float]:
-        """The ticks and CPU time of a sampler that has the allocation to itself."""
+        """The samples and CPU time of a sampler that has the allocation to itself."""
         self._ask(sampler.name, "go")
         time.sleep(max(0.0, min(seconds, self._deadline - time.monotonic())))
         used: dict[str, float] = self._ask(sampler.name, "rest")
         return used
 
-    def start_workloads(self) -> None:
+    def start_workloads(self, workloads: Sequence[str]) -> None:
         self._spawn("workloads", "workloads", Candidate()).answer(self._deadline)
+        self.time(None, workloads, _WARM_UP_SECONDS)  # Clocks and caches are not yet as under load.
 
     def time(
         self, sampler: Candidate | None, workloads: Sequence[str], seconds: float
@@ -122,10 +130,17 @@ class Bench:
         """One window of each workload, beside a sampler or alone."""
         if sampler:
             self._ask(sampler.name, "go")
-        timings = {name: self._ask("workloads", [name, seconds], seconds) for name in workloads}
+        windows = {name: self._ask("workloads", [name, seconds], seconds) for name in workloads}
+        lost_seconds = sum(lost for _, lost in windows.values())
         if sampler:
-            self._ask(sampler.name, "rest")
-        return timings
+            lost_seconds -= self._end_turn(sampler.name)
+        self._make_way(lost_seconds / (seconds * len(workloads)))
+        return {name: unit_seconds for name, (unit_seconds, _) in windows.items()}
+
+    def interval_seconds(self, name: str) -> float:
+        """Between a sampler's samples beside the workloads. A slow driver lengthens it."""
+        turns = self._turns[name]
+        return sum(turn["seconds"] for turn in turns) / sum(turn["samples"] for turn in turns)
 
     def close(self) -> None:
         children, self.children = self.children.values(), {}
@@ -134,6 +149,20 @@ class Bench:
         until = time.monotonic() + _PARTING_SECONDS
         for child in children:
             child.reap(until)
+
+    def _end_turn(self, name: str) -> float:
+        """Returns the sampler's CPU seconds. One that has stopped sampling would look cheap."""
+        turns = self._turns.setdefault(name, [])
+        turns.append(self._ask(name, "rest"))
+        if [turn["samples"] for turn in turns[-2:]] == [0, 0]:
+            raise ChildFailed(f"the {name} child stopped taking samples")
+        return turns[-1]["cpu_seconds"]
+
+    def _make_way(self, lost_cpus: float) -> None:
+        """The workloads would slow a job down, and a steady one would not even show as noise."""
+        self._crowded_turns = self._crowded_turns + 1 if lost_cpus > _CROWDED_CPUS else 0
+        if self._crowded_turns >= _CROWDED_TURNS:
+            raise ChildFailed(f"the machine turned busy: the workloads lost {lost_cpus:.1f} CPUs")
 
     def _spawn(self, name: str, module: str, candidate: Candidate) -> Child:
         env = candidate.environment(self._environ)

@@ -14,13 +14,14 @@ import signal
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 
 from ..config import GpuSettings, SamplerSettings, Settings
 from ..host.cgroup import SIGNALS, JobCgroup
 from ..sampler.gpus import GpuCollector
-from ..sampler.journal import Journal
+from ..sampler.journal import GPU, HOST, Journal
 from ..sampler.recording import Recording
 from ..sampler.sources import plan_gpus
 from ..sampler.tuning import Tuning
@@ -52,10 +53,31 @@ class OwnCgroup(JobCgroup):
         super()._read_limits(texts | {"cpuset.cpus": b""})
 
 
+class _Tally(Journal):
+    """Counts whole samples: where there are GPUs, a slow driver gives fewer than the host."""
+
+    samples, _counted = 0, HOST
+
+    def __init__(self) -> None:
+        with tempfile.TemporaryDirectory(prefix="kpulse-") as scratch:  # Gone, however we end.
+            super().__init__(f"{scratch}/journal", partial(print, file=sys.stderr))
+
+    def declare(self, kind: str, **facts: object) -> None:
+        if kind == "gpu":
+            self._counted = GPU
+        super().declare(kind, **facts)
+
+    def row(self, stream: int, values: Sequence[float]) -> None:
+        if stream == self._counted:
+            self.samples += 1
+        super().row(stream, values)
+
+
 class _Directed(OwnCgroup):
     """Its waits are where the sampler takes orders: each line starts a turn or ends one."""
 
     recording: Recording
+    tally: _Tally
     _began: tuple[int, float, float] | None = None
 
     def wait(self, seconds: float) -> bool:
@@ -66,7 +88,7 @@ class _Directed(OwnCgroup):
         elif select.select([0], [], [], seconds)[0]:
             self.ended = not os.read(0, 64)
             used = (now - then for now, then in zip(self._meters(), self._began, strict=True))
-            self._rest(dict(zip(("ticks", "cpu_seconds", "seconds"), used, strict=True)))
+            self._rest(dict(zip(("samples", "cpu_seconds", "seconds"), used, strict=True)))
         return False
 
     def _rest(self, answer: object) -> None:
@@ -79,13 +101,7 @@ class _Directed(OwnCgroup):
             time.sleep(self.recording.cadence.seconds_to_next_tick())
 
     def _meters(self) -> tuple[int, float, float]:
-        return self.recording.overhead.ticks, time.process_time(), time.monotonic()
-
-
-def scratch_journal() -> Journal:
-    """One that leaves nothing behind, however we end."""
-    with tempfile.TemporaryDirectory(prefix="kpulse-") as scratch:
-        return Journal(f"{scratch}/journal", partial(print, file=sys.stderr))
+        return self.tally.samples, time.process_time(), time.monotonic()
 
 
 def main() -> None:
@@ -93,7 +109,8 @@ def main() -> None:
     tuning = Tuning(**json.loads(os.environ[CANDIDATE_VARIABLE]))
     speed = SamplerSettings().late_interval_seconds / TICK_SECONDS
     cadence = SamplerSettings(TICK_SECONDS, TICK_SECONDS, overhead_budget_fraction=1)
-    journal, scope = scratch_journal(), _Directed()
+    scope = _Directed()
+    journal = scope.tally = _Tally()
     tuning = tuning._replace(slow_seconds=tuning.slow_seconds / speed)
     recording = scope.recording = Recording(journal, scope, Settings(sampler=cadence), None, tuning)
     plan = partial(plan_gpus, partial(resolve_visible, os.environ), GpuSettings(), None)

@@ -32,7 +32,7 @@ from .plan import (
     nested,
 )
 from .quiet import Observation, observe
-from .trial import Inconclusive, Trial, finest_interval_seconds
+from .trial import Inconclusive, Trial, finest_interval_seconds, scaled_slowdowns
 
 __all__ = [
     "LEVELS",
@@ -52,7 +52,9 @@ __all__ = [
 ]
 
 _CLOSING_SECONDS = 0.75  # Of the budget: to end the children and to publish.
-_LOOK_SHARE, _LONGEST_LOOK_SECONDS, _LOOKS = 0.04, 10.0, 3
+_LOOK_SHARE, _LOOKS = 0.04, 3
+_SHORTEST_LOOK_SECONDS, _LONGEST_LOOK_SECONDS = 1.0, 10.0  # The kernel counts load in 10 ms.
+_OWN_SHARE = 0.6  # Of the time, where nested allocations follow. They count only if it succeeds.
 
 
 class CalibrationError(KpulseError, ValueError):
@@ -136,24 +138,38 @@ class _Run:
                 return self._report(cpus, "held", reason, {"machine": self._machine})
             seen = self._look(cpus)
             inner = nested(self._topology, cpus) if ORDER[self._level.name] else []
-            own = self._measure(cpus, seen, 1 + len(inner), outermost=True)
+            own = self._measure(cpus, seen, _OWN_SHARE if inner else 1, outermost=True)
             reports = [own]
-            for done, subset in enumerate(inner if own.status == "published" else ()):
+            if inner and own.status != "published":
+                reason, inner = "the whole allocation was inconclusive", []
+                own.evidence["skipped"].append({"stage": "nested", "reason": reason})
+            for done, subset in enumerate(inner):
                 self._progress(f"Nested allocation {self._topology.classify(subset).key}")
-                reports.append(self._measure(subset, seen, len(inner) - done, outermost=False))
-            own, *others = self._publish(reports, seen.idle)
-        return replace(own, evidence={**own.evidence, "nested": [r.as_dict() for r in others]})
+                reports.append(
+                    self._measure(subset, seen, 1 / (len(inner) - done), outermost=False)
+                )
+            (own, *others), took_idle = self._publish(reports, seen.idle)
+        outcome = {
+            "idle": own.evidence["idle"] | {"published": took_idle},
+            "nested": [report.as_dict() for report in others],
+        }
+        return replace(own, evidence={**own.evidence, **outcome})
 
     def _look(self, cpus: Sequence[int]) -> Observation:
+        seconds = _LOOK_SHARE * self._level.budget
+        seconds = min(max(seconds, _SHORTEST_LOOK_SECONDS), _LONGEST_LOOK_SECONDS)
+        if time.monotonic() + seconds > self._deadline:  # Nor will any stage fit.
+            return Observation(None, None, IdlePower(), "too little time")
         self._progress("Checking that the node is quiet")
-        seconds = min(_LOOK_SHARE * self._level.budget, _LONGEST_LOOK_SECONDS)
-        for _ in range(_LOOKS):  # What runs now may be gone in a moment.
-            if not (seen := observe(cpus, seconds)).busy:
-                break
+        seen = observe(cpus, seconds)
+        # What runs now may be gone in a moment. Looking again must leave most of the time.
+        for _ in range(1, min(_LOOKS, int(self._level.budget / seconds / 4))):
+            if seen.disturbed:
+                seen = observe(cpus, seconds)
         return seen
 
     def _measure(
-        self, cpus: Sequence[int], seen: Observation, sharing: int, outermost: bool
+        self, cpus: Sequence[int], seen: Observation, share: float, outermost: bool
     ) -> CalibrationReport:
         """One allocation, in its share of the time left. "published" is so far a proposal."""
         began, allocation = time.monotonic(), self._topology.classify(cpus)
@@ -168,25 +184,26 @@ class _Run:
                 if seen.busy:  # The workloads would slow down whoever is there.
                     load = f"{seen.busiest_cpu_fraction:.0%} of a CPU"
                     raise trial.skip("selection", f"the machine is busy: other work uses {load}")
-                winner, reason = trial.choose(field, began + (self._deadline - began) / sharing)
+                winner, reason = trial.choose(field, began + (self._deadline - began) * share)
                 status = "published"
             except Inconclusive as why:
                 winner, status, reason = Candidate(), "inconclusive", str(why)
         evidence = {"cpus": list(cpus), **trial.evidence}
         if outermost:
-            evidence |= self._findings(evidence.get("probes"), seen, len(cpus))
+            evidence |= self._findings(evidence, seen)
         report = self._report(cpus, status, reason, evidence)
         return replace(report, chosen=winner.tuning._asdict(), seconds=time.monotonic() - began)
 
-    def _findings(
-        self, probes: Mapping[str, Any] | None, seen: Observation, cpus: int
-    ) -> dict[str, object]:
-        fraction = self._settings.sampler.overhead_budget_fraction
+    def _findings(self, evidence: Mapping[str, Any], seen: Observation) -> dict[str, object]:
+        site, probes, cpus = self._settings.sampler, evidence.get("probes"), len(evidence["cpus"])
+        fraction = site.overhead_budget_fraction
+        intervals = site.interval_seconds, site.late_interval_seconds
         return {
             "machine": self._machine,
             "store": "site" if self.generations.for_site else "personal",
             "busy_fraction": seen.busy_fraction,
             "idle": seen.idle._asdict() | {"reason": seen.idle_reason or None},
+            "scaled_slowdowns": scaled_slowdowns(evidence["slowdown"], intervals),
             "probes": probes,
             "overhead_budget_fraction": fraction,
             "finest_interval_seconds": probes and finest_interval_seconds(probes, fraction * cpus),
@@ -195,23 +212,24 @@ class _Run:
 
     def _publish(
         self, reports: list[CalibrationReport], idle: IdlePower
-    ) -> list[CalibrationReport]:
+    ) -> tuple[list[CalibrationReport], bool]:
+        """The reports as they turned out, and whether the idle power was published."""
         rows = {
-            at: Row(self._topology.classify(r.evidence["cpus"]), r.level, _tuning(r), r.evidence)
+            at: Row(self._topology.classify(r.evidence["cpus"]), _tuning(r), r.evidence)
             for at, r in enumerate(reports)
             if r.status == "published"
         }
         if not rows:
-            return reports
+            return reports, False
         self._progress("Publishing")
-        path, deeper = self.generations.publish(list(rows.values()), idle)
+        path, deeper, took_idle = self.generations.publish(self._level.name, [*rows.values()], idle)
         for at, row in rows.items():
             if standing := deeper.get(row.allocation.key):
                 reason = f"this allocation keeps its {standing} calibration, which is deeper"
                 reports[at] = replace(reports[at], status="inconclusive", reason=reason)
             else:
                 reports[at] = replace(reports[at], path=path)
-        return reports
+        return reports, took_idle
 
     def _report(
         self, cpus: Sequence[int], status: str, reason: str, evidence: Mapping[str, object]

@@ -119,3 +119,4 @@ def main() -> None:
             stack.enter_context(nvml_session())
             devices = resolve_visible(os.environ, query_devices())
         print(json.dumps(measure(devices, ticks)), flush=True)
+        sys.stdin.read()  # The samplers start next, and would each wait for the driver again.

@@ -28,13 +28,19 @@ from ..sampler.tuning import FORMAT, IdlePower, Table, Tuning, fingerprint
 from .plan import ORDER
 
 _KEPT = 3
+_DAMAGE = FileNotFoundError, NotADirectoryError, RecursionError, TypeError, ValueError
 
 
 class Row(NamedTuple):
     allocation: AllocationClass
-    level: str
     tuning: Tuning
     evidence: Mapping[str, object]
+
+
+class Publication(NamedTuple):
+    path: Path | None  # The new generation, if there is one.
+    deeper: dict[str, str]  # By allocation, the level of each row that was kept instead.
+    took_idle: bool
 
 
 class Generations:
@@ -59,8 +65,8 @@ class Generations:
         finally:
             os.close(fd)
 
-    def publish(self, rows: Sequence[Row], idle: IdlePower) -> tuple[Path | None, dict[str, str]]:
-        """The new generation, if any, and the level of each deeper row that was kept instead.
+    def publish(self, level: str, rows: Sequence[Row], idle: IdlePower) -> Publication:
+        """Replace whatever no deeper level has measured.
 
         Twin nodes may publish at once. Only one can take the next number, and the other then
         starts again from that generation, so neither's rows are lost.
@@ -69,16 +75,17 @@ class Generations:
             while True:
                 numbers = self._numbers()
                 table, evidence = self._newest(numbers)
-                deeper = _merge(table, evidence, rows)
-                if len(deeper) == len(rows):
-                    return None, deeper
-                if idle != IdlePower():
-                    table["idle"] = idle._asdict()
+                deeper = _merge(table, evidence, rows, level)
+                changed = len(deeper) < len(rows)
+                if not changed and self._serves(table):
+                    return Publication(None, deeper, False)
+                if took_idle := changed and idle != IdlePower() and _yields(table["idle"], level):
+                    table["idle"] = idle._asdict() | _origin(level)
                 path = self.directory / str(max(numbers, default=0) + 1)
                 if self._write(path, {"table.json": table, "evidence.json": evidence}):
                     self._swap()
                     self._prune()
-                    return path, deeper
+                    return Publication(path, deeper, took_idle)
 
     def _as_keeper(self) -> AbstractContextManager[None]:
         return as_service_account(self._settings)
@@ -89,16 +96,22 @@ class Generations:
     def _newest(self, numbers: Sequence[int]) -> tuple[dict[str, Any], dict[str, Any]]:
         """The newest generation that is not damaged."""
         for path in (self.directory / str(number) for number in reversed(numbers)):
-            with suppress(FileNotFoundError, LookupError, TypeError, ValueError):
+            with suppress(*_DAMAGE):
                 table = json.loads((path / "table.json").read_bytes())
                 Table.checked(table, self._machine)
-                if all(row["level"] in ORDER for row in table["rows"].values()):
+                if all(_level(one) in ORDER for one in (table["idle"], *table["rows"].values())):
                     evidence: dict[str, Any] = {}
-                    with suppress(FileNotFoundError, TypeError, ValueError):
+                    with suppress(*_DAMAGE):
                         evidence = dict(json.loads((path / "evidence.json").read_bytes()))
                     return table, evidence
         idle = IdlePower()._asdict()
         return {"format": FORMAT, "machine": self._machine, "idle": idle, "rows": {}}, {}
+
+    def _serves(self, table: Mapping[str, Any]) -> bool:
+        """Whether samplers find it. After damage or a kill, `current` may name another."""
+        with suppress(*_DAMAGE):
+            return bool(json.loads((self.directory / "current/table.json").read_bytes()) == table)
+        return False
 
     def _write(self, path: Path, documents: Mapping[str, object]) -> bool:
         """All or nothing. False if someone else took the number."""
@@ -131,25 +144,34 @@ class Generations:
                     (os.unlink if draft.is_symlink() else shutil.rmtree)(draft)
 
 
-def _merge(table: dict[str, Any], evidence: dict[str, Any], rows: Sequence[Row]) -> dict[str, str]:
+def _merge(
+    table: dict[str, Any], evidence: dict[str, Any], rows: Sequence[Row], level: str
+) -> dict[str, str]:
     deeper = {}
     for row in rows:
         key = row.allocation.key
-        if (
-            key in table["rows"]
-            and ORDER[standing := table["rows"][key]["level"]] > ORDER[row.level]
-        ):
-            deeper[key] = standing
+        if not _yields(standing := table["rows"].get(key, {}), level):
+            deeper[key] = _level(standing)
             continue
         evidence[key] = row.evidence
         table["rows"][key] = {
             "allocation": row.allocation._asdict(),
             "settings": row.tuning._asdict(),
-            "level": row.level,
-            "node": os.uname().nodename,
-            "unix_seconds": round(time.time()),
+            **_origin(level),
         }
     return deeper
+
+
+def _origin(level: str) -> dict[str, object]:
+    return {"level": level, "node": os.uname().nodename, "unix_seconds": round(time.time())}
+
+
+def _level(entry: Mapping[str, str]) -> str:
+    return entry.get("level", "quick")  # What was never measured yields to anything.
+
+
+def _yields(entry: Mapping[str, str], level: str) -> bool:
+    return ORDER[_level(entry)] <= ORDER[level]
 
 
 def _is_admin(settings: Settings) -> bool:

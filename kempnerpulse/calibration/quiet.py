@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..host.rapl import Rapl
-from ..sampler.tuning import IdlePower
+from ..sampler.tuning import MOST_WATTS, IdlePower
 from ..system_queries import CpuTicks
 
 _BUSY_CPU_FRACTION = 0.5  # Of any one of the allocation's CPUs: someone's work is there.
 _BUSY_MEAN_FRACTION = 0.15
 _IDLE_CORES = 0.25  # On the whole node. More than its daemons use, less than any job.
+_NOT_IDLE = "the node was not idle"
 
 
 class Observation(NamedTuple):
@@ -29,6 +30,11 @@ class Observation(NamedTuple):
         mean, most = self.busy_fraction or 0, self.busiest_cpu_fraction or 0
         return mean > _BUSY_MEAN_FRACTION or most > _BUSY_CPU_FRACTION
 
+    @property
+    def disturbed(self) -> bool:
+        """Whether another look might find more."""
+        return self.busy or self.idle_reason == _NOT_IDLE
+
 
 def observe(
     cpus: Sequence[int], seconds: float, sys_root: str = "/sys", proc_root: str = "/proc"
@@ -43,11 +49,11 @@ def observe(
         if ticks.get(cpu, now) != now
     }
     watts = ((now - then) / elapsed for now, then in zip(after[:2], joules[:2], strict=True))
-    idle, reason = IdlePower(*(w if w > 0 else None for w in watts)), ""
+    idle, reason = IdlePower(*(w if 0 < w < MOST_WATTS else None for w in watts)), ""
     if idle.cpu_watts is None:
         reason = "no RAPL counter" + (" that this user may read" if os.geteuid() else "")
     elif not loads or sum(loads.values()) > _IDLE_CORES:
-        reason = "the node was not idle"
+        reason = _NOT_IDLE
     own = [loads[cpu] for cpu in cpus if cpu in loads]
     mean = sum(own) / len(own) if own else None
     return Observation(mean, max(own, default=None), IdlePower() if reason else idle, reason)

@@ -11,8 +11,7 @@ Timings = Mapping[str, float]  # By workload.
 Round = Mapping[str, Timings]  # By contestant: a candidate's name, or one of these three.
 BUILTIN, AGAIN, NO_SAMPLER = "built-in", "built-in again", "no sampler"
 
-MOST_NOISE_FRACTION = 0.05  # Beyond this, finding no winner would say nothing.
-
+_MOST_NOISE_FRACTION = 0.05  # Beyond this, finding no winner would say nothing.
 _LEAST_NOISE_FRACTION = 0.002  # A few pairs can agree by luck.
 _FEWEST_ROUNDS = 3
 # Student's t for a 95% interval, from 1 degree of freedom up. The last errs wide for any more.
@@ -34,6 +33,18 @@ def noise(rounds: Sequence[Round], workload: str | None = None) -> float:
     """The most that the built-in settings differed from themselves within a round."""
     apart = (abs(_log(r[BUILTIN], workload) - _log(r[AGAIN], workload)) for r in rounds)
     return max(_LEAST_NOISE_FRACTION, math.expm1(max(apart)))
+
+
+def too_noisy(rounds: Sequence[Round]) -> str | None:
+    """Why the rounds decide nothing, if over a third are noisy.
+
+    Even on a quiet node a daemon wakes now and then, and holds up every synchronised worker.
+    """
+    noisy = sum(noise([one]) > _MOST_NOISE_FRACTION for one in rounds)
+    if 3 * noisy <= len(rounds):
+        return None
+    apart = f"over {_MOST_NOISE_FRACTION:.0%} in {noisy} of {len(rounds)} rounds"
+    return f"the machine is noisy: the same settings differed by {apart}"
 
 
 def select(rounds: Sequence[Round]) -> Selection:
@@ -83,14 +94,29 @@ def slowdown(rounds: Sequence[Round], name: str, workload: str) -> dict[str, Any
     mean = fmean(logs)
     margin = _T_95[min(len(logs) - 1, len(_T_95)) - 1] * stdev(logs) / math.sqrt(len(logs))
     low, high = math.expm1(mean - margin), math.expm1(mean + margin)
+    return _estimate(math.expm1(mean), low, high, len(logs))
+
+
+def scaled(measured: Mapping[str, Any], samples_fraction: float) -> dict[str, Any]:
+    """A `slowdown` with only this fraction of the samples, if each costs the same time."""
+
+    def scale(key: str) -> float:
+        lost: float = samples_fraction * measured[key] / (1 + measured[key])
+        return lost / (1 - lost)
+
+    ends = scale("low_fraction"), scale("high_fraction")
+    return _estimate(scale("fraction"), *ends, measured["rounds"])
+
+
+def _estimate(fraction: float, low: float, high: float, rounds: int) -> dict[str, Any]:
     return {
-        "fraction": math.expm1(mean),
+        "fraction": fraction,
         "low_fraction": low,
         "high_fraction": high,
         # A sampler speeds nothing up, so a gain is noise too.
         "below_noise": low <= 0,
         "noise_fraction": max(abs(low), abs(high)),
-        "rounds": len(logs),
+        "rounds": rounds,
     }
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import random
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -14,11 +14,12 @@ from .plan import TICK_SECONDS, Candidate, Level
 from .selection import (
     AGAIN,
     BUILTIN,
-    MOST_NOISE_FRACTION,
     NO_SAMPLER,
     Round,
+    scaled,
     select,
     slowdown,
+    too_noisy,
     validate,
 )
 
@@ -56,8 +57,8 @@ class Trial:
             self.evidence["probes"] = probes = self._bench.costs(ticks) | {"tick_cpu_seconds": None}
             self._bench.start([Candidate()])
             used = self._bench.tick_cost(Candidate(), ticks * TICK_SECONDS)
-            if used["ticks"] and used["cpu_seconds"]:
-                probes["tick_cpu_seconds"] = used["cpu_seconds"] / used["ticks"]
+            if used["samples"] and used["cpu_seconds"]:
+                probes["tick_cpu_seconds"] = used["cpu_seconds"] / used["samples"]
 
     def choose(self, field: Sequence[Candidate], aim: float) -> tuple[Candidate, str]:
         """The settings to publish, and why. Windows are cut to be done by `aim`, if they can."""
@@ -65,7 +66,7 @@ class Trial:
         seconds = self._seconds(len(_BASELINES) + len(field), TICK_SECONDS)
         with self._stage("selection", f"Comparing {len(field)} candidates", seconds):
             self._bench.start([Candidate(), *field])
-            self._bench.start_workloads()
+            self._bench.start_workloads(self._level.problems)
             self._fit_windows(2 * len(_BASELINES) + len(field) + 1, aim)
             kept = self._level.reserve * (self._deadline - time.monotonic())
             rounds = self._rounds("selection", named, self._deadline - kept)
@@ -80,22 +81,19 @@ class Trial:
                 fresh = self._rounds(
                     stage, {winner: named[winner]} if winner else {}, self._deadline
                 )
-        except Inconclusive:
-            if winner:
+        except Inconclusive as why:
+            if winner or isinstance(why.__cause__, ChildFailed):
                 raise
             fresh = []  # They would only have narrowed the slowdown's interval.
         self._note_slowdown(rounds + fresh, BUILTIN)
-        if selection.noise_fraction > MOST_NOISE_FRACTION:
-            apart = f"{selection.noise_fraction:.1%}"
-            raise Inconclusive(f"the machine is noisy: the same settings differed by {apart}")
+        if reason := too_noisy(rounds + fresh):
+            raise Inconclusive(reason)
         if winner is None:
             return Candidate(), "no candidate beat the built-in settings by more than the noise"
         self.evidence["validation"] = validation = validate(fresh, winner)
         if validation["confirmed"]:
             self._note_slowdown(fresh, winner)  # The rounds that chose it would flatter it.
             return named[winner], f"{winner} won every round, and again on fresh ones"
-        if validation["noise_fraction"] > MOST_NOISE_FRACTION:
-            raise Inconclusive(f"the machine turned noisy while {winner} was being validated")
         return Candidate(), f"{winner} won at first but not on fresh rounds"
 
     def skip(self, stage: str, reason: str) -> Inconclusive:
@@ -112,7 +110,7 @@ class Trial:
         except TimeoutError:
             raise self.skip(name, f"too little time for the {name} stage") from None
         except ChildFailed as error:
-            raise self.skip(name, str(error)) from None
+            raise self.skip(name, str(error)) from error
 
     def _seconds(self, contestants: int, window_seconds: float) -> float:
         windows = self._level.rounds * contestants * len(self._level.problems)
@@ -147,9 +145,25 @@ class Trial:
     def _note_slowdown(self, rounds: Sequence[Round], name: str) -> None:
         self.evidence["slowdown"] = {
             "settings": name,
-            "interval_seconds": TICK_SECONDS,
+            "interval_seconds": self._bench.interval_seconds(name),
             "workloads": {one: slowdown(rounds, name, one) for one in self._level.problems},
         }
+
+
+def scaled_slowdowns(
+    measured: Mapping[str, Any] | None, intervals_seconds: Iterable[float]
+) -> list[dict[str, Any]]:
+    """The slowdown at each interval that is longer than the measured one."""
+    if measured is None:
+        return []
+    return [
+        {
+            "interval_seconds": seconds,
+            "workloads": {name: scaled(one, share) for name, one in measured["workloads"].items()},
+        }
+        for seconds in sorted(set(intervals_seconds))
+        if (share := measured["interval_seconds"] / seconds) < 1
+    ]
 
 
 def finest_interval_seconds(probes: Mapping[str, Any], allowed_cores: float) -> float | None:

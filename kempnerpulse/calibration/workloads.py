@@ -9,17 +9,19 @@ from __future__ import annotations
 import json
 import mmap
 import os
+import resource
 import sys
 import time
 import zlib
 from collections.abc import Callable
 from itertools import cycle
-from typing import TextIO
+from typing import Any, TextIO
 
 _STREAMED_BYTES = 16 << 20  # Read, and as many written: more than a core's share of any cache.
 _CHUNK_BYTES = 1 << 19
 _LINE = 16  # Counters of 8 bytes, so far apart that no two share a cache line.
-_HEAD_START_SECONDS = 0.004
+_LONGEST_MUSTER_SECONDS = 2.0  # A worker that was killed never comes.
+_INTERRUPTS_FRACTION = 0.05  # A CPU may lose this much with nobody else on it.
 
 
 class _Worker:
@@ -50,15 +52,24 @@ class _Worker:
         while min(self._everyone) < step and time.monotonic() < self._end:
             pass
 
-    def units_per_second(self, workload: str, start: float, end: float) -> float:
+    def window(self, workload: str, seconds: float) -> tuple[float, float]:
+        """Units a second, and the seconds for which someone else had this CPU."""
         unit: Callable[[], None] = getattr(self, workload)
-        self._end, units = end, 0
-        while time.monotonic() < start:
-            pass
-        while not units or time.monotonic() < end:
+        self._muster()
+        start, cpu_before, units = time.monotonic(), time.process_time(), 0
+        self._end = start + seconds
+        while not units or time.monotonic() < self._end:
             unit()
             units += 1
-        return units / (time.monotonic() - start)
+        elapsed = time.monotonic() - start
+        lost = elapsed - (time.process_time() - cpu_before)
+        return units / elapsed, lost if lost > _INTERRUPTS_FRACTION * elapsed else 0.0
+
+    def _muster(self) -> None:
+        """No clock starts until all have their orders, which takes milliseconds on a large node."""
+        self._counters[self._own], give_up_at = 1, time.monotonic() + _LONGEST_MUSTER_SECONDS
+        while not min(self._everyone) and time.monotonic() < give_up_at:
+            os.sched_yield()  # Whoever hands them out may be on this CPU.
 
 
 def _hire(rank: int, cpu: int, counters: memoryview) -> tuple[TextIO, TextIO]:
@@ -71,7 +82,7 @@ def _hire(rank: int, cpu: int, counters: memoryview) -> tuple[TextIO, TextIO]:
             worker = _Worker(rank, counters)
             os.write(answering, b"0\n")
             for line in os.fdopen(orders):
-                os.write(answering, b"%r\n" % worker.units_per_second(*json.loads(line)))
+                os.write(answering, b"[%r, %r]\n" % worker.window(*json.loads(line)))
         finally:
             os._exit(0)
     os.close(orders)
@@ -80,23 +91,24 @@ def _hire(rank: int, cpu: int, counters: memoryview) -> tuple[TextIO, TextIO]:
 
 
 def main() -> None:
-    """Answer each line of [workload, seconds] with the seconds that a unit took."""
+    """Answer each [workload, seconds] with [seconds a unit, CPU seconds lost to others]."""
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))  # Two for each CPU.
     cpus = sorted(os.sched_getaffinity(0))
     shared = mmap.mmap(-1, 8 * _LINE * len(cpus))
     workers = [_hire(rank, cpu, memoryview(shared).cast("q")) for rank, cpu in enumerate(cpus)]
 
-    def rates() -> list[float]:
+    def gather() -> list[Any]:
         lines = [answers.readline() for _, answers in workers]
-        return list(map(float, lines)) if all(lines) else sys.exit("a worker was killed")
+        return list(map(json.loads, lines)) if all(lines) else sys.exit("a worker was killed")
 
-    print(len(rates()), flush=True)
+    print(len(gather()), flush=True)
     for line in sys.stdin:
-        workload, seconds = json.loads(line)
         shared[:] = bytes(len(shared))
-        start = time.monotonic() + _HEAD_START_SECONDS
         for orders, _ in workers:
-            print(json.dumps([workload, start, start + seconds]), file=orders, flush=True)
-        print(len(cpus) / sum(rates()), flush=True)
+            print(line, end="", file=orders, flush=True)
+        rates, lost_seconds = zip(*gather(), strict=True)
+        print(json.dumps([len(cpus) / sum(rates), sum(lost_seconds)]), flush=True)
     for orders, _ in workers:
         orders.close()
     for _ in workers:

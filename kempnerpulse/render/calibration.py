@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TextIO
 
 from ..units import count, duration, figure, power
@@ -16,7 +16,8 @@ _STYLES = {"published": "bold green", "inconclusive": "bold yellow", "held": "bo
 def show_calibration(report: Facts, out: TextIO) -> None:
     screen, evidence = Screen(out), report["evidence"]
     cpus, took = count(report["allocation"]["cpus"], "CPU"), duration(report["seconds"])
-    screen.line(f"Calibration of {cpus} · {report['level']} · {took}", "bold")
+    label = " · SIMULATED GPUs" if (evidence.get("probes") or {}).get("simulated") else ""
+    screen.line(f"Calibration of {cpus} · {report['level']} · {took}{label}", "bold")
     screen.line(f"{report['status'].capitalize()}: {report['reason']}.", _STYLES[report["status"]])
     if report["status"] == "held":
         return
@@ -24,7 +25,7 @@ def show_calibration(report: Facts, out: TextIO) -> None:
         whom = "the site" if evidence["store"] == "site" else "your own kpulse run"
         screen.line(f"Settings for {whom}: {_settings(report)}")
         screen.line(f"Saved as {report['path']}")
-    _slowdown(screen, evidence["slowdown"])
+    _slowdown(screen, evidence["slowdown"], evidence["scaled_slowdowns"])
     _candidates(screen, evidence)
     if evidence["probes"]:
         _costs(screen, evidence)
@@ -41,21 +42,34 @@ def _settings(report: Facts) -> str:
     return ", ".join(f"{name}={value}" for name, value in report["chosen"].items())
 
 
-def _slowdown(screen: Screen, slowdown: Facts | None) -> None:
+def _slowdown(screen: Screen, slowdown: Facts | None, scaled: Sequence[Facts]) -> None:
     if slowdown is None:
         return
     screen.line()
-    rate = f"{1 / slowdown['interval_seconds']:g} samples a second"
-    table = screen.table("Workload", f"Slowdown at {rate} (95% interval)", left=2)
+    rate = f"{1 / slowdown['interval_seconds']:.2g} samples a second"
+    screen.line(f"Slowdown against no sampler ({slowdown['settings']})")
+    table = screen.table("Workload", f"At {rate}", "95% interval", left=3)
     for name, one in slowdown["workloads"].items():
-        interval = f"({one['low_fraction']:+.2%} to {one['high_fraction']:+.2%})"
-        noise = f"below the noise of {one['noise_fraction']:.2%}"
-        screen.row(
-            table,
-            name,
-            f"{noise if one['below_noise'] else format(one['fraction'], '.2%')} {interval}",
-        )
+        interval = f"{_percent(one['low_fraction'])} to {_percent(one['high_fraction'])}"
+        screen.row(table, name, _estimate(one, "below the noise of"), interval)
     screen.show(table)
+    if scaled:
+        screen.line()
+        table = screen.table("Scaled to a job's cadence", *slowdown["workloads"])
+        for other in scaled:
+            estimates = (_estimate(one, "under") for one in other["workloads"].values())
+            screen.row(table, f"a sample every {duration(other['interval_seconds'])}", *estimates)
+        screen.show(table)
+
+
+def _estimate(slowdown: Facts, bounded_by: str) -> str:
+    if slowdown["below_noise"]:
+        return f"{bounded_by} {_percent(slowdown['noise_fraction'])}"
+    return _percent(slowdown["fraction"])
+
+
+def _percent(fraction: float) -> str:
+    return f"{figure(100 * fraction)}%"
 
 
 def _candidates(screen: Screen, evidence: Facts) -> None:
@@ -87,14 +101,17 @@ def _costs(screen: Screen, evidence: Facts) -> None:
         return
     screen.line(f"A whole tick, with the slow collectors: {figure(1000 * tick)} ms of CPU")
     if evidence["finest_interval_seconds"]:
+        alone = f", {duration(evidence['finest_interval_one_cpu_seconds'])} for a job of one CPU"
         screen.line(
             f"Finest interval within {100 * evidence['overhead_budget_fraction']:g}% of the CPUs: "
-            f"{duration(evidence['finest_interval_seconds'])} here, "
-            f"{duration(evidence['finest_interval_one_cpu_seconds'])} for a job of one CPU"
+            f"{duration(evidence['finest_interval_seconds'])} here"
+            + alone
+            * (len(evidence["cpus"]) > 1)
         )
 
 
 def _idle(idle: Facts) -> str:
     if idle["reason"]:
         return f"not measured ({idle['reason']})"
-    return f"CPU {power(idle['cpu_watts'])}, memory {power(idle['memory_watts'])}"
+    watts = f"CPU {power(idle['cpu_watts'])}, memory {power(idle['memory_watts'])}"
+    return f"{watts} ({'published' if idle['published'] else 'not published'})"

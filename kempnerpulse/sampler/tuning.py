@@ -21,6 +21,7 @@ from ..host.topology import AllocationClass, Topology, describe_machine
 from .log import Log
 
 FORMAT = 1
+MOST_WATTS = 10_000
 # SCHED_IDLE is left out on purpose. On a saturated CPU it would wait for seconds, past the
 # epilog's patience, and perhaps while it holds a driver lock that the job needs.
 CHOICES: dict[str, tuple[object, ...]] = {
@@ -30,7 +31,6 @@ CHOICES: dict[str, tuple[object, ...]] = {
 }
 
 _LARGEST_TABLE_BYTES = 1 << 18
-_MOST_WATTS = 10_000
 
 
 class Tuning(NamedTuple):
@@ -53,7 +53,7 @@ class IdlePower(NamedTuple):
     @classmethod
     def checked(cls, values: Mapping[str, Any]) -> IdlePower:
         idle = cls(values["cpu_watts"], values["memory_watts"])
-        if not all(w is None or (type(w) in (int, float) and 0 <= w < _MOST_WATTS) for w in idle):
+        if not all(w is None or (type(w) in (int, float) and 0 <= w < MOST_WATTS) for w in idle):
             raise ValueError(f"{values} is no idle power")
         return idle
 
