@@ -20,7 +20,7 @@ _EARLIEST = 1230768000.0  # 2009, when slurmdbd was new.
 _WINDOW_RUNS = 50_000
 _IDS_PER_QUERY = 200
 _FINAL_STATES = "BF,CA,CD,DL,F,NF,OOM,PR,RQ,RS,TO"
-_LONGEST_WINDOW_SECONDS = 64 * _DAY_SECONDS
+_LONGEST_WINDOW_SECONDS = 64 * _DAY_SECONDS  # Unless a longer stretch has just been empty.
 
 
 class History:
@@ -58,18 +58,21 @@ class History:
         return {row[0]: row[2] for row in rows if len(row) == 3 and row[2] and not row[1]}
 
     def runs(self, since: float | None, until: float) -> Iterator[AccountedRun]:
-        """In windows that grow while they are light, so that no query burdens the database."""
-        start, window_seconds = _EARLIEST if since is None else since, float(_DAY_SECONDS)
-        while self.has_accounting and start < until:
-            end, count = min(start + window_seconds, until), 0
+        """In windows that grow while they are light, so that no query burdens the database.
+
+        Newest first, since only then can the years before the first job be crossed in long steps.
+        """
+        first = _EARLIEST if since is None else since
+        end, window_seconds, empty_seconds = until, float(_DAY_SECONDS), 0.0
+        while self.has_accounting and first < end:
+            start, count = max(end - window_seconds, first), 0
             for run in self._window(start, end):
                 count += 1
                 yield run
-            change = min(2.0, _WINDOW_RUNS / max(count, 1))
-            start, window_seconds = (
-                end,
-                min(max(window_seconds * change, 3600), _LONGEST_WINDOW_SECONDS),
-            )
+            empty_seconds = 0 if count else empty_seconds + end - start
+            wanted_seconds = window_seconds * min(2.0, _WINDOW_RUNS / max(count, 1))
+            longest_seconds = max(_LONGEST_WINDOW_SECONDS, empty_seconds)
+            end, window_seconds = start, min(max(wanted_seconds, 3600), longest_seconds)
 
     def _window(self, start: float, end: float) -> Iterator[AccountedRun]:
         def period() -> tuple[str, str]:
