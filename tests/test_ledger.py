@@ -14,8 +14,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
+from kempnerpulse.accounting.history import History
 from kempnerpulse.archive.store import Store
 from kempnerpulse.config import Settings
+from kempnerpulse.errors import KpulseError
 from kempnerpulse.ledger.database import Ledger
 from kempnerpulse.ledger.folder import Folder
 from kempnerpulse.ledger.queries import Selection, current_ledger
@@ -151,6 +153,53 @@ def test_the_same_dump_in_another_zone_is_refused(store):
     done = kpulse("import", "sacct", "-", "--timezone", "Europe/Oslo", input=DUMP, status=1)
     assert "starts +1 h apart" in done.stderr
     assert "leave out 1 run of unknown length" in kpulse("accounts").stdout
+
+
+@pytest.mark.parametrize("rows", ["", "7.batch|physics|01:00:00\n7.0|physics|00:59:00\n"])
+def test_a_dump_without_a_job_is_not_called_imported(store, rows):
+    done = kpulse("import", "sacct", "-", input="JobID|Account|Elapsed\n" + rows, status=1)
+    assert (done.stdout, "holds no job" in done.stderr) == ("", True)
+    assert ("2 steps" in done.stderr, store.joinpath("ledger").exists()) == (bool(rows), False)
+
+
+@pytest.mark.parametrize("start", [MARCH, None])
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_array_is_not_counted_under_both_kinds_of_id(store, start, order):
+    both = [a_run(f"10_{n}", start, raw_id=raw) for n, raw in enumerate(["11", "12", "10"])]
+    by_id = [run._replace(raw_id=None) for run in both]
+    by_raw_id = [run._replace(id=run.raw_id) for run in both]
+    first, second = [by_id, by_raw_id][::order]
+    load(store, *first)
+    with pytest.raises(KpulseError, match="job 10 would count twice"):
+        load(store, *second)
+    assert total(store)["runs"] == 3
+    if start:  # The remedy, after which either kind is matched.
+        load(store, *both)
+        load(store, *second)
+        assert total(store)["runs"] == 3
+
+
+def test_an_arrays_id_may_be_used_again(store):
+    load(store, a_run("10_1", raw_id=None))
+    load(store, a_run("10", MARCH + 400 * 86400))
+    assert total(store)["runs"] == 2
+
+
+@pytest.mark.parametrize("busy_days", [0, 3, 2000])
+def test_the_first_sync_leaves_no_gap_and_hurries_over_empty_years(monkeypatch, busy_days):
+    history, windows, began = History(str), [], MARCH - busy_days * 86400
+
+    def window(start, end):
+        windows.append((start, end))
+        return [a_run()] * (end > began)
+
+    monkeypatch.setattr(history, "_window", window)
+    history.has_accounting = True
+    list(history.runs(None, MARCH))
+    starts, ends = zip(*sorted(windows), strict=True)
+    assert (time.gmtime(starts[0]).tm_year, starts[1:], ends[-1]) == (2009, ends[:-1], MARCH)
+    assert len(windows) <= 15 + busy_days / 64
+    assert all(end - start <= 64 * 86400 for start, end in windows if end > began)
 
 
 def test_requeues_are_one_job_and_a_reused_id_is_two(store):

@@ -6,6 +6,7 @@ import click
 
 from ..archive.store import Store
 from ..config import Settings
+from ..errors import KpulseError
 from ..textfile.lines import TextFile
 from ..textfile.times import find_zone
 from .options import F, current_settings, site_options, warn
@@ -95,6 +96,8 @@ def sacct(
         records, new = import_runs(reading(dump, runs), store, Settings() if personal else settings)
         for warning in dump.warnings():
             warn(warning)
+    if not records:
+        raise KpulseError(f"{dump.name} holds no job, so nothing was imported.")
     click.echo(
         f"Read {count(records, 'record')}; {'now' if new else 'all were'} in {store.ledger}."
     )

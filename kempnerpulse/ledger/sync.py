@@ -16,9 +16,9 @@ from ..archive.files import as_service_account, service_account
 from ..archive.meeting import finish_abandoned
 from ..archive.store import Store
 from ..config import Settings
-from ..errors import KpulseError
 from ..scheduler.controller import NodeState
 from .database import Ledger, stage
+from .doubles import refuse_doubles
 from .folder import Folder, listed, unique_name
 from .profiles import NewProfiles
 from .schema import sql_types
@@ -54,9 +54,11 @@ def _staged(runs: Iterable[AccountedRun], settings: Settings) -> Iterator[tuple[
 def import_runs(runs: Iterable[AccountedRun], store: Store, settings: Settings) -> tuple[int, bool]:
     """The number of records, and whether the ledger had not seen this dump before."""
     with _staged(runs, settings) as (file, count), as_service_account(settings):
+        if not count:
+            return 0, False
         with open(file.name, "rb") as data:
             name = f"dump-{hashlib.file_digest(data, 'sha256').hexdigest()[:24]}"
-        _refuse_another_zone(store, file.name)
+        refuse_doubles(store, file.name)
         with Ledger(store, settings.private) as ledger:
             new = name not in ledger.folder.manifest()["imported"]
             if new:
@@ -64,36 +66,6 @@ def import_runs(runs: Iterable[AccountedRun], store: Store, settings: Settings) 
                 ledger.save(name)
                 ledger.compact(force=True)
     return count, new
-
-
-def _refuse_another_zone(store: Store, staged: str) -> None:
-    """A run is known by its start, so a dump read in another time zone would double its jobs."""
-    with Ledger(store) as ledger:
-        if not ledger.folder.manifest()["months"] and not ledger.folder.segments():
-            return
-        ledger.load()
-        ledger.add_accounting(staged)
-        shifts = ledger.db.execute("""
-            SELECT shift, count(*) FROM (
-                SELECT arg_min(new.start_unix_seconds - old.start_unix_seconds,
-                    abs(new.start_unix_seconds - old.start_unix_seconds)) AS shift
-                FROM (SELECT accounting.* FROM facts) new JOIN runs old
-                ON old.id = new.id AND old.elapsed_seconds = new.elapsed_seconds
-                WHERE old.accounting.state = new.state AND new.elapsed_seconds > 0
-                    AND new.state NOT IN ('REQUEUED', 'PREEMPTED', 'NODE_FAIL')
-                    AND coalesce(old.cluster = new.cluster, true)
-                    AND coalesce(old."user" = new."user", true)
-                GROUP BY new.id, new.start_unix_seconds
-            ) WHERE abs(shift) <= 26 * 3600 AND shift % 900 = 0
-            GROUP BY 1 ORDER BY 2 DESC, abs(shift)
-        """).fetchall()
-    shift_seconds, jobs = shifts[0] if shifts else (0, 0)
-    if shift_seconds:
-        raise KpulseError(
-            f"{jobs:,} of these jobs are in the ledger with starts {shift_seconds / -3600:+g} h "
-            "apart, and would count twice. Import with the --timezone that the dump was made in. "
-            "If the earlier import had it wrong, use a new store."
-        )
 
 
 def sync(settings: Settings, since: float | None, warn: Callable[[str], None]) -> Synced:
