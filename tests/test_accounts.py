@@ -145,6 +145,13 @@ def test_a_statement_for_each_account(store, tmp_path):
     )
 
 
+def test_a_made_up_id_stays_on_one_line(store):
+    job = a_job(made_up := "run-20260301-120000-3141592", name="a-long-command-name")
+    store_run(store, job, host=steady_host())
+    (_, row) = kpulse("jobs", "--all").stdout.splitlines()
+    assert (row.split()[0], len(row) <= 80) == (made_up, True)
+
+
 def test_jobs(history):
     def ids(*options):
         return [row["id"] for row in kpulse_json("jobs", *options)]

@@ -4,6 +4,7 @@ import gzip
 import os
 import pty
 import random
+import re
 import subprocess
 import tempfile
 import time
@@ -200,6 +201,20 @@ def test_the_first_sync_leaves_no_gap_and_hurries_over_empty_years(monkeypatch, 
     assert (time.gmtime(starts[0]).tm_year, starts[1:], ends[-1]) == (2009, ends[:-1], MARCH)
     assert len(windows) <= 15 + busy_days / 64
     assert all(end - start <= 64 * 86400 for start, end in windows if end > began)
+
+
+@pytest.mark.parametrize("command", ["import sacct -", "import gpu - --job-id 1", "sync"])
+def test_a_named_store_that_is_closed_is_not_passed_over(config, tmp_path, command):
+    config.write_text('user = "nobody"')
+    (closed := tmp_path / "closed").mkdir(0o555)
+    done = kpulse(*command.split(), "--store", closed, input=DUMP, status=1)
+    assert re.search(f"write to (the store )?{closed}", done.stderr)
+    assert not (tmp_path / "personal").exists()
+
+
+def test_the_next_command_names_the_store(tmp_path):
+    done = kpulse("import", "sacct", "-", "--store", other := tmp_path / "a b", input=DUMP)
+    assert f"Next: kpulse accounts --store '{other}'" in done.stderr
 
 
 def test_requeues_are_one_job_and_a_reused_id_is_two(store):

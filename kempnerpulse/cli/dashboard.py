@@ -17,7 +17,10 @@ from .selection import selected_workload, selection_options
 @selection_options
 @site_options
 def command(output: str, resolution: str | None, **options: Any) -> None:
-    """Write the cluster, or an account's statement, as one offline page."""
+    """Write the cluster's analytics as one offline page.
+
+    With --account, it is that account's statement.
+    """
     with selected_workload(options) as workload:
         page = dashboard(workload, Resolution(resolution) if resolution else None).encode()
     if output == "-":

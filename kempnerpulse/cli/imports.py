@@ -1,6 +1,9 @@
 from __future__ import annotations
 
 import math
+import os
+import shlex
+from pathlib import Path
 
 import click
 
@@ -9,7 +12,7 @@ from ..config import Settings
 from ..errors import KpulseError
 from ..textfile.lines import TextFile
 from ..textfile.times import find_zone
-from .options import F, current_settings, site_options, warn
+from .options import F, chosen, current_settings, site_options, warn
 
 
 @click.group("import")
@@ -20,6 +23,21 @@ def command() -> None:
 
 def _names(_: click.Context, __: click.Parameter, text: str | None) -> list[str]:
     return [name.strip() for name in text.split(",")] if text else []
+
+
+def _destination(settings: Settings) -> Store:
+    """An import cannot be undone, so it never goes elsewhere than to a store that was named."""
+    store = Store.writable(settings)
+    if chosen("store") and store.root != Path(settings.store_path):
+        who = (
+            f"The service account {settings.user}" if settings.user and not os.geteuid() else "You"
+        )
+        raise KpulseError(f"{who} may not write to {settings.store_path}. Name another --store.")
+    return store
+
+
+def _naming(store: Store) -> str:
+    return f" --store {shlex.quote(str(store.root))}"
 
 
 def _date_options(function: F) -> F:
@@ -34,7 +52,9 @@ def _date_options(function: F) -> F:
 
 @command.command("gpu")
 @click.argument("file")
-@click.option("--job-id", metavar="ID", required=True, help="The id to report it under.")
+@click.option(
+    "--job-id", metavar="ID", required=True, help="A number or a name to report it under."
+)
 @click.option(
     "--interval", metavar="S", type=float, help="Seconds between samples that have no times."
 )
@@ -60,9 +80,11 @@ def gpu(
     if interval is not None and not 0.001 <= interval < math.inf:
         raise click.BadParameter("it must be at least 0.001 seconds.", param_hint="--interval")
     options = Options(warn, interval, columns, find_zone(timezone) if timezone else None, day_first)
-    path, new = import_log(file, job_id, options, current_settings())
+    store = _destination(settings := current_settings())
+    path, new = import_log(file, job_id, options, settings)
     click.echo(path)
-    warn(f"{'Imported' if new else 'This log was imported before'}. Next: kpulse report {job_id}")
+    report = f"kpulse report {job_id}{_naming(store) if chosen('store') else ''}"
+    warn(f"{'Imported' if new else 'This log was imported before'}. Next: {report}")
 
 
 @command.command("sacct")
@@ -89,8 +111,8 @@ def sacct(
     from ..units import count
 
     settings, zone = current_settings(), find_zone(timezone) if timezone else None
-    store = Store.writable(settings)
-    personal = str(store.root) != settings.store_path
+    store = _destination(settings)
+    personal = store.root != Path(settings.store_path)
     with TextFile(file) as dump:
         runs = read_dump(dump, columns=columns, zone=zone, delimiter=delimiter, day_first=day_first)
         records, new = import_runs(reading(dump, runs), store, Settings() if personal else settings)
@@ -101,4 +123,4 @@ def sacct(
     click.echo(
         f"Read {count(records, 'record')}; {'now' if new else 'all were'} in {store.ledger}."
     )
-    warn(f"Next: kpulse accounts{f' --store {store.root}' * personal}")
+    warn(f"Next: kpulse accounts{_naming(store) if personal or chosen('store') else ''}")

@@ -17,9 +17,16 @@ from .selection import selected, selection_options
 
 @click.command("jobs")
 @click.option("--all", "everyone", is_flag=True, help="Everyone's, as with --user or --account.")
-@click.option("--sort", type=click.Choice(list(SORTS)), default="start", show_default=True)
+@click.option(
+    "--sort",
+    type=click.Choice(list(SORTS)),
+    default="start",
+    help="Default: start, the latest first.",
+)
 @click.option("--reverse", is_flag=True, help="Smallest or oldest first.")
-@click.option("--limit", type=click.IntRange(0), default=25, show_default=True, help="0 for all.")
+@click.option(
+    "--limit", type=click.IntRange(0), metavar="N", default=25, show_default=True, help="0 for all."
+)
 @selection_options
 @format_option("text", "csv", "json")
 @site_options

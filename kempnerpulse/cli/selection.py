@@ -19,6 +19,13 @@ from .options import F, chosen, warn
 if TYPE_CHECKING:
     from ..analytics import Workload
 
+_FILTER_HELP = {
+    "account": "Only these. Repeat the option, or use commas.",
+    "gpu_model": "Likewise, as `accounts --by gpu-model` lists them.",
+    "state": "Likewise, such as COMPLETED or TIMEOUT.",
+    "name": "Only jobs of this name. Repeat it for several.",
+}
+
 
 class Moment(click.ParamType[float]):
     """A date or time as people type it, in the local zone, as Unix seconds."""
@@ -43,7 +50,7 @@ class Moment(click.ParamType[float]):
 
 def selection_options(function: F) -> F:
     for name in reversed(FILTERS):
-        text = "Only these. Repeat the option, or use commas." if name == FILTERS[0] else None
+        text = _FILTER_HELP.get(name, "Likewise.")
         function = click.option(
             f"--{name.replace('_', '-')}", multiple=True, metavar="NAME", help=text
         )(function)

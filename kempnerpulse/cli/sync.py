@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from pathlib import Path
+
 import click
 
 from ..archive.store import Store
@@ -27,12 +29,20 @@ def command(
     shard: tuple[int, int] | None,
     finish: bool,
 ) -> None:
-    """Bring the ledger up to date."""
+    """Bring the ledger up to date.
+
+    It adds new job files, Slurm's accounting since the last sync, and the state of the nodes.
+    """
     settings = current_settings()
     if slurm and not rebuild:
         raise click.UsageError("--slurm goes with --rebuild.")
     if rebuild:
         Store(settings.store_path).require()
+    if Store.writable(settings).root != Path(settings.store_path):
+        raise KpulseError(
+            f"Cannot write to the store {settings.store_path}. Sync as root or as the service "
+            "account, which must own it."
+        )
     if slurm:
         config = find_file(chosen("config"))
         site = ["--store", settings.store_path, *(["--config", config] if config else [])]

@@ -120,12 +120,15 @@ def show_jobs(rows: Sequence[Row], sorted_by: str, screen: Screen) -> None:
     columns: Columns = {"elapsed_seconds": ("Elapsed", units.duration), **_EFFICIENCIES}
     # One more fits: what the rows are sorted by, else energy.
     optional, key = _HOURS | _FOOTPRINT, sorted_by.replace("_seconds", "_hours")
-    key = key if key in optional else "energy_kwh"
-    columns[key] = optional[key]
+    # The ids that `kpulse run` makes up need that room, and hold their date.
+    crowded = screen.width < 100 and any(len(row["id"]) > 20 for row in rows)
+    if key in optional or not crowded:
+        key = key if key in optional else "energy_kwh"
+        columns[key] = optional[key]
     texts = {"id": "Job", "name": "Name", "user": "User", "state": "State", "start": "Start"}
     if len({row["user"] for row in rows}) == 1:
         del texts["user"]
-    elif screen.width < 100:
+    if crowded or ("user" in texts and screen.width < 100):
         del texts["start"]
     if screen.width >= 120:
         columns |= {key: optional[key] for key in (*_HOURS, "energy_kwh", "co2_kg")}
