@@ -1,20 +1,16 @@
-"""The site's settings: one TOML file, checked against the dataclasses below."""
-
-from __future__ import annotations
+"""The site's settings: one TOML file, checked against the sections below."""
 
 import math
 import os
 import stat
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
-from typing import Any, TypeVar
+from typing import Annotated, Any, NamedTuple, get_args
 
 from .errors import KpulseError
 
 SITE_FILE = "/etc/kpulse/config.toml"
 
-T = TypeVar("T")
 Weights = tuple[float, float, float, float]  # Of SM, tensor, DRAM and engine in Real Utilization.
 
 WEIGHT_PRESETS: dict[str, Weights] = {
@@ -22,11 +18,6 @@ WEIGHT_PRESETS: dict[str, Weights] = {
     "hpc": (0.45, 0.15, 0.25, 0.15),
     "mem": (0.35, 0.10, 0.40, 0.15),
 }
-
-
-def _key(default: T, check: Callable[[Any], T]) -> T:
-    """Declare a key. `check` returns the value, or raises ValueError saying what it must be."""
-    return field(default=default, metadata={"check": check})
 
 
 def _number(least: float) -> Callable[[Any], float]:
@@ -86,142 +77,144 @@ def parse_weights(value: Any) -> Weights:
     raise ValueError(f"{', '.join(WEIGHT_PRESETS)} or four numbers for SM, tensor, DRAM and engine")
 
 
-@dataclass(frozen=True)
-class GpuSettings:
-    dcgm: bool = _key(False, _flag)
-    dcgmi: str = _key("dcgmi", _path)
-    exporter_url: str | None = _key(None, _url)
-    exporter_timeout_seconds: float = _key(2.0, _number(0.1))
-    weights: Weights = _key(WEIGHT_PRESETS["ai"], parse_weights)
+# Each kind of key has a check, which returns the value or raises ValueError saying what it must be.
+Flag = Annotated[bool, _flag]
+Text = Annotated[str, _text]
+AbsolutePath = Annotated[str, _path]
+Url = Annotated[str, _url]
+Names = Annotated[tuple[str, ...], _names]
+Fraction = Annotated[float, _fraction]
+Amount = Annotated[float, _number(0)]
+Period = Annotated[float, _number(0.1)]
+AtLeastOne = Annotated[float, _number(1)]
 
 
-@dataclass(frozen=True)
-class SamplerSettings:
-    interval_seconds: float = _key(1.0, _number(0.1))
-    late_interval_seconds: float = _key(10.0, _number(0.1))
-    late_after_seconds: float = _key(600.0, _number(0))
-    live_interval_seconds: float = _key(45.0, _number(0))
-    overhead_budget_fraction: float = _key(0.02, _fraction)
-    only_partitions: tuple[str, ...] = _key((), _names)
-    skip_partitions: tuple[str, ...] = _key((), _names)
+class GpuSettings(NamedTuple):
+    dcgm: Flag = False
+    dcgmi: AbsolutePath = "dcgmi"
+    exporter_url: Url | None = None
+    exporter_timeout_seconds: Period = 2.0
+    weights: Annotated[Weights, parse_weights] = WEIGHT_PRESETS["ai"]
+
+
+class SamplerSettings(NamedTuple):
+    interval_seconds: Period = 1.0
+    late_interval_seconds: Period = 10.0
+    late_after_seconds: Amount = 600.0
+    live_interval_seconds: Amount = 45.0
+    overhead_budget_fraction: Fraction = 0.02
+    only_partitions: Names = ()
+    skip_partitions: Names = ()
 
     def covers(self, partition: str | None) -> bool:
         chosen = not self.only_partitions or partition in self.only_partitions
         return chosen and partition not in self.skip_partitions
 
 
-@dataclass(frozen=True)
-class PluginSettings:
-    finest_interval_seconds: float = _key(0.1, _number(0.1))
-    coarsest_interval_seconds: float = _key(60.0, _number(0.1))
-    allow_off: bool = _key(True, _flag)
-    allow_report: bool = _key(True, _flag)
+class PluginSettings(NamedTuple):
+    finest_interval_seconds: Period = 0.1
+    coarsest_interval_seconds: Period = 60.0
+    allow_off: Flag = True
+    allow_report: Flag = True
 
 
-@dataclass(frozen=True)
-class FindingSettings:
-    min_runtime_seconds: float = _key(300.0, _number(0))
-    min_coverage_fraction: float = _key(0.8, _fraction)
-    idle_gpu_fraction: float = _key(0.001, _fraction)
-    low_gpu_fraction: float = _key(0.25, _fraction)
-    idle_seconds: float = _key(300.0, _number(0))
-    idle_run_fraction: float = _key(0.1, _fraction)
-    hang_seconds: float = _key(900.0, _number(0))
-    low_sm_fraction: float = _key(0.25, _fraction)
-    starved_gpu_fraction: float = _key(0.6, _fraction)
-    full_cpu_fraction: float = _key(0.9, _fraction)
-    low_tensor_fraction: float = _key(0.005, _fraction)
-    imbalance_fraction: float = _key(0.3, _fraction)
-    mig_busy_fraction: float = _key(0.15, _fraction)
-    mig_memory_gib: float = _key(8.0, _number(0))
-    low_cpu_fraction: float = _key(0.65, _fraction)
-    excess_memory_fraction: float = _key(0.5, _fraction)
-    excess_memory_gib: float = _key(4.0, _number(0))
-    near_memory_limit_fraction: float = _key(0.95, _fraction)
-    leak_fraction: float = _key(0.25, _fraction)
-    excess_time_fraction: float = _key(0.4, _fraction)
-    excess_time_seconds: float = _key(3600.0, _number(0))
-    throttled_fraction: float = _key(0.05, _fraction)
-    memory_headroom: float = _key(1.2, _number(1))
-    time_headroom: float = _key(1.5, _number(1))
+class FindingSettings(NamedTuple):
+    min_runtime_seconds: Amount = 300.0
+    min_coverage_fraction: Fraction = 0.8
+    idle_gpu_fraction: Fraction = 0.001
+    low_gpu_fraction: Fraction = 0.25
+    idle_seconds: Amount = 300.0
+    idle_run_fraction: Fraction = 0.1
+    hang_seconds: Amount = 900.0
+    low_sm_fraction: Fraction = 0.25
+    starved_gpu_fraction: Fraction = 0.6
+    full_cpu_fraction: Fraction = 0.9
+    low_tensor_fraction: Fraction = 0.005
+    imbalance_fraction: Fraction = 0.3
+    mig_busy_fraction: Fraction = 0.15
+    mig_memory_gib: Amount = 8.0
+    low_cpu_fraction: Fraction = 0.65
+    excess_memory_fraction: Fraction = 0.5
+    excess_memory_gib: Amount = 4.0
+    near_memory_limit_fraction: Fraction = 0.95
+    leak_fraction: Fraction = 0.25
+    excess_time_fraction: Fraction = 0.4
+    excess_time_seconds: Amount = 3600.0
+    throttled_fraction: Fraction = 0.05
+    memory_headroom: AtLeastOne = 1.2
+    time_headroom: AtLeastOne = 1.5
 
 
-@dataclass(frozen=True)
-class CapacitySettings:
-    nodes: float | None = _key(None, _number(1))
-    cores: float | None = _key(None, _number(1))
-    gpus: float | None = _key(None, _number(0))
+class CapacitySettings(NamedTuple):
+    nodes: AtLeastOne | None = None
+    cores: AtLeastOne | None = None
+    gpus: Amount | None = None
 
 
-@dataclass(frozen=True)
-class EnergySettings:
-    pue: float = _key(1.0, _number(1))
-    watts_per_core: float = _key(10.0, _number(0))
-    watts_per_gib: float = _key(0.3725, _number(0))
-    node_base_watts: float = _key(0.0, _number(0))
-    watts_per_gpu: float | None = _key(None, _number(0))
-    cores_per_node: float | None = _key(None, _number(1))
-    idle_cpu_watts: float | None = _key(None, _number(0))
-    idle_memory_watts: float | None = _key(None, _number(0))
+class EnergySettings(NamedTuple):
+    pue: AtLeastOne = 1.0
+    watts_per_core: Amount = 10.0
+    watts_per_gib: Amount = 0.3725
+    node_base_watts: Amount = 0.0
+    watts_per_gpu: Amount | None = None
+    cores_per_node: AtLeastOne | None = None
+    idle_cpu_watts: Amount | None = None
+    idle_memory_watts: Amount | None = None
 
 
-@dataclass(frozen=True)
-class CarbonSettings:
-    file: str | None = _key(None, _path)
-    timezone: str = _key("UTC", _text)
-    day_first: bool | None = _key(None, _flag)
-    grams_per_kwh: float | None = _key(None, _number(0))
-    country: str | None = _key(None, _text)
-    embodied_kg_per_node: float | None = _key(None, _number(0))
-    embodied_kg_per_gpu: float | None = _key(None, _number(0))
-    lifespan_years: float = _key(5.0, _number(0.1))
+class CarbonSettings(NamedTuple):
+    file: AbsolutePath | None = None
+    timezone: Text = "UTC"
+    day_first: Flag | None = None
+    grams_per_kwh: Amount | None = None
+    country: Text | None = None
+    embodied_kg_per_node: Amount | None = None
+    embodied_kg_per_gpu: Amount | None = None
+    lifespan_years: Period = 5.0
 
 
-@dataclass(frozen=True)
-class CostSettings:
-    currency: str | None = _key(None, _text)
-    per_core_hour: float | None = _key(None, _number(0))
-    per_gpu_hour: float | None = _key(None, _number(0))
-    per_kwh: float | None = _key(None, _number(0))
+class CostSettings(NamedTuple):
+    currency: Text | None = None
+    per_core_hour: Amount | None = None
+    per_gpu_hour: Amount | None = None
+    per_kwh: Amount | None = None
 
 
-@dataclass(frozen=True)
-class Factors:
+class Factors(NamedTuple):
     """The keys of the sections above that a partition or a GPU model may override."""
 
-    pue: float | None = _key(None, _number(1))
-    watts_per_core: float | None = _key(None, _number(0))
-    watts_per_gib: float | None = _key(None, _number(0))
-    watts_per_gpu: float | None = _key(None, _number(0))
-    node_base_watts: float | None = _key(None, _number(0))
-    cores_per_node: float | None = _key(None, _number(1))
-    embodied_kg_per_node: float | None = _key(None, _number(0))
-    embodied_kg_per_gpu: float | None = _key(None, _number(0))
-    lifespan_years: float | None = _key(None, _number(0.1))
-    per_core_hour: float | None = _key(None, _number(0))
-    per_gpu_hour: float | None = _key(None, _number(0))
-    per_kwh: float | None = _key(None, _number(0))
+    pue: AtLeastOne | None = None
+    watts_per_core: Amount | None = None
+    watts_per_gib: Amount | None = None
+    watts_per_gpu: Amount | None = None
+    node_base_watts: Amount | None = None
+    cores_per_node: AtLeastOne | None = None
+    embodied_kg_per_node: Amount | None = None
+    embodied_kg_per_gpu: Amount | None = None
+    lifespan_years: Period | None = None
+    per_core_hour: Amount | None = None
+    per_gpu_hour: Amount | None = None
+    per_kwh: Amount | None = None
 
 
 Overrides = tuple[tuple[str, Factors], ...]
 
 
-@dataclass(frozen=True)
-class Settings:
-    store: str | None = _key(None, _path)
-    store_patience_seconds: float = _key(120.0, _number(1))
-    spool: str = _key("/var/spool/kpulse", _path)
-    spool_most_mebibytes: float = _key(1024.0, _number(1))
-    user: str | None = _key(None, _text)
-    private: bool = _key(False, _flag)
-    sampler: SamplerSettings = field(default_factory=SamplerSettings)
-    plugin: PluginSettings = field(default_factory=PluginSettings)
-    findings: FindingSettings = field(default_factory=FindingSettings)
-    capacity: CapacitySettings = field(default_factory=CapacitySettings)
-    gpu: GpuSettings = field(default_factory=GpuSettings)
-    energy: EnergySettings = field(default_factory=EnergySettings)
-    carbon: CarbonSettings = field(default_factory=CarbonSettings)
-    cost: CostSettings = field(default_factory=CostSettings)
+class Settings(NamedTuple):
+    store: AbsolutePath | None = None
+    store_patience_seconds: AtLeastOne = 120.0
+    spool: AbsolutePath = "/var/spool/kpulse"
+    spool_most_mebibytes: AtLeastOne = 1024.0
+    user: Text | None = None
+    private: Flag = False
+    sampler: SamplerSettings = SamplerSettings()
+    plugin: PluginSettings = PluginSettings()
+    findings: FindingSettings = FindingSettings()
+    capacity: CapacitySettings = CapacitySettings()
+    gpu: GpuSettings = GpuSettings()
+    energy: EnergySettings = EnergySettings()
+    carbon: CarbonSettings = CarbonSettings()
+    cost: CostSettings = CostSettings()
     partition: Overrides = ()
     gpu_model: Overrides = ()
 
@@ -250,7 +243,7 @@ def load_settings(config: str | None = None, store: str | None = None) -> Settin
     path = find_file(config)
     settings = _read(path) if path else Settings()
     store = store or os.environ.get("KPULSE_STORE")
-    return replace(settings, store=os.path.abspath(store)) if store else settings
+    return settings._replace(store=os.path.abspath(store)) if store else settings
 
 
 def require_trusted(path: str, what: str) -> None:
@@ -293,7 +286,7 @@ def _read(path: str) -> Settings:
         with open(path, "rb") as file:
             raw = file.read()
         encoding = "utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        return _build(Settings, tomllib.loads(raw.decode(encoding)), "")
+        return Settings(**_checked(Settings, tomllib.loads(raw.decode(encoding)), ""))
     except OSError as error:
         raise KpulseError(f"Cannot read the configuration {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
@@ -302,32 +295,45 @@ def _read(path: str) -> Settings:
         raise KpulseError(f"Correct the configuration {path}: {error}.") from None
 
 
-def _build(section: Callable[..., T], table: Mapping[str, Any], prefix: str) -> T:
-    declared = {key.name: key for key in fields(section)}  # type: ignore[arg-type]
-    values = {}
+def known_keys() -> list[str]:
+    """Each as a file has it, such as `energy.pue`."""
+    keys = []
+    for name, default in Settings._field_defaults.items():
+        keys += [f"{name}.{inner}" for inner in getattr(default, "_fields", ())] or [name]
+    return keys
+
+
+def _checked(section: type, table: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    values: dict[str, Any] = {}
     for name, value in table.items():
-        if name not in declared:
+        if (kind := section.__annotations__.get(name)) is None:
             raise ValueError(f"unknown key {prefix + name!r}; {_nearest(name, section is Factors)}")
-        key = declared[name]
-        if "check" in key.metadata:
+        if check := _check_of(kind):
             try:
-                values[name] = key.metadata["check"](value)
+                values[name] = check(value)
             except ValueError as wanted:
                 raise ValueError(f"{prefix + name} must be {wanted}, not {value!r}") from None
-        elif key.type == "Overrides":
+        elif kind is Overrides:
             values[name] = _overrides(name, value)
-        elif isinstance(value, dict) and callable(key.default_factory):
-            values[name] = _build(key.default_factory, value, f"{prefix}{name}.")
+        elif isinstance(value, dict):
+            values[name] = kind(**_checked(kind, value, f"{prefix}{name}."))
         else:
             raise ValueError(f"{name} must be a section, written [{name}]")
-    return section(**values)
+    return values
+
+
+def _check_of(kind: Any) -> Any:
+    """Of `Amount` or of `Amount | None`. A section has none."""
+    annotated = (one for one in (kind, *get_args(kind)) if hasattr(one, "__metadata__"))
+    return next((one.__metadata__[0] for one in annotated), None)
 
 
 def _overrides(kind: str, tables: Any) -> Overrides:
     if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
         raise ValueError(f"{kind} must be sections, each written [{kind}.NAME]")
     return tuple(
-        (name, _build(Factors, table, f"{kind}.{name}.")) for name, table in tables.items()
+        (name, Factors(**_checked(Factors, table, f"{kind}.{name}.")))
+        for name, table in tables.items()
     )
 
 
@@ -335,12 +341,9 @@ def _nearest(name: str, overridable: bool) -> str:
     from difflib import get_close_matches
 
     if overridable:
-        nearest = get_close_matches(name.lower(), [key.name for key in fields(Factors)], 1, 0)
+        nearest = get_close_matches(name.lower(), Factors._fields, 1, 0)
         return f"the nearest one that can be overridden is {nearest[0]!r}"
     # Search every section: a right key under the wrong heading is as common as a typo.
-    known = {key.name: key.name for key in fields(Settings)}
-    for section in fields(Settings):
-        if callable(section.default_factory):
-            inner = fields(section.default_factory())
-            known |= {key.name: f"{section.name}.{key.name}" for key in inner}
+    known = {name: name for name in Settings._fields}
+    known |= {key.rpartition(".")[2]: key for key in known_keys()}
     return f"the nearest known one is {known[get_close_matches(name.lower(), known, 1, 0)[0]]!r}"

@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 from .config import Settings
 from .errors import KpulseError
-from .reader.base import BackendKind, ReaderConfig
+from .reader.base import ReaderConfig
 from .reader.simulated import SimulatedReader
+from .reader.terms import BackendKind
 from .run import describe, profile
 from .sampler.feed import Source
 from .sampler.gpus import GpuPlan
@@ -74,7 +75,7 @@ def _profile(demo: DemoJob, settings: Settings) -> None:
     job = describe(command, demo.id, env)
     job["name"], job["time_limit_seconds"] = demo.name, 10
     reader = SimulatedReader(demo.gpu_loads)
-    source = Source("simulated", reader, ReaderConfig(BackendKind.REPLAY))
+    source = Source.of("simulated", reader, ReaderConfig(BackendKind.REPLAY))
     plan = GpuPlan(reader.devices, [source])
     outcome = profile(
         command, job, settings, lambda m: print(m, file=sys.stderr), lambda: nullcontext(plan)

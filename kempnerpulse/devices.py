@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 
-@dataclass(frozen=True)
-class Device:
+class Device(NamedTuple):
     """A whole GPU or one MIG instance. An instance has its board's index, minor and bus id."""
 
-    index: int
+    index: int  # type: ignore[assignment]
     uuid: str
     model: str
     minor: int | None = None
@@ -110,3 +108,14 @@ def _instances(nvml: Any, board: Device, parent: Any) -> Iterator[tuple[Device, 
             board.simulated,
         )
         yield instance, handle
+
+
+def running_processes(nvml: Any, handle: Any) -> dict[int, float | None] | None:
+    """MiB in use by each compute process of an open NVML device, or None if it will not say."""
+    for _ in range(2):  # The list can grow between NVML's two calls.
+        found = ask(nvml, nvml.nvmlDeviceGetComputeRunningProcesses, handle)
+        if found is not None:
+            return {
+                p.pid: None if p.usedGpuMemory is None else p.usedGpuMemory / 2**20 for p in found
+            }
+    return None

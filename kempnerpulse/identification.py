@@ -7,27 +7,25 @@ what cannot be found out is left out.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from .devices import Device, NvmlUnavailable, ask, enumerate_devices, nvml_session
-from .vendor_tools import dcgm_uuids, smi_boards, smi_link_speeds, smi_number, smi_query
+from .scheduler.environment import hostname_in, slurm_metadata_in
+from .vendor_tools import (
+    dcgm_uuids,
+    query_devices,
+    smi_link_speeds,
+    smi_number,
+    smi_query,
+)
 
 T = TypeVar("T")
 
 _LANE_BYTES_PER_SECOND = {1: 250e6, 2: 500e6, 3: 984.6e6, 4: 1969.2e6, 5: 3938.5e6, 6: 7563e6}
 _NVLINK_SPEED_FIELD = 90  # MB/s each way, the same for every active link.
-_METADATA: dict[str, tuple[type, tuple[str, ...]]] = {
-    "record_slurm_job_id": (str, ("SLURM_JOB_ID",)),
-    "record_slurm_step_id": (str, ("SLURM_STEP_ID",)),
-    "record_slurm_array_job_id": (str, ("SLURM_ARRAY_JOB_ID",)),
-    "record_slurm_array_task_id": (str, ("SLURM_ARRAY_TASK_ID",)),
-    "record_slurm_restart_count": (int, ("SLURM_RESTART_COUNT",)),
-    "record_node_index_in_job": (int, ("SLURM_NODEID",)),
-    "record_mpi_rank": (int, ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "SLURM_PROCID")),
-}
 
 
 @dataclass(frozen=True)
@@ -71,15 +69,6 @@ def _per_board(read: Callable[[Any, Device, Any], T | None]) -> dict[str, T] | N
 
 def _smi_column(name: str, numbers: bool = False) -> dict[str, str]:
     return {index: cells[0] for index, cells in (smi_query(name, numbers) or {}).items()}
-
-
-def query_devices() -> list[Device]:
-    """Every GPU and MIG instance that this process may open."""
-    try:
-        with nvml_session() as nvml:
-            return list(enumerate_devices(nvml))
-    except NvmlUnavailable:
-        return smi_boards()
 
 
 def query_gpu_uuids() -> dict[str, str]:
@@ -152,23 +141,9 @@ def query_nvlink_bandwidth() -> dict[str, float]:
     }
 
 
-def slurm_metadata_in(env: Mapping[str, str]) -> dict[str, object]:
-    found: dict[str, object] = {}
-    for key, (kind, names) in _METADATA.items():
-        texts = (env.get(name, "").strip() for name in names)
-        valid = (t for t in texts if t and (kind is str or (t.isdecimal() and len(t) < 10)))
-        if text := next(valid, None):
-            found[key] = kind(text)
-    return found
-
-
 def gather_slurm_metadata() -> dict[str, object]:
     """This process's job, step and rank, under the canonical record's names."""
     return slurm_metadata_in(os.environ)
-
-
-def hostname_in(env: Mapping[str, str]) -> str:
-    return env.get("SLURMD_NODENAME") or os.uname().nodename
 
 
 def identify(config: _NamesBackend) -> Identity:

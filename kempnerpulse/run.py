@@ -16,13 +16,13 @@ from .annotating import RUN_VARIABLE
 from .config import Settings
 from .host.proctree import ProcessTree
 from .host.system import user_name
-from .identification import hostname_in
 from .sampler.gpus import GpuCollector, GpuPlan
 from .sampler.inbox import Inbox
 from .sampler.journal import Journal
 from .sampler.log import Log
 from .sampler.recording import Recording
 from .sampler.sources import plan_gpus
+from .scheduler.environment import hostname_in
 from .scheduler.gres import resolve_visible
 from .scheduler.job import Job, check_job_id, job_from_environment
 from .scheduler.spellings import parse_int

@@ -9,9 +9,9 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
-from .devices import NvmlUnavailable, ask, enumerate_devices, nvml_session
+from .devices import NvmlUnavailable, enumerate_devices, nvml_session, running_processes
+from .host.ticks import CpuTicks
 from .vendor_tools import output_of, smi_number
 
 _BUSY_PERCENT = 5.0
@@ -27,22 +27,6 @@ class GpuProcess:
     gpu_id: str
     gpu_mem_mib: float | None
     command: str
-
-
-class CpuTicks(NamedTuple):
-    busy: int
-    idle: int
-
-    @classmethod
-    def parse(cls, line: bytes | str) -> CpuTicks:
-        """A `cpu` line of /proc/stat. Guest time is already inside user time."""
-        ticks = [int(cell) for cell in line.split()[1:9]]
-        idle = ticks[3] + sum(ticks[4:5])
-        return cls(sum(ticks) - idle, idle)
-
-    def percent_since(self, before: CpuTicks) -> float:
-        busy, idle = self.busy - before.busy, self.idle - before.idle
-        return min(100.0, max(0.0, 100 * busy / (busy + idle))) if busy + idle > 0 else 0.0
 
 
 class CpuSampler:
@@ -74,17 +58,6 @@ def query_system_ram() -> tuple[float | None, float | None]:
         return (kib["MemTotal"] - available) / 2**20, kib["MemTotal"] / 2**20
     except (OSError, ValueError, LookupError):
         return None, None
-
-
-def running_processes(nvml: Any, handle: Any) -> dict[int, float | None] | None:
-    """MiB in use by each compute process of an open NVML device, or None if it will not say."""
-    for _ in range(2):  # The list can grow between NVML's two calls.
-        found = ask(nvml, nvml.nvmlDeviceGetComputeRunningProcesses, handle)
-        if found is not None:
-            return {
-                p.pid: None if p.usedGpuMemory is None else p.usedGpuMemory / 2**20 for p in found
-            }
-    return None
 
 
 def query_gpu_processes(bus_id_to_index: dict[str, str]) -> dict[str, list[GpuProcess]]:

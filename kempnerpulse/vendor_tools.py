@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from .devices import Device
+from .devices import Device, NvmlUnavailable, enumerate_devices, nvml_session
 
 
 def output_of(*command: str, timeout_seconds: float = 5) -> str | None:
@@ -40,6 +40,15 @@ def smi_number(text: str) -> float | None:
     """`700.00 W` is a number; `[N/A]` is not."""
     match = re.match(r"\s*(\d+(\.\d+)?)", text)
     return float(match[1]) if match else None
+
+
+def query_devices() -> list[Device]:
+    """Every GPU and MIG instance that this process may open; without NVML, every board."""
+    try:
+        with nvml_session() as nvml:
+            return list(enumerate_devices(nvml))
+    except NvmlUnavailable:
+        return smi_boards()
 
 
 def smi_boards() -> list[Device]:

@@ -87,7 +87,9 @@ def test_the_sampler_and_the_report_stay_light():
             f"import sys; old = set(sys.modules); import {module}; print(*set(sys.modules) - old)"
         )
         names = subprocess.check_output([sys.executable, "-I", "-c", code], text=True).split()
-        return {name.partition(".")[0] for name in names} - sys.stdlib_module_names
+        return {name.partition(".")[0] for name in names}
 
-    assert loaded("kempnerpulse.sampler.lifecycle, kempnerpulse.translate") == {"kempnerpulse"}
-    assert loaded("kempnerpulse.cli.report") == {"kempnerpulse", "click"}
+    sampler = loaded("kempnerpulse.sampler.lifecycle, kempnerpulse.translate")
+    assert sampler - sys.stdlib_module_names == {"kempnerpulse"}
+    assert not sampler & {"dataclasses", "logging", "socket", "subprocess"}
+    assert loaded("kempnerpulse.cli.report") - sys.stdlib_module_names == {"kempnerpulse", "click"}

@@ -12,8 +12,9 @@ from pytest import approx
 from kempnerpulse import identification, system_queries, vendor_tools
 from kempnerpulse.devices import NvmlUnavailable
 from kempnerpulse.fields import DMON_NAMES, STORED_FIELDS
+from kempnerpulse.host.ticks import CpuTicks
 from kempnerpulse.reader import BackendKind, ReaderConfig
-from kempnerpulse.system_queries import CpuSampler, CpuTicks, query_gpu_processes, query_system_ram
+from kempnerpulse.system_queries import CpuSampler, query_gpu_processes, query_system_ram
 
 from .standin import DCGMI
 from .support import public

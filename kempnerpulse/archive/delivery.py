@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from ..config import Settings, require_trusted
 from ..errors import KpulseError
-from ..identification import hostname_in
 from ..sampler.journal import EVENTS, JournalReader
 from ..sampler.log import node_log
 from ..sampler.spool import SpooledRun
 from ..scheduler.client import UNSETTLED_STATES, NoSlurm, QueueEntry, SlurmUnavailable
+from ..scheduler.environment import hostname_in
 from ..scheduler.gres import allocated_names
 from ..scheduler.job import Job, cpus_on_node, job_from_environment
 from .files import as_service_account

@@ -17,11 +17,9 @@ from typing import Any
 from ..devices import Device, NvmlUnavailable, nvml_session
 from ..host.cgroup import SIGNALS
 from ..host.rapl import Rapl
-from ..identification import query_devices
-from ..reader.base import BackendKind, ReaderConfig
-from ..reader.nvml import NvmlReader
+from ..reader.probes import NvmlProbes
 from ..scheduler.gres import resolve_visible
-from ..system_queries import running_processes
+from ..vendor_tools import query_devices
 from .child import OwnCgroup
 
 _PAUSE_SECONDS = 0.11  # GPM wants over 100 ms, and caches go cold, as they do between ticks.
@@ -80,14 +78,15 @@ def measure(devices: Sequence[Device], ticks: int) -> dict[str, Any]:
     """Every other tick runs the slow collectors too. pynvml stays wrapped afterwards."""
     watch, cgroup, rapl, driver = Stopwatch(), OwnCgroup(), Rapl(), None
     has_cgroup, has_rapl = cgroup.read() is not None, not math.isnan(rapl.read()[0])
-    with closing(NvmlReader()) as reader:
+    with ExitStack() as stack:
         if devices:
             with nvml_session() as nvml:
                 for name, call in list(vars(nvml).items()):
                     if name.startswith(_DRIVER_CALLS) and callable(call):
                         setattr(nvml, name, watch.timed(name, call))
                 uuids = tuple(device.uuid for device in devices)
-                reader.open(ReaderConfig(BackendKind.NVML_DIRECT, gpu_ids=uuids))
+                probes = stack.enter_context(closing(NvmlProbes(uuids)))
+                driver = probes.driver_version
         for tick in range(1 + ticks):
             slow = tick % 2 == 0
             if tick:  # The first drops what the driver cannot answer, and is not counted.
@@ -98,9 +97,9 @@ def measure(devices: Sequence[Device], ticks: int) -> dict[str, Any]:
             if has_rapl and slow:
                 watch.timed("rapl", rapl.read)()
             if devices:
-                driver = reader.read(slow_seconds=0 if slow else math.inf)[0].source_version
+                probes.read(slow_seconds=0 if slow else math.inf)
             for device in devices if slow else ():
-                running_processes(*reader.handle(device.uuid))
+                probes.processes(device.uuid)
         collectors = watch.results(skipped_ticks=1)
     return {
         "gpus": [device.model for device in devices],

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..host.rapl import Rapl
+from ..host.ticks import CpuTicks
 from ..sampler.tuning import MOST_WATTS, IdlePower
-from ..system_queries import CpuTicks
 
 _BUSY_CPU_FRACTION = 0.5  # Of any one of the allocation's CPUs: someone's work is there.
 _BUSY_MEAN_FRACTION = 0.15

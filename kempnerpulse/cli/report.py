@@ -4,7 +4,6 @@ import io
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
@@ -81,7 +80,7 @@ def command(
     if output_format == "html" and output is None and sys.stdout.isatty():
         raise click.UsageError("A page is too large for a terminal. Add -o FILE.html.")
     if weights:
-        settings = replace(settings, gpu=replace(settings.gpu, weights=weights))
+        settings = settings._replace(gpu=settings.gpu._replace(weights=weights))
     if not jobs:
         from ..reports.latest import latest_job
 

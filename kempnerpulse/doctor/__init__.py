@@ -10,10 +10,10 @@ from functools import partial
 from typing import Any
 
 from ..config import Settings, find_file, load_settings
-from ..identification import hostname_in
 from ..install.slurmconf import SlurmConf
 from ..scheduler.client import run_slurm
 from ..scheduler.controller import NodeState, connect
+from ..scheduler.environment import hostname_in
 from ..scheduler.job import check_job_id
 from . import gpus, installation, job, node, slurm, store
 from .check import Check, Checks, Site, failed, skipped

@@ -11,9 +11,10 @@ from typing import Any
 from .. import fields
 from ..config import Settings
 from ..devices import Device, NvmlUnavailable, enumerate_devices, nvml_session
-from ..reader.base import BackendKind, RawRecord, ReaderConfig, ReaderError
+from ..reader.base import RawRecord, ReaderConfig
 from ..reader.nvml import NvmlReader
 from ..reader.prometheus import PrometheusReader
+from ..reader.terms import BackendKind, ReaderError
 from ..sampler.guard import DriverLock
 from ..scheduler.gres import read_gres_conf, resolve_allocation
 from ..scheduler.node_state import NodeState

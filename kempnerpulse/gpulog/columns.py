@@ -6,7 +6,7 @@ import re
 from typing import NamedTuple
 
 from ..fields import STORED_FIELDS, Field
-from ..reader.base import FRESHNESS_KEY, WINDOW_KEY
+from ..reader.terms import FRESHNESS_KEY, WINDOW_KEY
 from ..sampler.gpus import FRESHNESS, SHARE, WINDOW
 
 _MIB = 2**20

@@ -7,9 +7,9 @@ from collections import Counter, deque
 from collections.abc import Iterator
 
 from ..fields import DMON_NAMES
-from ..reader.base import WINDOW_KEY
 from ..reader.dmon import DmonParser, DmonRow
 from ..reader.prometheus import Series, parse_series
+from ..reader.terms import WINDOW_KEY
 from ..textfile.lines import TextFile, looks_cut
 from ..translate.mapping import RAW_NAMES
 from .model import LATEST_SECONDS, Entity, Options, Reading

@@ -17,13 +17,14 @@ from ..config import Settings
 from ..devices import Device
 from ..errors import KpulseError
 from ..fields import STORED_FIELDS
-from ..reader.base import FRESHNESS_KEY, WINDOW_KEY, BackendKind, RawRecord
 from ..reader.dmon import is_dmon
+from ..reader.terms import FRESHNESS_KEY, WINDOW_KEY, BackendKind, Sample
 from ..sampler.gpus import SHARE, declare_gpus
 from ..sampler.journal import GPU, Journal
 from ..scheduler.job import Job, check_job_id, job_from_environment
 from ..textfile.lines import TextFile
-from ..translate import make_translator
+from ..translate.rows import RowTranslator
+from ..translate.terms import DEFAULTS
 from . import checks
 from .dcgm import read_dmon, read_scrapes
 from .model import Entity, Options, Reading
@@ -157,8 +158,8 @@ def _write(
     backend: BackendKind,
 ) -> None:
     devices = _devices([entity for entity in log.entities if entity.host == host])
-    translator = make_translator(backend)
-    declare_gpus(journal, list(devices.values()), source, translator.ctx.provenance.value)
+    translator, (provenance, window_microseconds) = RowTranslator(), DEFAULTS[backend]
+    declare_gpus(journal, list(devices.values()), source, provenance.value)
     first = log.span()[0]
     for seconds, tick in log.ticks(host, step_seconds):
         row = [seconds - first, seconds + shift_seconds]
@@ -167,7 +168,7 @@ def _write(
             if entity.instance is not None:  # dmon gives power only in the board's own row.
                 board = tick.get(entity._replace(instance=None), {})
                 fields = {k: v for k, v in board.items() if k not in _SLICE_FIELDS} | fields
-            row += translator.values(RawRecord(seconds, seconds, str(column), fields, source, ""))
-            row.append(fields.get(WINDOW_KEY, translator.ctx.window_microseconds))
+            row += translator.values(Sample(seconds, seconds, str(column), fields, None))
+            row.append(fields.get(WINDOW_KEY, window_microseconds))
             row += fields.get(FRESHNESS_KEY, 0), math.nan, min(1, fields.get(SHARE, 1))
         journal.row(GPU, row)

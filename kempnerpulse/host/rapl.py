@@ -8,8 +8,8 @@ import os
 from contextlib import suppress
 from typing import NamedTuple
 
-from ..system_queries import CpuTicks
 from .scope import Counter
+from .ticks import CpuTicks
 
 _CLOCK_TICKS = os.sysconf("SC_CLK_TCK")
 

@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterable
 from contextlib import suppress
 
-from ..identification import slurm_metadata_in
+from ..scheduler.environment import slurm_metadata_in
 
 _TIME_ERROR = 5
 _STA_NANO = 0x2000

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -116,7 +116,7 @@ def _add_priced(totals: Totals, row: dict[str, Any], settings: Settings) -> None
     if row.get("unmetered_gpu_seconds"):
         totals.factors[place] = factors
     else:  # A GPU's rating was not used, so the statement does not name it.
-        totals.factors.setdefault(place, replace(factors, watts_per_gpu=None))
+        totals.factors.setdefault(place, factors._replace(watts_per_gpu=None))
 
 
 def _months(ledger: Ledger, selection: Selection) -> Iterator[tuple[str, Selection]]:

@@ -5,21 +5,9 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from enum import Enum
 from typing import NamedTuple, Protocol
 
-# Keys of RawRecord.fields that describe the reading rather than the GPU.
-UUID_LABEL = "UUID"  # The board's, also for a MIG instance.
-INSTANCE_LABEL = "GPU_I_ID"
-WINDOW_KEY = "window_microseconds"
-FRESHNESS_KEY = "freshness_microseconds"
-
-
-class BackendKind(Enum):
-    DCGMI = "dcgmi"
-    PROMETHEUS = "prometheus"
-    REPLAY = "replay"
-    NVML_DIRECT = "nvml_direct"
+from .terms import BackendKind
 
 
 @dataclass(frozen=True)
@@ -48,20 +36,6 @@ class ReaderConfig:
 class BackendCaps(NamedTuple):
     kind: BackendKind
     fields: frozenset[str]
-
-
-class ReaderError(RuntimeError):
-    def __init__(self, message: str, remediation: str = "") -> None:
-        super().__init__(message)
-        self.remediation = remediation
-
-
-class HostEngineUnavailableError(ReaderError):
-    """DCGM's host engine does not answer."""
-
-
-class DcgmStreamError(ReaderError):
-    """`dcgmi dmon` failed, ended or hangs."""
 
 
 class Backend(Protocol):

@@ -12,19 +12,16 @@ from contextlib import suppress
 
 from ..fields import DCGM_IDS, DMON_NAMES
 from ..vendor_tools import dcgm_instances, dcgm_uuids
-from .base import (
+from .base import Backend, BackendCaps, RawRecord, ReaderConfig
+from .dmon import DmonParser, DmonRow
+from .terms import (
     INSTANCE_LABEL,
     UUID_LABEL,
     WINDOW_KEY,
-    Backend,
-    BackendCaps,
     BackendKind,
     DcgmStreamError,
     HostEngineUnavailableError,
-    RawRecord,
-    ReaderConfig,
 )
-from .dmon import DmonParser, DmonRow
 
 _DEVICE_IDS = [id_ for id_ in DCGM_IDS if id_ < 1000]
 # One field that a GPU cannot watch fails the whole command, so ask for less and less.

@@ -9,7 +9,7 @@ import time
 from typing import Any
 
 from ..devices import ask
-from .base import WINDOW_KEY
+from .terms import WINDOW_KEY
 
 _MIB = 2**20
 METRICS = {  # GPM id: the raw field, and the factor to its unit.

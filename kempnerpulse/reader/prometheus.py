@@ -10,16 +10,8 @@ from urllib.request import ProxyHandler, build_opener
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from .base import (
-    INSTANCE_LABEL,
-    UUID_LABEL,
-    Backend,
-    BackendCaps,
-    BackendKind,
-    RawRecord,
-    ReaderConfig,
-    ReaderError,
-)
+from .base import Backend, BackendCaps, RawRecord, ReaderConfig
+from .terms import INSTANCE_LABEL, UUID_LABEL, BackendKind, ReaderError
 
 _LONGEST_SCRAPE_BYTES = 16 << 20
 

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 
 from ..fields import DMON_NAMES
-from .base import Backend, BackendCaps, BackendKind, RawRecord, ReaderConfig, ReaderError
+from .base import Backend, BackendCaps, RawRecord, ReaderConfig
 from .dmon import DmonParser
+from .terms import BackendKind, ReaderError
 
 
 class ReplayReader(Backend):

@@ -7,7 +7,8 @@ import time
 from collections.abc import Sequence
 
 from ..devices import Device
-from .base import UUID_LABEL, Backend, BackendCaps, BackendKind, RawRecord, ReaderConfig
+from .base import Backend, BackendCaps, RawRecord, ReaderConfig
+from .terms import UUID_LABEL, BackendKind
 
 _IDLE_WATTS, _FULL_WATTS = 73.0, 650.0
 _RIPPLE, _RADIANS_PER_SECOND = 0.05, 2.0

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from .. import units
@@ -90,14 +89,14 @@ def describe_factors(
     site: Factors, used: Mapping[tuple[str | None, str | None], Factors]
 ) -> Iterator[str]:
     """The site's factors, then what differs for each partition or GPU model that occurs."""
-    usual = asdict(site)
+    usual = site._asdict()
     embodied = site.embodied_kg_per_node or site.embodied_kg_per_gpu
     shown = {k: v for k, v in usual.items() if v and (embodied or k != "lifespan_years")}
     yield f"Factors: {_listed(shown)}."
     places: dict[str, list[tuple[str | None, str | None]]] = {}
     for place, factors in sorted(used.items(), key=str):
         if different := _listed(
-            {k: v for k, v in asdict(factors).items() if v not in (None, usual[k])}
+            {k: v for k, v in factors._asdict().items() if v not in (None, usual[k])}
         ):
             places.setdefault(different, []).append(place)
     for different, where in places.items():

@@ -19,17 +19,14 @@ from contextlib import ExitStack, closing, suppress
 from typing import Any
 
 from ..config import require_trusted
-from ..reader.base import (
+from ..reader.base import Backend, BackendCaps, RawRecord, ReaderConfig
+from ..reader.terms import (
     FRESHNESS_KEY,
     INSTANCE_LABEL,
     UUID_LABEL,
     WINDOW_KEY,
-    Backend,
-    BackendCaps,
     BackendKind,
     DcgmStreamError,
-    RawRecord,
-    ReaderConfig,
 )
 from .log import node_log
 from .spool import try_lock

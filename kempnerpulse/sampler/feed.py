@@ -4,30 +4,46 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..devices import Device
-from ..reader.base import (
+from ..reader.probes import NvmlProbes
+from ..reader.terms import (
     FRESHNESS_KEY,
     INSTANCE_LABEL,
     UUID_LABEL,
     WINDOW_KEY,
-    Backend,
-    RawRecord,
-    ReaderConfig,
+    BackendKind,
+    Sample,
 )
-from ..translate import make_translator
+from ..translate.rows import RowTranslator
+from ..translate.terms import DEFAULTS
 from .gaps import Gaps
 from .journal import Journal
+
+if TYPE_CHECKING:  # Dataclasses would cost every sampler 1.4 MiB.
+    from ..reader.base import Backend, RawRecord, ReaderConfig
 
 Rows = list[list[float] | None]  # Per device: the stored fields, window and freshness.
 
 
 class Source(NamedTuple):
     name: str
-    reader: Backend
-    config: ReaderConfig
+    kind: BackendKind
+    poll_seconds: float
+    open: Callable[[], AbstractContextManager[NvmlProbes | Backend]]
+
+    @classmethod
+    def of(cls, name: str, reader: Backend, config: ReaderConfig) -> Source:
+        @contextmanager
+        def opened() -> Iterator[Backend]:
+            with closing(reader):
+                reader.open(config)
+                yield reader
+
+        return cls(name, config.backend, config.poll_seconds, opened)
 
 
 class Feed:
@@ -35,7 +51,8 @@ class Feed:
 
     def __init__(self, source: Source, journal: Journal, devices: Sequence[Device]) -> None:
         self.source = source
-        self.translator = make_translator(source.config.backend)
+        self.provenance, self._window_microseconds = DEFAULTS[source.kind]
+        self._translator = RowTranslator()
         self.gaps = Gaps(journal, source.name)
         self.requested = threading.Lock()  # Released to ask; an Event costs a tenth of a tick.
         self.requested.acquire()
@@ -46,13 +63,13 @@ class Feed:
         self.answered = threading.Event()
         self._keys = [(d.board_uuid, d.board and str(d.gpu_instance)) for d in devices]
 
-    def accept(self, records: list[RawRecord]) -> None:
+    def accept(self, records: Sequence[Sample | RawRecord]) -> None:
         found: dict[object, list[float]] = {}
-        cause, default_window = None, self.translator.ctx.window_microseconds
+        cause, default_window = None, self._window_microseconds
         for record in records:
             get = record.fields.get
             if (key := (get(UUID_LABEL), get(INSTANCE_LABEL))) in self._keys:
-                row = found[key] = self.translator.values(record)
+                row = found[key] = self._translator.values(record)
                 row += float(get(WINDOW_KEY, default_window) or 0), float(get(FRESHNESS_KEY) or 0)
                 cause = cause or record.error
         rows = list(map(found.get, self._keys))

@@ -7,21 +7,22 @@ import os
 import threading
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, closing, suppress
-from typing import NamedTuple
+from contextlib import AbstractContextManager, suppress
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..devices import Device
 from ..fields import ENERGY, MEMORY_USED, POSITION, STORED_FIELDS
 from ..host.scope import Scope
-from ..reader.base import RawRecord
-from ..reader.nvml import NvmlReader
-from ..system_queries import running_processes
+from ..reader.probes import NvmlProbes
 from .cadence import Cadence
 from .feed import Feed, Rows, Source
 from .gaps import Gaps
 from .journal import GPU, Journal
 from .processes import GpuProcesses
 from .tenancy import Tenancy
+
+if TYPE_CHECKING:
+    from ..reader.base import Backend
 
 WINDOW, FRESHNESS = "record_window_microseconds", "record_freshness_microseconds"
 PROCESS, SHARE = "entity_process_id", "device_share"
@@ -129,7 +130,7 @@ class GpuCollector:
         self._processes = [GpuProcesses(self._journal, self._scope, i) for i in range(len(devices))]
         self._listed = [(math.nan, 0.0)] * len(devices)
         self._feeds = [Feed(source, self._journal, devices) for source in plan.sources]
-        provenance = self._feeds[0].translator.ctx.provenance.value
+        provenance = self._feeds[0].provenance.value
         declare_gpus(self._journal, devices, plan.sources[0].name, provenance)
         if self._tenancy:
             self._tenancy.move_in(devices)
@@ -144,16 +145,15 @@ class GpuCollector:
 
     def _follow(self, feed: Feed) -> None:
         """Sample one source until told to stop, reopening it after each failure."""
-        reader, retry_seconds = feed.source.reader, 1.0
+        retry_seconds = 1.0
         while not feed.finished:
             try:
-                with closing(reader):
-                    reader.open(feed.source.config)
+                with feed.source.open() as reader:
                     while not feed.finished:
                         last, began = self._stopping, time.monotonic()
-                        self._sample(feed, last)
+                        self._sample(feed, reader, last)
                         feed.finished, retry_seconds = last, 1.0
-                        self._rest(feed, began + feed.source.config.poll_seconds)
+                        self._rest(feed, began + feed.source.poll_seconds)
             except Exception as error:
                 feed.gaps.failed(error)
                 feed.read_at, feed.finished = -math.inf, self._stopping
@@ -169,9 +169,9 @@ class GpuCollector:
         while not self._stopping and (left := until - time.monotonic()) > 0:
             feed.requested.acquire(timeout=left)
 
-    def _sample(self, feed: Feed, last: bool) -> None:
-        reader, began = feed.source.reader, time.monotonic()
-        direct = reader if isinstance(reader, NvmlReader) else None
+    def _sample(self, feed: Feed, reader: NvmlProbes | Backend, last: bool) -> None:
+        began = time.monotonic()
+        direct = reader if isinstance(reader, NvmlProbes) else None
         records = direct.read(last, self._cadence.slow_pause_seconds) if direct else reader.read()
         if time.monotonic() - began > self._patience_seconds(feed):
             feed.gaps.failed("no answer")
@@ -181,46 +181,44 @@ class GpuCollector:
                 self._list_processes(direct, feed.rows)
             if all(map(self._stale, self._feeds[: self._feeds.index(feed)])):
                 with self._writing:
-                    self._write(feed, records[0])
+                    self._write(feed, records[0].timestamp, records[0].wallclock)
         if feed is not self._feeds[0]:
             feed.answered.set()
         elif not self.sampled.is_set():
             self.sampled.set()
 
     def _patience_seconds(self, feed: Feed) -> float:
-        return 2 * max(self._cadence.interval_seconds(), feed.source.config.poll_seconds) + 0.5
+        return 2 * max(self._cadence.interval_seconds(), feed.source.poll_seconds) + 0.5
 
     def _stale(self, feed: Feed) -> bool:
         return time.monotonic() - feed.read_at > self._patience_seconds(feed)
 
-    def _list_processes(self, reader: NvmlReader, rows: Rows) -> None:
+    def _list_processes(self, probes: NvmlProbes, rows: Rows) -> None:
         # The list is costly, and a process cannot come or go without changing the memory in use.
         now, pause = time.monotonic(), self._cadence.slow_pause_seconds
         for column, (device, row) in enumerate(zip(self._devices, rows, strict=True)):
             used, listed_at = self._listed[column]
             if row and (row[_MEMORY_USED] != used or now - listed_at > pause):
                 self._listed[column] = row[_MEMORY_USED], now
-                running = running_processes(*reader.handle(device.uuid))
-                if running is not None:
+                if (running := probes.processes(device.uuid)) is not None:
                     self._processes[column].update(running)
 
-    def _write(self, lead: Feed, first: RawRecord) -> None:
+    def _write(self, lead: Feed, monotonic: float, wallclock: float) -> None:
         """One row: the leading source's values, with the holes filled from those behind it."""
-        if first.timestamp <= self._written_at:  # Another source stood in while this one was slow.
+        if monotonic <= self._written_at:  # Another source stood in while this one was slow.
             return
-        self._written_at = first.timestamp
+        self._written_at = monotonic
         behind = [f for f in self._feeds[self._feeds.index(lead) + 1 :] if not self._stale(f)]
         for feed in behind:
-            if first.timestamp - feed.read_at >= feed.source.config.poll_seconds:
+            if monotonic - feed.read_at >= feed.source.poll_seconds:
                 feed.answered.wait(_SLOWER_SOURCE_SECONDS)
         shares = self._tenancy.shares() if self._tenancy else [1.0] * len(self._devices)
-        values = [first.timestamp, first.wallclock]
+        values = [monotonic, wallclock]
         for column, own in enumerate(lead.rows):
             row = own.copy() if own else [math.nan] * _WIDTH + [0.0, 0.0]
             if lead is not self._feeds[0] and _ENERGY in self._feeds[0].supplied:
-                row[_ENERGY] = (
-                    math.nan
-                )  # A cached counter beside a live one would look like a reset.
+                # A cached counter beside a live one would look like a reset.
+                row[_ENERGY] = math.nan
             if len(self._feeds) > 1:
                 self._credit(lead, [at for at in range(_WIDTH) if row[at] == row[at]])
             for feed in behind:

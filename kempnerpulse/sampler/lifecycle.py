@@ -8,7 +8,6 @@ import signal
 import sys
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 
 from ..annotating import job_address
@@ -17,7 +16,7 @@ from ..devices import Device
 from ..errors import KpulseError
 from ..host.cgroup import SIGNALS, JobCgroup
 from ..host.rapl import Rapl
-from ..identification import hostname_in
+from ..scheduler.environment import hostname_in
 from ..scheduler.gres import allocated_names, read_gres_conf, resolve_allocation
 from ..scheduler.job import cpus_on_node, job_from_environment
 from ..scheduler.spellings import parse_int
@@ -95,8 +94,8 @@ def _record(
         journal.close()
         return
     if seconds := request.interval_seconds:
-        cadence = replace(settings.sampler, interval_seconds=seconds, late_interval_seconds=seconds)
-        settings = replace(settings, sampler=cadence)
+        cadence = settings.sampler._replace(interval_seconds=seconds, late_interval_seconds=seconds)
+        settings = settings._replace(sampler=cadence)
     inbox = Inbox(journal, job_address(job["raw_id"], node), job["uid"])
     cgroup = JobCgroup(job["raw_id"], node, env.get("SLURM_JOB_SLUID"), f"{sys_root}/fs/cgroup")
     recording = Recording(journal, cgroup, settings, Rapl(sys_root))

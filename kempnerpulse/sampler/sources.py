@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from importlib import import_module
 from types import ModuleType
 
 from ..config import GpuSettings
 from ..devices import Device, NvmlUnavailable, nvml_session
-from ..identification import query_devices
-from ..reader.base import BackendKind, ReaderConfig
-from ..reader.nvml import NvmlReader
+from ..reader.probes import NvmlProbes
+from ..reader.terms import BackendKind
+from ..vendor_tools import query_devices
 from .feed import Source
 from .gpus import GpuPlan
 
@@ -32,23 +32,31 @@ def plan_gpus(
             stack.enter_context(nvml_session())
         devices = choose(query_devices())
         uuids, boards = tuple(d.uuid for d in devices), tuple(d.board_uuid for d in devices)
-        config = ReaderConfig(BackendKind.NVML_DIRECT, _SHORTEST_PAUSE_SECONDS, gpu_ids=uuids)
-        sources = [Source("nvml", NvmlReader(), config)]
+        kind, pause = BackendKind.NVML_DIRECT, _SHORTEST_PAUSE_SECONDS
+        sources = [Source("nvml", kind, pause, lambda: closing(NvmlProbes(uuids)))]
         if settings.dcgm and spool:
-            from .dmon import SharedDmon
-
-            config = ReaderConfig(BackendKind.DCGMI, _SHORTEST_PAUSE_SECONDS, gpu_ids=boards)
-            sources.append(Source("dcgm", dmon := SharedDmon(spool, settings.dcgmi), config))
-            stack.callback(dmon.leave)
+            sources.append(_dcgm(boards, settings.dcgmi, spool, stack))
         if devices and (url := settings.exporter_url):
-            from ..reader.prometheus import PrometheusReader
-
-            timeout = settings.exporter_timeout_seconds
-            config = ReaderConfig(
-                BackendKind.PROMETHEUS, _EXPORTER_PAUSE_SECONDS, url, boards, timeout=timeout
-            )
-            sources.append(Source("exporter", PrometheusReader(), config))
+            sources.append(_exporter(boards, url, settings.exporter_timeout_seconds))
         yield GpuPlan(devices, sources)
+
+
+def _dcgm(boards: tuple[str, ...], dcgmi: str, spool: str, stack: ExitStack) -> Source:
+    from ..reader.base import ReaderConfig
+    from .dmon import SharedDmon
+
+    stack.callback((dmon := SharedDmon(spool, dcgmi)).leave)
+    config = ReaderConfig(BackendKind.DCGMI, _SHORTEST_PAUSE_SECONDS, gpu_ids=boards)
+    return Source.of("dcgm", dmon, config)
+
+
+def _exporter(boards: tuple[str, ...], url: str, timeout_seconds: float) -> Source:
+    from ..reader.base import ReaderConfig
+    from ..reader.prometheus import PrometheusReader
+
+    kind, pause = BackendKind.PROMETHEUS, _EXPORTER_PAUSE_SECONDS
+    config = ReaderConfig(kind, pause, url, boards, timeout=timeout_seconds)
+    return Source.of("exporter", PrometheusReader(), config)
 
 
 def _load_pynvml() -> None:

@@ -9,7 +9,7 @@ from ..config import Settings
 from ..host.cgroup import JobCgroup
 from ..host.scope import Scope
 from ..host.system import pin
-from ..identification import hostname_in
+from ..scheduler.environment import hostname_in
 from ..scheduler.job import cpus_on_node, job_from_environment
 from ..scheduler.spellings import parse_int
 from .idle import IdleAgreement

@@ -6,17 +6,16 @@ import os
 import re
 import stat
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from ..devices import Device
-from ..identification import hostname_in
+from .environment import hostname_in
 from .spellings import expand_hostlist, parse_int
 
 _CONF_DIRECTORIES = ("/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf", "/usr/local/etc")
 
 
-@dataclass(frozen=True)
-class GresConf:
+class GresConf(NamedTuple):
     """One node's GPUs in gres.conf."""
 
     autodetect: str = "off"

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Literal, TypedDict
 
 from ..errors import KpulseError
-from ..identification import hostname_in
+from .environment import hostname_in
 from .spellings import expand_counts, expand_hostlist, parse_int
 
 Source = Literal["hooks", "run", "import"]

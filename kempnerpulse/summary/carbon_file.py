@@ -8,7 +8,6 @@ import statistics
 import sys
 import unicodedata
 from collections import defaultdict
-from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import pairwise
 
@@ -67,7 +66,7 @@ def read_periods(carbon: CarbonSettings, country: tuple[str, ...]) -> tuple[list
         name = _plain(table.header[at["grams"]])
         scale = _grams_per_kwh(table, name)
         if "utc" in _plain(table.header[at["time"]]):
-            carbon = replace(carbon, timezone="UTC")
+            carbon = carbon._replace(timezone="UTC")
         both = at["date"] not in (None, at["time"])
         columns = [c for c in (at["date"] if both else None, at["time"]) if c is not None]
         points = [

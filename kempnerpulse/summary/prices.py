@@ -6,7 +6,6 @@ Everything here is linear, so it prices one run or the sums of a million alike.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict
 from functools import cache
 from typing import Literal, NamedTuple
 
@@ -48,13 +47,13 @@ class Bill(NamedTuple):
 @cache
 def factors_for(settings: Settings, partition: str | None, gpu_model: str | None) -> Factors:
     """The site's factors, overridden by the partition's and then by the GPU model's."""
-    site = asdict(settings.energy) | asdict(settings.carbon) | asdict(settings.cost)
-    values = {name: site[name] for name in asdict(Factors())}
+    site = settings.energy._asdict() | settings.carbon._asdict() | settings.cost._asdict()
+    values = {name: site[name] for name in Factors._fields}
     models = dict(settings.gpu_model)
     name = best_match(gpu_model, models)
     by_model = models.get(name or "", Factors())
     for override in (dict(settings.partition).get(partition or "", Factors()), by_model):
-        values |= {key: value for key, value in asdict(override).items() if value is not None}
+        values |= {key: value for key, value in override._asdict().items() if value is not None}
     if values["watts_per_gpu"] is None:
         values["watts_per_gpu"] = rated_watts(gpu_model)
     elif by_model.watts_per_gpu is None or board_share(name) == 1:  # The figure is a board's.

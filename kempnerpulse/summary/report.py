@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import asdict
 from os import PathLike, fspath
 from typing import Any, cast
 
@@ -97,7 +96,7 @@ def build_report(
             "embodied_grams": bill.embodied_grams,
         },
         "cost": {"total": bill.cost, "currency": settings.cost.currency},
-        "factors": asdict(factors),
+        "factors": factors._asdict(),
         "trends": job_trends(nodes),
         "step_count": summary["step_count"] if summary else None,
         "steps": [priced(step, *pricing) for step in steps],

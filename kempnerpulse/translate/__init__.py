@@ -1,14 +1,24 @@
 """From each source's vocabulary to one canonical record."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from .context import SourceContext, make_source_context
+from ..lazy import on_demand
 from .differencer import EnergyDifferencer
 from .terms import SCHEMA_VERSION, AggregationMode, Provenance, TranslateError
-from .translator import Translator, make_translator
 
 if TYPE_CHECKING:
+    from .context import SourceContext, make_source_context
     from .schema import CanonicalRecord, canonical_field_names
+    from .translator import Translator, make_translator
+else:
+    __getattr__ = on_demand(
+        __name__,
+        {
+            ".context": ["SourceContext", "make_source_context"],
+            ".schema": ["CanonicalRecord", "canonical_field_names"],
+            ".translator": ["Translator", "make_translator"],
+        },
+    )
 
 __all__ = [
     "SCHEMA_VERSION",
@@ -23,12 +33,3 @@ __all__ = [
     "make_source_context",
     "make_translator",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    # Making the record's class takes most of a mebibyte, and the sampler writes only rows.
-    if name not in ("CanonicalRecord", "canonical_field_names"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from . import schema
-
-    return getattr(schema, name)

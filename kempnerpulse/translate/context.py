@@ -7,15 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ..reader import BackendKind
-from .terms import AggregationMode, Provenance
-
-# The window is what to assume when a reading does not state its own.
-_DEFAULTS = {
-    BackendKind.DCGMI: (Provenance.DCGMI, 100_000),
-    BackendKind.PROMETHEUS: (Provenance.PROMETHEUS, 30_000_000),
-    BackendKind.REPLAY: (Provenance.REPLAY, 100_000),
-    BackendKind.NVML_DIRECT: (Provenance.NVML_FALLBACK, 100_000),
-}
+from .terms import DEFAULTS, AggregationMode, Provenance
 
 
 @dataclass(frozen=True)
@@ -39,7 +31,7 @@ def make_source_context(
     slurm_metadata: Mapping[str, object] | None = None,
 ) -> SourceContext:
     """A context with the backend's provenance and window, and its own copies of the maps."""
-    provenance, window_microseconds = _DEFAULTS.get(backend, _DEFAULTS[BackendKind.DCGMI])
+    provenance, window_microseconds = DEFAULTS.get(backend, DEFAULTS[BackendKind.DCGMI])
     return SourceContext(
         backend,
         provenance,

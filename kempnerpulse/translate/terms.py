@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from enum import Enum
 
+from ..reader.terms import BackendKind
+
 SCHEMA_VERSION = 1
 LONGEST_POINT_MICROSECONDS = 200_000
 
@@ -24,6 +26,15 @@ class Provenance(Enum):
     PROMETHEUS = "prometheus"
     NVML_FALLBACK = "nvml_fallback"
     REPLAY = "replay"
+
+
+# The window is what to assume when a reading does not state its own.
+DEFAULTS = {
+    BackendKind.DCGMI: (Provenance.DCGMI, 100_000),
+    BackendKind.PROMETHEUS: (Provenance.PROMETHEUS, 30_000_000),
+    BackendKind.REPLAY: (Provenance.REPLAY, 100_000),
+    BackendKind.NVML_DIRECT: (Provenance.NVML_FALLBACK, 100_000),
+}
 
 
 class TranslateError(ValueError):

@@ -2,36 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Iterable
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ..fields import ENERGY, FIELDS, POSITION, POWER, XID_CODE, XIDS
-from ..reader.base import (
-    FRESHNESS_KEY,
-    INSTANCE_LABEL,
-    UUID_LABEL,
-    WINDOW_KEY,
-    BackendKind,
-    RawRecord,
-)
+from ..fields import FIELDS
+from ..reader.base import RawRecord
+from ..reader.terms import FRESHNESS_KEY, WINDOW_KEY, BackendKind
 from .context import SourceContext, make_source_context
-from .differencer import EnergyDifferencer
-from .mapping import normalise, typed
+from .mapping import typed
+from .rows import RowTranslator, entity_key
+from .schema import CanonicalRecord, canonical_field_names
 from .terms import SCHEMA_VERSION, AggregationMode
-
-if TYPE_CHECKING:
-    from .schema import CanonicalRecord
-
-_ENERGY, _POWER, _XIDS, _XID_CODE = (POSITION[f.name] for f in (ENERGY, POWER, XIDS, XID_CODE))
-
-
-def _entity_key(raw: RawRecord) -> tuple[str, int | None]:
-    """What tells entities apart: the board's UUID or else its id, and the MIG instance."""
-    instance = str(raw.fields.get(INSTANCE_LABEL, ""))
-    uuid = raw.fields.get(UUID_LABEL) or raw.fields.get("uuid") or raw.entity_id
-    return str(uuid), int(instance) if instance.isdecimal() else None
 
 
 class Translator:
@@ -39,29 +20,20 @@ class Translator:
 
     def __init__(self, ctx: SourceContext) -> None:
         self.ctx = ctx
-        self._xids: dict[tuple[str, int | None], tuple[float, int]] = {}
-        self._counters: dict[object, EnergyDifferencer] = defaultdict(EnergyDifferencer)
-
-    @cached_property
-    def _metadata(self) -> dict[str, object]:
-        from .schema import canonical_field_names
-
-        known = canonical_field_names()
-        return {key: value for key, value in self.ctx.slurm_metadata.items() if key in known}
+        self._rows, known = RowTranslator(), canonical_field_names()
+        self._metadata = {key: value for key, value in ctx.slurm_metadata.items() if key in known}
 
     def translate(self, raw: RawRecord) -> CanonicalRecord | None:
         """The validated record, or None for an entity that is not a GPU."""
-        from .schema import CanonicalRecord
-
         try:
             index = int(raw.entity_id)
         except (TypeError, ValueError):
             return None
-        board, instance = _entity_key(raw)
+        board, instance = entity_key(raw)
         stated = raw.fields.get(WINDOW_KEY)
         window = self.ctx.window_microseconds if stated is None else int(stated)
         mode = self.ctx.aggregation_mode if stated is None else AggregationMode.for_window(window)
-        readings = zip(FIELDS, self.values(raw), strict=False)
+        readings = zip(FIELDS, self._rows.values(raw), strict=False)
         columns: dict[str, Any] = {
             "record_schema_version": SCHEMA_VERSION,
             "record_timestamp_monotonic_seconds": raw.timestamp,
@@ -86,24 +58,6 @@ class Translator:
     def translate_tick(self, records: Iterable[RawRecord]) -> list[CanonicalRecord]:
         """Translate one tick, leaving out what is not a GPU."""
         return [record for record in map(self.translate, records) if record is not None]
-
-    def values(self, raw: RawRecord) -> list[float]:
-        """The readings in the order of STORED_FIELDS, NaN where missing."""
-        row, get = normalise(raw.fields), raw.fields.get
-        if row[_ENERGY] >= 0:
-            counter = self._counters[raw.entity_id, get(UUID_LABEL), get(INSTANCE_LABEL)]
-            row[_ENERGY] = counter.advance(raw.timestamp, row[_ENERGY], row[_POWER])
-        if row[_XIDS] != row[_XIDS] and row[_XID_CODE] == row[_XID_CODE]:
-            row[_XIDS] = self._count_xids(raw, row[_XID_CODE])
-        return row
-
-    def _count_xids(self, raw: RawRecord, code: float) -> int:
-        """DCGM gives only the latest code, so changes to a new one are a lower bound."""
-        key = _entity_key(raw)
-        before, count = self._xids.get(key, (0.0, 0))
-        count += code not in (0, before)
-        self._xids[key] = code, count
-        return count
 
 
 def make_translator(backend: BackendKind, **context_kwargs: Any) -> Translator:

@@ -1,0 +1,21 @@
+"""CPU time as /proc/stat counts it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class CpuTicks(NamedTuple):
+    busy: int
+    idle: int
+
+    @classmethod
+    def parse(cls, line: bytes | str) -> CpuTicks:
+        """A `cpu` line of /proc/stat. Guest time is already inside user time."""
+        ticks = [int(cell) for cell in line.split()[1:9]]
+        idle = ticks[3] + sum(ticks[4:5])
+        return cls(sum(ticks) - idle, idle)
+
+    def percent_since(self, before: CpuTicks) -> float:
+        busy, idle = self.busy - before.busy, self.idle - before.idle
+        return min(100.0, max(0.0, 100 * busy / (busy + idle))) if busy + idle > 0 else 0.0

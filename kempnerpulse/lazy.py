@@ -1,0 +1,20 @@
+"""A package's public names that load on first use, so that samplers and jobs stay light."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from importlib import import_module
+
+
+def on_demand(package: str, names_by_module: dict[str, list[str]]) -> Callable[[str], object]:
+    """A `__getattr__` for the package."""
+
+    def find(name: str) -> object:
+        for module, names in names_by_module.items():
+            if name in names:
+                found = getattr(import_module(module, package), name)
+                setattr(import_module(package), name, found)
+                return found
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+
+    return find
