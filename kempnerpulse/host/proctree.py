@@ -124,11 +124,11 @@ class ProcessTree:
             return self._sum("status", b"RssAnon:", b"RssShmem:")
         # Forked workers share pages, which only PSS counts once. Reading it walks the page
         # tables, so it may take a hundredth of the time at most.
-        began = time.monotonic()
-        if began < self._next_proportional_read:
+        if time.monotonic() < self._next_proportional_read:
             return math.nan
+        before = time.thread_time()  # Not the clock: waiting for a busy CPU costs the job nothing.
         total = self._sum("smaps_rollup", b"Pss_Anon:", b"Pss_Shmem:")
-        self._next_proportional_read = began + 100 * (time.monotonic() - began)
+        self._next_proportional_read = time.monotonic() + 100 * (time.thread_time() - before)
         return self._sum("status", b"RssAnon:", b"RssShmem:") if math.isnan(total) else total
 
     def _sum(self, name: str, *keys: bytes) -> float:
