@@ -14,6 +14,7 @@ from contextlib import suppress
 from functools import partial
 
 from .scope import Usage, keyed
+from .ticks import TICKS_PER_SECOND
 
 FORWARDED = frozenset(
     {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
@@ -22,7 +23,6 @@ SIGNALS = FORWARDED | {signal.SIGCHLD, signal.SIGIO}
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SI_KERNEL = 0x80
-_CLOCK_TICKS = os.sysconf("SC_CLK_TCK")
 
 
 class ProcessTree:
@@ -146,6 +146,6 @@ def _stat(pid: int) -> tuple[int, float] | None:
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
             cells = file.read().rpartition(b")")[2].split()
-        return int(cells[1]), sum(map(int, cells[11:15])) / _CLOCK_TICKS
+        return int(cells[1]), sum(map(int, cells[11:15])) / TICKS_PER_SECOND
     except (OSError, IndexError):
         return None

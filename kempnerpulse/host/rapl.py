@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import glob
 import math
-import os
 from contextlib import suppress
 from typing import NamedTuple
 
 from .scope import Counter
-from .ticks import CpuTicks
-
-_CLOCK_TICKS = os.sysconf("SC_CLK_TCK")
+from .ticks import TICKS_PER_SECOND, CpuTicks
 
 
 class NodeEnergy(NamedTuple):
@@ -57,7 +54,7 @@ class Rapl:
     def read(self) -> NodeEnergy:
         if self._stat is None:
             return NodeEnergy()
-        busy_seconds = CpuTicks.parse(self._stat.text()).busy / _CLOCK_TICKS
+        busy_seconds = CpuTicks.parse(self._stat.text()).busy / TICKS_PER_SECOND
         return NodeEnergy(self._advance("package"), self._advance("dram"), busy_seconds)
 
     def _advance(self, kind: str) -> float:

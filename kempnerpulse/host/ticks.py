@@ -1,8 +1,11 @@
-"""CPU time as /proc/stat counts it."""
+"""CPU time as /proc counts it."""
 
 from __future__ import annotations
 
+import os
 from typing import NamedTuple
+
+TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 class CpuTicks(NamedTuple):

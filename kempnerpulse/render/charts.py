@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from .. import units
-from ..summary.job import mean, ratio
+from ..summary.job import mean, most, ratio
 from .console import Screen
 
 Values = Sequence[float | None]
@@ -75,16 +75,12 @@ def _blocks(values: Values, top: float, screen: Screen, row: int = 0, rows: int 
     return "".join(map(block, values))
 
 
-def _peak(values: Values) -> float | None:
-    return max((value for value in values if value is not None), default=None)
-
-
 def show_series(
     whole: Values, lines: Sequence[Line], times: Sequence[str], seconds: Values, screen: Screen
 ) -> None:
     """A tall chart of `whole`, and beneath it a row for each line, each to its own scale."""
     shown = _fitted(whole, max(screen.width - 12, 8))
-    top = _peak(shown) or 0
+    top = most(shown) or 0
     for row in reversed(range(_HEIGHT)):
         mark = {_HEIGHT - 1: scale("")(top), 0: "0"}.get(row, "")
         bars = _blocks(shown, top, screen, row, _HEIGHT)
@@ -98,8 +94,8 @@ def show_series(
         label.truncate(20, overflow="ellipsis")
         known = [(v, s or 0) for v, s in zip(values, seconds, strict=True) if v is not None]
         average = ratio(sum(v * s for v, s in known), sum(s for _, s in known))
-        spark = _blocks(small, _peak(small) or 0, screen) if known else "unknown"
-        figures = (scale("")(value) for value in (average, _peak(values)))
+        spark = _blocks(small, most(small) or 0, screen) if known else "unknown"
+        figures = (scale("")(value) for value in (average, most(values)))
         screen.row(table, label, screen.text(spark, "cyan" if known else "dim"), *figures)
     screen.show(table)
 
@@ -118,7 +114,7 @@ def show_table(
     width, table = min(screen.width - used, 30), screen.table(*headers, left=left)
     if bar and width > 3:
         table.add_column(style="cyan", no_wrap=True)
-        top = _peak([row[bar] for row in rows])
+        top = most([row[bar] for row in rows])
         for source, texts in zip(rows, cells, strict=True):
             texts.append("█" * round(width * (ratio(source[bar], top) or 0)))
     for texts in cells:

@@ -31,6 +31,7 @@ COLUMNS = (*(field.name for field in STORED_FIELDS), WINDOW, FRESHNESS, PROCESS,
 _WIDTH = len(STORED_FIELDS)
 _ENERGY, _MEMORY_USED = POSITION[ENERGY.name], POSITION[MEMORY_USED.name]
 _SLOWER_SOURCE_SECONDS = 0.05
+_RELEASE_SECONDS = 1.5  # The epilog waits 2.
 _LONGEST_RETRY_SECONDS = 60.0
 
 
@@ -98,12 +99,12 @@ class GpuCollector:
             if feed.requested.locked():
                 feed.requested.release()
 
-    def stop(self, seconds: float) -> None:
+    def stop(self) -> None:
         """Take a last sample and let go of the GPUs, or abandon whatever hangs."""
         self._stopping, silent = True, list(filter(self._stale, self._feeds))
         self.request()
         if self._thread.ident is not None:
-            self._thread.join(seconds)
+            self._thread.join(_RELEASE_SECONDS)
         for feed in self._feeds:
             if (feed in silent or not feed.finished) and self._stale(feed):
                 feed.gaps.failed("no answer")

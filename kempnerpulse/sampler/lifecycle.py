@@ -36,7 +36,6 @@ from .tenancy import Tenancy, move_out
 # Slurm makes the cgroup after every prolog has finished, and one of those may be resetting the
 # GPUs, which an open NVML would block. Sites without job cgroups get GPU samples after this.
 _CGROUP_PATIENCE_SECONDS = 30.0
-_RELEASE_SECONDS = 1.5
 
 
 def main(sys_root: str = "/sys") -> None:
@@ -133,7 +132,7 @@ def _follow(recording: Recording, cgroup: JobCgroup, journal: Journal, inbox: In
         journal.event("gap", source="further", cause=str(cause), start=now, end=now)
         inbox.close()
         if recording.gpus:
-            recording.gpus.stop(_RELEASE_SECONDS)
+            recording.gpus.stop()
         journal.close()  # Without an "end", so that the figures say "at least".
         return
     if not cgroup.found:

@@ -21,7 +21,6 @@ from .tuning import IdlePower, Tuning
 
 HOST_COLUMNS = (*Usage._fields, *NodeEnergy._fields)
 
-_RELEASE_SECONDS = 1.5  # The epilog waits 2.
 _FIRST_PAUSE_SECONDS = 0.125
 _EVENTS_PER_SECOND = 50
 _ACCOUNT_SECONDS = 60.0
@@ -81,7 +80,7 @@ class Recording:
         self._tuner.release()
         self._declare()
         if self.gpus:
-            self.gpus.stop(_RELEASE_SECONDS)
+            self.gpus.stop()
         self._note_steps(frozenset())
         self._scope_gaps.close()
         self._rapl_gaps.close()

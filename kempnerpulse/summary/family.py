@@ -8,7 +8,7 @@ from typing import Literal
 
 from ..scheduler.job import whole_id
 from .findings import saving, suggestion
-from .job import ratio, total
+from .job import most, ratio, total
 from .model import Report
 
 Kind = Literal["array", "heterogeneous", "requeued", "single"]
@@ -86,9 +86,7 @@ def totals(reports: Sequence[Report]) -> Report:
             [(j["memory_bytes"] or 0) * (j["elapsed_seconds"] or 0) for j in jobs],
         ),
         "time_efficiency": weighted("time_efficiency", [job["time_limit_seconds"] for job in jobs]),
-        "memory_peak_bytes": max(
-            (r["memory_peak_bytes"] for r in rows if r["memory_peak_bytes"]), default=None
-        ),
+        "memory_peak_bytes": most(row["memory_peak_bytes"] for row in rows),
     }
 
 

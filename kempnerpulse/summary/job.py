@@ -74,6 +74,14 @@ def total(values: Iterable[float | None]) -> float | None:
     return sum(known) if known else None
 
 
+def most(values: Iterable[float | None]) -> float | None:
+    return max((value for value in values if value is not None), default=None)
+
+
+def product(value: float | None, factor: float | None) -> float | None:
+    return None if value is None or factor is None else value * factor
+
+
 def ratio(part: float | None, whole: float | None) -> float | None:
     return part / whole if part is not None and whole else None
 
@@ -125,17 +133,18 @@ def memory_use(job: Job, nodes: Sequence[NodeSummary]) -> Use:
     return _use((node["memory_peak_bytes"], node_memory_bytes(job, node)) for node in nodes)
 
 
-def gpu_use(job: Job, nodes: Sequence[NodeSummary]) -> Use:
+def gpu_use(nodes: Sequence[NodeSummary]) -> Use:
     """Busy GPUs. Activity on a shared device is not this job's, and is left out."""
     return _use((g["busy_fraction"], 1) for node in nodes for g in node["gpus"] if not g["shared"])
 
 
+def covered(seconds: float, node: NodeSummary) -> float:
+    """As a share of the time that the job held the node."""
+    return min(1.0, ratio(seconds, node["held_seconds"]) or 0.0)
+
+
 def coverage(job: Job, nodes: Sequence[NodeSummary]) -> tuple[float | None, float | None]:
     """The share of the run that host samples cover, and that GPU samples do."""
-
-    def covered(seconds: float, node: NodeSummary) -> float:
-        return min(1.0, ratio(seconds, node["held_seconds"]) or 0.0)
-
     host = sum(covered(node["sampled_seconds"], node) for node in nodes)
     gpus = sum(covered(gpu["sampled_seconds"], node) for node in nodes for gpu in node["gpus"])
     allocated = max(job["gpus"] or 0, sum(node["gpus_allocated"] for node in nodes))

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from ..config import Factors, Settings
 from .gpu_models import best_match, board_share, rated_watts
-from .job import total
+from .job import product, total
 
 JOULES_PER_KWH = 3.6e6
 _YEAR_SECONDS = 365.25 * 86400
@@ -81,8 +81,8 @@ def price(amounts: Amounts, weighted: Amounts, factors: Factors) -> Bill:
     terms, pue = energy_terms(factors), factors.pue or 1
     rates = {name: term.joules_per_unit for name, term in terms.items()}
     joules = _products(amounts, rates)
-    total_joules = _times(total(joules.values()), pue)
-    kwh = _times(total_joules, 1 / JOULES_PER_KWH)
+    total_joules = product(total(joules.values()), pue)
+    kwh = product(total_joules, 1 / JOULES_PER_KWH)
     per_second = 1000 / (_YEAR_SECONDS * (factors.lifespan_years or 1))
     embodied = {
         "node_seconds": factors.embodied_kg_per_node,
@@ -90,16 +90,16 @@ def price(amounts: Amounts, weighted: Amounts, factors: Factors) -> Bill:
         "gpu_seconds": factors.embodied_kg_per_gpu,
     }
     charges = {
-        "core_seconds": _times(factors.per_core_hour, 1 / 3600),
-        "gpu_seconds": _times(factors.per_gpu_hour, 1 / 3600),
+        "core_seconds": product(factors.per_core_hour, 1 / 3600),
+        "gpu_seconds": product(factors.per_gpu_hour, 1 / 3600),
         "kwh": factors.per_kwh,
     }
     return Bill(
         joules,
         total_joules,
         pue * sum(value for name, value in joules.items() if terms[name].metered),
-        _times(total(_products(weighted, rates).values()), pue / JOULES_PER_KWH),
-        _times(total(_products(amounts, embodied).values()), per_second),
+        product(total(_products(weighted, rates).values()), pue / JOULES_PER_KWH),
+        product(total(_products(amounts, embodied).values()), per_second),
         total(_products({**amounts, "kwh": kwh}, charges).values()),
     )
 
@@ -108,10 +108,6 @@ def _per_core(per_node: float | None, factors: Factors) -> float | None:
     return per_node / factors.cores_per_node if per_node and factors.cores_per_node else None
 
 
-def _times(value: float | None, factor: float | None) -> float | None:
-    return None if value is None or factor is None else value * factor
-
-
 def _products(amounts: Amounts, rates: Amounts) -> dict[str, float]:
-    products = {name: _times(amounts.get(name), rate) for name, rate in rates.items()}
-    return {name: product for name, product in products.items() if product is not None}
+    products = {name: product(amounts.get(name), rate) for name, rate in rates.items()}
+    return {name: value for name, value in products.items() if value is not None}

@@ -11,7 +11,7 @@ from ..scheduler.job import Job
 from ..scheduler.spellings import expand_hostlist
 from .carbon import grid_intensity
 from .findings import judge
-from .job import coverage, cpu_use, mean, memory_use, ratio, total
+from .job import coverage, covered, cpu_use, mean, memory_use, ratio, total
 from .model import Basis, GpuSummary, NodeSummary, Report, Summary
 from .prices import JOULES_PER_KWH, Bill, Component, energy_terms, factors_for
 from .timeline import job_trends, priced, priced_phase
@@ -175,7 +175,7 @@ def _node(job: Job, node: NodeSummary) -> Report:
         "gpu_executables": node["gpu_executables"],
         "trends": node["trends"],
         "sampler": node["sampler"],
-        "coverage_fraction": min(1.0, ratio(node["sampled_seconds"], node["held_seconds"]) or 0.0),
+        "coverage_fraction": covered(node["sampled_seconds"], node),
     }
 
 

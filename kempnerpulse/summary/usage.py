@@ -45,7 +45,7 @@ def profile_facts(summary: Summary) -> dict[str, Any]:
         "cpu_efficiency": cpu.efficiency,
         "memory_peak_bytes": memory.used,
         "memory_efficiency": memory.efficiency,
-        "gpu_efficiency": gpu_use(job, nodes).efficiency,
+        "gpu_efficiency": gpu_use(nodes).efficiency,
         "metered_gpus": sum(g["energy_joules"] is not None for node in nodes for g in node["gpus"]),
         # What was asked for, else what was used.
         "unmetered_bytes": total(

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from ...config import FindingSettings
 from ...units import size
-from ..job import mean, total
+from ..job import mean, product, total
 from ..model import Report
 from ..prices import JOULES_PER_KWH
 from .needs import Needs, idle_nodes, memory_limit_bytes
@@ -140,35 +140,31 @@ class Case:
     ) -> Waste:
         """`joules` is before PUE. What cannot be told from the samples stays None."""
         factors = self.report["factors"]
-        gpu_hours, core_hours = _times(gpu_seconds, 1 / 3600), _times(core_seconds, 1 / 3600)
-        kwh = _times(joules, (factors["pue"] or 1) / JOULES_PER_KWH)
+        gpu_hours, core_hours = product(gpu_seconds, 1 / 3600), product(core_seconds, 1 / 3600)
+        kwh = product(joules, (factors["pue"] or 1) / JOULES_PER_KWH)
         charges = (gpu_hours, "per_gpu_hour"), (core_hours, "per_core_hour"), (kwh, "per_kwh")
         return {
             "gpu_hours": gpu_hours,
             "core_hours": core_hours,
-            "memory_gib_hours": _times(gib_seconds, 1 / 3600),
+            "memory_gib_hours": product(gib_seconds, 1 / 3600),
             "energy_kwh": kwh,
-            "co2_grams": _times(kwh, self.report["carbon"]["grams_per_kwh"]),
-            "cost": total(_times(amount, factors[rate]) for amount, rate in charges),
+            "co2_grams": product(kwh, self.report["carbon"]["grams_per_kwh"]),
+            "cost": total(product(amount, factors[rate]) for amount, rate in charges),
         }
 
     def idle_gpu_waste(
         self, idle: Sequence[tuple[Report, float]], core_seconds: float | None = None
     ) -> Waste:
         """For GPUs and their idle seconds, at the power that each was seen to draw when idle."""
-        joules = total(_times(seconds, gpu["idle_watts"]) for gpu, seconds in idle)
+        joules = total(product(seconds, gpu["idle_watts"]) for gpu, seconds in idle)
         return self.waste(total(seconds for _, seconds in idle), core_seconds, joules)
 
     def whole_run_waste(self) -> Waste:
-        joules = _times(
+        joules = product(
             self.report["energy"]["total_joules"], 1 / (self.report["factors"]["pue"] or 1)
         )
-        held = (_times(self.job[kind] or None, self.seconds) for kind in ("gpus", "cpus"))
+        held = (product(self.job[kind] or None, self.seconds) for kind in ("gpus", "cpus"))
         return self.waste(next(held), next(held), joules)
-
-
-def _times(value: float | None, factor: float | None) -> float | None:
-    return None if value is None or factor is None else value * factor
 
 
 def gpu_name(gpu: Report, with_node: bool) -> str:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ...config import FindingSettings
-from ..job import ratio
+from ..job import most, ratio
 from ..model import Report
 
 MIB, GIB = 2**20, 2**30
@@ -37,20 +37,16 @@ class Needs(NamedTuple):
         bounds = [n["memory_kernel_peak_bytes"] for n in nodes if n["memory_peak_bytes"]]
         return cls(
             runs=len(reports),
-            seconds=_most(r["job"]["elapsed_seconds"] for r in reports) or 0,
-            memory_bytes=_most(map(_memory_bytes, reports)),
-            kernel_peak_bytes=None if None in bounds else _most(bounds),
-            cores=_most(map(_cores, reports)),
+            seconds=most(r["job"]["elapsed_seconds"] for r in reports) or 0,
+            memory_bytes=most(map(_memory_bytes, reports)),
+            kernel_peak_bytes=None if None in bounds else most(bounds),
+            cores=most(map(_cores, reports)),
             cores_sampled=any(node["peak_cores"] is not None for node in nodes),
             gpus=max(_gpus_used(report, limits) for report in sampled),
-            gpu_memory_bytes=_most(gpu["memory_peak_bytes"] for gpu in gpus),
-            gpu_busy_fraction=_most(gpu["busy_fraction"] for gpu in gpus),
+            gpu_memory_bytes=most(gpu["memory_peak_bytes"] for gpu in gpus),
+            gpu_busy_fraction=most(gpu["busy_fraction"] for gpu in gpus),
             nodes=max(len(r["job"]["nodes"]) - len(idle_nodes(r, limits)) for r in sampled),
         )
-
-
-def _most(values: Iterable[float | None]) -> float | None:
-    return max((value for value in values if value is not None), default=None)
 
 
 def was_killed_for_memory(report: Report) -> bool:
@@ -59,21 +55,21 @@ def was_killed_for_memory(report: Report) -> bool:
 
 def memory_limit_bytes(report: Report) -> float | None:
     even = ratio(report["job"]["memory_bytes"], report["job"]["node_count"])
-    return _most(node["memory_limit_bytes"] for node in report["nodes"]) or even
+    return most(node["memory_limit_bytes"] for node in report["nodes"]) or even
 
 
 def _memory_bytes(report: Report) -> float | None:
     """Accounting gives only the whole job's peak, which no node's exceeds."""
-    peak = _most(node["memory_peak_bytes"] for node in report["nodes"])
+    peak = most(node["memory_peak_bytes"] for node in report["nodes"])
     denied = memory_limit_bytes(report) if was_killed_for_memory(report) else None
-    return _most([report["memory"]["peak_bytes"] if peak is None else peak, denied])
+    return most([report["memory"]["peak_bytes"] if peak is None else peak, denied])
 
 
 def _cores(report: Report) -> float | None:
     used, elapsed = report["cpu"]["seconds"], report["job"]["elapsed_seconds"]
     mean = used / elapsed / (report["job"]["node_count"] or 1) if used and elapsed else None
-    peak = _most(node["peak_cores"] for node in report["nodes"])
-    return _most([mean, peak])
+    peak = most(node["peak_cores"] for node in report["nodes"])
+    return most([mean, peak])
 
 
 def _was_used(gpu: Report, limits: FindingSettings) -> bool:
