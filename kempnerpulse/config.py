@@ -223,11 +223,10 @@ class Settings(NamedTuple):
         return self.store or personal_store()
 
 
-def personal_store() -> str:
-    data = os.environ.get("XDG_DATA_HOME", "")
-    return os.path.join(
-        data if os.path.isabs(data) else os.path.expanduser("~/.local/share"), "kpulse"
-    )
+def personal_store(environ: Mapping[str, str] = os.environ) -> str:
+    home = environ.get("HOME") or os.path.expanduser("~")
+    data = environ.get("XDG_DATA_HOME", "")
+    return os.path.join(data if os.path.isabs(data) else f"{home}/.local/share", "kpulse")
 
 
 def find_file(chosen: str | None = None) -> str | None:

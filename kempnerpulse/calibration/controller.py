@@ -129,7 +129,7 @@ class _Run:
         self._progress = progress or (lambda text: None)
         self._topology = Topology.read()
         self._machine = describe_machine(self._topology)
-        self.generations = Generations(settings, _personal_store(environ), self._machine)
+        self.generations = Generations(settings, personal_store(environ), self._machine)
 
     def calibrate(self, cpus: Sequence[int]) -> CalibrationReport:
         with self.generations.hold() as free:
@@ -244,8 +244,3 @@ class _Run:
 
 def _tuning(report: CalibrationReport) -> Tuning:
     return Tuning._make(report.chosen.values())
-
-
-def _personal_store(environ: Mapping[str, str]) -> str:
-    homes = environ.get("XDG_DATA_HOME", ""), os.path.join(environ.get("HOME", ""), ".local/share")
-    return next((f"{home}/kpulse" for home in homes if os.path.isabs(home)), personal_store())
