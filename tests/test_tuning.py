@@ -11,6 +11,7 @@ import pytest
 
 from kempnerpulse.calibration.controller import calibrate
 from kempnerpulse.config import SamplerSettings, load_settings
+from kempnerpulse.doctor import node
 from kempnerpulse.host.topology import AllocationClass, Topology, describe_machine
 from kempnerpulse.render import phrases
 from kempnerpulse.sampler.cadence import Cadence
@@ -304,3 +305,17 @@ def test_missed_ticks_are_those_without_a_sample(clock):
     assert (overhead.ticks, overhead.missed_ticks) == (7, 3)
     overhead.count(8, gpus_behind=True)
     assert overhead.missed_ticks == 4
+
+
+def test_doctor_says_whether_a_calibration_reaches_the_node(publish):
+    def check():
+        (found,) = node.calibration(None, load_settings())
+        return found
+
+    assert check().status == "skipped"
+    table = publish()
+    assert check()[1:3] == ("ok", "1 allocation, with idle power.")
+    table.write_text("{")
+    assert "Samplers ignore" in check().message
+    (machine := table.parent.parent).rename(machine.with_name("another"))
+    assert (check().status, check().message[:9]) == ("warning", "None fits")

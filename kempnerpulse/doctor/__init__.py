@@ -37,6 +37,7 @@ _ON_NODES: Groups = {
     "spool": (node.spool, _MOUNT),
     "cgroups": (node.cgroups, "Check that /sys/fs/cgroup is mounted."),
     "rapl": (node.rapl, "Check /sys/class/powercap."),
+    "calibration": (node.calibration, _MOUNT),
     "gpu": (gpus.nvml, _DRIVER),
     "dcgm": (gpus.dcgm, "Restart nvidia-dcgm and dcgm-exporter."),
 }
@@ -46,7 +47,7 @@ def examine(config: str | None, store: str | None, patience_seconds: float) -> l
     site, checks = _survey(config, store, patience_seconds)
     groups = {**_EVERYWHERE, **(_ON_NODES if site.node else {})}
     if not site.settings:
-        needing = {"configuration", "store", "spool", "dcgm"}
+        needing = {"configuration", "store", "spool", "calibration", "dcgm"}
         groups = {name: group for name, group in groups.items() if name not in needing}
     checks += _run(groups, site, patience_seconds)
     if not site.node:

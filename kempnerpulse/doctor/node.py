@@ -1,4 +1,4 @@
-"""A compute node's spool, cgroups and energy counters."""
+"""A compute node's spool, cgroups, energy counters and calibration."""
 
 from __future__ import annotations
 
@@ -11,9 +11,11 @@ from pathlib import Path
 
 from ..config import Settings
 from ..host.rapl import Rapl
+from ..host.topology import Topology
 from ..install import units
 from ..sampler.quarters import SAMPLERS
 from ..sampler.spool import SpooledRun, spool_is_full
+from ..sampler.tuning import UNUSABLE, read_table
 from ..units import count
 from .check import Checks, Site, failed, ok, skipped, warning, weakness
 
@@ -112,3 +114,20 @@ def rapl(site: Site, settings: Settings, sys_root: str = "/sys") -> Checks:
             "There is no RAPL, so the energy of CPUs and memory is modelled.",
             "On bare metal, modprobe intel_rapl_msr. Otherwise set energy.watts_per_core.",
         )
+
+
+def calibration(site: Site, settings: Settings) -> Checks:
+    store, remedy = settings.store_path, "Run kpulse calibrate here, while the node is idle."
+    if not glob.glob(f"{glob.escape(store)}/calibration/*/current"):
+        yield skipped("calibration", "None is published, so samplers use the built-in settings.")
+        return
+    try:
+        table = read_table(store, Topology.read(), settings.user)
+    except FileNotFoundError:
+        message = "None fits this node: its hardware, kernel or GPU driver is not one calibrated."
+        yield warning("calibration", message, remedy)
+    except UNUSABLE as error:
+        yield warning("calibration", f"Samplers ignore this node's: {error}.", remedy)
+    else:
+        idle = "without" if table.idle.cpu_watts is None else "with"
+        yield ok("calibration", f"{count(len(table.rows), 'allocation')}, {idle} idle power.")

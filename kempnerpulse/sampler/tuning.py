@@ -30,6 +30,8 @@ CHOICES: dict[str, tuple[object, ...]] = {
     "slow_seconds": (10, 20, 30),
 }
 
+UNUSABLE = OSError, LookupError, RecursionError, ValueError
+
 _LARGEST_TABLE_BYTES = 1 << 18
 
 
@@ -142,23 +144,28 @@ class Lookup:
                     self._tables = self._tables | {source: self._read(store)}
             except FileNotFoundError:
                 pass
-            except (OSError, LookupError, RecursionError, ValueError) as error:
+            except UNUSABLE as error:
                 self._log(f"ignoring the calibration in {store}: {error}")
         self.done = True
 
     def _read(self, store: str) -> Table:
         self._topology = Topology.read()
-        machine = describe_machine(self._topology)
-        path = f"{store}/calibration/{fingerprint(machine)}/current/table.json"
-        # A link could lead root to a device, which merely opening can set off.
-        with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
-            status = os.fstat(file.fileno())
-            if status.st_mode & stat.S_IWOTH or not self._keeps(status.st_uid, store):
-                raise ValueError("someone other than the store's keeper could have written it")
-            return Table.checked(json.loads(file.read(_LARGEST_TABLE_BYTES)), machine)
+        return read_table(store, self._topology, self._settings.user)
 
-    def _keeps(self, uid: int, store: str) -> bool:
-        account = self._settings.user
-        if uid in (0, os.geteuid(), os.stat(store).st_uid):
-            return True
-        return account is not None and uid == pwd.getpwnam(account).pw_uid
+
+def read_table(store: str, topology: Topology, account: str | None) -> Table:
+    """This machine's. FileNotFoundError if it has none; any of `UNUSABLE` if it is no good."""
+    machine = describe_machine(topology)
+    path = f"{store}/calibration/{fingerprint(machine)}/current/table.json"
+    # A link could lead root to a device, which merely opening can set off.
+    with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
+        status = os.fstat(file.fileno())
+        if status.st_mode & stat.S_IWOTH or not _keeps(status.st_uid, store, account):
+            raise ValueError("someone other than the store's keeper could have written it")
+        return Table.checked(json.loads(file.read(_LARGEST_TABLE_BYTES)), machine)
+
+
+def _keeps(uid: int, store: str, account: str | None) -> bool:
+    if uid in (0, os.geteuid(), os.stat(store).st_uid):
+        return True
+    return account is not None and uid == pwd.getpwnam(account).pw_uid
