@@ -185,6 +185,11 @@ def test_accounting_alone_gives_uncertain_cuts_from_all_runs(store):
     assert (lines["--mem=12G"], lines["--cpus-per-task=1"]) == (False, False)
 
 
+def test_accounting_cannot_clear_a_gpu_job(store):
+    load(store, a_run("1", gpus=1, cpus=1, cpu_seconds=3500))
+    assert "accounting does not show what the GPUs did" in kpulse("report", "1").stdout
+
+
 def test_a_cut_respects_runs_known_only_from_accounting(store):
     facts = {"name": "train", "memory_bytes": 64 * GIB, "node_count": 1}
     tasks = [

@@ -36,4 +36,5 @@ def command(keep: bool) -> None:
             groups = roll_up(ledger, settings, ["account"], Selection())
         Statement(settings, Selection(), ["account"], groups).write("text", sys.stdout, warn)
         if keep:
-            warn(f"\nTry: kpulse report {JOBS[-1].id} --store {settings.store}")
+            click.echo(err=True)
+            warn(f"Try: kpulse report {JOBS[-1].id} --store {settings.store}")

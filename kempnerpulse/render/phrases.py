@@ -101,6 +101,8 @@ def waste(wasted: Report, currency: str | None) -> str:
 def no_findings(report: Report) -> str:
     if report["judged"]:
         return f"No findings{' so far' if report['live'] else ''}."
+    if report["job"]["gpus"] and not report["profiled"]:
+        return "Not judged: accounting does not show what the GPUs did."
     return "Not judged: the run is too short, or too little of it was measured."
 
 

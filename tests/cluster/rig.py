@@ -12,7 +12,6 @@ from ..support import eventually
 from .lab import NODES
 
 FAST = "[sampler]\ninterval_seconds = 0.1\n"
-SYNC = "kpulse sync --since $(date -d yesterday +%F)"  # A first sync asks about many years.
 # The epilog waits up to 2 s for a sampler. The rest is room for a busy host.
 BOUND_SECONDS = {"prolog": 3, "epilog": 5}
 TIMED = """\

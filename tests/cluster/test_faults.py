@@ -20,7 +20,7 @@ from ..standin import killer
 from ..support import ROOT, eventually, unavailable
 from .conftest import GPUS
 from .lab import NODES, Lab, obstacle
-from .rig import FAST, SYNC, Rig
+from .rig import FAST, Rig
 
 GPU = "--gres=gpu:1"
 # A FUSE mount that no server ever answers.
@@ -248,7 +248,7 @@ def test_a_lost_node_is_named_and_its_part_added_after_its_boot(lab, rig):
     rig.end(job, state="NODE_FAIL")
     eventually(lambda: list(lab.store.glob(f"meetings/lab.{job}.*/n1.part")))
     age_meetings(lab)
-    lab.sh(SYNC)
+    lab.sh("kpulse sync")
     assert "Partial: nothing came from n2" in lab.sh(f"kpulse report {job}", "ada")
 
     start = rig.spool("n2") / f"{job}.0.start"
@@ -259,7 +259,7 @@ def test_a_lost_node_is_named_and_its_part_added_after_its_boot(lab, rig):
     rig.start_slurmd("n2")
     lab.sh("scontrol update NodeName=n2 State=resume")
     age_meetings(lab)
-    lab.sh(SYNC)
+    lab.sh("kpulse sync")
     report = rig.whole(job)
     assert (report["missing_nodes"], report["job"]["state"]) == ([], "NODE_FAIL")
     assert len([run for run in lab.json("jobs --limit 0") if run["id"] == job]) == 1
@@ -308,7 +308,7 @@ def test_without_job_cgroups(lab, rig):
     report = lab.report(job)
     assert (report["job"]["state"], report["cpu"]["seconds"]) == ("COMPLETED", None)
     rig.logged("n1", f"job {job}: found no cgroup")
-    eventually(lambda: lab.sh(SYNC) and lab.report(job)["cpu"]["seconds"])
+    eventually(lambda: lab.sh("kpulse sync") and lab.report(job)["cpu"]["seconds"])
 
 
 def test_without_contain_and_slurmdbd(lab, rig):
@@ -328,5 +328,5 @@ def test_without_contain_and_slurmdbd(lab, rig):
     report = rig.whole(job)
     assert (report["job"]["name"], report["job"]["state"]) == ("bare", "COMPLETED")
     assert [node["cpu_seconds"] is None for node in report["nodes"]] == [False, True]
-    lab.sh(SYNC)
+    lab.sh("kpulse sync")
     assert job in [run["id"] for run in lab.json("jobs")]

@@ -7,7 +7,6 @@ import shutil
 import pytest
 
 from ..support import eventually
-from .rig import SYNC
 
 SECRET = "hunter2"
 # Every name and byte that can be reached by listing, and by trying the names that can be guessed.
@@ -69,7 +68,7 @@ def test_a_second_user_reads_nothing_of_a_private_job(lab, own_store):
     assert "not permitted" in lab.run("kill $(pgrep -f 'kempnerpulse[.]sampler')", "ada").stderr
     lab.sh(f"scancel {job}")
     lab.settle()
-    lab.sh(SYNC)
+    lab.sh("kpulse sync")
 
     closed = {".", "jobs", "jobs/lab", "jobs/lab/0", "ledger", "live", "meetings", "users"}
     assert while_running | crawl() == closed | {"users/5001"}
