@@ -80,16 +80,21 @@ def slurms_own():
                 )
 
 
-def sealing(scratch, days=(1, 10)):
-    costs = []
-    for length in days:
-        job, journal, part = a_job(seconds=int(length * DAY)), scratch / "journal", scratch / "part"
-        write_training(journal, MARCH, ticks(int(length * DAY)), 8)
-        costs.append(apart(seal_part, journal, job, "n1", part))
-        journal.unlink()
-        if len(costs) == 1:
-            bare_seconds, _ = apart(bare_write, part, scratch / "bare")
-    (seconds, mib), (long_seconds, long_mib) = costs
+def sealing(scratch):
+    journal, part = scratch / "journal", scratch / "part"
+    write_training(journal, MARCH, ticks(DAY), 8)
+    pairs = [
+        (
+            *apart(seal_part, journal, a_job(seconds=DAY), "n1", part),
+            apart(bare_write, part, scratch / "bare")[0],
+        )
+        for _ in range(5)
+    ]
+    seconds, mib, bare_seconds = np.median(pairs, axis=0)
+    journal.unlink()
+    write_training(journal, MARCH, ticks(10 * DAY), 8)
+    long_seconds, long_mib = apart(seal_part, journal, a_job(seconds=10 * DAY), "n1", part)
+    journal.unlink()
     ratio = seconds / bare_seconds
     print(
         f"Seal of 8 GPUs × 24 h: {seconds:.2f} CPU s, {ratio:.2f} × a bare write; "
