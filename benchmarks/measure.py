@@ -1,19 +1,25 @@
 """Reading what another process costs, and saying whether a target holds."""
 
-import os
 import subprocess
-import time
+import sys
 from pathlib import Path
+
+# A child's peak memory starts at its parent's, so a small process stands between.
+_LAUNCHER = """
+import os, sys, time
+began, quiet = time.perf_counter(), [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
+child = os.posix_spawnp(sys.argv[1], sys.argv[1:], os.environ, file_actions=quiet)
+_, status, usage = os.wait4(child, 0)
+print(time.perf_counter() - began, usage.ru_maxrss / 1024)
+sys.exit(status != 0)
+"""
 
 
 def run_measured(*command):
     """Seconds and peak MiB of a command."""
-    began = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
-        said = process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0, said
-    return time.perf_counter() - began, usage.ru_maxrss / 1024
+    done = subprocess.run([sys.executable, "-S", "-c", _LAUNCHER, *command], capture_output=True)
+    assert done.returncode == 0, done.stderr
+    return tuple(map(float, done.stdout.split()))
 
 
 def cpu_seconds(pid):
