@@ -124,7 +124,7 @@ class SharedDmon(Backend):
                     [sys.executable, "-I", "-m", __name__, self._directory, self._dcgmi],
                     {name: value for name, value in os.environ.items() if "SLURM" not in name},
                     file_actions=[(os.POSIX_SPAWN_DUP2, lock, _LOCK_FD)],
-                    setsid=True,
+                    setpgroup=0,  # Not setsid, which conda's builds of Python lack.
                     setsigmask=(),
                 )
         finally:

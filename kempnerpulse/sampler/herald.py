@@ -41,7 +41,7 @@ def _start(module: str, lock_name: str, spool: str, config: str) -> None:
                 ["sh", "-c", '"$@" &', "sh", *command],
                 {name: value for name, value in os.environ.items() if name in _PASSED_ON},
                 file_actions=[(os.POSIX_SPAWN_DUP2, lock.fileno(), 1)],
-                setsid=True,
+                setpgroup=0,  # Not setsid, which conda's builds of Python lack.
                 setsigmask=(),
             )
             os.waitpid(shell, 0)
