@@ -64,7 +64,7 @@ class Overview:
         counts, _ = np.histogram(np.clip(fractions, 0, 1), 20, (0, 1))
         bars = {"type": "bar", "x0": 2.5, "dx": 5, "y": counts, "hoverinfo": "text"}
         bars["hovertext"] = [
-            f"{units.count(count, 'run')} at {5 * at} to {5 * at + 5}%"
+            f"{units.count(int(count), 'run')} at {5 * at} to {5 * at + 5}%"
             for at, count in enumerate(counts)
         ]
         xaxis = {"range": [0, 100], "dtick": 25, "ticksuffix": "%", "fixedrange": True}

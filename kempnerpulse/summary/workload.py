@@ -55,7 +55,9 @@ class ClassShares:
     def add(self, times: Array, columns: Mapping[str, Array], sampled: Array) -> None:
         conditions = classify(columns, self._weights)
         labels, first_match = list(conditions), np.argmax(list(conditions.values()), axis=0)
-        (starts, _), (ends, classes) = self._intervals(sampled > 0, times, first_match)
+        (starts, _), (ends, classes) = self._intervals(
+            sampled > 0, times, first_match.astype(float)
+        )
         seconds = np.where(ends - starts <= self._longest_gap_seconds, ends - starts, 0)
         for label, total in zip(labels, np.bincount(classes.astype(int), seconds), strict=False):
             self._seconds[label] = self._seconds.get(label, 0.0) + float(total)
