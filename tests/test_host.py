@@ -1,5 +1,7 @@
 import math
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -74,3 +76,21 @@ def test_rapl_wraps_or_leaves_a_gap(tmp_path, range_uj, wrapped, after):
         set_counters({"intel-rapl:0": microjoules})
         readings.append(rapl.read().node_package_joules)
     assert readings == pytest.approx([wrapped, after], nan_ok=True)
+
+
+def test_a_process_that_was_stopped_hears_only_real_signals():
+    code = """
+import os, signal, time
+from kempnerpulse.host.signals import Listener
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+listener, own = Listener(frozenset({signal.SIGTERM})), os.getpid()
+if not os.fork():
+    while "timedwait" not in open(f"/proc/{own}/wchan").read() and time.process_time() < 0.3:
+        pass
+    os.kill(own, signal.SIGSTOP), time.sleep(0.7), os.kill(own, signal.SIGCONT), os._exit(0)
+assert listener.wait(0.5) is None
+os.wait()
+os.kill(own, signal.SIGTERM)
+assert listener.wait(5) == (signal.SIGTERM, 0, own)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

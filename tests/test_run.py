@@ -160,3 +160,9 @@ def test_a_hung_driver_stops_neither_the_host_nor_the_command(gpus):
     report, _ = profiled(sys.executable, "-c", burn(2))
     assert report["cpu"]["seconds"] == approx(2, abs=0.1)
     assert [gap["cause"] for gap in report["coverage"]["gaps"]] == ["no answer"]
+
+
+def test_ctrl_z_sends_the_command_nothing_and_sampling_goes_on():
+    script = "sleep 0.3; kill -STOP $PPID; sleep 1.2; kill -CONT $PPID; sleep 0.5"
+    done = kpulse("run", "--quiet", "--", "sh", "-c", script)
+    assert done.stderr == ""

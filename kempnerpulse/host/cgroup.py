@@ -18,6 +18,7 @@ from contextlib import suppress
 
 from .oom import OomEvents
 from .scope import Counter, Usage, keyed
+from .signals import Listener
 
 SIGNALS = frozenset({signal.SIGIO, signal.SIGTERM})  # Block these before starting any thread.
 
@@ -63,6 +64,7 @@ class JobCgroup:
         self._found_at = math.inf
         self._created_at = time.monotonic()
         self._changed = False
+        self._listener = Listener(SIGNALS)
         self._oom_events, self._memory_path = OomEvents(), ""
 
     @property
@@ -121,10 +123,10 @@ class JobCgroup:
         }
 
     def _sleep(self, seconds: float) -> bool:
-        heard = signal.sigtimedwait(SIGNALS, max(0.0, seconds))
+        heard = self._listener.wait(seconds)
         if heard is None:
             return False
-        if heard.si_signo == signal.SIGTERM:
+        if heard.number == signal.SIGTERM:
             self.ended = True
         self._attach()
         return True

@@ -14,6 +14,7 @@ from contextlib import suppress
 from functools import partial
 
 from .scope import Usage, keyed
+from .signals import Listener
 from .ticks import TICKS_PER_SECOND
 
 FORWARDED = frozenset(
@@ -41,6 +42,7 @@ class ProcessTree:
         self._reaped_cpu_seconds = 0.0
         self._largest_reaped_bytes = 0.0
         self._next_proportional_read = 0.0
+        self._listener = Listener(SIGNALS)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
         # Orphans now come to us instead of init, and stay counted.
@@ -70,18 +72,18 @@ class ProcessTree:
         )
 
     def wait(self, seconds: float) -> bool:
-        heard = signal.sigtimedwait(SIGNALS, max(0.0, seconds))
+        heard = self._listener.wait(seconds)
         if heard is None:
             return False
-        if heard.si_signo == signal.SIGIO:  # The phase has changed.
+        if heard.number == signal.SIGIO:  # The phase has changed.
             return True
-        if heard.si_signo == signal.SIGCHLD:
+        if heard.number == signal.SIGCHLD:
             self._reap()
-        elif heard.si_pid and self.step_of(heard.si_pid) is not None:
+        elif heard.sender_pid and self.step_of(heard.sender_pid) is not None:
             pass  # The command signalled its own process group, and has it already.
-        elif heard.si_code != _SI_KERNEL or heard.si_signo == signal.SIGHUP:
+        elif heard.code != _SI_KERNEL or heard.number == signal.SIGHUP:
             # The terminal sends Ctrl-C to the command itself; twice often means "abort".
-            os.kill(self._child, heard.si_signo)
+            os.kill(self._child, heard.number)
         return self.ended
 
     def step_of(self, pid: int) -> str | None:
