@@ -51,6 +51,7 @@ def guide(lab, root):
 
     def run(block):
         block = re.sub(r"/(opt|shared)/kpulse", rf"{root}\g<0>", block)
+        block = block.replace("/usr/bin/python3", f"{lab.root}/venv/bin/python")  # As deps/ has it.
         block = re.sub(r"(?m)^(?=.*pip install)", lend, block)
         (script := root / "block.sh").write_text(prelude + block)
         if "first-job" in block:
