@@ -80,7 +80,8 @@ def _candidates(screen: Screen, evidence: Facts) -> None:
     table = screen.table("Candidate", "Least gain", "Most", bar)
     for name, verdict in evidence["candidates"].items():
         gains = (f"{pick(verdict['gain_fractions']):+.2%}" for pick in (min, max))
-        screen.row(table, name, *gains, "yes" if verdict["admitted"] else "no")
+        settings = name.replace(",", ", ")  # So that a long name wraps between them.
+        screen.row(table, settings, *gains, "yes" if verdict["admitted"] else "no")
     screen.show(table)
 
 
