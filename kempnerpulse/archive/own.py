@@ -17,8 +17,8 @@ from .store import Store
 
 def own_files(job_id: str, settings: Settings) -> list[Path]:
     """An id's files in the store that `publish_journals` writes to."""
-    store, writer = _destination(settings)
-    with as_service_account(writer):
+    store = Store.writable(settings)
+    with as_service_account(store.rules(settings)):
         return store.find(job_id)
 
 
@@ -29,7 +29,8 @@ def publish_journals(scratch: Path, job: Job, settings: Settings, tag: str) -> P
     for node, part in zip(job["nodes"], parts, strict=True):
         with open(scratch / f"{node}.journal", "rb") as journal:
             seal(journal, job, NodeFacts(node, start, end, job["cpus"], reserved=False), part)
-    store, writer = _destination(settings)
+    store = Store.writable(settings)
+    writer = store.rules(settings)
     if writer.user and os.geteuid() == 0:
         for path in (*parts, scratch):
             shutil.chown(path, writer.user)
@@ -37,9 +38,3 @@ def publish_journals(scratch: Path, job: Job, settings: Settings, tag: str) -> P
         if writer.private:
             tag += store.hide(job)
         return Parts(parts).publish(job, store, settings.private, tag)
-
-
-def _destination(settings: Settings) -> tuple[Store, Settings]:
-    """The store to write to, and its rules: a personal one has no service account."""
-    store = Store.writable(settings)
-    return store, settings if store.root == Path(settings.store_path) else Settings()

@@ -46,6 +46,13 @@ class Store:
             allowed = os.access(nearest, os.W_OK, effective_ids=True)
         return cls(path if allowed else personal_store())
 
+    def is_configured(self, settings: Settings) -> bool:
+        return self.root == Path(settings.store_path)
+
+    def rules(self, settings: Settings) -> Settings:
+        """To write by. A personal store has no service account, and hides nothing."""
+        return settings if self.is_configured(settings) else Settings()
+
     def job_file(self, job: Job, tag: str = "") -> Path:
         name = f"{job['raw_id']}@{int(job['start_unix_seconds'])}{tag}.h5"
         return self._shelf(job["cluster"], job["raw_id"]) / name

@@ -3,7 +3,6 @@ from __future__ import annotations
 import math
 import os
 import shlex
-from pathlib import Path
 
 import click
 
@@ -28,7 +27,7 @@ def _names(_: click.Context, __: click.Parameter, text: str | None) -> list[str]
 def _destination(settings: Settings) -> Store:
     """An import cannot be undone, so it never goes elsewhere than to a store that was named."""
     store = Store.writable(settings)
-    if chosen("store") and store.root != Path(settings.store_path):
+    if chosen("store") and not store.is_configured(settings):
         who = (
             f"The service account {settings.user}" if settings.user and not os.geteuid() else "You"
         )
@@ -112,10 +111,10 @@ def sacct(
 
     settings, zone = current_settings(), find_zone(timezone) if timezone else None
     store = _destination(settings)
-    personal = store.root != Path(settings.store_path)
+    personal = not store.is_configured(settings)
     with TextFile(file) as dump:
         runs = read_dump(dump, columns=columns, zone=zone, delimiter=delimiter, day_first=day_first)
-        records, new = import_runs(reading(dump, runs), store, Settings() if personal else settings)
+        records, new = import_runs(reading(dump, runs), store, store.rules(settings))
         for warning in dump.warnings():
             warn(warning)
     if not records:

@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-from pathlib import Path
-
 import click
 
 from ..archive.store import Store
@@ -38,7 +36,7 @@ def command(
         raise click.UsageError("--slurm goes with --rebuild.")
     if rebuild:
         Store(settings.store_path).require()
-    if Store.writable(settings).root != Path(settings.store_path):
+    if not Store.writable(settings).is_configured(settings):
         raise KpulseError(
             f"Cannot write to the store {settings.store_path}. Sync as root or as the service "
             "account, which must own it."
