@@ -16,7 +16,7 @@ from ..summary.job import summarise
 from ..summary.model import Part, Summary
 from ..summary.node import NodeFacts, NodeTotals
 from ..summary.series import Array, Span
-from ..summary.stretches import Outline, borrow_phases, phase_outlines, step_outlines
+from ..summary.stretches import Outline, Row, borrow_phases, phase_outlines, step_outlines
 from . import hdf5
 from .userblock import damaged, read_summary
 
@@ -35,14 +35,14 @@ def resummarise(path: Path) -> Summary:
 
 
 def names_phases(group: h5py.Group) -> bool:
-    return any(state["phase"] for state in hdf5.read_table(group, "annotations"))
+    return _any_phase(hdf5.read_table(group, "annotations"))
 
 
 def phases_to_lend(groups: Iterable[h5py.Group]) -> list[Outline]:
     """Often only one rank names phases. Those of the first node that does serve the others."""
-    for group in filter(names_phases, groups):
-        shift = _recipe(group)["to_unix_seconds"]
-        return phase_outlines(hdf5.read_table(group, "annotations"), shift)
+    for group in groups:
+        if _any_phase(annotations := hdf5.read_table(group, "annotations")):
+            return phase_outlines(annotations, _recipe(group)["to_unix_seconds"])
     return []
 
 
@@ -52,7 +52,7 @@ def measure(group: h5py.Group, lent: Sequence[Outline]) -> Part:
     totals = NodeTotals(NodeFacts(**recipe["facts"]), Span(*recipe["span"]))
     shift = recipe["to_unix_seconds"]
     annotations = hdf5.read_table(group, "annotations")
-    if lent and not names_phases(group):
+    if lent and not _any_phase(annotations):
         phases = borrow_phases(lent, annotations, shift)
     else:
         phases = phase_outlines(annotations, shift)
@@ -62,6 +62,10 @@ def measure(group: h5py.Group, lent: Sequence[Outline]) -> Part:
     for monotonic, columns in stored_blocks(group.get("gpu"), COLUMNS, (len(totals.gpus),)):
         totals.add_gpus(monotonic + shift, columns)
     return totals.part()
+
+
+def _any_phase(annotations: Sequence[Row]) -> bool:
+    return any(state["phase"] for state in annotations)
 
 
 def _recipe(group: h5py.Group) -> Any:
