@@ -102,13 +102,12 @@ def _costs(screen: Screen, evidence: Facts) -> None:
         return
     screen.line(f"A whole tick, with the slow collectors: {figure(1000 * tick)} ms of CPU")
     if evidence["finest_interval_seconds"]:
-        alone = f", {duration(evidence['finest_interval_one_cpu_seconds'])} for a job of one CPU"
-        screen.line(
-            f"Finest interval within {100 * evidence['overhead_budget_fraction']:g}% of the CPUs: "
-            f"{duration(evidence['finest_interval_seconds'])} here"
-            + alone
-            * (len(evidence["cpus"]) > 1)
-        )
+        finest = f"{duration(evidence['finest_interval_seconds'])} here"
+        if len(evidence["cpus"]) > 1:
+            alone = duration(evidence["finest_interval_one_cpu_seconds"])
+            finest += f", {alone} for a job of one CPU"
+        budget_percent = 100 * evidence["overhead_budget_fraction"]
+        screen.line(f"Finest interval within {budget_percent:g}% of the CPUs: {finest}")
 
 
 def _idle(idle: Facts) -> str:

@@ -23,7 +23,7 @@ from ..translate.terms import DEFAULTS
 from .gaps import Gaps
 from .journal import Journal
 
-if TYPE_CHECKING:  # Dataclasses would cost every sampler 1.4 MiB.
+if TYPE_CHECKING:  # Dataclasses would cost every sampler over a mebibyte.
     from ..reader.base import Backend, RawRecord, ReaderConfig
 
 Rows = list[list[float] | None]  # Per device: the stored fields, window and freshness.

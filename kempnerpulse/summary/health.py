@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from .. import fields
+from .job import most
 from .model import Health
 from .series import Array, Gauge, Span, whole
 
@@ -40,7 +41,7 @@ class HealthTotals:
     def summary(self) -> Health:
         peaks = {field: gauge.peak for field, gauge in self._gauges.items()}
         heats = [peaks[fields.TEMPERATURE], peaks[fields.MEMORY_TEMPERATURE]]
-        hottest = max((celsius for celsius in heats if celsius is not None), default=None)
+        hottest = most(heats)
         xids, replays = self._rise(fields.XIDS), self._rise(fields.PCIE_REPLAYS)
         rows, failed = peaks[fields.UNCORRECTABLE_ROWS], peaks[fields.REMAP_FAILURE]
         throttled = self._throttled.mean
