@@ -7,8 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.support import eventually
-from tests.test_hooks import PRIVATE
+from tests.support import PRIVATE, eventually
 
 from .cluster import cluster
 from .measure import verdict

@@ -1,13 +1,14 @@
 import os
 import shutil
 import signal
+import subprocess
 import time
 
 import hypothesis
 import pytest
 
 from .standin import build_nvml, scenario
-from .support import build_wheel, unavailable
+from .support import PRIVATE, build_wheel, hook_environment, kpulse, unavailable
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60
@@ -55,3 +56,28 @@ def gpus(nvml_directory, tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def wheel(tmp_path_factory):
     return build_wheel(tmp_path_factory.mktemp("wheel"))
+
+
+@pytest.fixture
+def hook(config, tmp_path):
+    """Call with "prolog" or "epilog" to run that hook outside Slurm."""
+    config.write_text(f'spool = "{tmp_path}/it\'s a spool"\n')
+    lines = kpulse("setup", "--prefix", tmp_path / "hooks").stdout.splitlines()
+    assert lines == [
+        f"Prolog={tmp_path}/hooks/prolog",
+        f"Epilog={tmp_path}/hooks/epilog",
+        "PrologFlags=Contain",
+    ]
+
+    def run(name, **env):
+        env = hook_environment(f"26.05-{name}") | {"SLURM_JOB_ID": "67000001"} | env
+        env["SLURM_CONF"] = os.environ["SLURM_CONF"]
+        return subprocess.run(
+            [*PRIVATE, tmp_path / "hooks" / name],
+            env=env,
+            capture_output=True,
+            text=True,
+            check=True,
+        )
+
+    return run

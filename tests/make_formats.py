@@ -10,11 +10,10 @@ import sys
 
 from kempnerpulse import open_job
 
-from .runs import DUMP, MARCH, store_run, write_journal
+from .runs import DUMP, MARCH, said, store_run, write_journal
 from .scenarios import TWO, between, gpu, gpu_job, process
+from .sites import snapshot
 from .support import DATA, kpulse, kpulse_json
-from .test_analytics_site import snapshot
-from .test_annotations import said
 
 CONFIG = "[energy]\npue = 1.2\n[carbon]\ngrams_per_kwh = 400\n[cost]\nper_gpu_hour = 2\n"
 MEASURED = ("cpu", "memory", "time", "gpu", "energy", "carbon", "cost", "steps", "phases")

@@ -118,3 +118,8 @@ def a_run(job_id="1", start=MARCH, seconds=3600, **facts):
 
 def load(store, *runs):
     import_runs(runs, Store(store), Settings())
+
+
+def said(at, phase, tokens=None, steps=None):
+    state = {"phase": phase, "tokens": tokens, "steps": steps, "step": steps}
+    return {"kind": "annotation", "at": 1000 + at, "iteration": None, "request_id": None} | state

@@ -2,12 +2,16 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
+
+from kempnerpulse.cli import main
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"
@@ -60,3 +64,29 @@ def build_wheel(directory):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", directory]
     subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
     return next(directory.glob("*.whl"))
+
+
+def kpulse_in_process(*arguments, status=0):
+    """Quicker than `kpulse`, since this process has the libraries loaded already."""
+    done = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == status, done.stderr
+    return done
+
+
+def assert_holds(found, expected, where=""):
+    """JSON that has all of `expected`. It may have more keys, as a later release may add some."""
+    if isinstance(expected, dict):
+        for key, value in expected.items():
+            assert_holds(found[key], value, f"{where}.{key}")
+    elif isinstance(expected, list):
+        for at, (one, value) in enumerate(zip(found, expected, strict=True)):
+            assert_holds(one, value, f"{where}[{at}]")
+    elif isinstance(expected, float):
+        assert found == pytest.approx(expected, rel=1e-5), where
+    else:
+        assert found == expected, where
+
+
+_HIDE = 'mount -t tmpfs tmpfs /run; mount -t tmpfs tmpfs /sys/fs/cgroup; exec "$0" "$@"'
+# Put before a command, so that as root it sees nothing of the host's /run, cgroups and network.
+PRIVATE = [shutil.which("unshare"), "--mount", "--net", "sh", "-ec", _HIDE] * (os.geteuid() == 0)

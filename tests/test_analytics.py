@@ -14,6 +14,7 @@ from kempnerpulse import analytics as an
 
 from . import workloads as plain
 from .runs import load
+from .sites import ok
 from .workloads import AUTUMN, BERLIN, SPRING, hours, overlap, queue_span, share, span
 
 CORES, GPUS = 400, 20
@@ -39,12 +40,6 @@ def case(request, tmp_path_factory):
             cut=cut,
             buckets=lambda step: plain.buckets(since, until, step),
         )
-
-
-def ok(answer):
-    result, status = answer
-    assert status is an.ResultStatus.OK
-    return result
 
 
 def started(run):

@@ -14,8 +14,9 @@ from kempnerpulse.topics.table import TOPICS
 
 from . import support
 from .runs import MARCH, a_run, load
+from .sites import PRICES, profiled_jobs, snapshot
 from .support import ROOT
-from .test_analytics_site import PRICES, kpulse, profiled_jobs, snapshot
+from .support import kpulse_in_process as kpulse
 from .workloads import random_runs
 
 

@@ -9,7 +9,7 @@ from kempnerpulse import open_job
 from kempnerpulse.archive.resummarise import resummarise
 from kempnerpulse.archive.userblock import read_summary
 
-from .runs import report_of, store_run
+from .runs import report_of, said, store_run
 from .scenarios import HOUR, TWO, between, gpu, gpu_job
 from .support import KPULSE, kpulse, kpulse_json
 
@@ -19,11 +19,6 @@ PRELUDE = "import os, time\nfrom kempnerpulse import annotate\n"
 def profiled(code):
     kpulse("run", "--quiet", "--job-id", "1", "--", sys.executable, "-c", PRELUDE + code)
     return {phase["name"]: phase for phase in kpulse_json("report", "1")[0]["phases"]}
-
-
-def said(at, phase, tokens=None, steps=None):
-    state = {"phase": phase, "tokens": tokens, "steps": steps, "step": steps}
-    return {"kind": "annotation", "at": 1000 + at, "iteration": None, "request_id": None} | state
 
 
 def test_annotations_fill_the_records_and_the_phases(gpus):

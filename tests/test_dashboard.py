@@ -3,10 +3,11 @@
 from pytest import approx
 
 from .browser import HOSTILE, PHONE, marks_drawn, opened, overflows, wait_until_drawn
+from .dumps import SONAR, XDMOD
 from .runs import MARCH, a_run, load
+from .sites import PRICES, profiled_jobs
+from .support import kpulse_in_process as kpulse
 from .support import public
-from .test_analytics_site import PRICES, kpulse, profiled_jobs
-from .test_sacct import SONAR, XDMOD
 
 
 def cards(page):

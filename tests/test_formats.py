@@ -8,13 +8,16 @@ import pytest
 from kempnerpulse import KpulseError, open_job
 from kempnerpulse.archive.merge import Parts
 from kempnerpulse.archive.seal import seal
+from kempnerpulse.host.topology import AllocationClass
 from kempnerpulse.sampler import journal
+from kempnerpulse.sampler.tuning import Table, fingerprint
 from kempnerpulse.summary.node import NodeFacts
 
 from .make_formats import OCCUPANCY
-from .support import DATA, kpulse, kpulse_json
+from .support import DATA, assert_holds, kpulse, kpulse_json
 
-RELEASES = sorted(path.name for path in (DATA / "formats").iterdir())
+RELEASES = sorted(path.name for path in (DATA / "formats").iterdir() if path.name.isdecimal())
+MORE_OF_1 = DATA / "formats/1-more"  # Also written by release 1.
 
 
 @pytest.fixture(params=RELEASES)
@@ -23,18 +26,6 @@ def kept(request, store, config):
     shutil.copytree(directory / "store", store, symlinks=True)
     shutil.copyfile(directory / "config.toml", config)
     return directory
-
-
-def assert_holds(found, expected):
-    """Later releases may add keys."""
-    if isinstance(expected, dict):
-        for key, value in expected.items():
-            assert_holds(found[key], value)
-    elif isinstance(expected, list):
-        for one, value in zip(found, expected, strict=True):
-            assert_holds(one, value)
-    else:
-        assert found == (pytest.approx(expected, rel=1e-5) if type(expected) is float else expected)
 
 
 def test_job_files_and_the_ledger_give_the_same_figures(kept):
@@ -48,6 +39,26 @@ def test_job_files_and_the_ledger_give_the_same_figures(kept):
     assert records[-1].record_user_annotation_phase_label == "train"
     kpulse("sync", "--rebuild")
     assert_holds(kpulse_json("accounts"), expected["accounts"])
+
+
+@pytest.mark.parametrize("kept", ["1"], indirect=True)
+def test_a_fully_compacted_ledger_gives_the_same_figures(kept, store):
+    """No segment is left to lend the old months a column that they lack."""
+    shutil.rmtree(store / "ledger")
+    shutil.copytree(MORE_OF_1 / "compacted-ledger", store / "ledger")
+    assert not list(store.glob("ledger/v1/new/*"))
+    expected = json.loads((kept / "expected.json").read_text())
+    assert_holds(kpulse_json("report", "20_1", "7"), expected["reports"])
+    assert_holds(kpulse_json("accounts"), expected["accounts"])
+    assert {run["id"] for run in kpulse_json("jobs", "--all")} == {"20_1", "7", "8", "9"}
+    assert kpulse_json("analyze", "records")
+
+
+def test_a_calibration_is_read():
+    document = json.loads((MORE_OF_1 / "calibration-table.json").read_text())
+    table = Table.checked(document, document["machine"])
+    assert fingerprint(document["machine"]) == "ac371d0a"  # The name of its directory.
+    assert (table.row_for(AllocationClass(2)).scheduling, table.idle) == ("batch", (40, 5))
 
 
 def sealed_joules(path, job, tmp_path):

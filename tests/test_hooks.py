@@ -1,40 +1,12 @@
 """The hooks outside Slurm. As root they run in namespaces of their own."""
 
-import os
 import shutil
 import subprocess
 import sys
 
 import pytest
 
-from .support import ROOT, eventually, hook_environment, kpulse, kpulse_json, unavailable
-
-_HIDE = 'mount -t tmpfs tmpfs /run; mount -t tmpfs tmpfs /sys/fs/cgroup; exec "$0" "$@"'
-PRIVATE = [shutil.which("unshare"), "--mount", "--net", "sh", "-ec", _HIDE] * (os.geteuid() == 0)
-
-
-@pytest.fixture
-def hook(config, tmp_path):
-    config.write_text(f'spool = "{tmp_path}/it\'s a spool"\n')
-    lines = kpulse("setup", "--prefix", tmp_path / "hooks").stdout.splitlines()
-    assert lines == [
-        f"Prolog={tmp_path}/hooks/prolog",
-        f"Epilog={tmp_path}/hooks/epilog",
-        "PrologFlags=Contain",
-    ]
-
-    def run(name, **env):
-        env = hook_environment(f"26.05-{name}") | {"SLURM_JOB_ID": "67000001"} | env
-        env["SLURM_CONF"] = os.environ["SLURM_CONF"]
-        return subprocess.run(
-            [*PRIVATE, tmp_path / "hooks" / name],
-            env=env,
-            capture_output=True,
-            text=True,
-            check=True,
-        )
-
-    return run
+from .support import ROOT, eventually, kpulse, kpulse_json, unavailable
 
 
 def test_an_epilog_without_a_prolog_still_leaves_a_file(hook, store):

@@ -11,10 +11,9 @@ from kempnerpulse.archive.store import Store
 from kempnerpulse.archive.userblock import read_summary
 from kempnerpulse.sampler.journal import Journal
 
-from .runs import store_run, write_journal
+from .runs import said, store_run, write_journal
 from .scenarios import LENGTH, between, gpu, gpu_job
 from .support import kpulse, kpulse_json
-from .test_annotations import said
 
 
 def running_journal(path, job, samples):

@@ -11,7 +11,6 @@ from kempnerpulse.config import SamplerSettings, Settings
 
 from .spools import BOOT, spool_run, spooled
 from .support import eventually, kpulse, kpulse_json
-from .test_hooks import hook  # noqa: F401  A fixture.
 
 
 @pytest.fixture
@@ -87,7 +86,7 @@ def test_a_node_keeps_the_switch_off_while_the_store_is_away(spool, store, tmp_p
     assert "no store" in kpulse("switch", "off", "--store", tmp_path / "absent", status=1).stderr
 
 
-def test_partitions_are_included_or_left_out(hook, config, store, tmp_path):  # noqa: F811
+def test_partitions_are_included_or_left_out(hook, config, store, tmp_path):
     only = SamplerSettings(only_partitions=("a", "b"), skip_partitions=("b",))
     assert [only.covers(name) for name in ("a", "b", "c", None)] == [True, False, False, False]
     config.write_text(config.read_text() + '[sampler]\nskip_partitions = ["debug"]\n')

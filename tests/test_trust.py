@@ -12,7 +12,6 @@ from kempnerpulse.config import changeable_by_users
 
 from .spools import spool_run, spooled
 from .support import eventually, kpulse, kpulse_json, unavailable
-from .test_hooks import hook  # noqa: F401  A fixture.
 
 USER = 5001
 
@@ -49,7 +48,7 @@ def test_what_users_can_change(tmp_path):
 
 
 def test_a_configuration_that_a_user_can_write_is_refused_and_loses_nothing(
-    hook,  # noqa: F811
+    hook,
     config,
     spool,
 ):
@@ -65,7 +64,7 @@ def test_a_configuration_that_a_user_can_write_is_refused_and_loses_nothing(
 
 
 @pytest.mark.parametrize("fault", ["theirs", "open", "link"])
-def test_hooks_follow_nothing_in_a_spool_that_a_user_can_change(hook, spool, tmp_path, fault):  # noqa: F811
+def test_hooks_follow_nothing_in_a_spool_that_a_user_can_change(hook, spool, tmp_path, fault):
     (victim := tmp_path / "victim").write_text("precious")
     (real := tmp_path / "elsewhere" if fault == "link" else spool).mkdir()
     planted = ["kpulse.log", "sealer.lock", *(f"67000001.0.{s}" for s in ("ending", "pid"))]
@@ -93,7 +92,7 @@ def test_a_store_that_users_can_write_gets_nothing(store, config, tmp_path):
     assert (list(store.iterdir()), len(spooled(tmp_path / "spool"))) == ([], 3)
 
 
-def test_what_a_job_puts_in_the_hooks_environment_stays_text(hook, spool, store, tmp_path):  # noqa: F811
+def test_what_a_job_puts_in_the_hooks_environment_stays_text(hook, spool, store, tmp_path):
     text = f"$(touch {tmp_path}/ran)`touch {tmp_path}/ran`\nSLURM_JOB_USER=root\n\udcff'\""
     chosen = ("SPANK_KPULSE", "SLURM_JOB_COMMENT", "SLURM_JOB_WORK_DIR", "SLURM_JOB_STDOUT")
     env = dict.fromkeys((*chosen, "SPANK_KPULSE_CONFIG", "SPANK_PATH"), text)

@@ -10,28 +10,19 @@ import pytest
 from kempnerpulse import open_job
 from kempnerpulse.scheduler.spellings import parse_duration
 
+from ..spools import CLOCK
 from ..standin import true_joules
 from ..support import burn, eventually
 from .conftest import GPUS
+from .jobs import SAMPLERS, python, running
 from .lab import USERS
 
-CLOCK = "record_timestamp_monotonic_seconds"
-# The bracket keeps the shell that runs pgrep from finding itself.
-SAMPLERS = "pgrep -f 'kempnerpulse[.]sampler{}'"
 # Under cgroup v2, slurmstepd lives in the job's cgroup, and sacct leaves its CPU time out.
 STEPD = """import glob
 job = open("/proc/self/cgroup").read().split("::")[-1].partition("/step_")[0]
 files = glob.glob(f"/sys/fs/cgroup{job}/step_*/slurm/cpu.stat")
 print(sum(int(open(file).read().split()[1]) for file in files) / 1e6)
 """
-
-
-def python(code):
-    return f"python -c {shlex.quote(code)}"
-
-
-def running(lab, job):
-    eventually(lambda: lab.sh(f"squeue -h -j {job} -o %T").strip() == "RUNNING")
 
 
 @pytest.mark.vm

@@ -8,8 +8,9 @@ import pytest
 
 from kempnerpulse import open_job
 
+from ..spools import CLOCK
 from ..support import burn, eventually
-from .test_jobs import CLOCK, python
+from .jobs import python
 
 QUICK = "[sampler]\nlive_interval_seconds = 1\n"
 WAIT = "until [ -e {} ]; do sleep 0.2; done"

@@ -7,7 +7,7 @@ import pytest
 from kempnerpulse.sampler import quarters
 
 from ..support import eventually
-from .test_jobs import SAMPLERS, running
+from .jobs import SAMPLERS, running
 
 pytestmark = pytest.mark.vm
 SLICE = Path("/sys/fs/cgroup/system.slice")
