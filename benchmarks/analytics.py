@@ -57,9 +57,9 @@ if sys.argv[2:]:
 
 
 def build(scratch, sizes):
-    from kempnerpulse.archive.store import Store
+    from kempnerpulse.archive.store.paths import Store
     from kempnerpulse.ledger.database import Ledger
-    from tests.runs import MARCH
+    from tests.support.runs import MARCH
 
     month = a_month(scratch)
     for months in sizes:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from kempnerpulse.archive.merge import Parts
-from kempnerpulse.archive.store import Store
-from tests.runs import MARCH, a_job
+from kempnerpulse.archive.jobfile.merge import Parts
+from kempnerpulse.archive.store.paths import Store
+from tests.support.runs import MARCH, a_job
 
 from .cluster import cluster
 from .measure import verdict

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.cluster.conftest import GPUS
-from tests.cluster.lab import Lab, obstacle
-from tests.standin import build_nvml
 from tests.support import build_wheel
+from tests.support.cluster.lab import Lab, obstacle
+from tests.support.standin import build_nvml
 
 
 @contextmanager

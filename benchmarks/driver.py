@@ -1,7 +1,7 @@
 """What a real driver costs, call by call and in the sampler, on the first GPU."""
 
-from kempnerpulse.calibration.costs import measure
-from kempnerpulse.vendor_tools import query_devices
+from kempnerpulse.admin.calibration.costs import measure
+from kempnerpulse.sources.gpu.nvidia.tools import query_devices
 
 from .sampler import BARE, Node
 

@@ -29,12 +29,12 @@ duckdb.sql(f'''SELECT account, count(*), sum(core_seconds), sum(gpu_seconds), su
 
 def a_month(scratch):
     """A store of one simulated month, through the real ledger. Every job has a profile."""
-    from kempnerpulse.archive.store import Store
-    from kempnerpulse.archive.userblock import read_summary
+    from kempnerpulse.archive.jobfile.header import read_summary
+    from kempnerpulse.archive.store.paths import Store
     from kempnerpulse.ledger.database import Ledger, stage
-    from kempnerpulse.ledger.profiles import ledger_profile
+    from kempnerpulse.ledger.new_job_files import ledger_profile
     from kempnerpulse.summary.job import hours_of
-    from tests.runs import MARCH, a_job, a_run, steady_gpu, steady_host, store_run
+    from tests.support.runs import MARCH, a_job, a_run, steady_gpu, steady_host, store_run
 
     noise, runs, profiles = random.Random(1), [], []
     sample = read_summary(
@@ -89,7 +89,7 @@ def repeat(month, store, months):
 
     Writing takes most of the time, so the copies' facts are blank where no query reads them.
     """
-    from kempnerpulse.archive.store import Store
+    from kempnerpulse.archive.store.paths import Store
     from kempnerpulse.ledger.database import Ledger
     from kempnerpulse.ledger.schema import PROFILE
 
@@ -129,7 +129,7 @@ def in_a_child(function, *args):
 
 
 def build(scratch):
-    from tests.runs import MARCH, a_job, steady_gpu, steady_host, store_run
+    from tests.support.runs import MARCH, a_job, steady_gpu, steady_host, store_run
 
     repeat(a_month(scratch), scratch / "large", 100)
     for name, shelves in (("small", 100), ("large", 10_000)):

@@ -4,7 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.training import training_run
+from tests.support.training import training_run
 
 from .measure import run_measured, verdict
 
@@ -12,9 +12,9 @@ DAY = 86400
 MAKE = """\
 import sys
 from pathlib import Path
-from kempnerpulse.config import Settings
-from kempnerpulse.pages.job import job_page
-from kempnerpulse.reports import find_reports
+from kempnerpulse.core.config import Settings
+from kempnerpulse.views.html.job import job_page
+from kempnerpulse.reports.find import find_reports
 Path(sys.argv[2]).write_text(job_page(find_reports(sys.argv[1], Settings(), sys.exit)), "utf-8")
 """
 

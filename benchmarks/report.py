@@ -5,8 +5,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from tests.runs import store_run
-from tests.scenarios import gpu, gpu_job
+from tests.support.runs import store_run
+from tests.support.scenarios import gpu, gpu_job
 
 from .cluster import cluster
 from .measure import verdict

@@ -15,10 +15,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from kempnerpulse.sampler.journal import EVENTS, GPU, HOST, JournalReader
-from kempnerpulse.sampler.quarters import SAMPLERS
-from tests.fakes import FakeCgroup, fake_rapl
-from tests.standin import DCGMI, EXPORTER, build_nvml, scenario
+from kempnerpulse.sampler.own_cgroups import SAMPLERS
 from tests.support import eventually
+from tests.support.fakes import FakeCgroup, fake_rapl
+from tests.support.standin import DCGMI, EXPORTER, build_nvml, scenario
 
 from .measure import children, cpu_seconds, peak_mebibytes, proportional_mebibytes, verdict
 
@@ -27,7 +27,7 @@ CROWD = 64
 PYTHON = [sys.executable, "-I", "-W", "ignore", "-c"]
 OFFLINE = ["unshare", "--map-root-user", "--net"]  # CodeCarbon must have nobody to call.
 # The real entry point, with /sys moved to a directory of files.
-SAMPLER = "import sys; from kempnerpulse.sampler.lifecycle import main; main(sys.argv[3])"
+SAMPLER = "import sys; from kempnerpulse.sampler.main import main; main(sys.argv[3])"
 BARE = """
 import os, pynvml as n, time
 n.nvmlInit()

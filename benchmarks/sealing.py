@@ -5,9 +5,9 @@ from pathlib import PosixPath
 
 import h5py
 
-from kempnerpulse.archive.merge import Parts
-from kempnerpulse.archive.seal import seal
-from kempnerpulse.archive.store import Store
+from kempnerpulse.archive.jobfile.merge import Parts
+from kempnerpulse.archive.jobfile.write import seal
+from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.summary.node import NodeFacts
 
 from .measure import peak_mebibytes

@@ -17,11 +17,11 @@ from statistics import median
 
 import h5py
 
-from kempnerpulse.archive.store import Store
-from tests.cluster.lab import NODES
-from tests.fakes import FakeCgroup
-from tests.standin import build_nvml, scenario
+from kempnerpulse.archive.store.paths import Store
 from tests.support import eventually
+from tests.support.cluster.lab import NODES
+from tests.support.fakes import FakeCgroup
+from tests.support.standin import build_nvml, scenario
 
 from .cluster import cluster
 from .measure import verdict
@@ -30,7 +30,7 @@ _FLAT_MEBIBYTES = 2
 # The real entry point, with no pause between ticks, which says how it is at each tenth of them.
 _SAMPLER = """
 import itertools, os, sys, threading
-from kempnerpulse.host.cgroup import JobCgroup
+from kempnerpulse.sources.host.cgroup import JobCgroup
 from kempnerpulse.sampler import journal, lifecycle, sources
 ticks, count, wait = int(sys.argv[4]), itertools.count(1), JobCgroup.wait
 row, gpu_row = journal.Journal.row, threading.Semaphore(0)

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from kempnerpulse import fields
-from kempnerpulse.devices import Device
-from kempnerpulse.sampler.gpus import COLUMNS, FRESHNESS, PROCESS, SHARE, WINDOW, declare_gpus
+from kempnerpulse.core.metrics import gpu as fields
+from kempnerpulse.core.metrics.gpu import COLUMNS, FRESHNESS, PROCESS, SHARE, WINDOW
+from kempnerpulse.sampler.gpu.threads import declare_gpus
 from kempnerpulse.sampler.journal import GPU, HOST, Journal
-from kempnerpulse.sampler.recording import HOST_COLUMNS
+from kempnerpulse.sampler.loop import HOST_COLUMNS
+from kempnerpulse.sources.gpu.device import Device
 
 BLOCK = 4096
 # Means. Each varies with the load, and by 5% on its own, to a double's full precision.

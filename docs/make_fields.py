@@ -1,11 +1,11 @@
 """Print docs/fields.md from the table of fields. `make docs` runs this."""
 
-from kempnerpulse.fields import STORED_FIELDS
+from kempnerpulse.core.metrics.gpu import STORED_FIELDS
 
 print("""\
 # GPU fields
 
-<!-- Written by `make docs` from kempnerpulse/fields.py. -->
+<!-- Written by `make docs` from kempnerpulse/core/metrics/gpu.py. -->
 
 Each field is a dataset in the [job file](files.md) and, but for the last two, an attribute of
 `CanonicalRecord`. Support is probed at run time; the last column is a guide. DCGM names drop

@@ -5,11 +5,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from kempnerpulse.config import Settings
-from kempnerpulse.pages.job import job_page
-from kempnerpulse.reports import find_reports
-from tests.browser import opened
-from tests.training import training_run
+from kempnerpulse.core.config import Settings
+from kempnerpulse.reports.find import find_reports
+from kempnerpulse.views.html.job import job_page
+from tests.support.browser import opened
+from tests.support.training import training_run
 
 os.environ["TZ"] = "UTC"
 time.tzset()

@@ -2,16 +2,16 @@
 
 from typing import TYPE_CHECKING
 
-from .errors import KpulseError
-from .lazy import on_demand
-from .version import __version__
+from .core.errors import KpulseError
+from .core.lazy import on_demand
+from .core.version import __version__
 
 if TYPE_CHECKING:
-    from .annotating import annotate
-    from .archive.jobfile import JobFile, open_job
+    from .core.annotate import annotate
+    from .reports.job_file import JobFile, open_job
 else:
     __getattr__ = on_demand(
-        __name__, {".annotating": ["annotate"], ".archive.jobfile": ["JobFile", "open_job"]}
+        __name__, {".core.annotate": ["annotate"], ".reports.job_file": ["JobFile", "open_job"]}
     )
 
 __all__ = ["JobFile", "KpulseError", "__version__", "annotate", "open_job"]

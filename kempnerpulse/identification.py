@@ -12,9 +12,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
-from .devices import Device, NvmlUnavailable, ask, enumerate_devices, nvml_session
-from .scheduler.environment import hostname_in, slurm_metadata_in
-from .vendor_tools import (
+from .core.slurm_env import hostname_in, slurm_metadata_in
+from .sources.gpu.device import Device, NvmlUnavailable, ask, enumerate_devices, nvml_session
+from .sources.gpu.nvidia.tools import (
     dcgm_uuids,
     query_devices,
     smi_link_speeds,

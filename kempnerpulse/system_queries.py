@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from .devices import NvmlUnavailable, enumerate_devices, nvml_session, running_processes
-from .host.ticks import CpuTicks
-from .vendor_tools import output_of, smi_number
+from .sources.gpu.device import NvmlUnavailable, enumerate_devices, nvml_session, running_processes
+from .sources.gpu.nvidia.tools import output_of, smi_number
+from .sources.host.ticks import CpuTicks
 
 _BUSY_PERCENT = 5.0
 

@@ -7,8 +7,8 @@ import time
 import hypothesis
 import pytest
 
-from .standin import build_nvml, scenario
-from .support import PRIVATE, build_wheel, hook_environment, kpulse, unavailable
+from tests.support import PRIVATE, build_wheel, hook_environment, kpulse, unavailable
+from tests.support.standin import build_nvml, scenario
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60

@@ -2,9 +2,8 @@ import re
 import subprocess
 import sys
 
-from kempnerpulse.config import known_keys
-
-from .support import ROOT
+from kempnerpulse.core.config import known_keys
+from tests.support import ROOT
 
 
 def test_the_field_reference_is_current():

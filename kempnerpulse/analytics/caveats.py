@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 
-from .. import units
+from kempnerpulse.core import units
+
 from .mechanisms import aggregate
 from .timeline import period
 from .workload import Empty, Workload

@@ -7,7 +7,8 @@ from collections.abc import Iterable
 from enum import StrEnum
 from typing import Self
 
-from ..errors import KpulseError
+from kempnerpulse.core.errors import KpulseError
+
 from . import constants
 
 

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from .enums import (
-    DataType,
-    LoadDatetimeField,
-    Resolution,
-)
-from .fields import by
+from .columns import by
+from .distributions import jobs_per_node
+from .enums import DataType, LoadDatetimeField, Resolution
 from .over_time import active_users, congestion, footprint, load, submitting_users
 from .results import (
     CongestionMetricsDTO,
@@ -19,7 +16,6 @@ from .results import (
     RunningAndWaitingUsersDTO,
 )
 from .snapshots import occupancy
-from .spread import jobs_per_node
 from .workload import BaseDataProvider, answers
 
 

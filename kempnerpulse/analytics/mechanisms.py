@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from ..ledger.rollup import OTHERS
+from kempnerpulse.ledger.rollup import OTHERS
+
+from .columns import BINS, FIELDS, By, Field
 from .enums import ResultStatus
-from .fields import BINS, FIELDS, By, Field
 from .results import Bin, Distribution, Stats
 from .workload import Empty, Workload, double
 

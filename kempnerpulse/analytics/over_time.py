@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..ledger.sums import PROFILE_HOURS
-from ..summary.carbon import grid_intensity
-from ..summary.job import ratio
-from ..summary.model import QUANTITIES
-from ..summary.prices import JOULES_PER_KWH, STEADY, factors_for, price
+from kempnerpulse.core.maths import ratio
+from kempnerpulse.ledger.pricing.carbon import grid_intensity
+from kempnerpulse.ledger.pricing.prices import JOULES_PER_KWH, STEADY, factors_for, price
+from kempnerpulse.ledger.sums import PROFILE_HOURS
+from kempnerpulse.summary.model import QUANTITIES
+
+from .columns import FIELDS, WHO, By, queued
 from .enums import DataType, Resolution, ResultStatus, SubmissionDatetimeCol, ThroughputDatetimeCol
-from .fields import FIELDS, WHO, By, queued
 from .mechanisms import aggregate, top_groups
 from .results import (
     CongestionMetricsDTO,

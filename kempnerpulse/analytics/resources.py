@@ -2,19 +2,11 @@
 
 from __future__ import annotations
 
+from .columns import By, by
 from .constants import MAXRSS
-from .enums import (
-    GpuAccountingField,
-    MemoryAccountingField,
-    ResultStatus,
-)
-from .fields import By, by
-from .results import (
-    Distribution,
-    Grouped,
-    Matrix,
-)
-from .spread import cores_by_memory, histogram
+from .distributions import cores_by_memory, histogram
+from .enums import GpuAccountingField, MemoryAccountingField, ResultStatus
+from .results import Distribution, Grouped, Matrix
 from .workload import BaseDataProvider, Empty, Workload, answers
 
 

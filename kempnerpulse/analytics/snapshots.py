@@ -7,9 +7,10 @@ import time
 import duckdb
 import numpy as np
 
-from ..ledger.folder import listed
+from kempnerpulse.ledger.files import listed
+
+from .columns import By
 from .enums import Resolution, ResultStatus, unknown
-from .fields import By
 from .mechanisms import Groups, top_groups
 from .results import Occupancy
 from .timeline import Array, Axis, axis_of, check, divided, gappy, timeline

@@ -5,14 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from .enums import (
-    DataType,
-    Resolution,
-    ResultStatus,
-    SubmissionDatetimeCol,
-    ThroughputDatetimeCol,
-)
-from .fields import by
+from .columns import by
+from .distributions import histogram, interarrival, since_queued, submissions
+from .enums import DataType, Resolution, ResultStatus, SubmissionDatetimeCol, ThroughputDatetimeCol
 from .over_time import frequency
 from .results import (
     Counts,
@@ -22,7 +17,6 @@ from .results import (
     SubmitHourDTO,
     SubmitWeekdayDTO,
 )
-from .spread import histogram, interarrival, since_queued, submissions
 from .timeline import axis_of
 from .workload import BaseDataProvider, answers
 

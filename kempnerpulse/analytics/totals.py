@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ..ledger.rollup import Label, Totals, roll_up
-from ..summary.job import ratio
-from ..summary.prices import JOULES_PER_KWH
-from . import fields
+from kempnerpulse.core.maths import ratio
+from kempnerpulse.ledger.pricing.prices import JOULES_PER_KWH
+from kempnerpulse.ledger.rollup import Label, Totals, roll_up
+
+from . import columns
+from .columns import FIELDS, WHO, By, at_least
 from .enums import Resolution, ResultStatus
-from .fields import FIELDS, WHO, By, at_least
 from .mechanisms import HOURS, UNKNOWN, Groups, aggregate, describe, top_groups, values_of
 from .results import (
     DetailStatsDTO,
@@ -29,9 +30,9 @@ from .workload import Empty, Workload, columns_of
 
 def consumers(workload: Workload, *keys: str) -> dict[Label, Totals]:
     """What `kpulse accounts` would print, by any keys."""
-    columns = [fields.key(key).sql for key in keys]
+    grouping = [columns.key(key).sql for key in keys]
     workload.require()
-    if groups := roll_up(workload.ledger, workload.settings, columns, workload.selection):
+    if groups := roll_up(workload.ledger, workload.settings, grouping, workload.selection):
         return groups
     raise Empty(ResultStatus.NO_RESULTS)
 

@@ -6,15 +6,9 @@ from functools import cache
 from typing import TypeVar
 
 from . import totals
-from .enums import (
-    DataType,
-    GroupingField,
-    MetricCategory,
-    Resolution,
-    ResultStatus,
-    unknown,
-)
-from .fields import FIELDS, at_least, by, field, key
+from .columns import FIELDS, at_least, by, field, key
+from .distributions import histogram, states, states_by_month
+from .enums import DataType, GroupingField, MetricCategory, Resolution, ResultStatus, unknown
 from .mechanisms import aggregate, page
 from .over_time import gpu_use
 from .results import (
@@ -35,7 +29,6 @@ from .results import (
     WasterDTO,
     WorkloadMixDTO,
 )
-from .spread import histogram, states, states_by_month
 from .workload import BaseDataProvider, Empty, Workload, answers, failures
 
 T = TypeVar("T")

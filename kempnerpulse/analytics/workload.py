@@ -15,13 +15,14 @@ from typing import Any, NamedTuple, ParamSpec, Self, TypeVar
 
 import duckdb
 
-from ..archive.store import Store
-from ..config import load_settings
-from ..errors import KpulseError
-from ..ledger.database import Ledger
-from ..ledger.queries import Selection, current_ledger
-from ..textfile.times import find_zone
-from . import fields
+from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.core.config import load_settings
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.ledger.database import Ledger
+from kempnerpulse.ledger.queries import Selection, current_ledger
+from kempnerpulse.sources.text.times import find_zone
+
+from . import columns
 from .enums import ArgumentError, DataProviderError, ResultStatus
 
 P = ParamSpec("P")
@@ -191,14 +192,14 @@ class Workload:
 
 
 def columns_of(filters: Filters) -> dict[str, list[str]]:
-    columns: dict[str, list[str]] = {}
+    by_column: dict[str, list[str]] = {}
     for name, given in filters.items():
-        column = fields.key(name).sql
+        column = columns.key(name).sql
         values = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
         if not (texts := [_CASES.get(column, str)(str(value)) for value in values]):
             raise ArgumentError(f"The filter {name} has no values. Leave it out to keep every job.")
-        columns.setdefault(column, []).extend(texts)
-    return columns
+        by_column.setdefault(column, []).extend(texts)
+    return by_column
 
 
 class BaseDataProvider:

@@ -18,12 +18,13 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ..config import Settings, load_settings
-from ..errors import KpulseError
-from ..sampler.log import node_log
-from ..scheduler.job import Job
-from .files import as_service_account, replacing, service_account
-from .userblock import read_summary
+from kempnerpulse.core.config import Settings, load_settings
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.core.job import Job
+from kempnerpulse.core.log import node_log
+
+from .jobfile.header import read_summary
+from .store.atomic import as_service_account, replacing, service_account
 
 _SEALER_WAITS_SECONDS = 2.0  # So that a burst of jobs does not become a burst of couriers.
 _PATIENCE_SECONDS = 60

@@ -14,17 +14,18 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..config import Settings, load_settings
-from ..sampler.log import node_log
-from ..sampler.spool import SpooledRun
-from .background import step_back, watched
-from .delivery import site_store
-from .files import as_service_account
-from .live import live_file, open_live, remove_live, write_live
+from kempnerpulse.core.config import Settings, load_settings
+from kempnerpulse.core.log import node_log
+from kempnerpulse.sampler.spool import SpooledRun
+
+from .node.deliver import site_store
+from .node.watchdog import step_back, watched
+from .store.atomic import as_service_account
+from .store.live import live_file, open_live, remove_live, write_live
 from .switch import follow_switch
 
 if TYPE_CHECKING:
-    from .follower import Follower
+    from .node.live_summary import Follower
 
 _POLL_SECONDS = 2.0
 _YOUNGEST_SECONDS = 15.0
@@ -65,7 +66,9 @@ class Publisher:
         return bool(running)
 
     def _publish(self, run: SpooledRun) -> None:
-        from .follower import Follower  # Only after numpy has been told to start no threads.
+        from .node.live_summary import (
+            Follower,  # Only after numpy has been told to start no threads.
+        )
 
         if run.key not in self._followers:
             self._followers[run.key] = Follower(run.journal)

@@ -13,16 +13,17 @@ import sys
 import time
 from contextlib import suppress
 
-from ..config import Settings, load_settings
-from ..errors import KpulseError
-from ..sampler.log import node_log
-from ..sampler.request import read_request
-from ..sampler.spool import SpooledRun, spool_is_full, switched_off, try_lock
-from ..sampler.tenancy import move_out
-from . import orphans
-from .background import open_lock, step_back, watched
+from kempnerpulse.core.config import Settings, load_settings
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.core.log import node_log
+from kempnerpulse.sampler.gpu.shares import move_out
+from kempnerpulse.sampler.request import read_request
+from kempnerpulse.sampler.spool import SpooledRun, spool_is_full, switched_off, try_lock
+
 from .courier import send_report
-from .delivery import StillCompleting, deliver, describe
+from .node import recover
+from .node.deliver import StillCompleting, deliver, describe
+from .node.watchdog import open_lock, step_back, watched
 from .switch import follow_switch
 
 _LINGER_SECONDS = 2.0  # A burst of jobs pays for the imports once.
@@ -78,11 +79,11 @@ class Sealer:
                 os.replace(log, f"{log}.1")
         with suppress(KpulseError):  # Each run says what is wrong with the configuration.
             follow_switch(self._spool, load_settings(self._config))
-        orphans.sweep(self._spool)
+        recover.sweep(self._spool)
         for run in [] if switched_off(self._spool) else SpooledRun.having(self._spool, ".start"):
             with suppress(OSError):
-                if orphans.is_suspect(run, self._thorough) and orphans.has_ended(run):
-                    orphans.adopt(run)
+                if recover.is_suspect(run, self._thorough) and recover.has_ended(run):
+                    recover.adopt(run)
         self._round_at = time.monotonic() + _ROUND_SECONDS
 
     def _attempt(self, run: SpooledRun) -> None:
@@ -107,7 +108,7 @@ class Sealer:
     def _seal(self, run: SpooledRun) -> None:
         sampled = os.path.exists(run.journal)
         if ended := describe(run):
-            orphans.remove_dead_socket(run.raw_id, ended.node)
+            recover.remove_dead_socket(run.raw_id, ended.node)
         elif sampled:
             node_log(f"run {run.key}")("dropped: it had no epilog, and its journal names no job")
         settings = load_settings(self._config)
@@ -138,7 +139,7 @@ class Sealer:
     def _deserves_a_file(self, run: SpooledRun, partition: str | None, settings: Settings) -> bool:
         """Though it has no samples: its part tells the other nodes not to wait."""
         wanted = settings.sampler.covers(partition) and not switched_off(self._spool)
-        return wanted and not orphans.is_late_epilog(run)
+        return wanted and not recover.is_late_epilog(run)
 
 
 def _last_tried(run: SpooledRun) -> int:

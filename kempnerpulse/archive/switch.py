@@ -11,12 +11,14 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from ..config import Settings, load_settings, require_trusted
-from ..errors import KpulseError
-from ..sampler.log import node_log
-from .background import watched
-from .files import as_service_account, replacing
-from .store import Store
+from kempnerpulse.core.config import Settings, load_settings
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.core.log import node_log
+from kempnerpulse.core.trust import require_trusted
+
+from .node.watchdog import watched
+from .store.atomic import as_service_account, replacing
+from .store.paths import Store
 
 
 def is_on(store: Store) -> bool:

@@ -1,1 +1,1 @@
-"""Measuring what the sampler costs on this machine, and choosing its settings."""
+"""Public: `controller` measures what the sampler costs here, and chooses its settings."""

@@ -12,9 +12,10 @@ from typing import Any
 
 import click
 
-from ..errors import KpulseError
-from ..render.text import printable
-from ..version import __version__
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.core.version import __version__
+from kempnerpulse.views.export.plain import printable
+
 from .options import site_options
 
 _ORDER = (

@@ -6,12 +6,13 @@ from typing import Any
 
 import click
 
-from ..archive.store import Store
-from ..errors import KpulseError
-from ..ledger import rollup
-from ..ledger.queries import current_ledger
-from ..statements import Statement
-from ..units import count
+from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.core.units import count
+from kempnerpulse.ledger import rollup
+from kempnerpulse.ledger.queries import current_ledger
+from kempnerpulse.views.statement import Statement
+
 from .options import current_settings, format_option, site_options, warn
 from .selection import selected, selection_options
 

@@ -8,16 +8,17 @@ from typing import Any
 
 import click
 
-from ..analytics import fields
-from ..analytics.enums import MetricCategory, Resolution, ResultStatus, plain, unknown
-from ..analytics.workload import Empty, Workload
-from ..ledger.rollup import count_undated
-from ..render.console import Screen
-from ..render.phrases import SIMULATED
-from ..render.text import printable, write_csv
-from ..topics.table import SECTIONS, TOPICS, Request, Topic
-from ..topics.views import View
-from ..units import count
+from kempnerpulse.analytics import columns
+from kempnerpulse.analytics.enums import MetricCategory, Resolution, ResultStatus, plain, unknown
+from kempnerpulse.analytics.workload import Empty, Workload
+from kempnerpulse.core.units import count
+from kempnerpulse.ledger.rollup import count_undated
+from kempnerpulse.views.analyze.layout import View
+from kempnerpulse.views.analyze.topics import SECTIONS, TOPICS, Request, Topic
+from kempnerpulse.views.export.plain import printable, write_csv
+from kempnerpulse.views.phrases import SIMULATED
+from kempnerpulse.views.terminal.screen import Screen
+
 from .options import format_option, site_options, warn
 from .selection import selected_workload, selection_options
 
@@ -52,7 +53,7 @@ def command(subject: str | None, output_format: str, **options: Any) -> None:
         key = options["by"] or topic.default_by
         request = Request(
             workload,
-            fields.by(key, options["top"] or 10) if key else None,
+            columns.by(key, options["top"] or 10) if key else None,
             options["top"],
             Resolution(options["resolution"]) if options["resolution"] else None,
             options["time"] or "submit",

@@ -5,8 +5,10 @@ import sys
 
 import click
 
-from ..calibration.controller import LEVELS, calibrate
-from ..render.text import write_json
+from kempnerpulse.admin.calibration.controller import calibrate
+from kempnerpulse.admin.calibration.plan import LEVELS
+from kempnerpulse.views.export.plain import write_json
+
 from .options import chosen, format_option, site_options, warn
 
 
@@ -42,6 +44,6 @@ def command(level: str, budget: float | None, output_format: str) -> None:
     if output_format == "json":
         write_json(report, sys.stdout)
     else:
-        from ..render.calibration import show_calibration
+        from kempnerpulse.views.terminal.calibration import show_calibration
 
         show_calibration(report, sys.stdout)

@@ -4,14 +4,15 @@ import sys
 
 import click
 
-from ..config import Settings
-from ..render.comparison import show_comparison
-from ..render.console import Screen
-from ..render.text import write_json
-from ..reports import find_reports
-from ..scheduler.job import require_one_member
-from ..summary.comparison import compare
-from ..summary.report import Report
+from kempnerpulse.core.config import Settings
+from kempnerpulse.core.job import require_one_member
+from kempnerpulse.reports.build import Report
+from kempnerpulse.reports.compare import compare
+from kempnerpulse.reports.find import find_reports
+from kempnerpulse.views.export.plain import write_json
+from kempnerpulse.views.terminal.comparison import show_comparison
+from kempnerpulse.views.terminal.screen import Screen
+
 from .options import current_settings, fail, format_option, site_options
 
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import click
 
-from ..analytics.enums import Resolution
-from ..dashboard import dashboard
+from kempnerpulse.analytics.enums import Resolution
+from kempnerpulse.views.html.dashboard import dashboard
+
 from .options import site_options, warn
 from .selection import selected_workload, selection_options
 

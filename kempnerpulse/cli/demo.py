@@ -5,11 +5,12 @@ import tempfile
 
 import click
 
-from ..archive.lookup import find_runs
-from ..archive.store import Store
-from ..config import FindingSettings, Settings
-from ..demo import JOBS, run_demo_job
-from ..summary.report import build_report
+from kempnerpulse.admin.demo import JOBS, run_demo_job
+from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.core.config import FindingSettings, Settings
+from kempnerpulse.reports.build import build_report
+from kempnerpulse.reports.lookup import find_runs
+
 from . import report
 from .options import warn
 
@@ -25,9 +26,9 @@ def command(keep: bool) -> None:
             warn(f"Running job {job.id} ({job.name}, account {job.account}) for {job.seconds:g} s")
             run_demo_job(job, settings)
         # Only now: DuckDB starts threads, and the jobs are forked.
-        from ..ledger.queries import Selection, current_ledger
-        from ..ledger.rollup import roll_up
-        from ..statements import Statement
+        from kempnerpulse.ledger.queries import Selection, current_ledger
+        from kempnerpulse.ledger.rollup import roll_up
+        from kempnerpulse.views.statement import Statement
 
         click.secho(f"\n$ kpulse report {JOBS[0].id}\n", bold=True)
         report.show([build_report(find_runs(JOBS[0].id, settings)[0][1], settings)], sys.stdout)

@@ -4,10 +4,11 @@ import sys
 
 import click
 
-from ..doctor import examine, explain
-from ..render.console import Screen
-from ..render.doctor import show_checks
-from ..render.text import write_json
+from kempnerpulse.admin.doctor import examine, explain
+from kempnerpulse.views.export.plain import write_json
+from kempnerpulse.views.terminal.doctor import show_checks
+from kempnerpulse.views.terminal.screen import Screen
+
 from .options import chosen, format_option, site_options
 
 

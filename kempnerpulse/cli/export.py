@@ -7,8 +7,9 @@ from pathlib import Path
 
 import click
 
-from ..archive.lookup import find_runs
-from ..summary.job import is_simulated
+from kempnerpulse.reports.lookup import find_runs
+from kempnerpulse.summary.job import is_simulated
+
 from .options import current_settings, format_option, site_options, warn
 
 
@@ -19,8 +20,8 @@ from .options import current_settings, format_option, site_options, warn
 @site_options
 def command(job: str, output_format: str, output: str) -> None:
     """Write out a job's canonical GPU records."""
-    from ..archive.prune import how_pruned
-    from ..gpulog import exporter
+    from kempnerpulse.archive.jobfile.prune import how_pruned
+    from kempnerpulse.views.export import records
 
     if output_format == "parquet" and output == "-" and sys.stdout.isatty():
         raise click.UsageError("Parquet is binary: name a file with --output.")
@@ -35,10 +36,10 @@ def command(job: str, output_format: str, output: str) -> None:
             warn(f"{path} was pruned: its samples were {how}.")
     if output_format == "parquet":
         with tempfile.TemporaryDirectory(prefix="kpulse-") as scratch:
-            exporter.export_parquet(paths, is_simulated(nodes), made := Path(scratch, "records"))
+            records.export_parquet(paths, is_simulated(nodes), made := Path(scratch, "records"))
             with made.open("rb") as source, click.open_file(output, "wb") as out:
                 shutil.copyfileobj(source, out)
     else:
         with click.open_file(output, "w", encoding="utf-8") as out:
-            export = exporter.export_csv if output_format == "csv" else exporter.export_jsonl
+            export = records.export_csv if output_format == "csv" else records.export_jsonl
             export(paths, out)  # type: ignore[arg-type]

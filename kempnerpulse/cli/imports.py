@@ -6,11 +6,12 @@ import shlex
 
 import click
 
-from ..archive.store import Store
-from ..config import Settings
-from ..errors import KpulseError
-from ..textfile.lines import TextFile
-from ..textfile.times import find_zone
+from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.core.config import Settings
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.sources.text.lines import TextFile
+from kempnerpulse.sources.text.times import find_zone
+
 from .options import F, chosen, current_settings, site_options, warn
 
 
@@ -73,8 +74,8 @@ def gpu(
     FILE is nvidia-smi or home-made CSV, dcgmi dmon text, exporter scrapes or a kpulse export.
     It may be gzipped, or - for standard input.
     """
-    from ..gpulog.importer import import_log
-    from ..gpulog.model import Options
+    from kempnerpulse.archive.intake.gpu_log import import_log
+    from kempnerpulse.sources.gpulog.model import Options
 
     if interval is not None and not 0.001 <= interval < math.inf:
         raise click.BadParameter("it must be at least 0.001 seconds.", param_hint="--interval")
@@ -104,10 +105,10 @@ def sacct(
     FILE is what sacct printed, in any layout or as JSON.
     It may be gzipped, or - for standard input.
     """
-    from ..accounting.dump import read_dump
-    from ..ledger.sync import import_runs
-    from ..render.progress import reading
-    from ..units import count
+    from kempnerpulse.core.units import count
+    from kempnerpulse.ledger.sync import import_runs
+    from kempnerpulse.sources.sacct.dump import read_dump
+    from kempnerpulse.views.terminal.progress import reading
 
     settings, zone = current_settings(), find_zone(timezone) if timezone else None
     store = _destination(settings)

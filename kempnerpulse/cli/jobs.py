@@ -5,12 +5,13 @@ from typing import Any
 
 import click
 
-from ..archive.store import Store
-from ..host.system import user_name
-from ..ledger.queries import FILTERS, SORTS, current_ledger, list_runs
-from ..render.accounts import show_jobs
-from ..render.console import Screen
-from ..render.text import write_csv, write_json
+from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.ledger.queries import FILTERS, SORTS, current_ledger, list_runs
+from kempnerpulse.sources.host.system import user_name
+from kempnerpulse.views.export.plain import write_csv, write_json
+from kempnerpulse.views.terminal.accounts import show_jobs
+from kempnerpulse.views.terminal.screen import Screen
+
 from .options import current_settings, format_option, site_options, warn
 from .selection import selected, selection_options
 

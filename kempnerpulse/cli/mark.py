@@ -5,7 +5,8 @@ from typing import Any
 
 import click
 
-from ..annotating import LARGEST_NUMBER, annotate, flush
+from kempnerpulse.core.annotate import LARGEST_NUMBER, annotate, flush
+
 from .options import warn
 
 _COUNT = click.IntRange(0, LARGEST_NUMBER)

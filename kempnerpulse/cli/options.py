@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import click
 
-from ..config import Settings, load_settings
-from ..errors import KpulseError
-from ..render.text import printable
+from kempnerpulse.core.config import Settings, load_settings
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.views.export.plain import printable
 
 F = TypeVar("F", bound=Callable[..., Any])
 

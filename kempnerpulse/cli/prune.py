@@ -5,8 +5,9 @@ import time
 
 import click
 
-from ..render.text import printable, write_json
-from ..units import count, moment, size
+from kempnerpulse.core.units import count, moment, size
+from kempnerpulse.views.export.plain import printable, write_json
+
 from .options import current_settings, format_option, site_options, warn
 from .selection import Moment
 
@@ -36,7 +37,7 @@ def command(
     ended_before: float, interval: int | None, drop: bool, dry_run: bool, output_format: str
 ) -> None:
     """Thin or drop old runs' samples. Reports and statements stay the same."""
-    from ..archive.prune import prune
+    from kempnerpulse.archive.jobfile.prune import prune
 
     if drop and interval:
         raise click.UsageError("--drop keeps no samples, so it takes no --interval.")

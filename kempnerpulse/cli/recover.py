@@ -6,12 +6,14 @@ import sys
 
 import click
 
-from ..archive.background import open_lock, watched
-from ..archive.sealer import Sealer
-from ..config import find_file, require_trusted
-from ..errors import KpulseError
-from ..sampler.spool import switched_off, wait_for_lock
-from ..units import count
+from kempnerpulse.archive.node.watchdog import open_lock, watched
+from kempnerpulse.archive.sealer import Sealer
+from kempnerpulse.core.config import find_file
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.core.trust import require_trusted
+from kempnerpulse.core.units import count
+from kempnerpulse.sampler.spool import switched_off, wait_for_lock
+
 from .options import chosen, current_settings, site_options, warn
 
 

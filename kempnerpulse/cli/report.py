@@ -9,12 +9,13 @@ from typing import TextIO
 
 import click
 
-from ..config import Weights, parse_weights
-from ..errors import KpulseError
-from ..render.text import write_json
-from ..reports import find_reports
-from ..summary.comparison import FLOORS, shortfalls
-from ..summary.report import Report
+from kempnerpulse.core.config import Weights, parse_weights
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.reports.build import Report
+from kempnerpulse.reports.compare import FLOORS, shortfalls
+from kempnerpulse.reports.find import find_reports
+from kempnerpulse.views.export.plain import write_json
+
 from .options import current_settings, format_option, site_options, warn
 
 
@@ -82,7 +83,7 @@ def command(
     if weights:
         settings = settings._replace(gpu=settings.gpu._replace(weights=weights))
     if not jobs:
-        from ..reports.latest import latest_job
+        from kempnerpulse.reports.latest import latest_job
 
         jobs = (latest_job(settings),)
     for job in jobs:
@@ -108,7 +109,7 @@ def _write(reports: Sequence[Report], output_format: str, out: TextIO) -> None:
     if output_format == "json":
         write_json(reports, out)
     elif output_format == "html":
-        from ..pages.job import job_page
+        from kempnerpulse.views.html.job import job_page
 
         if isinstance(out, io.TextIOWrapper):
             out.reconfigure(encoding="utf-8", errors="replace")
@@ -118,7 +119,7 @@ def _write(reports: Sequence[Report], output_format: str, out: TextIO) -> None:
 
 
 def show(reports: Sequence[Report], out: TextIO) -> None:
-    from ..render.console import Screen
-    from ..render.family import show_reports
+    from kempnerpulse.views.terminal.job_array import show_reports
+    from kempnerpulse.views.terminal.screen import Screen
 
     show_reports(reports, Screen(out))

@@ -8,9 +8,10 @@ from contextlib import suppress
 
 import click
 
-from ..archive.userblock import read_summary
-from ..run import describe, profile
-from ..summary.report import build_report
+from kempnerpulse.archive.intake.command import describe, profile
+from kempnerpulse.archive.jobfile.header import read_summary
+from kempnerpulse.reports.build import build_report
+
 from .options import current_settings, site_options, warn
 from .report import show
 

@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..ledger.queries import FILTERS, Selection
-from ..render.text import printable
+from kempnerpulse.ledger.queries import FILTERS, Selection
+from kempnerpulse.views.export.plain import printable
+
 from .options import F, chosen, warn
 
 if TYPE_CHECKING:
-    from ..analytics import Workload
+    from kempnerpulse.analytics import Workload
 
 _FILTER_HELP = {
     "account": "Only these. Repeat the option, or use commas.",
@@ -76,8 +77,8 @@ def selected(options: Mapping[str, Any]) -> Selection:
 @contextmanager
 def selected_workload(options: Mapping[str, Any]) -> Iterator[Workload]:
     """The same runs for analytics, which `accounts` and `jobs` need not load."""
-    from ..analytics.enums import ArgumentError
-    from ..analytics.workload import Workload, failures
+    from kempnerpulse.analytics.enums import ArgumentError
+    from kempnerpulse.analytics.workload import Workload, failures
 
     since, until, given, _ = selected(options)
     filters = {name: values for name, values in given.items() if values}

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import click
 
-from ..install.plan import Wishes, plan_removal, plan_setup
-from ..install.site import concerns
+from kempnerpulse.admin.install.plan import Wishes, plan_removal, plan_setup
+from kempnerpulse.admin.install.site import concerns
+
 from .options import chosen, site_options, warn
 
 

@@ -2,10 +2,11 @@ from __future__ import annotations
 
 import click
 
-from ..archive.files import as_service_account
-from ..archive.store import Store
-from ..archive.switch import is_on, set_switch
-from ..errors import KpulseError
+from kempnerpulse.archive.store.atomic import as_service_account
+from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.archive.switch import is_on, set_switch
+from kempnerpulse.core.errors import KpulseError
+
 from .options import current_settings, site_options
 
 

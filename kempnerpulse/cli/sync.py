@@ -2,13 +2,14 @@ from __future__ import annotations
 
 import click
 
-from ..archive.store import Store
-from ..config import find_file
-from ..errors import KpulseError
-from ..ledger import rebuild as rebuilding
-from ..ledger.sync import sync
-from ..scheduler.client import SlurmUnavailable
-from ..units import count
+from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.core.config import find_file
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.core.units import count
+from kempnerpulse.ledger import rebuild as rebuilding
+from kempnerpulse.ledger.sync import sync
+from kempnerpulse.sources.slurm.client import SlurmUnavailable
+
 from .options import chosen, current_settings, site_options, warn
 from .selection import Moment
 

@@ -6,15 +6,16 @@ from contextlib import suppress
 
 import click
 
-from ..archive.lookup import NotYet
-from ..config import Settings
-from ..errors import KpulseError
-from ..render.console import Screen
-from ..render.family import show_reports
-from ..reports import find_reports
-from ..reports.latest import latest_job
-from ..reports.running import has_more_to_run
-from ..summary.report import Report
+from kempnerpulse.core.config import Settings
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.reports.build import Report
+from kempnerpulse.reports.find import find_reports
+from kempnerpulse.reports.latest import latest_job
+from kempnerpulse.reports.lookup import NotYet
+from kempnerpulse.reports.running import has_more_to_run
+from kempnerpulse.views.terminal.job_array import show_reports
+from kempnerpulse.views.terminal.screen import Screen
+
 from .options import current_settings, fail, site_options, warn
 
 _SEALING_SECONDS = 60  # Between a job's end and its file, it is in neither place.

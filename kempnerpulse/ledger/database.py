@@ -13,10 +13,11 @@ from typing import IO, Any, Self
 
 import duckdb
 
-from ..archive.files import replacing
-from ..archive.store import Store
-from ..errors import KpulseError
-from .folder import Folder, Manifest, MonthFile, unique_name
+from kempnerpulse.archive.store.atomic import replacing
+from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.core.errors import KpulseError
+
+from .files import Folder, Manifest, MonthFile, unique_name
 from .resolve import resolve_facts, resolve_sql
 from .schema import ACCOUNTING, FACTS, PROFILE
 

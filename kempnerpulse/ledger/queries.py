@@ -9,14 +9,15 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from ..archive.store import Store
-from ..config import Settings
-from ..errors import KpulseError
-from ..summary.job import ratio
-from ..summary.prices import JOULES_PER_KWH
-from ..summary.usage import Usage, bill_for
+from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.core.config import Settings
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.core.maths import ratio
+
 from .database import Ledger
-from .profiles import NewProfiles
+from .new_job_files import NewProfiles
+from .pricing.prices import JOULES_PER_KWH
+from .run_row import Usage, bill_for
 
 FILTERS = ("account", "user", "partition", "qos", "cluster", "gpu_model", "state", "name")
 SORTS = {

@@ -12,14 +12,15 @@ from functools import partial
 from multiprocessing import get_context
 from typing import Any
 
-from ..archive.files import as_service_account
-from ..archive.resummarise import resummarise
-from ..archive.store import Store
-from ..config import Settings
-from ..errors import KpulseError
-from ..scheduler.client import run_slurm
+from kempnerpulse.archive.jobfile.resummarise import resummarise
+from kempnerpulse.archive.store.atomic import as_service_account
+from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.core.config import Settings
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.sources.slurm.client import run_slurm
+
 from .database import Ledger
-from .profiles import ledger_profile
+from .new_job_files import ledger_profile
 
 
 def rebuild_shard(settings: Settings, shards: int, shard: int) -> tuple[int, list[str]]:

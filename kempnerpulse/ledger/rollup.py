@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from ..config import Factors, Settings
-from ..summary.carbon import grid_intensity
-from ..summary.job import ratio
-from ..summary.model import QUANTITIES
-from ..summary.prices import JOULES_PER_KWH, STEADY, factors_for, price
+from kempnerpulse.core.config import Factors, Settings
+from kempnerpulse.core.maths import ratio
+from kempnerpulse.summary.model import QUANTITIES
+
 from .database import Ledger
+from .pricing.carbon import grid_intensity
+from .pricing.prices import JOULES_PER_KWH, STEADY, factors_for, price
 from .queries import Selection
 from .sums import load_intensity, sums
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import get_args, get_type_hints
 
-from ..accounting.model import AccountedRun
-from ..summary.model import QUANTITIES
+from kempnerpulse.sources.sacct.model import AccountedRun
+from kempnerpulse.summary.model import QUANTITIES
 
 _SQL_TYPES = {str: "VARCHAR", int: "BIGINT", float: "DOUBLE", bool: "BOOLEAN"}
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..summary.carbon import Intensity
-from ..summary.model import QUANTITIES
-from ..summary.prices import STEADY
+from kempnerpulse.summary.model import QUANTITIES
+
 from .database import Ledger
+from .pricing.carbon import Intensity
+from .pricing.prices import STEADY
 from .queries import Selection
 
 _SPREAD_EVENLY = {

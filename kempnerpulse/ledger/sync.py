@@ -10,17 +10,18 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import IO, NamedTuple
 
-from ..accounting.history import History
-from ..accounting.model import AccountedRun
-from ..archive.files import as_service_account, service_account
-from ..archive.meeting import finish_abandoned
-from ..archive.store import Store
-from ..config import Settings
-from ..scheduler.controller import NodeState
+from kempnerpulse.archive.node.pending_parts import finish_abandoned
+from kempnerpulse.archive.store.atomic import as_service_account, service_account
+from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.core.config import Settings
+from kempnerpulse.sources.sacct.model import AccountedRun
+from kempnerpulse.sources.sacct.query import History
+from kempnerpulse.sources.slurm.controller import NodeState
+
 from .database import Ledger, stage
-from .doubles import refuse_doubles
-from .folder import Folder, listed, unique_name
-from .profiles import NewProfiles
+from .duplicates import refuse_doubles
+from .files import Folder, listed, unique_name
+from .new_job_files import NewProfiles
 from .schema import sql_types
 
 _OVERLAP_SECONDS = 3600  # The controller's records can reach the database late.

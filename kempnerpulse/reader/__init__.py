@@ -1,16 +1,12 @@
-"""Sources of GPU readings. Each gives `RawRecord`s in DCGM's vocabulary and units."""
+"""Public: sources of GPU readings. Each gives `RawRecord`s in DCGM's vocabulary and units."""
 
-from typing import TYPE_CHECKING
-
-from ..lazy import on_demand
-from .terms import BackendKind, DcgmStreamError, HostEngineUnavailableError, ReaderError
-
-if TYPE_CHECKING:
-    from .base import Backend, BackendCaps, RawRecord, ReaderConfig
-else:
-    __getattr__ = on_demand(
-        __name__, {".base": ["Backend", "BackendCaps", "RawRecord", "ReaderConfig"]}
-    )
+from kempnerpulse.sources.gpu.backend import Backend, BackendCaps, RawRecord, ReaderConfig
+from kempnerpulse.sources.gpu.terms import (
+    BackendKind,
+    DcgmStreamError,
+    HostEngineUnavailableError,
+    ReaderError,
+)
 
 __all__ = [
     "Backend",

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 
-from ..fields import DMON_NAMES
-from .base import Backend, BackendCaps, RawRecord, ReaderConfig
-from .dmon import DmonParser
-from .terms import BackendKind, ReaderError
+from kempnerpulse.core.metrics.gpu import DMON_NAMES
+from kempnerpulse.sources.gpu.backend import Backend, BackendCaps, RawRecord, ReaderConfig
+from kempnerpulse.sources.gpu.nvidia.dmon_text import DmonParser
+from kempnerpulse.sources.gpu.terms import BackendKind, ReaderError
 
 
 class ReplayReader(Backend):

@@ -6,16 +6,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from ..archive.live import is_live
-from ..archive.lookup import NotYet, find_files, is_path, why_missing
-from ..archive.store import Store
-from ..archive.userblock import read_summary
-from ..config import Settings
-from ..errors import KpulseError
-from ..summary.model import Summary
-from ..summary.report import Report, build_report
-from ..summary.usage import Usage, profile_facts
-from .history import stores_with_ledgers, with_history
+from kempnerpulse.archive.jobfile.header import read_summary
+from kempnerpulse.archive.store.live import is_live
+from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.core.config import Settings
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.ledger.run_row import Usage, profile_facts
+from kempnerpulse.summary.model import Summary
+
+from .build import Report, build_report
+from .earlier_runs import stores_with_ledgers, with_history
+from .lookup import NotYet, find_files, is_path, why_missing
 
 _UNENDED = ("PENDING", "RUNNING", "SUSPENDED")
 
@@ -98,8 +99,8 @@ def _says_it_all(job: str, summaries: dict[Path, Summary]) -> bool:
 
 
 def _ledger_runs(store: Store, job_id: str, summaries: dict[Path, Summary]) -> list[Usage]:
-    from ..ledger.profiles import ledger_profile
-    from ..ledger.queries import runs_of
+    from kempnerpulse.ledger.new_job_files import ledger_profile
+    from kempnerpulse.ledger.queries import runs_of
 
     jobs = store.jobs.resolve()
     own = {str(p.relative_to(jobs)): s for p, s in summaries.items() if p.is_relative_to(jobs)}

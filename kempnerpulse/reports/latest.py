@@ -7,15 +7,16 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 
-from ..archive.index import latest_file
-from ..archive.live import is_live
-from ..archive.userblock import read_summary
-from ..config import Settings
-from ..errors import KpulseError
-from ..host.system import user_name
-from ..scheduler.client import run_slurm
-from ..scheduler.job import whole_id
-from .history import stores, stores_with_ledgers
+from kempnerpulse.archive.jobfile.header import read_summary
+from kempnerpulse.archive.store.live import is_live
+from kempnerpulse.archive.store.user_index import latest_file
+from kempnerpulse.core.config import Settings
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.core.job import whole_id
+from kempnerpulse.sources.host.system import user_name
+from kempnerpulse.sources.slurm.client import run_slurm
+
+from .earlier_runs import stores, stores_with_ledgers
 
 
 def latest_job(settings: Settings) -> str:
@@ -52,7 +53,7 @@ def _profiled(settings: Settings) -> Iterator[tuple[float, str]]:
 
 def _accounted(settings: Settings) -> Iterator[tuple[float, str]]:
     for store in stores_with_ledgers(settings):
-        from ..ledger.queries import Selection, current_ledger, list_runs
+        from kempnerpulse.ledger.queries import Selection, current_ledger, list_runs
 
         with current_ledger(store, lambda _: None) as ledger:
             mine = Selection(filters={"user": [user_name()]})

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import time
 
-from ..archive.live import LiveRun, read_live
-from ..archive.store import Store
-from ..config import Settings
-from ..scheduler.client import UNSETTLED_STATES, QueueEntry, SlurmUnavailable, query_queue
-from ..scheduler.spellings import parse_int
-from ..summary.job import summarise
-from ..summary.report import Report, build_report
+from kempnerpulse.archive.store.live import LiveRun, read_live
+from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.core.config import Settings
+from kempnerpulse.core.slurm_syntax import parse_int
+from kempnerpulse.sources.slurm.client import (
+    UNSETTLED_STATES,
+    QueueEntry,
+    SlurmUnavailable,
+    query_queue,
+)
+from kempnerpulse.summary.job import summarise
+
+from .build import Report, build_report
 
 _FRESH_SECONDS = 300  # Without the controller, only a recent summary shows that a job still runs.
 _CLOCK_SLACK_SECONDS = 60

@@ -1,3 +1,3 @@
-from .lifecycle import main
+from .main import main
 
 main()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import time
 
-from ..config import SamplerSettings
+from kempnerpulse.core.config import SamplerSettings
+
 from .tuning import Tuning
 
 _SLOWEST_SECONDS = 30.0  # A RAPL counter can wrap in two minutes.

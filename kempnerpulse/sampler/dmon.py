@@ -18,9 +18,10 @@ from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 from typing import Any
 
-from ..config import require_trusted
-from ..reader.base import Backend, BackendCaps, RawRecord, ReaderConfig
-from ..reader.terms import (
+from kempnerpulse.core.log import node_log
+from kempnerpulse.core.trust import require_trusted
+from kempnerpulse.sources.gpu.backend import Backend, BackendCaps, RawRecord, ReaderConfig
+from kempnerpulse.sources.gpu.terms import (
     FRESHNESS_KEY,
     INSTANCE_LABEL,
     UUID_LABEL,
@@ -28,7 +29,7 @@ from ..reader.terms import (
     BackendKind,
     DcgmStreamError,
 )
-from .log import node_log
+
 from .spool import try_lock
 
 _TICK_SECONDS = 1.0
@@ -157,7 +158,7 @@ class _Service:
                     time.sleep(0.25)
 
     def _relay(self) -> None:
-        from ..reader.dcgmi import DcgmiReader
+        from kempnerpulse.sources.gpu.nvidia.dcgmi import DcgmiReader
 
         if os.path.isabs(self._dcgmi):
             require_trusted(self._dcgmi, "program")

@@ -8,9 +8,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
-from ..errors import KpulseError
-from ..host.scope import Scope
-from .gpus import GpuPlan
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.sources.host.scope import Scope
+
+from .gpu.threads import GpuPlan
 from .spool import SpooledRun, disk_is_full, spool_is_full, switched_off, wait_for_lock
 
 FULL = "the spool is full"

@@ -15,8 +15,8 @@ import zlib
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
-from ..errors import KpulseError
-from .log import Log
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.core.log import Log
 
 VERSION = 1
 EVENTS, HOST, GPU = 0, 1, 2

@@ -10,7 +10,7 @@ import sys
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ..config import PluginSettings, load_settings
+from kempnerpulse.core.config import PluginSettings, load_settings
 
 _LONGEST_REQUEST = 256  # As in the plugin.
 

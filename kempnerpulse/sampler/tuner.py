@@ -5,15 +5,16 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 
-from ..config import Settings
-from ..host.cgroup import JobCgroup
-from ..host.scope import Scope
-from ..host.system import pin
-from ..scheduler.environment import hostname_in
-from ..scheduler.job import cpus_on_node, job_from_environment
-from ..scheduler.spellings import parse_int
-from .idle import IdleAgreement
-from .log import Log
+from kempnerpulse.core.config import Settings
+from kempnerpulse.core.job import cpus_on_node, job_from_environment
+from kempnerpulse.core.log import Log
+from kempnerpulse.core.slurm_env import hostname_in
+from kempnerpulse.core.slurm_syntax import parse_int
+from kempnerpulse.sources.host.cgroup import JobCgroup
+from kempnerpulse.sources.host.scope import Scope
+from kempnerpulse.sources.host.system import pin
+
+from .idle_power import IdleAgreement
 from .tuning import IdlePower, Lookup, Tuning
 
 

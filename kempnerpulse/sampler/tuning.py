@@ -16,9 +16,9 @@ from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
-from ..config import Settings, personal_store
-from ..host.topology import AllocationClass, Topology, describe_machine
-from .log import Log
+from kempnerpulse.core.config import Settings, personal_store
+from kempnerpulse.core.log import Log
+from kempnerpulse.sources.host.topology import AllocationClass, Topology, describe_machine
 
 FORMAT = 1
 MOST_WATTS = 10_000

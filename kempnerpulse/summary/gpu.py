@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from .. import fields
-from ..config import Weights
-from ..sampler.gpus import SHARE
+from kempnerpulse.core.config import Weights
+from kempnerpulse.core.metrics import gpu as fields
+from kempnerpulse.core.metrics.gpu import SHARE
+
 from .activity import GaugeActivity
+from .gpu_classes import ClassShares
 from .health import HealthTotals
 from .model import GpuSummary
 from .series import Array, Bins, Gauge, Intervals, Span, TrendLine, whole
-from .workload import ClassShares
 
 _MIB = 2**20
 _ACTIVE_FRACTION = 0.01

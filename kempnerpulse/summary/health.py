@@ -7,8 +7,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from .. import fields
-from .job import most
+from kempnerpulse.core.maths import most
+from kempnerpulse.core.metrics import gpu as fields
+
 from .model import Health
 from .series import Array, Gauge, Span, whole
 

@@ -6,10 +6,12 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ..scheduler.job import Job
-from .gpu_models import short_model
+from kempnerpulse.core.gpu_models import short_model
+from kempnerpulse.core.job import Job
+from kempnerpulse.core.maths import ratio, total
+
 from .model import HOUR_SECONDS, VERSION, Hourly, NodeSummary, Part, Quantity, Summary
-from .stretches import join
+from .phases import join
 
 
 def hours_of(job: Job) -> list[tuple[float, float]]:
@@ -66,35 +68,6 @@ def node_memory_bytes(job: Job, node: NodeSummary) -> float | None:
     by_cpu = asked * node["cpus"] / job["cpus"] if node["cpus"] and job["cpus"] else even
     # Slurm shares memory out by node (--mem) or by CPU (--mem-per-cpu); the limit tells which.
     return min(even, by_cpu, key=lambda guess: abs(guess - (limit or by_cpu)))
-
-
-def total(values: Iterable[float | None]) -> float | None:
-    """The sum of what is known, or None if nothing is."""
-    known = [value for value in values if value is not None]
-    return sum(known) if known else None
-
-
-def most(values: Iterable[float | None]) -> float | None:
-    return max((value for value in values if value is not None), default=None)
-
-
-def product(value: float | None, factor: float | None) -> float | None:
-    return None if value is None or factor is None else value * factor
-
-
-def ratio(part: float | None, whole: float | None) -> float | None:
-    return part / whole if part is not None and whole else None
-
-
-def mean(values: Iterable[float | None]) -> float | None:
-    known = [value for value in values if value is not None]
-    return ratio(sum(known), len(known))
-
-
-def median(values: Iterable[float]) -> float:
-    """Importing `statistics` would take a twentieth of a report's time."""
-    ordered = sorted(values)
-    return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
 
 
 class Use(NamedTuple):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Literal, TypedDict
 
-from ..scheduler.job import Job
+from kempnerpulse.core.job import Job
 
 VERSION = 1
 HOUR_SECONDS = 3600

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ..config import WEIGHT_PRESETS, Weights
+from kempnerpulse.core.config import WEIGHT_PRESETS, Weights
+from kempnerpulse.core.maths import total
+
 from .activity import ActivityTotals, PeakRate
 from .gpu import GpuTotals
-from .job import total
 from .model import Gap, Hourly, NodeSummary, Part, Quantity, SamplerCost, Stretch
+from .phases import MOST_KEPT, Outline, longest
 from .series import Array, Bins, Gauge, Intervals, Span, TrendLine, whole
-from .stretches import MOST_KEPT, Outline, longest
 
 _ACTIVE_CORES = 0.05  # Slurm's own steps, and a shell that waits, stay below this.
 

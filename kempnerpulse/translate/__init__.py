@@ -1,24 +1,16 @@
-"""From each source's vocabulary to one canonical record."""
+"""Public: from each source's vocabulary to one canonical record."""
 
-from typing import TYPE_CHECKING
+from kempnerpulse.core.record import CanonicalRecord, canonical_field_names
+from kempnerpulse.core.record_terms import (
+    SCHEMA_VERSION,
+    AggregationMode,
+    Provenance,
+    TranslateError,
+)
+from kempnerpulse.sources.gpu.energy_counter import EnergyDifferencer
 
-from ..lazy import on_demand
-from .differencer import EnergyDifferencer
-from .terms import SCHEMA_VERSION, AggregationMode, Provenance, TranslateError
-
-if TYPE_CHECKING:
-    from .context import SourceContext, make_source_context
-    from .schema import CanonicalRecord, canonical_field_names
-    from .translator import Translator, make_translator
-else:
-    __getattr__ = on_demand(
-        __name__,
-        {
-            ".context": ["SourceContext", "make_source_context"],
-            ".schema": ["CanonicalRecord", "canonical_field_names"],
-            ".translator": ["Translator", "make_translator"],
-        },
-    )
+from .context import SourceContext, make_source_context
+from .translator import Translator, make_translator
 
 __all__ = [
     "SCHEMA_VERSION",

@@ -6,8 +6,8 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ..reader import BackendKind
-from .terms import DEFAULTS, AggregationMode, Provenance
+from kempnerpulse.core.record_terms import AggregationMode, Provenance
+from kempnerpulse.sources.gpu.terms import DEFAULTS, BackendKind
 
 
 @dataclass(frozen=True)

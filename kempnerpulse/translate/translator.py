@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from ..fields import FIELDS
-from ..reader.base import RawRecord
-from ..reader.terms import FRESHNESS_KEY, WINDOW_KEY, BackendKind
+from kempnerpulse.core.metrics.gpu import FIELDS
+from kempnerpulse.core.record import CanonicalRecord, canonical_field_names
+from kempnerpulse.core.record_terms import SCHEMA_VERSION, AggregationMode
+from kempnerpulse.sources.gpu.backend import RawRecord
+from kempnerpulse.sources.gpu.nvidia.dcgm_names import typed
+from kempnerpulse.sources.gpu.rows import RowTranslator, entity_key
+from kempnerpulse.sources.gpu.terms import FRESHNESS_KEY, WINDOW_KEY, BackendKind
+
 from .context import SourceContext, make_source_context
-from .mapping import typed
-from .rows import RowTranslator, entity_key
-from .schema import CanonicalRecord, canonical_field_names
-from .terms import SCHEMA_VERSION, AggregationMode
 
 
 class Translator:

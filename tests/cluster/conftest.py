@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from ..support import unavailable
-from ..vm.lab import IN_GUEST, GuestLab
-from .lab import NODES, Lab, obstacle
+from tests.support import unavailable
+from tests.support.cluster.guest import IN_GUEST, GuestLab
+from tests.support.cluster.lab import NODES, Lab, obstacle
 
 collect_ignore = [] if IN_GUEST else ["test_systemd.py"]
 

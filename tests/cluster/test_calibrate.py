@@ -6,9 +6,8 @@ import shutil
 
 import pytest
 
-from .. import planted
-from ..support import burn
-from .lab import USERS
+from tests.support import burn, planted
+from tests.support.cluster.lab import USERS
 
 
 @pytest.fixture

@@ -8,14 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from kempnerpulse.scheduler.client import SlurmUnavailable
-from kempnerpulse.scheduler.controller import NodeState
-from kempnerpulse.scheduler.job import job_from_environment
-from kempnerpulse.scheduler.node_state import NODE_FIELDS, nodes_from_rows
-from kempnerpulse.scheduler.via_pyslurm import find_pyslurm
-
-from ..support import eventually
-from .ask import Remote
+from kempnerpulse.core.job import job_from_environment
+from kempnerpulse.sources.slurm.client import SlurmUnavailable
+from kempnerpulse.sources.slurm.controller import NodeState
+from kempnerpulse.sources.slurm.node_state import NODE_FIELDS, nodes_from_rows
+from kempnerpulse.sources.slurm.via_pyslurm import find_pyslurm
+from tests.support import eventually
+from tests.support.cluster.ask import Remote
 
 MIB = 2**20
 
@@ -234,6 +233,6 @@ def test_gpus_count_once(gres, used, expected):
 
 
 def test_connecting_loads_nothing_heavy():
-    code = "import sys, kempnerpulse.scheduler.client as c; c.connect(); print(*sys.modules)"
+    code = "import sys, kempnerpulse.sources.slurm.client as c; c.connect(); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"pyslurm", "numpy", "h5py", "duckdb", "rich", "click"} & set(loaded)

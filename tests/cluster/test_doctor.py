@@ -6,9 +6,10 @@ import shlex
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from ..support import eventually
+from tests.support import eventually
+from tests.support.cluster.lab import USERS
+
 from .conftest import GPUS
-from .lab import USERS
 
 
 def on_n1(command):
@@ -71,7 +72,7 @@ def test_each_fault_is_found_in_one_run(lab):
         (stuck := spool / "77777.0.end").touch()
         undo.callback(stuck.unlink)
         os.utime(stuck, (0, 0))
-        undo.enter_context(changed(packages / "kempnerpulse/sampler/log.py", uid=ada))
+        undo.enter_context(changed(packages / "kempnerpulse/core/log.py", uid=ada))
         undo.enter_context(changed(packages / "kempnerpulse/cli", 0o700))
         undo.enter_context(changed(lab.root / "hooks/prolog", 0o775))
         undo.enter_context(changed(lab.root / "hooks/epilog", 0o644))
@@ -81,7 +82,7 @@ def test_each_fault_is_found_in_one_run(lab):
         found = doctor(lab, node=True)
     for name, cause in {
         "installation.clash": "kempnerpulse",
-        "installation.trust": "sampler/log.py",
+        "installation.trust": "core/log.py",
         "installation.users": "cannot run",
         "configuration.readable": "644",
         "hooks.prolog": "another user can change",

@@ -13,14 +13,14 @@ from pathlib import Path
 
 import pytest
 
-from kempnerpulse.archive.meeting import STALE_SECONDS
-from kempnerpulse.archive.userblock import read_summary
+from kempnerpulse.archive.jobfile.header import read_summary
+from kempnerpulse.archive.node.pending_parts import STALE_SECONDS
+from tests.support import ROOT, eventually, unavailable
+from tests.support.cluster.lab import NODES, Lab, obstacle
+from tests.support.cluster.rig import FAST, Rig
+from tests.support.standin import killer
 
-from ..standin import killer
-from ..support import ROOT, eventually, unavailable
 from .conftest import GPUS
-from .lab import NODES, Lab, obstacle
-from .rig import FAST, Rig
 
 GPU = "--gres=gpu:1"
 # A FUSE mount that no server ever answers.
@@ -96,7 +96,7 @@ def test_sick_gpus_and_a_killed_sampler(lab, rig):
 def test_memory_the_clock_a_restart_and_a_stuck_driver(lab, rig):
     shim = lab.root / "lib/clock.so"
     subprocess.run(
-        ["gcc", "-shared", "-fPIC", ROOT / "tests/standin/clock.c", "-o", shim], check=True
+        ["gcc", "-shared", "-fPIC", ROOT / "tests/support/standin/clock.c", "-o", shim], check=True
     )
     (behind := lab.root / "n1/behind").touch()
     with rig.hooks("n1", f"export LD_PRELOAD={shim}"):

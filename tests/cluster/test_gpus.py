@@ -6,9 +6,9 @@ import pytest
 from pytest import approx
 
 from kempnerpulse import open_job
+from tests.support import eventually
+from tests.support.standin import DCGMI, EXPORTER, true_joules
 
-from ..standin import DCGMI, EXPORTER, true_joules
-from ..support import eventually
 from .conftest import GPUS
 
 CLOCK = "record_timestamp_monotonic_seconds"

@@ -8,14 +8,14 @@ from collections import Counter
 import pytest
 
 from kempnerpulse import open_job
-from kempnerpulse.scheduler.spellings import parse_duration
+from kempnerpulse.core.slurm_syntax import parse_duration
+from tests.support import burn, eventually
+from tests.support.cluster.jobs import SAMPLERS, python, running
+from tests.support.cluster.lab import USERS
+from tests.support.spools import CLOCK
+from tests.support.standin import true_joules
 
-from ..spools import CLOCK
-from ..standin import true_joules
-from ..support import burn, eventually
 from .conftest import GPUS
-from .jobs import SAMPLERS, python, running
-from .lab import USERS
 
 # Under cgroup v2, slurmstepd lives in the job's cgroup, and sacct leaves its CPU time out.
 STEPD = """import glob

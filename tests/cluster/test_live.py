@@ -7,10 +7,9 @@ import time
 import pytest
 
 from kempnerpulse import open_job
-
-from ..spools import CLOCK
-from ..support import burn, eventually
-from .jobs import python
+from tests.support import burn, eventually
+from tests.support.cluster.jobs import python
+from tests.support.spools import CLOCK
 
 QUICK = "[sampler]\nlive_interval_seconds = 1\n"
 WAIT = "until [ -e {} ]; do sleep 0.2; done"

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from pytest import approx
 
-from ..support import eventually
+from tests.support import eventually
 
 
 def test_a_drained_node_is_counted_but_not_available(lab):

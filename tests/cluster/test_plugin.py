@@ -6,9 +6,8 @@ from itertools import pairwise
 import pytest
 
 from kempnerpulse import open_job
-
-from ..support import eventually
-from .lab import USERS
+from tests.support import eventually
+from tests.support.cluster.lab import USERS
 
 SUBMITTERS = {
     "sbatch": "sbatch {} --wrap 'srun sleep {}'",

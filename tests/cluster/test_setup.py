@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from ..support import ROOT, eventually
+from tests.support import ROOT, eventually
 
 
 @pytest.fixture

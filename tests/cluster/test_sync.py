@@ -6,9 +6,8 @@ from collections import Counter
 import duckdb
 from pytest import approx
 
-from kempnerpulse.scheduler.spellings import count_gpus, parse_tres
-
-from ..support import eventually
+from kempnerpulse.core.slurm_syntax import count_gpus, parse_tres
+from tests.support import eventually
 
 
 def state(lab, job):

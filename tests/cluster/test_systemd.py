@@ -4,10 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from kempnerpulse.sampler import quarters
-
-from ..support import eventually
-from .jobs import SAMPLERS, running
+from kempnerpulse.sampler import own_cgroups
+from tests.support import eventually
+from tests.support.cluster.jobs import SAMPLERS, running
 
 pytestmark = pytest.mark.vm
 SLICE = Path("/sys/fs/cgroup/system.slice")
@@ -25,17 +24,17 @@ def test_our_cgroups_hold_through_a_reload_and_a_restart_of_slurmd(lab):
     job = lab.submit("until [ -e restarted ]; do sleep 0.5; done", "-w n1 --gres=gpu:1")
     running(lab, job)
     pid = lab.sh(SAMPLERS.format(f".*/{job}[.]0")).strip()
-    eventually((SLICE / quarters.SAMPLERS.name).exists)
-    eventually(lambda: pid in members(quarters.SAMPLERS))
+    eventually((SLICE / own_cgroups.SAMPLERS.name).exists)
+    eventually(lambda: pid in members(own_cgroups.SAMPLERS))
     lab.sh("srun -w n1 true", "ada")
-    eventually((SLICE / quarters.SEALER.name).exists)
-    eventually(lambda: members(quarters.SEALER))
+    eventually((SLICE / own_cgroups.SEALER.name).exists)
+    eventually(lambda: members(own_cgroups.SEALER))
 
     lab.sh("systemctl daemon-reload; systemctl restart slurmd")
-    assert pid in members(quarters.SAMPLERS)
+    assert pid in members(own_cgroups.SAMPLERS)
     in_slurmd = "".join(p.read_text() for p in (SLICE / "slurmd.service").rglob("cgroup.procs"))
     assert in_slurmd == lab.sh("systemctl show --value -p MainPID slurmd")
-    for place in (quarters.SAMPLERS, quarters.SEALER):
+    for place in (own_cgroups.SAMPLERS, own_cgroups.SEALER):
         assert limits(place) == [f"{place.memory_mebibytes << 20}\n", f"{place.cpu_weight}\n"]
     (lab.work / "restarted").touch()
     report = lab.report(job)

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from ..support import eventually
+from tests.support import eventually
 
 SECRET = "hunter2"
 # Every name and byte that can be reached by listing, and by trying the names that can be guessed.
@@ -99,7 +99,7 @@ def test_without_acls_files_stay_closed_and_the_owner_is_told_why(lab, own_store
     publish = """
 import sys
 from kempnerpulse.archive import index, store
-from kempnerpulse.scheduler.job import job_from_environment
+from kempnerpulse.core.job import job_from_environment
 site, job = store.Store(sys.argv[1]), job_from_environment({"SLURM_JOB_ID": "77"}, 0, 1)
 (path := site.job_file(job, site.hide(job))).touch(0o640)
 index.remember(site, job | {"uid": 5001}, path, True)

@@ -1,0 +1,1 @@
+"""What an admin does to a site: install it, check it and calibrate it."""

@@ -1,0 +1,1 @@
+"""Measuring what the sampler costs on this machine, and choosing its settings."""

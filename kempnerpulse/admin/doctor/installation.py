@@ -1,0 +1,95 @@
+"""The configuration, and the Python that runs kpulse."""
+
+from __future__ import annotations
+
+import os
+import pwd
+import site as python_site
+import stat
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from importlib.metadata import distributions
+from pathlib import Path
+
+from kempnerpulse.admin.install.site import runs_kpulse, succeeds_as
+from kempnerpulse.archive.store.atomic import service_account
+from kempnerpulse.core.config import SITE_FILE, Settings
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.core.trust import changeable_by_users
+from kempnerpulse.core.version import __version__
+from kempnerpulse.ledger.pricing.carbon import grid_intensity
+
+from .check import Checks, Site, failed, ok, skipped, warning, weakness
+
+
+def configuration(site: Site, settings: Settings) -> Checks:
+    if not site.config:
+        remedy = "Run kpulse setup with --system and --store."
+        yield warning("configuration", f"There is no {SITE_FILE}, so the defaults apply.", remedy)
+    else:
+        yield ok("configuration", f"{site.config} is valid.")
+        yield from weakness("configuration.trust", site.config)
+        if os.geteuid() == 0 and not succeeds_as(_a_user(), "test", "-r", site.config):
+            yield failed(
+                "configuration.readable",
+                f"Users cannot read {site.config}, so none of their commands work.",
+                "Give it mode 644, in a directory that they may enter.",
+            )
+    try:
+        if not service_account(settings):
+            yield warning(
+                "configuration.user",
+                "There is no service account, so root writes the store. root_squash forbids that.",
+                "Create an account, give it the store, and name it as `user`.",
+            )
+    except KpulseError as error:
+        yield failed("configuration.user", str(error), "It needs the same uid on every node.")
+    try:
+        yield ok("configuration.carbon", f"Grid: {grid_intensity(settings.carbon).source()}.")
+    except KpulseError as error:
+        yield failed("configuration.carbon", str(error), "Correct [carbon]; reports need it.")
+
+
+def python(site: Site, settings: Settings) -> Checks:
+    if any(distributions(name="kempnerpulse")):
+        yield failed(
+            "installation.clash",
+            "The unrelated distribution kempnerpulse is installed here, and has the same files.",
+            "Uninstall both it and kpulse, and install kpulse again.",
+        )
+    if os.geteuid() != 0:
+        yield skipped("installation.users", "Only root can try this Python as another user.")
+    elif runs_kpulse(_a_user(), sys.executable):
+        yield ok("installation.users", f"Users can run kpulse {__version__} in {sys.prefix}.")
+    else:
+        yield failed(
+            "installation.users",
+            f"Users cannot run kpulse with {sys.executable} ({Path(sys.executable).resolve()}).",
+            "Install it with umask 022, and with a Python outside root's home.",
+        )
+    if weak := next(filter(changeable_by_users, _suspects()), None):
+        yield from weakness("installation.trust", weak)
+    else:
+        yield ok("installation.trust", "Only root can change this Python and its packages.")
+
+
+def _a_user() -> pwd.struct_passwd:
+    return pwd.getpwnam("nobody")
+
+
+def _suspects() -> Iterator[str]:
+    """What `python -I` may load, less the files that are plainly root's alone."""
+    personal = {*os.environ.get("PYTHONPATH", "").split(":"), python_site.getusersitepackages()}
+    roots = [path for path in sys.path[0 if sys.flags.safe_path else 1 :] if path not in personal]
+    roots.append(str(Path(__file__).parents[2]))
+    yield from (sys.executable, f"{sys.prefix}/pyvenv.cfg", f"{sys.prefix}/bin/kpulse", *roots)
+    for root in roots:
+        for directory, folders, files in os.walk(root):
+            # No module or package has such a name, and installers leave open locks under them.
+            folders[:] = [name for name in folders if not name.startswith(".")]
+            for name in (*folders, *(name for name in files if not name.startswith("."))):
+                with suppress(FileNotFoundError):
+                    status = os.lstat(path := os.path.join(directory, name))
+                    if status.st_uid or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+                        yield path

@@ -1,0 +1,73 @@
+"""Changes to a machine. What is already as it should be needs none."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from kempnerpulse.archive.store.atomic import replacing
+from kempnerpulse.core.errors import KpulseError
+
+SHIPPED = Path(__file__).with_name("slurm")
+
+
+class Change(NamedTuple):
+    what: str  # In the imperative.
+    make: Callable[[], object]
+
+
+class Binding(NamedTuple):
+    """What hooks, units and the plugin are tied to, since they get no environment of ours."""
+
+    config: str | None
+    store: str | None  # None follows the configuration's.
+    spool: str
+    search_path: str
+    python: str = sys.executable
+
+
+def is_ours(path: Path, mark: str) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return mark.encode() in file.read(1 << 20)
+    return False
+
+
+def write(path: Path, content: str | bytes, mode: int, mark: str) -> list[Change]:
+    """Write a file of kpulse's, which is known by holding `mark`."""
+    data = os.fsencode(content)
+    if path.exists() and not is_ours(path, mark):
+        raise KpulseError(f"{path} exists and is not kpulse's. Move it, or choose another place.")
+    if path.exists() and (path.read_bytes(), path.stat().st_mode & 0o7777) == (data, mode):
+        return []
+
+    def make() -> None:
+        # A hook that is missing, half written or not executable drains the node.
+        with replacing(path) as temporary:
+            temporary.write_bytes(data)
+            temporary.chmod(mode)
+
+    return [Change(f"write {path}", make)]
+
+
+def edit(path: Path, text: str) -> list[Change]:
+    """Change a file of the site's, keeping its owner, its mode and any link to it."""
+    path, data = path.resolve(), os.fsencode(text)
+    if data == (path.read_bytes() if path.exists() else b""):
+        return []
+
+    def make() -> None:
+        with replacing(path) as temporary:
+            temporary.write_bytes(data)
+            if path.exists():
+                os.chown(temporary, (old := path.stat()).st_uid, old.st_gid)
+                temporary.chmod(old.st_mode)
+
+    return [Change(f"edit {path}", make)]
+
+
+def delete(path: Path, mark: str) -> list[Change]:
+    return [Change(f"delete {path}", path.unlink)] if is_ours(path, mark) else []

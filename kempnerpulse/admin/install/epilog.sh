@@ -1,0 +1,1 @@
+../../../epilog/kpulse.sh

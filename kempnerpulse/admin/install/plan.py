@@ -1,0 +1,123 @@
+"""All that `kpulse setup` would do."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kempnerpulse.core.config import SITE_FILE, Settings, find_file, load_settings
+from kempnerpulse.core.errors import KpulseError
+
+from . import hooks, plugin, site, slurmconf, systemd
+from .changes import Binding, Change, is_ours
+from .slurmconf import SlurmConf
+
+
+@dataclass(frozen=True)
+class Wishes:
+    prefix: Path
+    config: str | None = None
+    store: str | None = None
+    user: str | None = None
+    plugin: bool = False
+    system: bool = False
+    sync: bool = False
+    slurm: bool = False
+
+
+@dataclass
+class Plan:
+    slurm: SlurmConf | None
+    changes: list[Change] = field(default_factory=list)
+    advice: list[str] = field(default_factory=list)  # What is left to the admin.
+    settings: Settings | None = None
+    lines: str = ""  # For slurm.conf.
+
+
+def plan_setup(wishes: Wishes) -> Plan:
+    plan, prefix = Plan(SlurmConf.here()), wishes.prefix
+    settings, binding = _configure(wishes, plan)
+    if settings.store:
+        plan.changes += site.make_store(settings)
+    plan.changes += hooks.install(prefix, binding)
+    lines = slurmconf.wanted_lines(prefix, plan.slurm)
+    plan.changes += lines.changes
+    if wishes.plugin:
+        plan.changes += plugin.install(prefix, binding)
+    plan.changes += systemd.install(systemd.shipped(wishes.sync, wishes.system), binding)
+    if wishes.slurm:  # Last, so that slurm.conf never names a hook that is not there.
+        slurm = _editable(plan.slurm)
+        plan.changes += slurmconf.add_lines(slurm, lines)
+        if wishes.plugin:
+            plan.changes += slurmconf.add_line(slurm.plugstack, plugin.include_line(prefix))
+        plan.advice.append(
+            f"Once every node has {prefix}, give them Slurm's files, and run `scontrol "
+            "reconfigure` and `kpulse doctor`. These lines are then in force:"
+        )
+    else:
+        if wishes.plugin:
+            plan.advice.append(f"Add this line to plugstack.conf: {plugin.include_line(prefix)}")
+        plan.advice.append(
+            f"Once every node has {prefix}, put these lines in slurm.conf in place of any with "
+            "the same keys, and run `scontrol reconfigure` and `kpulse doctor`:"
+        )
+    plan.settings, plan.lines = settings, str(lines)
+    return plan
+
+
+def plan_removal(wishes: Wishes) -> Plan:
+    """It reads no configuration, so a broken one is no obstacle."""
+    plan, prefix = Plan(SlurmConf.here()), wishes.prefix
+    if (
+        not any(is_ours(prefix / hook, hooks.mark(hook)) for hook in hooks.HOOKS)
+        and prefix.exists()
+    ):
+        raise KpulseError(f"{prefix} holds no hook of kpulse's. Check --prefix.")
+    plan.changes += hooks.retire(prefix) + plugin.remove(prefix)
+    plan.changes += systemd.remove(systemd.shipped(wishes.sync, wishes.system))
+    if wishes.slurm:
+        slurm = _editable(plan.slurm)
+        for path in filter(None, (slurm.path, slurm.plugstack)):
+            plan.changes += slurmconf.take_back(path)
+    plan.advice += [
+        "The store, the spool and the configuration are kept.",
+        f"Slurm drains a node whose hook is missing. Delete {prefix} only when slurm.conf no "
+        "longer leads there, and every node has that file and has been reconfigured.",
+    ]
+    return plan
+
+
+def _configure(wishes: Wishes, plan: Plan) -> tuple[Settings, Binding]:
+    path, store = find_file(wishes.config), wishes.store or os.environ.get("KPULSE_STORE")
+    if wishes.system and not (path and os.path.lexists(path)):
+        path = path or SITE_FILE
+        if not store:
+            raise KpulseError(f"There is no {path} yet. Name a shared directory with --store.")
+        private = bool(plan.slurm and plan.slurm.has("PrivateData", "jobs"))
+        settings = Settings(
+            store=os.path.abspath(store), user=wishes.user or "kpulse", private=private
+        )
+        plan.changes += site.first_configuration(Path(path), settings)
+        if not plan.slurm:
+            plan.advice.append(
+                f"Slurm's settings are not here. If it hides jobs, set `private = true` in {path}."
+            )
+        own = True
+    else:
+        settings = load_settings(path, store)
+        own = not store and settings.store is not None
+        if wishes.system and store and path:  # A repeat of the first run changes nothing.
+            own = site.names_store(Path(path), settings.store_path)
+    if wishes.user and wishes.user != settings.user:
+        raise KpulseError(f"Setup does not change a configuration. Set `user` in {path} instead.")
+    store = None if own else settings.store_path
+    return settings, Binding(path, store, settings.spool, hooks.search_path())
+
+
+def _editable(slurm: SlurmConf | None) -> SlurmConf:
+    if not slurm or not slurm.path or slurm.path.is_relative_to("/run/slurm"):
+        raise KpulseError(
+            "--slurm needs the site's slurm.conf. Run it on the controller, or set SLURM_CONF."
+        )
+    return slurm

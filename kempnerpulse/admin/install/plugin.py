@@ -1,0 +1,66 @@
+"""Building the SPANK plugin against the site's Slurm."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+from kempnerpulse.core.errors import KpulseError
+
+from .changes import SHIPPED, Binding, Change, delete, write
+
+PLUGIN, PLUGSTACK = "kpulse.so", "kpulse.plugstack"
+_PLUGIN_MARK, _STACK_MARK = "kempnerpulse.sampler.request", "# kpulse plugstack:"
+
+
+def install(prefix: Path, binding: Binding) -> list[Change]:
+    # `optional`, so that Slurm carries on where the plugin is of another release.
+    stack = f"{_STACK_MARK} written by kpulse setup.\noptional {prefix / PLUGIN}\n"
+    built = write(prefix / PLUGIN, _build(binding), 0o644, _PLUGIN_MARK)
+    return built + write(prefix / PLUGSTACK, stack, 0o644, _STACK_MARK)
+
+
+def remove(prefix: Path) -> list[Change]:
+    return delete(prefix / PLUGSTACK, _STACK_MARK) + delete(prefix / PLUGIN, _PLUGIN_MARK)
+
+
+def include_line(prefix: Path) -> str:
+    """Slurm passes over a missing include in silence, but complains of a missing plugin."""
+    return f"include {prefix / PLUGSTACK}"
+
+
+def _build(binding: Binding) -> bytes:
+    compiler = shlex.split(os.environ.get("CC") or "cc")
+    if not shutil.which(compiler[0]):
+        raise KpulseError(f"The plugin needs a C compiler, and {compiler[0]} is not on PATH.")
+    bound = {"PYTHON": binding.python, "CONFIG": binding.config or ""}
+    flags = ["-shared", "-fPIC", "-O2", *shlex.split(os.environ.get("CFLAGS", "")), *_headers()]
+    flags += [f"-DKPULSE_{name}={_c_string(text)}" for name, text in bound.items()]
+    with tempfile.TemporaryDirectory() as scratch:
+        built = Path(scratch, PLUGIN)
+        command = [*compiler, *flags, "-o", str(built), str(SHIPPED / "kpulse.c")]
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace")
+        if done.returncode == 0:
+            return built.read_bytes()
+    cause = next((line for line in done.stderr.splitlines() if "error" in line), done.stderr)
+    raise KpulseError(
+        f"The plugin does not build: {cause.strip()}. It needs slurm/spank.h of the Slurm that "
+        "runs here: install libslurm-dev or slurm-devel, or set CFLAGS=-I/its/include."
+    )
+
+
+def _headers() -> list[str]:
+    """A Slurm outside /usr keeps its headers beside its commands."""
+    if sbatch := shutil.which("sbatch"):
+        include = Path(sbatch).resolve().parent.parent / "include"
+        if (include / "slurm/spank.h").exists():
+            return [f"-I{include}"]
+    return []
+
+
+def _c_string(text: str) -> str:
+    return '"' + "".join(f"\\{byte:03o}" for byte in os.fsencode(text)) + '"'

@@ -1,0 +1,112 @@
+"""Profile one command, without root or hooks."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from kempnerpulse.core.annotate import RUN_VARIABLE
+from kempnerpulse.core.config import Settings
+from kempnerpulse.core.job import Job, check_job_id, job_from_environment
+from kempnerpulse.core.log import Log
+from kempnerpulse.core.slurm_env import hostname_in
+from kempnerpulse.core.slurm_syntax import parse_int
+from kempnerpulse.sampler.annotations import Inbox
+from kempnerpulse.sampler.gpu.plan import plan_gpus
+from kempnerpulse.sampler.gpu.threads import GpuCollector, GpuPlan
+from kempnerpulse.sampler.journal import Journal
+from kempnerpulse.sampler.loop import Recording
+from kempnerpulse.sources.host.proctree import ProcessTree
+from kempnerpulse.sources.host.system import user_name
+from kempnerpulse.sources.slurm.gres import resolve_visible
+
+_FIRST_GPU_SAMPLE_SECONDS = 5.0
+
+Planner = Callable[[], AbstractContextManager[GpuPlan]]
+
+
+class Outcome(NamedTuple):
+    exit_code: int  # Negative: killed by that signal.
+    job_file: Path | None
+
+
+def describe(command: Sequence[str], job_id: str | None, env: Mapping[str, str]) -> Job:
+    """The facts of a command about to run, with those of the Slurm job around it, if any."""
+    job = job_from_environment(env, time.time(), 0)
+    own_id = f"run-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    job["raw_id"] = job["id"] = check_job_id(job_id or job["raw_id"] or own_id)
+    if not job_id and (task := parse_int(env.get("SLURM_ARRAY_TASK_ID"))) is not None:
+        job["array_job_id"], job["array_task_id"] = env.get("SLURM_ARRAY_JOB_ID"), str(task)
+        job["id"] = check_job_id(f"{job['array_job_id']}_{task}")
+    job["source"], job["nodes"] = "run", [hostname_in(env)]
+    job["name"] = os.fsencode(os.path.basename(command[0])).decode(errors="replace")
+    job["uid"], job["user"] = os.getuid(), user_name()
+    usable = len(os.sched_getaffinity(0))
+    job["cpus"] = cpus = min(usable, parse_int(env.get("SLURM_CPUS_ON_NODE")) or usable)
+    per_cpu = parse_int(env.get("SLURM_MEM_PER_CPU")) or 0
+    mebibytes = parse_int(env.get("SLURM_MEM_PER_NODE")) or per_cpu * cpus
+    job["memory_bytes"] = mebibytes * 2**20 or None
+    return job
+
+
+def profile(
+    command: Sequence[str], job: Job, settings: Settings, log: Log, plan: Planner | None = None
+) -> Outcome:
+    """Run `command` to its end. Once it has started, no failure of ours changes its outcome."""
+    scratch = Path(tempfile.mkdtemp(prefix="kpulse-"))
+    try:
+        journal = Journal(str(scratch / f"{job['nodes'][0]}.journal"), log)
+        os.environ[RUN_VARIABLE] = str(scratch / "inbox")
+        job, exit_code = _record(command, job, settings, journal, plan)
+    except OSError as error:
+        shutil.rmtree(scratch)
+        log(f"Cannot run {command[0]}: {error.strerror}.")
+        return Outcome(127 if isinstance(error, FileNotFoundError) else 126, None)
+    try:
+        from .publish import publish_journals  # Only now: it loads h5py.
+
+        path = publish_journals(scratch, job, settings, f".run-{os.urandom(4).hex()}")
+    except Exception as error:
+        log(f"Cannot store the profile: {error}. Its samples are kept in {scratch}.")
+        return Outcome(exit_code, None)
+    shutil.rmtree(scratch, ignore_errors=True)
+    return Outcome(exit_code, path)
+
+
+def _record(
+    command: Sequence[str], job: Job, settings: Settings, journal: Journal, plan: Planner | None
+) -> tuple[Job, int]:
+    tree, job = ProcessTree(job["memory_bytes"]), job.copy()
+    recording = Recording(journal, tree, settings)
+    inbox = Inbox(journal, os.environ[RUN_VARIABLE], None)
+    recording.chores.append(inbox.flush)
+    plan = plan or partial(plan_gpus, partial(resolve_visible, os.environ), settings.gpu, None)
+    recording.gpus = GpuCollector(journal, recording.cadence, tree, plan)
+    recording.gpus.start()
+    recording.gpus.sampled.wait(_FIRST_GPU_SAMPLE_SECONDS)  # So that no joule is missed.
+    job["start_unix_seconds"], began = time.time(), time.monotonic()
+    try:
+        recording.sample()
+        tree.start(command)
+        try:
+            recording.run()
+        except Exception as error:
+            journal.log(f"Sampling stopped: {error!r}")
+            while not tree.ended:
+                tree.wait(60)
+        job["elapsed_seconds"] = time.monotonic() - began
+    finally:
+        inbox.close()
+        recording.finish()
+    code = os.waitstatus_to_exitcode(tree.wait_status)
+    job["end_unix_seconds"] = job["start_unix_seconds"] + job["elapsed_seconds"]
+    job["exit_code"], job["exit_signal"] = (code, None) if code >= 0 else (None, -code)
+    job["state"] = "COMPLETED" if code == 0 else "FAILED" if code > 0 else "CANCELLED"
+    return job, code

@@ -1,0 +1,174 @@
+"""A log, through the sampler's own journal and seal, into a job file."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from kempnerpulse.archive.store.paths import safe_name
+from kempnerpulse.core.config import Settings
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.core.job import Job, check_job_id, job_from_environment
+from kempnerpulse.core.metrics.gpu import SHARE, STORED_FIELDS
+from kempnerpulse.sampler.gpu.threads import declare_gpus
+from kempnerpulse.sampler.journal import GPU, Journal
+from kempnerpulse.sources.gpu.device import Device
+from kempnerpulse.sources.gpu.nvidia.dmon_text import is_dmon
+from kempnerpulse.sources.gpu.rows import RowTranslator
+from kempnerpulse.sources.gpu.terms import DEFAULTS, FRESHNESS_KEY, WINDOW_KEY, BackendKind, Sample
+from kempnerpulse.sources.gpulog import checks
+from kempnerpulse.sources.gpulog.dcgm import read_dmon, read_scrapes
+from kempnerpulse.sources.gpulog.model import Entity, Options, Reading
+from kempnerpulse.sources.gpulog.ordering import Ordered
+from kempnerpulse.sources.gpulog.table import TableLog, find_table
+from kempnerpulse.sources.text.lines import TextFile
+
+from .publish import own_files, publish_journals
+
+_EARLIEST_DATE = 1e8  # Smaller times count from the log's own start.
+_SHORTEST_GAP_SECONDS = 30.0
+_SLICE_FIELDS = {n for f in STORED_FIELDS if f.per_instance and f.source for n in f.source.names}
+
+
+def import_log(path: str, job_id: str, options: Options, settings: Settings) -> tuple[Path, bool]:
+    """The job file, and whether it is new."""
+    check_job_id(job_id)
+    with TextFile(path) as file, tempfile.TemporaryDirectory(prefix="kpulse-") as directory:
+        scratch = Path(directory)
+        source, backend, readings = _recognise(file, options)
+        with closing(Ordered(scratch / "readings", file, readings)) as log:
+            if log.rows <= file.skipped_count("row"):
+                cause = " ".join(file.warnings()) or "It has no rows."
+                raise KpulseError(f"Too little of {file.name} can be read as a GPU log. {cause}")
+            table = readings if isinstance(readings, TableLog) else None
+            checks.refuse_row_numbers_as_gpus(file, log)
+            job, shift_seconds = _describe(job_id, file, log)
+            for host, node in zip(log.hosts, job["nodes"], strict=True):
+                step = checks.step_seconds(file, log, host, table)
+                if table:
+                    checks.refuse_energy_per_row(file, log, host)
+                journal = Journal(str(scratch / f"{node}.journal"), _fail)
+                gap = max(_SHORTEST_GAP_SECONDS, 3 * step)
+                journal.declare(
+                    "host", columns=(), longest_gap_seconds=gap, weights=settings.gpu.weights
+                )
+                _write(journal, log, host, step, shift_seconds, source, backend)
+                journal.close()
+        if file.skipped_count("clashing row") > log.rows / 10:
+            raise KpulseError(
+                f"{file.name} has times too coarse to tell its rows apart, or GPUs that it does "
+                f"not name. {file.warnings()[-1]} Add an index column, or leave out the times "
+                "with --columns and give --interval."
+            )
+        for warning in file.warnings():
+            options.say(warning)
+        tag = f".import-{log.checksum:08x}"
+        known = [path for path in own_files(job_id, settings) if tag in path.name]
+        return (known[0], False) if known else (publish_journals(scratch, job, settings, tag), True)
+
+
+def _fail(message: str) -> None:
+    raise KpulseError(f"In the temporary directory: {message}.")
+
+
+def _recognise(file: TextFile, options: Options) -> tuple[str, BackendKind, Iterable[Reading]]:
+    lines = [line for _, line in file.head()]
+    if any(re.match(r"\s*DCGM_FI_\w+\s*\{", line) for line in lines):
+        return "exporter", BackendKind.PROMETHEUS, read_scrapes(file, options)
+    if any(is_dmon(line) and not re.search(r",(?!\d)|;", line) for line in lines):
+        return "dcgm", BackendKind.REPLAY, read_dmon(file, options)
+    if table := find_table(file, options):
+        return "csv", BackendKind.REPLAY, TableLog(table, options)
+    if not any(line.strip() for line in lines):
+        raise KpulseError(f"{file.name} is empty.")
+    raise KpulseError(
+        f"{file.name} is neither dmon text, an exporter scrape nor a CSV with known column names. "
+        "If it is a CSV without a header, name its columns: --columns timestamp,power.draw,..."
+    )
+
+
+def _node_names(hosts: Sequence[str]) -> list[str]:
+    """Names fit for files, and still distinct."""
+    names: list[str] = []
+    for host in hosts:
+        name = safe_name(host) if host else "log"
+        while name in names:
+            name += "_"
+        names.append(name)
+    return names
+
+
+def _describe(job_id: str, file: TextFile, log: Ordered) -> tuple[Job, float]:
+    """The job, and what to add to the log's times. An undated log ended when it was last saved."""
+    first, last = log.span()
+    shift_seconds = 0.0 if first >= _EARLIEST_DATE else file.modified_unix_seconds - last
+    if last - first > 366 * 86400:
+        earliest, latest = log.outermost_lines()
+        cause = f"its time is more than a year before that of line {latest}"
+        raise file.error(earliest, f"{cause}; check both, or split the log")
+    job = job_from_environment(
+        {"SLURM_JOB_ID": job_id}, first + shift_seconds, last + shift_seconds
+    )
+    job["source"], job["uid"] = "import", os.getuid()
+    job["name"] = os.fsencode(os.path.basename(file.name)).decode(errors="replace")
+    job["nodes"] = _node_names(log.hosts)
+    return job, shift_seconds
+
+
+def _devices(entities: Sequence[Entity]) -> dict[Entity, Device]:
+    """Boards, or instead their instances, among which the board's energy is split once."""
+    boards: dict[tuple[int | None, str], list[Entity]] = defaultdict(list)
+    for entity in entities:
+        boards[entity.gpu, entity.uuid].append(entity)
+    devices = {}
+    for place, (index, uuid) in enumerate(sorted(boards, key=lambda b: (b[0] or 0, b[1]))):
+        members = boards[index, uuid]
+        instances = sorted(
+            (e for e in members if e.instance is not None), key=lambda e: e.instance or 0
+        )
+        board = Device(place if index is None else index, uuid, "")
+        slices = {e: int(m[1]) if (m := re.search(r"(\d)g\.", e.model)) else 1 for e in instances}
+        for entity in instances or members:
+            devices[entity] = Device(
+                board.index,
+                uuid,
+                entity.model,
+                board=board if instances else None,
+                gpu_instance=entity.instance,
+                board_share=entity.board_share
+                or (slices[entity] / sum(slices.values()) if instances else 1),
+                simulated=entity.simulated,
+            )
+    return devices
+
+
+def _write(
+    journal: Journal,
+    log: Ordered,
+    host: str,
+    step_seconds: float,
+    shift_seconds: float,
+    source: str,
+    backend: BackendKind,
+) -> None:
+    devices = _devices([entity for entity in log.entities if entity.host == host])
+    translator, (provenance, window_microseconds) = RowTranslator(), DEFAULTS[backend]
+    declare_gpus(journal, list(devices.values()), source, provenance.value)
+    first = log.span()[0]
+    for seconds, tick in log.ticks(host, step_seconds):
+        row = [seconds - first, seconds + shift_seconds]
+        for column, entity in enumerate(devices):
+            fields = tick.get(entity, {})
+            if entity.instance is not None:  # dmon gives power only in the board's own row.
+                board = tick.get(entity._replace(instance=None), {})
+                fields = {k: v for k, v in board.items() if k not in _SLICE_FIELDS} | fields
+            row += translator.values(Sample(seconds, seconds, str(column), fields, None))
+            row.append(fields.get(WINDOW_KEY, window_microseconds))
+            row += fields.get(FRESHNESS_KEY, 0), math.nan, min(1, fields.get(SHARE, 1))
+        journal.row(GPU, row)

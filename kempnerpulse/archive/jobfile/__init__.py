@@ -1,0 +1,1 @@
+"""The format of a job file: writing, merging, reading and pruning it."""

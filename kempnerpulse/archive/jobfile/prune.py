@@ -1,0 +1,203 @@
+"""Old job files, written again with fewer samples or none. Summaries stay as they are."""
+
+from __future__ import annotations
+
+import errno
+import json
+import os
+import stat
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import h5py
+
+from kempnerpulse.archive.store.atomic import as_service_account, replacing
+from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.core.config import Settings
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.summary.model import Summary
+
+from . import hdf5, header
+from .downsample import COUNTERS, STATES, Thinning
+
+_SAMPLE_GROUPS = ("gpu", "host")
+_CLOCKS = (hdf5.MONOTONIC, hdf5.WALLCLOCK)
+_ABANDONED_SECONDS = 86400  # No living writer leaves its temporary file alone for so long.
+
+
+class Pruned(NamedTuple):
+    file: str
+    job: str
+    bytes_before: int
+    bytes_after: int
+
+
+class _NoGain(Exception):
+    """The file would not shrink."""
+
+
+def prune(
+    settings: Settings,
+    ended_before: float,
+    interval_seconds: int | None,
+    dry_run: bool,
+    refuse: Callable[[str], None],
+) -> Iterator[Pruned]:
+    """Keep a row in each interval, or none without one. One file's fault stops no other."""
+    store = Store(settings.store_path)
+    with as_service_account(settings):
+        store.require()
+        shelves = sorted(store.shelves())
+    for shelf in shelves:
+        with as_service_account(settings):
+            names = sorted(store.files_on(shelf))
+            if not dry_run:
+                _sweep(store.jobs / shelf)
+        for path in (store.jobs / shelf / name for name in names):
+            try:
+                with as_service_account(settings):
+                    done = _prune_file(path, ended_before, interval_seconds, dry_run)
+            except _NoGain:
+                continue
+            except KpulseError as error:
+                refuse(str(error))
+            except (OSError, KeyError, RuntimeError, ValueError) as error:
+                cause = os.strerror(code) if (code := getattr(error, "errno", None)) else error
+                refuse(f"Cannot prune {path}: {cause}.")
+            else:
+                if done:
+                    yield done
+
+
+def how_pruned(path: Path) -> str | None:
+    """In words for whoever reads its samples, or None if the file is whole."""
+    try:
+        with hdf5.read(path) as file:
+            if "pruned" not in file.attrs:
+                return None
+            interval = file.attrs.get("pruned_interval_seconds")
+    except (OSError, KeyError, RuntimeError) as error:
+        raise header.damaged(path, error) from error
+    return f"thinned to one every {interval} s" if interval else "dropped"
+
+
+def _sweep(shelf: Path) -> None:
+    """Remove what killed writers left."""
+    for path in shelf.glob(".*.tmp"):
+        with suppress(OSError):
+            if path.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                path.unlink()
+
+
+def _prune_file(
+    path: Path, ended_before: float, interval_seconds: int | None, dry_run: bool
+) -> Pruned | None:
+    summary, before = header.read_summary(path), path.lstat()
+    job = summary["job"]
+    # A missing node may still turn up, and the merge would take the rest for whole samples.
+    partial = len(summary["nodes"]) < len(job["nodes"])
+    if job["end_unix_seconds"] >= ended_before or partial or path.is_symlink():
+        return None
+    with hdf5.read(path) as source:
+        if "pruned" in source.attrs:
+            done_to = source.attrs.get("pruned_interval_seconds")
+            if done_to is None or (interval_seconds and interval_seconds <= done_to):
+                return None
+
+        def write(target: Path) -> Pruned:
+            _rewrite(source, summary, target, interval_seconds)
+            if (size := target.stat().st_size) >= before.st_size:
+                raise _NoGain
+            return Pruned(str(path), job["id"], before.st_size, size)
+
+        if dry_run:
+            with tempfile.TemporaryDirectory(prefix="kpulse-") as scratch:
+                return write(Path(scratch, "trial"))
+        with replacing(path) as temporary:
+            temporary.touch(0o600)
+            pruned = write(temporary)
+            hdf5.verify(temporary)
+            _copy_access(path, temporary)
+    return pruned
+
+
+def _rewrite(source: h5py.File, summary: Summary, path: Path, interval_seconds: int | None) -> None:
+    encoded = header.encode(summary)
+    coarse_seconds = source.attrs.get("pruned_interval_seconds", 0)
+    with hdf5.create(path, header.size_for(encoded)) as target:
+        _copy_except(source, target, {"nodes"})
+        nodes = target.create_group("nodes")
+        _copy_except(source["nodes"], nodes, set(source["nodes"]))
+        for name, node in source["nodes"].items():
+            tables = {kind for kind in _SAMPLE_GROUPS if kind in node}
+            _copy_except(node, nodes.create_group(name), tables)
+            gap_seconds = json.loads(node.attrs["recipe"])["span"][2] + coarse_seconds
+            for kind in sorted(tables):
+                _thin(node[kind], nodes[name].create_group(kind), interval_seconds, gap_seconds)
+        target.attrs.pop("pruned_interval_seconds", None)
+        how = "thinned" if interval_seconds else "dropped"
+        hdf5.set_attributes(target, {"pruned": how, "pruned_interval_seconds": interval_seconds})
+    header.write(path, encoded)
+
+
+def _thin(
+    source: h5py.Group, target: h5py.Group, interval_seconds: int | None, gap_seconds: float
+) -> None:
+    times = source[hdf5.MONOTONIC]
+    series = {
+        name: item
+        for name, item in source.items()
+        if isinstance(item, h5py.Dataset)
+        and (item.shape[:1], item.dtype.kind) == (times.shape, "f")
+    }
+    _copy_except(source, target, set(series))
+    if interval_seconds is None:
+        for name in _CLOCKS:  # Readers find a table with no rows.
+            _copy_attributes(series[name], target.create_dataset(name, (0,), float))
+        return
+    exact = ((name, data[...]) for name, data in series.items() if name in COUNTERS | STATES)
+    thinning = Thinning(times[...], interval_seconds, gap_seconds, exact)
+    for name, data in series.items():
+        values = thinning.apply(name, data[...])
+        hdf5.series(target, name, values.shape, data.dtype)[...] = values
+        _copy_attributes(data, target[name])
+
+
+def _copy_except(source: h5py.Group, target: h5py.Group, names: set[str]) -> None:
+    _copy_attributes(source, target)
+    for name in sorted(set(source) - names):
+        source.copy(name, target)
+
+
+def _copy_attributes(source: Any, target: Any) -> None:
+    for name, value in source.attrs.items():
+        target.attrs.create(name, value, dtype=source.attrs.get_id(name).dtype)
+
+
+def _copy_access(source: Path, target: Path) -> None:
+    """Owner, mode and extended attributes, which hold ACLs. Any failure keeps the old file."""
+    old = source.stat()
+    os.chown(target, old.st_uid, old.st_gid)
+    os.chmod(target, stat.S_IMODE(old.st_mode))
+    wanted, inherited = _extended_attributes(source), _extended_attributes(target)
+    for name in inherited.keys() - wanted.keys():
+        os.removexattr(target, name)
+    for name, value in wanted.items() - inherited.items():
+        os.setxattr(target, name, value)
+
+
+def _extended_attributes(path: Path) -> dict[str, bytes]:
+    try:
+        names = os.listxattr(path)
+    except OSError as error:
+        if error.errno != errno.ENOTSUP:
+            raise
+        return {}
+    # The other namespaces are the kernel's and the file system's, such as Lustre's striping.
+    return {
+        name: os.getxattr(path, name) for name in names if name.startswith(("system.", "user."))
+    }

@@ -1,0 +1,1 @@
+"""What the sealer and the publisher do on a compute node."""

@@ -1,0 +1,136 @@
+"""One ended run, from the spool to the store. Every step can be repeated after a kill."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import stat
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from kempnerpulse.archive.store.atomic import as_service_account
+from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.core.config import Settings
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.core.job import Job, cpus_on_node, job_from_environment
+from kempnerpulse.core.log import node_log
+from kempnerpulse.core.slurm_env import hostname_in
+from kempnerpulse.core.trust import require_trusted
+from kempnerpulse.sampler.journal import EVENTS, JournalReader
+from kempnerpulse.sampler.spool import SpooledRun
+from kempnerpulse.sources.slurm.client import (
+    UNSETTLED_STATES,
+    NoSlurm,
+    QueueEntry,
+    SlurmUnavailable,
+)
+from kempnerpulse.sources.slurm.gres import allocated_names
+
+_SETTLE_PATIENCE_SECONDS = 240.0  # The controller forgets a job after 300, unless told otherwise.
+
+
+class StillCompleting(Exception):
+    """Slurm has not yet decided the job's state, or does not answer."""
+
+
+class Ended(NamedTuple):
+    """What one node knows of a run."""
+
+    job: Job
+    node: str
+    cpus: int | None
+    gpus: int
+
+
+def describe(run: SpooledRun) -> Ended | None:
+    """From the epilog, else from the sampler. None if neither left a word."""
+    env, (start, end) = run.epilog_environment(), run.span()
+    if env.get("SLURM_JOB_ID"):
+        job, node = job_from_environment(env, start, end), hostname_in(env)
+        cpus = cpus_on_node(env, [*job["nodes"], node].index(node))
+        ended = Ended(job, node, cpus, len(set(allocated_names(env))))
+    elif not (declared := _declared(run)):
+        return None
+    else:
+        ended, end = declared, max(start, end)
+        ended.job["end_unix_seconds"], ended.job["elapsed_seconds"] = end, end - start
+    if ended.node not in ended.job["nodes"]:
+        ended.job["nodes"].append(ended.node)
+    return ended
+
+
+def _declared(run: SpooledRun) -> Ended | None:
+    if os.path.exists(run.journal):
+        with open(run.journal, "rb") as journal:
+            for stream, payload in JournalReader(journal):
+                if stream == EVENTS and (event := json.loads(payload))["kind"] == "run":
+                    return Ended(event["job"], event["node"], event["cpus"], event["gpus"])
+    return None
+
+
+def site_store(settings: Settings) -> Store:
+    """A node never makes the store: it would make it on its own disk, under a missing mount."""
+    if settings.store is None:
+        raise KpulseError("the configuration names no store")
+    with as_service_account(settings):
+        if os.stat(settings.store).st_mode & stat.S_IWOTH:
+            raise KpulseError(f"every user may write to the store {settings.store} (chmod o-w)")
+    if not settings.user:
+        require_trusted(settings.store, "store")
+    return Store(settings.store)
+
+
+def deliver(run: SpooledRun, ended: Ended, settings: Settings) -> Path | None:
+    """The job file, if this node's part was the last."""
+    store = site_store(settings)
+    # Here, so that a sealer with nothing to seal never loads h5py.
+    from kempnerpulse.archive.jobfile.write import seal
+    from kempnerpulse.summary.node import NodeFacts
+
+    from .pending_parts import Meeting
+
+    job, node = ended.job, ended.node
+    facts = NodeFacts(
+        node, job["start_unix_seconds"], job["end_unix_seconds"], ended.cpus, ended.gpus
+    )
+    meeting = Meeting.of(store, job)
+    with as_service_account(settings):
+        leftover = meeting.claim(f"{node}-stale") if meeting.left_by_earlier_run(job) else None
+    if leftover:
+        leftover.conclude(settings, lambda _: None)
+
+    exists = os.path.exists(run.journal)
+    with (
+        open(run.journal, "rb") if exists else io.BytesIO() as journal,
+        as_service_account(settings),
+    ):
+        claimed: Meeting | None = meeting.claimed_by(node)
+        if claimed and not claimed.path.exists():
+            meeting.open(settings.private)
+            if not meeting.part(node).exists():
+                seal(journal, job, facts, meeting.part(node))
+            claimed = meeting.claim(node) if meeting.has_all(job) else None
+    if not claimed:
+        return None
+    return claimed.conclude(settings, lambda job: _settled_entry(job, run.times()[1]))
+
+
+def _settled_entry(job: Job, epilog_unix_seconds: float) -> QueueEntry | None:
+    from .pending_parts import ask_controller
+
+    patient = 0 <= time.time() - epilog_unix_seconds < _SETTLE_PATIENCE_SECONDS
+    job = job.copy()  # The clock may have been stepped since the job began.
+    job["end_unix_seconds"] = max(job["end_unix_seconds"], epilog_unix_seconds)
+    try:
+        entry = ask_controller(job)
+    except SlurmUnavailable as error:
+        if patient and not isinstance(error, NoSlurm):
+            raise StillCompleting from None
+        node_log(f"job {job['raw_id']}")(f"name and state stay unknown: {error}")
+        return None
+    same_run = entry and entry.restart_count == job["restart_count"]
+    if entry and same_run and entry.state in UNSETTLED_STATES - {"RUNNING"} and patient:
+        raise StillCompleting
+    return entry

@@ -1,0 +1,90 @@
+"""Runs whose epilog never came, and what killed processes leave on a node.
+
+recovered/KEY  in the spool says that a run was sealed without its epilog, which may still come
+"""
+
+from __future__ import annotations
+
+import os
+import socket
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from kempnerpulse.core.annotate import job_address
+from kempnerpulse.sampler.spool import SpooledRun
+from kempnerpulse.sources.slurm.client import UNSETTLED_STATES, SlurmUnavailable, query_queue
+
+_EPILOG_SECONDS = 5.0  # From a sampler's end, before anybody asks where the epilog is.
+_DAY_SECONDS = 86400.0
+_HOLDING_STATES = UNSETTLED_STATES | {"SUSPENDED", "STOPPED", "RESIZING"}
+
+
+def is_suspect(run: SpooledRun, thorough: bool) -> bool:
+    """Asking the controller about every run after every job would be a burden on it."""
+    if run.over():
+        return False
+    if thorough or run.rebooted():
+        return True
+    quiet = abs(time.time() - run.last_written()) > _EPILOG_SECONDS
+    return quiet and os.path.exists(run.journal) and not run.sampling()
+
+
+def has_ended(run: SpooledRun) -> bool:
+    """A sampler's death does not say so: its job may run on, and end with an epilog."""
+    if run.rebooted():
+        return True
+    try:
+        entries = query_queue(run.raw_id, timeout_seconds=10)
+    except SlurmUnavailable:
+        return time.time() - run.last_written() > _DAY_SECONDS and not run.sampling()
+    return not any(
+        entry.fields["JobID"] == run.raw_id
+        # A requeued job has the next run's count while this one's epilogs still run.
+        and (str(entry.restart_count) == run.restarts or entry.state == "COMPLETING")
+        and entry.state in _HOLDING_STATES
+        for entry in entries
+    )
+
+
+def adopt(run: SpooledRun) -> None:
+    """Stand in for the epilog. The run ends with its last sample."""
+    ended = run.last_written()
+    with suppress(OSError):
+        (folder := Path(run.spool, "recovered")).mkdir(exist_ok=True)
+        (folder / run.key).touch()
+    with suppress(FileExistsError):
+        Path(run.end).touch(0o600, exist_ok=False)
+        os.utime(run.end, (ended, ended))
+
+
+def is_late_epilog(run: SpooledRun) -> bool:
+    """True once. After a requeue, an epilog has the next run's count."""
+    if not os.path.exists(run.start) and run.restarts.isdigit():
+        for restarts in (int(run.restarts), int(run.restarts) - 1):
+            with suppress(FileNotFoundError):
+                os.unlink(f"{run.spool}/recovered/{run.raw_id}.{restarts}")
+                return True
+    return False
+
+
+def remove_dead_socket(raw_id: str, node: str) -> None:
+    """The job's next run may be listening there by now."""
+    address = job_address(raw_id, node)
+    with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
+        try:
+            probe.connect(address)
+        except ConnectionRefusedError:
+            os.unlink(address)
+
+
+def sweep(spool: str) -> None:
+    for run in SpooledRun.having(spool, ".done"):
+        if os.path.exists(run.end):  # A repeated epilog.
+            os.unlink(run.end)
+        run.remove()
+    root = Path(spool)
+    for path in (*root.glob("recovered/*"), *root.glob("*.ending")):
+        with suppress(FileNotFoundError):
+            if path.stat().st_mtime < time.time() - _DAY_SECONDS:
+                path.unlink()

@@ -1,0 +1,1 @@
+"""The shared directory: where each thing lies, and how it is written safely."""

@@ -1,0 +1,1 @@
+"""What every other package builds on: settings, errors, units, the job and the metrics."""

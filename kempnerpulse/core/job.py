@@ -1,0 +1,110 @@
+"""The facts of one run of a job, and what a node's hooks know of them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Literal, TypedDict
+
+from .errors import KpulseError
+from .slurm_env import hostname_in
+from .slurm_syntax import expand_counts, expand_hostlist, parse_int
+
+Source = Literal["hooks", "run", "import"]
+
+
+class Job(TypedDict):
+    """A run is identified by cluster, raw id and start. Unknown facts are None."""
+
+    cluster: str
+    raw_id: str
+    id: str  # As users type it: 123, 123_7, 123+1.
+    array_job_id: str | None
+    array_task_id: str | None
+    restart_count: int
+    source: Source
+    name: str | None
+    user: str | None
+    uid: int | None
+    account: str | None
+    partition: str | None
+    qos: str | None
+    state: str | None
+    exit_code: int | None
+    exit_signal: int | None
+    submit_unix_seconds: float | None
+    start_unix_seconds: float
+    end_unix_seconds: float
+    elapsed_seconds: float
+    time_limit_seconds: float | None
+    nodes: list[str]
+    cpus: int | None
+    tasks: int | None
+    gpus: int | None
+    gpu_model: str | None
+    memory_bytes: int | None
+
+
+def check_job_id(text: str) -> str:
+    """Ids become file names, so they are held to a safe alphabet."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_+.-]{0,79}", text):
+        raise KpulseError(
+            f"{text!r} is not a job id. Ids look like 123, 123_7 or 123+1; "
+            "one of your own may have up to 80 letters, digits and _ + . -"
+        )
+    return text
+
+
+def whole_id(job_id: str) -> str:
+    """The array's id of a task, and the heterogeneous job's of a component."""
+    return re.sub(r"^(\d+)[_+].*", r"\1", job_id)
+
+
+def require_one_member(job_id: str, found_ids: Iterable[str]) -> None:
+    if len(ids := list(dict.fromkeys(found_ids))) > 1:
+        raise KpulseError(f"Job {job_id} has {len(ids)} members; name one, such as {ids[0]}.")
+
+
+def job_from_environment(env: Mapping[str, str], start: float, end: float) -> Job:
+    """Read a hook's environment. It has no name, array ids or limits: the merge adds those."""
+
+    def text(name: str) -> str | None:
+        value = env.get(f"SLURM_{name}")
+        return None if value in ("", "(null)") else value
+
+    raw_id = text("JOB_ID") or text("JOBID") or ""
+    code, _, signal = (text("JOB_EXIT_CODE2") or "").partition(":")
+    return Job(
+        cluster=text("CLUSTER_NAME") or "local",
+        raw_id=raw_id,
+        id=raw_id,
+        array_job_id=None,
+        array_task_id=None,
+        restart_count=parse_int(text("JOB_RESTART_COUNT") or text("RESTART_COUNT")) or 0,
+        source="hooks",
+        name=None,
+        user=text("JOB_USER"),
+        uid=parse_int(text("JOB_UID")),
+        account=text("JOB_ACCOUNT"),
+        partition=text("JOB_PARTITION"),
+        qos=text("JOB_QOS"),
+        state=None,
+        exit_code=parse_int(code),
+        exit_signal=parse_int(signal) or None,
+        submit_unix_seconds=None,
+        start_unix_seconds=start,
+        end_unix_seconds=max(start, end),
+        elapsed_seconds=max(0.0, end - start),
+        time_limit_seconds=None,
+        nodes=expand_hostlist(text("JOB_NODELIST") or text("NODELIST") or hostname_in(env)),
+        cpus=sum(expand_counts(text("JOB_CPUS_PER_NODE") or "")) or None,
+        tasks=None,
+        gpus=None,
+        gpu_model=None,
+        memory_bytes=None,
+    )
+
+
+def cpus_on_node(env: Mapping[str, str], node_index: int) -> int | None:
+    counts = expand_counts(env.get("SLURM_JOB_CPUS_PER_NODE", ""))
+    return counts[node_index] if node_index < len(counts) else None

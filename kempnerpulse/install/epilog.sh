@@ -1,1 +1,0 @@
-../../epilog/kpulse.sh

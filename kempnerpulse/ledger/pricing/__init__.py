@@ -1,0 +1,1 @@
+"""From stored facts to joules, grams of CO2 and money."""

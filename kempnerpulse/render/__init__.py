@@ -1,1 +1,0 @@
-"""Figures as people and programs read them. Users' text stays text in every format."""

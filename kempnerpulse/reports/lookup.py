@@ -1,0 +1,103 @@
+"""From what a user typed to job files, or to the reason why there are none."""
+
+from __future__ import annotations
+
+import os
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from kempnerpulse.archive.jobfile.header import read_summary
+from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.core.config import Settings, personal_store
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.core.job import check_job_id
+from kempnerpulse.summary.model import Summary
+
+
+class NotYet(KpulseError):
+    """The job is known, and its report may still come."""
+
+
+def is_path(job: str) -> bool:
+    return os.sep in job or job.endswith(".h5")
+
+
+def find_files(job: str, settings: Settings) -> list[Path]:
+    if is_path(job):
+        return [Path(job)]
+    paths = Store(settings.store_path).find(check_job_id(job))
+    if os.geteuid() != 0 or not paths:
+        with suppress(KpulseError):
+            paths += Store(personal_store()).find(job)
+    return list(dict.fromkeys(paths))
+
+
+def find_runs(job: str, settings: Settings) -> list[tuple[Path, Summary]]:
+    """The profiled runs of a job id, or the one in a job file, in the order of ids and starts."""
+    if not (paths := find_files(job, settings)):
+        raise why_missing(job, Store(settings.store_path))
+    return sorted(((path, read_summary(path)) for path in paths), key=lambda run: _order(run[1]))
+
+
+def _order(summary: Summary) -> tuple[int, str, float]:
+    job = summary["job"]
+    return len(job["id"]), job["id"], job["start_unix_seconds"]
+
+
+def why_missing(job_id: str, store: Store) -> KpulseError:
+    from kempnerpulse.sources.slurm.client import UNSETTLED_STATES
+
+    store.require()
+    known, private = ask_slurm(job_id), store.hides_others()
+    states = [job.state for job in known]
+    if private and str(os.geteuid()) not in {job.uid for job in known}:
+        cause = "is another user's" if known else "is unknown, or another user's"
+        return KpulseError(
+            f"Job {job_id} {cause}. The store {store.root} is private: you see only your own jobs."
+        )
+    if not states:
+        return KpulseError(
+            f"Job {job_id} is unknown: no profile in {store.root}. Check the id and the store."
+        )
+    if (UNSETTLED_STATES | {"SUSPENDED"}).intersection(states):
+        return NotYet(
+            f"Job {job_id} is still running, and has no report yet. Live reports begin after "
+            "about half a minute, unless the site has turned them off."
+        )
+    if "PENDING" in states:
+        return NotYet(f"Job {job_id} is pending. Its report begins once it runs.")
+    later = "" if private else " Its accounting is reported after the next `kpulse sync`."
+    return KpulseError(
+        f"Job {job_id} ended ({states[0]}) but has no profile in {store.root}. If it has only just "
+        f"ended, try again; otherwise it never started, or ran where kpulse's hooks are off.{later}"
+    )
+
+
+class Known(NamedTuple):
+    """Slurm's word on one job."""
+
+    raw_id: str
+    state: str
+    partition: str
+    start: str
+    nodes: str
+    uid: str
+
+
+def ask_slurm(job_id: str) -> list[Known]:
+    """The controller, else accounting. Nothing if neither answers."""
+    from kempnerpulse.sources.slurm.client import SlurmUnavailable, run_slurm
+
+    if not re.fullmatch(r"[0-9]+([_+][0-9]+)?", job_id):
+        return []
+    for command in (
+        ("squeue", "--noheader", "--all", "--states=all", "--format=%A|%T|%P|%S|%N|%U"),
+        ("sacct", "-nPX", "--format=JobIDRaw,State,Partition,Start,NodeList,UID"),
+    ):
+        with suppress(SlurmUnavailable):
+            lines = run_slurm(*command, f"--jobs={job_id}", timeout_seconds=5).splitlines()
+            if rows := [Known(*line.split("|")) for line in lines if line.count("|") == 5]:
+                return [row._replace(state=row.state.partition(" ")[0]) for row in rows]
+    return []

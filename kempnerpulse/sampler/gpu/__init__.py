@@ -1,0 +1,1 @@
+"""The threads that read a job's GPUs."""

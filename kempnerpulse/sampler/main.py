@@ -1,0 +1,145 @@
+"""A sampler from prolog to epilog: `python -I -m kempnerpulse.sampler RUN CONFIG`."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import signal
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
+
+from kempnerpulse.core.annotate import job_address
+from kempnerpulse.core.config import Settings, load_settings
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.core.job import cpus_on_node, job_from_environment
+from kempnerpulse.core.log import Log, node_log
+from kempnerpulse.core.slurm_env import hostname_in
+from kempnerpulse.core.slurm_syntax import parse_int
+from kempnerpulse.core.trust import require_trusted
+from kempnerpulse.sources.gpu.device import Device
+from kempnerpulse.sources.host.cgroup import SIGNALS, JobCgroup
+from kempnerpulse.sources.host.rapl import Rapl
+from kempnerpulse.sources.slurm.gres import allocated_names, read_gres_conf, resolve_allocation
+
+from .annotations import Inbox
+from .gpu.plan import plan_gpus
+from .gpu.shares import Tenancy, move_out
+from .gpu.threads import GpuCollector
+from .guard import FULL, DriverLock, Guard, Halt
+from .journal import Journal
+from .loop import Recording
+from .own_cgroups import SAMPLERS, enter
+from .request import read_request
+from .spawn import Herald, summon_sealer
+from .spool import SpooledRun, spool_is_full
+
+# Slurm makes the cgroup after every prolog has finished, and one of those may be resetting the
+# GPUs, which an open NVML would block. Sites without job cgroups get GPU samples after this.
+_CGROUP_PATIENCE_SECONDS = 30.0
+
+
+def main(sys_root: str = "/sys") -> None:
+    signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+    run, log = SpooledRun(sys.argv[1]), node_log(f"job {os.environ.get('SLURM_JOB_ID')}")
+    try:
+        require_trusted(run.spool, "spool")
+        enter(SAMPLERS, run.spool, log, sys_root)
+        if (claim := run.claim()) is not None:
+            settings = _settings(sys.argv[2], log)
+            summon_sealer(run.spool, sys.argv[2])
+            if _admit(run, settings, os.environ, log):
+                _record(run, settings, sys.argv[2], os.environ, log, sys_root)
+            fcntl.flock(claim, fcntl.LOCK_UN)
+    except Exception as error:
+        log(f"the sampler stopped: {error!r}")
+    os._exit(0)  # Do not wait for a thread that hangs in the driver.
+
+
+def _settings(path: str, log: Log) -> Settings:
+    try:
+        return load_settings(path)
+    except KpulseError as error:
+        log(f"{error} Sampling with the defaults meanwhile.")
+        return Settings()
+
+
+def _admit(run: SpooledRun, settings: Settings, env: Mapping[str, str], log: Log) -> bool:
+    if settings.private:
+        os.chmod(run.spool, 0o700)
+    if not settings.sampler.covers(env.get("SLURM_JOB_PARTITION")):
+        return False
+    if full := spool_is_full(run.spool, settings.spool_most_mebibytes):
+        log(f"it is not profiled: {FULL}")
+    return not full
+
+
+def _record(
+    run: SpooledRun,
+    settings: Settings,
+    config: str,
+    env: Mapping[str, str],
+    log: Log,
+    sys_root: str,
+) -> None:
+    started = os.stat(run.start).st_mtime
+    job, node = job_from_environment(env, started, started), hostname_in(env)
+    journal = Journal(run.journal, log)
+    names, request = allocated_names(env), read_request(env, settings.plugin)
+    cpus = cpus_on_node(env, job["nodes"].index(node)) if node in job["nodes"] else None
+    journal.declare("run", job=job, node=node, cpus=cpus, gpus=len(set(names)), off=request.off)
+    if request.refused:
+        log(f"the site does not allow --kpulse={','.join(request.refused)!r}")
+    if request.off:
+        journal.close()
+        return
+    if seconds := request.interval_seconds:
+        cadence = settings.sampler._replace(interval_seconds=seconds, late_interval_seconds=seconds)
+        settings = settings._replace(sampler=cadence)
+    inbox = Inbox(journal, job_address(job["raw_id"], node), job["uid"])
+    cgroup = JobCgroup(job["raw_id"], node, env.get("SLURM_JOB_SLUID"), f"{sys_root}/fs/cgroup")
+    recording = Recording(journal, cgroup, settings, Rapl(sys_root))
+    recording.chores += inbox.flush, Guard(run, cgroup, settings.spool_most_mebibytes).check
+    if settings.store and (seconds := settings.sampler.live_interval_seconds):
+        recording.chores.append(Herald(run.spool, config, seconds).summon)
+
+    def choose(devices: list[Device]) -> Sequence[Device]:
+        if not devices:
+            raise KpulseError("NVML finds no NVIDIA driver or GPU")
+        found = resolve_allocation(env, devices, read_gres_conf(env))
+        if len(found) < len(set(names)):
+            log(f"only {len(found)} of the GPUs {','.join(names)} were found; check gres.conf")
+        return found
+
+    driver = DriverLock(run.spool)
+    if names:
+        plan = partial(driver.around, partial(plan_gpus, choose, settings.gpu, run.spool))
+        weight = parse_int(env.get("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")) or 100
+        tenancy = Tenancy(run, weight)
+        recording.gpus = GpuCollector(journal, recording.cadence, cgroup, plan, tenancy)
+    _follow(recording, cgroup, journal, inbox)
+    driver.take_if_stuck()
+    if cgroup.ended:  # Otherwise the job still has its share of the GPUs.
+        move_out(run)
+
+
+def _follow(recording: Recording, cgroup: JobCgroup, journal: Journal, inbox: Inbox) -> None:
+    give_up_at = time.monotonic() + _CGROUP_PATIENCE_SECONDS
+    try:
+        recording.run(lambda: cgroup.found or time.monotonic() > give_up_at)
+    except Halt as cause:
+        journal.log(f"sampling stopped: {cause}")
+        now = time.monotonic()
+        journal.event("gap", source="further", cause=str(cause), start=now, end=now)
+        inbox.close()
+        if recording.gpus:
+            recording.gpus.stop()
+        journal.close()  # Without an "end", so that the figures say "at least".
+        return
+    if not cgroup.found:
+        journal.log(
+            "found no cgroup: the job was too short, or ProctrackType is not proctrack/cgroup"
+        )
+    inbox.close()
+    recording.finish()

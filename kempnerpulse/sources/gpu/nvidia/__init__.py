@@ -1,0 +1,1 @@
+"""NVIDIA GPUs, read through NVML, `dcgmi` or dcgm-exporter."""

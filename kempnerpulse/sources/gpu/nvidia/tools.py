@@ -1,0 +1,113 @@
+"""What `nvidia-smi` and `dcgmi discovery` print. A command that fails gives nothing."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from typing import NamedTuple
+
+from kempnerpulse.sources.gpu.device import Device, NvmlUnavailable, enumerate_devices, nvml_session
+
+
+def output_of(*command: str, timeout_seconds: float = 5) -> str | None:
+    import subprocess
+
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=timeout_seconds,
+            text=True,
+            errors="replace",
+        )
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return done.stdout if done.returncode == 0 else None
+
+
+def smi_query(fields: str, numbers: bool = False) -> dict[str, list[str]] | None:
+    """The cells of `--query-gpu=index,FIELDS`, by index."""
+    query = f"--query-gpu=index,{fields}".rstrip(",")
+    text = output_of("nvidia-smi", query, "--format=csv,noheader" + ",nounits" * numbers)
+    if text is None:
+        return None
+    rows = ([cell.strip() for cell in line.split(",")] for line in text.splitlines())
+    return {r[0]: r[1:] for r in rows if r[0].isdecimal() and len(r) == query.count(",") + 1}
+
+
+def smi_number(text: str) -> float | None:
+    """`700.00 W` is a number; `[N/A]` is not."""
+    match = re.match(r"\s*(\d+(\.\d+)?)", text)
+    return float(match[1]) if match else None
+
+
+def query_devices() -> list[Device]:
+    """Every GPU and MIG instance that this process may open; without NVML, every board."""
+    try:
+        with nvml_session() as nvml:
+            return list(enumerate_devices(nvml))
+    except NvmlUnavailable:
+        return smi_boards()
+
+
+def smi_boards() -> list[Device]:
+    listed = re.findall(
+        r"(?m)^GPU (\d+): (.*?) \(UUID: (\S+)\)", output_of("nvidia-smi", "-L") or ""
+    )
+    buses = (smi_query("pci.bus_id") or {}) if listed else {}
+    boards = []
+    for index, model, uuid in listed:
+        bus_id = buses.get(index, [""])[0].upper()
+        boards.append(Device(int(index), uuid, model, _minor(bus_id), bus_id))
+    return boards
+
+
+def _minor(bus_id: str) -> int | None:
+    with (
+        suppress(OSError),
+        open(f"/proc/driver/nvidia/gpus/{bus_id[-12:].lower()}/information") as file,
+    ):
+        if match := re.search(r"Device Minor:\s*(\d+)", file.read()):
+            return int(match[1])
+    return None
+
+
+def smi_link_speeds() -> dict[str, list[float]]:
+    """GB/s each way of every active NVLink, by GPU index."""
+    sections = re.split(r"(?m)^GPU (\d+):", output_of("nvidia-smi", "nvlink", "-s") or "")
+    return {
+        index: [float(speed) for speed in re.findall(r"Link \d+: ([\d.]+) GB/s", text)]
+        for index, text in zip(sections[1::2], sections[2::2], strict=True)
+    }
+
+
+class DcgmInstance(NamedTuple):
+    gpu_id: str
+    gpu_instance: str  # NVML's id, which is not DCGM's.
+
+
+def dcgm_uuids(dcgmi: str = "dcgmi") -> dict[str, str] | None:
+    """Each GPU's UUID by DCGM's node-wide id, or None if the host engine does not answer."""
+    text = output_of(dcgmi, "discovery", "-l", timeout_seconds=10)
+    if text is None:
+        return None
+    uuids, gpu_id = {}, None
+    for line in text.splitlines():
+        if row := re.match(r"\|\s*(\d+)\s*\|", line):
+            gpu_id = row[1]
+        if gpu_id and (uuid := re.search(r"Device UUID:\s*(GPU-[^\s|]+)", line)):
+            uuids[gpu_id] = uuid[1]
+    return uuids
+
+
+def dcgm_instances(dcgmi: str = "dcgmi") -> dict[str, DcgmInstance]:
+    """MIG instances by DCGM's entity id."""
+    text = output_of(dcgmi, "discovery", "-c", timeout_seconds=10) or ""
+    instances, gpu_id = {}, None
+    for kind, place, entity in re.findall(r"(?m)^\|\s*(GPU|-> I) (\S+).*\(EntityID: (\d+)\)", text):
+        if kind == "GPU":
+            gpu_id = entity
+        elif gpu_id is not None:
+            instances[entity] = DcgmInstance(gpu_id, place.rpartition("/")[2])
+    return instances

@@ -1,0 +1,1 @@
+"""Readers of the GPU logs that people already have."""

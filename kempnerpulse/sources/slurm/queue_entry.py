@@ -1,0 +1,113 @@
+"""The controller's record of a job, in squeue's spelling."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from kempnerpulse.core.job import Job
+from kempnerpulse.core.slurm_syntax import (
+    count_gpus,
+    parse_bytes,
+    parse_duration,
+    parse_int,
+    parse_tres,
+)
+
+UNSETTLED_STATES = frozenset({"COMPLETING", "CONFIGURING", "RUNNING", "SIGNALING", "STAGE_OUT"})
+
+QUEUE_FIELDS = (
+    *("JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "HetJobOffset", "RestartCnt", "State"),
+    *("QOS", "TimeLimit", "SubmitTime", "StartTime", "EndTime", "TimeUsed", "tres-alloc"),
+    *("NumTasks", "Name"),
+)
+
+
+@dataclass(frozen=True)
+class QueueEntry:
+    """What the controller holds about a job, which after a requeue is its next run."""
+
+    fields: dict[str, str]
+
+    @property
+    def state(self) -> str:
+        return self.fields["State"]
+
+    @property
+    def restart_count(self) -> int:
+        return parse_int(self.fields["RestartCnt"]) or 0
+
+    def complete_ended(self, job: Job) -> Job:
+        """Like `complete`, once the epilog has run on all of `job`'s nodes."""
+        whole = self.complete(job)
+        nodes = parse_int(parse_tres(self.fields["tres-alloc"]).get("node"))
+        shrunk = self.state == "RUNNING" or nodes not in (None, len(job["nodes"]))
+        if not shrunk or whole["state"] == "REQUEUED":
+            return whole
+        # These nodes were given back, and the controller's totals are those of the others.
+        job = job.copy()
+        for name in ("id", "array_job_id", "array_task_id", "name", "qos", "time_limit_seconds"):
+            job[name] = whole[name]
+        job["state"] = "RESIZING"
+        return job
+
+    def complete(self, job: Job) -> Job:
+        """Add what the hooks could not know to `job`."""
+        slurm, job = self.fields, job.copy()
+        job["name"], job["qos"] = slurm["Name"], slurm["QOS"].replace("(null)", "") or None
+        job["time_limit_seconds"] = parse_duration(slurm["TimeLimit"])
+        if slurm["ArrayTaskID"].isdigit():
+            job["array_job_id"], job["array_task_id"] = slurm["ArrayJobID"], slurm["ArrayTaskID"]
+            job["id"] = f"{slurm['ArrayJobID']}_{slurm['ArrayTaskID']}"
+        elif parse_int(slurm["HetJobID"]):
+            job["id"] = f"{slurm['HetJobID']}+{slurm['HetJobOffset']}"
+        if self.restart_count > job["restart_count"]:
+            job["state"] = "REQUEUED"
+            return job
+
+        tres = parse_tres(slurm["tres-alloc"])
+        types = (name.partition(":")[2] for name in tres if name.startswith("gres/gpu:"))
+        job["gpu_model"] = "+".join(sorted(types)).lower() or None
+        job["state"] = None if self.state in UNSETTLED_STATES else self.state
+        job["cpus"] = parse_int(tres.get("cpu")) or job["cpus"]
+        job["tasks"] = parse_int(slurm["NumTasks"]) or None
+        job["gpus"] = count_gpus(tres) or (0 if "gres/shard" in tres else None)
+        job["memory_bytes"] = parse_bytes(tres.get("mem", "")) or None
+        job["submit_unix_seconds"] = parse_int(slurm["SubmitTime"])
+        start, end = parse_int(slurm["StartTime"]), parse_int(slurm["EndTime"])
+        used = parse_duration(slurm["TimeUsed"])  # Leaves out time spent suspended.
+        if start and end and used is not None and self.state != "RUNNING":
+            job["start_unix_seconds"], job["end_unix_seconds"] = start, end
+            job["elapsed_seconds"] = used
+        return job
+
+
+def select_entries(job_id: str, load: Callable[[int], list[QueueEntry]]) -> list[QueueEntry]:
+    """What 123, 123_7 or 123+1 means, among the entries that `load` gives for 123.
+
+    Releases of squeue read the suffixes differently, and pyslurm does not read them at all.
+    """
+    match = re.fullmatch(r"([0-9]{1,10})(?:([_+])([0-9]{1,10}))?", job_id)
+    if not match or not 0 < int(match[1]) < 2**31:
+        return []
+    number, index = int(match[1]), int(match[3] or 0)
+
+    def wanted(entry: QueueEntry) -> bool:
+        slurm = entry.fields
+        if match[2] == "_":
+            return slurm["ArrayJobID"] == str(number) and _holds(slurm["ArrayTaskID"], index)
+        if match[2] == "+":
+            return (slurm["HetJobID"], slurm["HetJobOffset"]) == (str(number), str(index))
+        return str(number) in (slurm["JobID"], slurm["ArrayJobID"], slurm["HetJobID"])
+
+    return sorted(filter(wanted, load(number)), key=lambda entry: int(entry.fields["JobID"]))
+
+
+def _holds(tasks: str, task: int) -> bool:
+    """Tasks that have not started share one entry, such as `1,4-20:2%5`."""
+    ranges = re.findall(r"(\d+)(?:-(\d+)(?::(\d+))?)?", tasks.partition("%")[0])
+    return any(
+        task in range(int(first), int(last or first) + 1, int(step or 1))
+        for first, last, step in ranges
+    )

@@ -1,0 +1,1 @@
+"""Output for programs: JSON, CSV and GPU records."""

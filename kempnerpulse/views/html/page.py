@@ -1,0 +1,97 @@
+"""Filling a template to make one HTML file that works offline.
+
+A template extends `base.html` and builds its blocks from `macros.html`; both describe themselves.
+In a template, `units` is `kempnerpulse.core.units`, None prints as a dash, and all text is escaped.
+
+A figure is a plain dict, {"data": [...], "layout": {...}}, as plotly.js takes it. The page gives
+it fonts, margins, grid and series colours. A colour may be a variable of `page.css`, such as
+"var(--series-1)", and then follows light, dark and print. Arrays may be numpy's; NaN is a gap.
+Plotly obeys tags in labels, so a figure's strings are escaped too, unless they are `Markup`. The
+exception is `hovertemplate` and `texttemplate`: give those users' text through `%{text}` alone.
+"""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import html
+import json
+import math
+from collections.abc import Mapping
+from functools import cache
+from importlib.resources import files
+from typing import Any
+
+import jinja2
+import numpy as np
+from markupsafe import Markup
+
+from kempnerpulse.core import units
+from kempnerpulse.core.version import __version__
+from kempnerpulse.views.export.plain import printable
+
+Figure = dict[str, Any]
+
+SERIES_COLOURS = tuple(f"var(--series-{number})" for number in range(1, 9))
+OTHERS_COLOUR = "var(--others)"
+
+_PACKAGE = "kempnerpulse.views.html"
+_PLOTLY_TEMPLATES = ("hovertemplate", "texttemplate")
+
+
+def render(template: str, *, package: str = _PACKAGE, **context: object) -> str:
+    """Fill `template`, from the `templates` directory of `package`. Save the result as UTF-8."""
+    return _environment(package).get_template(template).render(context)
+
+
+@cache
+def _environment(package: str) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(name) for name in (package, _PACKAGE)]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=_shown,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals |= {"units": units, "version": __version__, "asset": _asset}
+    environment.filters |= {"figure_json": _figure_json, "digest": _digest}
+    return environment
+
+
+def _shown(value: object) -> object:
+    if value is None:
+        return units.UNKNOWN
+    return printable(value) if type(value) is str else value
+
+
+@cache
+def _asset(name: str) -> Markup:
+    plotly = name == "plotly.min.js"
+    folder = files("plotly") / "package_data" if plotly else files(_PACKAGE) / "assets"
+    return Markup((folder / name).read_text(encoding="utf-8"))
+
+
+def _digest(script: str) -> Markup:
+    """How the page's security policy names a script that may run."""
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    return Markup(f"'sha256-{digest}'")
+
+
+def _figure_json(figure: Figure) -> Markup:
+    text = json.dumps(_plain(figure), separators=(",", ":"), allow_nan=False)
+    return Markup(text.replace("<", "\\u003c"))  # Nothing can then end the script element.
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, float):
+        return None if not math.isfinite(value) else int(value) if value.is_integer() else value
+    if isinstance(value, Mapping):
+        return {k: v if k in _PLOTLY_TEMPLATES else _plain(v) for k, v in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, str) and not isinstance(value, Markup):
+        return html.escape(printable(value), quote=False)
+    return value

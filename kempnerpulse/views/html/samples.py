@@ -1,0 +1,150 @@
+"""A job file, reduced to what its page draws. Times are seconds since the job's start."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+import h5py
+import numpy as np
+
+from kempnerpulse.archive.jobfile import hdf5
+from kempnerpulse.archive.jobfile.header import damaged
+from kempnerpulse.archive.jobfile.resummarise import phases_to_lend, stored_blocks
+from kempnerpulse.core.metrics import gpu as fields
+from kempnerpulse.reports.build import Report
+from kempnerpulse.summary.phases import NO_PHASE, Outline, step_outlines
+from kempnerpulse.summary.series import Array
+
+from .downsample import Envelope, Series, bin_edges
+
+_MOST_HEAT_ROWS, _MOST_HEAT_COLUMNS = 128, 720
+_GPU_GAUGES = {
+    "busy": fields.BUSY.name,
+    "sm": fields.SM.name,
+    "tensor": fields.TENSOR.name,
+    "gpu_watts": fields.POWER.name,
+    "gpu_mebibytes": fields.MEMORY_USED.name,
+}
+_GPU_COLUMNS = (*_GPU_GAUGES.values(), fields.ENGINE.name, fields.ENERGY.name)
+
+
+class Stretch(NamedTuple):
+    name: str
+    start: float
+    end: float
+
+
+class _Clock(NamedTuple):
+    """One node's."""
+
+    shift_seconds: float  # From its monotonic time to the page's.
+    first: float
+    last: float
+    longest_gap_seconds: float
+
+
+class Samples:
+    """Read a node and a block at a time, so that any job fits in memory."""
+
+    def __init__(self, report: Report) -> None:
+        self.series: dict[str, Envelope] = defaultdict(lambda: Envelope(self.edges))
+        self.phases: list[Stretch] = []
+        self.gpus_per_row = max(1, math.ceil(len(report["gpus"]) / _MOST_HEAT_ROWS))
+        self.heat: list[Array] = []  # For each row, the busy fraction of its least busy GPU.
+        self._steps: dict[str, Stretch] = {}
+        self._gpus_read = 0
+        try:
+            with hdf5.read(report["file"]) as file:
+                self._read(report, file["nodes"], file.attrs.get("pruned_interval_seconds", 0))
+        except (OSError, KeyError, RuntimeError) as error:
+            raise damaged(report["file"], error) from error
+
+    @property
+    def steps(self) -> list[Stretch]:
+        """Each from its first node's start to its last node's end."""
+        return list(self._steps.values())
+
+    @property
+    def bin_seconds(self) -> float:
+        return float(self.edges[1] - self.edges[0])
+
+    @property
+    def bins_per_column(self) -> int:
+        return math.ceil((len(self.edges) - 1) / _MOST_HEAT_COLUMNS)
+
+    def _read(self, report: Report, nodes: h5py.Group, thinned_seconds: float) -> None:
+        start, end = (report["job"][f"{which}_unix_seconds"] for which in ("start", "end"))
+        names = [node["name"] for node in report["nodes"]]
+        clocks = {name: _clock(nodes[name], start, thinned_seconds) for name in names}
+        self.edges = bin_edges(
+            min([0, *(round(clock.first) for clock in clocks.values())]),
+            max([(end or start) - start, *(clock.last for clock in clocks.values())]),
+        )
+        gpus = Counter(gpu["node"] for gpu in report["gpus"])
+        for name, clock in clocks.items():
+            node = nodes[name]
+            self._add_host(node.get("host"), clock)
+            self._add_gpus(node.get("gpu"), clock, gpus[name])
+            steps = step_outlines(hdf5.read_table(node, "steps"), clock.shift_seconds + start)
+            self._add_steps(_stretches(steps, start, clock))
+            if not self.phases:  # As in the report, the first node that names any speaks for all.
+                named = [phase for phase in phases_to_lend([node]) if phase.name != NO_PHASE]
+                self.phases = _stretches(named, start, clock)
+
+    def _add_host(self, table: h5py.Group | None, clock: _Clock) -> None:
+        cores, memory = (Series(self.edges, clock.longest_gap_seconds) for _ in range(2))
+        for monotonic, columns in stored_blocks(table, ("cpu_seconds", "memory_bytes"), ()):
+            cores.add_counter(monotonic + clock.shift_seconds, columns["cpu_seconds"])
+            memory.add_gauge(monotonic + clock.shift_seconds, columns["memory_bytes"])
+        self.series["cores"].include(cores)
+        self.series["memory_bytes"].include(memory)
+
+    def _add_gpus(self, table: h5py.Group | None, clock: _Clock, count: int) -> None:
+        keys = (*_GPU_GAUGES, "counted_watts")
+        gpus = [
+            {key: Series(self.edges, clock.longest_gap_seconds) for key in keys}
+            for _ in range(count)
+        ]
+        for monotonic, columns in stored_blocks(table, _GPU_COLUMNS, (count,)):
+            times, busy = monotonic + clock.shift_seconds, columns[fields.BUSY.name]
+            # MIG has no busy time.
+            columns[fields.BUSY.name] = np.where(np.isnan(busy), columns[fields.ENGINE.name], busy)
+            for at, gpu in enumerate(gpus):
+                for key, name in _GPU_GAUGES.items():
+                    gpu[key].add_gauge(times, columns[name][:, at])
+                gpu["counted_watts"].add_counter(times, columns[fields.ENERGY.name][:, at])
+        for gpu in gpus:
+            counted = gpu.pop("counted_watts")
+            gpu["gpu_watts"] = gpu["gpu_watts"] if gpu["gpu_watts"].measured else counted
+            for key, series in gpu.items():
+                self.series[key].include(series)
+            row = gpu["busy"].mean(self.bins_per_column)
+            if self._gpus_read % self.gpus_per_row:
+                row = np.fmin(self.heat.pop(), row)
+            self.heat.append(row)
+            self._gpus_read += 1
+
+    def _add_steps(self, steps: list[Stretch]) -> None:
+        for step in steps:
+            _, start, end = self._steps.get(step.name, step)
+            self._steps[step.name] = Stretch(step.name, min(start, step.start), max(end, step.end))
+
+
+def _clock(node: h5py.Group, start_unix_seconds: float, thinned_seconds: float) -> _Clock:
+    recipe = json.loads(node.attrs["recipe"])
+    first, last, longest_gap_seconds = recipe["span"]
+    shift, first, last = (t - start_unix_seconds for t in (recipe["to_unix_seconds"], first, last))
+    return _Clock(shift, first, last, longest_gap_seconds + thinned_seconds)
+
+
+def _stretches(outlines: list[Outline], start_unix_seconds: float, clock: _Clock) -> list[Stretch]:
+    """In time order. One that never ended stops at the last sample."""
+    pieces = (
+        Stretch(one.name, start - start_unix_seconds, min(end - start_unix_seconds, clock.last))
+        for one in outlines
+        for start, end in one.pieces
+    )
+    return sorted((p for p in pieces if p.end > p.start), key=lambda piece: piece.start)

@@ -1,0 +1,1 @@
+"""Output drawn for a terminal."""

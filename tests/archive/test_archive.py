@@ -1,0 +1,194 @@
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+
+import h5py
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kempnerpulse import KpulseError, open_job
+from kempnerpulse.archive.jobfile import hdf5
+from kempnerpulse.archive.jobfile.chunks import ChunkWriter
+from kempnerpulse.archive.jobfile.header import read_summary
+from kempnerpulse.archive.node.pending_parts import STALE_SECONDS, Meeting
+from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.core.config import Settings
+from kempnerpulse.core.metrics.gpu import FIELDS
+from kempnerpulse.summary.series import BLOCK_ROWS
+from tests.support import kpulse, kpulse_json, unavailable
+from tests.support.runs import MARCH, a_job, steady_gpu, steady_host, store_run, write_part
+
+
+def values_of(field):
+    if field.unit in ("count", "flag"):
+        return st.integers(0, 2**40) if field.unit == "count" else st.booleans()
+    if field.unit == "fraction":
+        return st.floats(0, 1, width=32)
+    return st.floats(0, 2**40, width=64 if field.unit == "J" else 32)
+
+
+READING = st.fixed_dictionaries({}, optional={field.name: values_of(field) for field in FIELDS})
+
+
+@settings(max_examples=20)
+@given(st.lists(st.lists(READING.filter(bool), min_size=2, max_size=2), min_size=1, max_size=3))
+def test_readings_survive_journal_and_hdf5(ticks):
+    gpus = [lambda t, gpu=gpu: ticks[t][gpu] for gpu in range(2)]
+    job = a_job("9", id="5_2", array_job_id="5", array_task_id="2", restart_count=1)
+    with tempfile.TemporaryDirectory() as store:
+        store_run(store, job, gpus=gpus, times=range(len(ticks)))
+        with open_job("5_2", store=store) as file:
+            records = list(file.records())
+    read = [
+        {k: v for k, v in vars(r).items() if k.startswith("gpu_") and v is not None}
+        for r in records
+    ]
+    assert read == [reading for tick in ticks for reading in tick]
+    for at, record in enumerate(records):
+        record.validate()
+        assert record.record_timestamp_wallclock_unix_seconds == MARCH + at // 2
+        assert (record.entity_gpu_uuid, record.record_hostname) == (f"GPU-{at % 2}", "n1")
+        assert (record.record_slurm_job_id, record.record_slurm_array_task_id) == ("9", "2")
+        assert record.record_slurm_restart_count == 1
+
+
+def test_plain_hdf5_tools_read_a_job_file(store):
+    path = store_run(store, a_job(name="größe"), host=steady_host(), gpus=[steady_gpu(321)] * 3)
+    with h5py.File(path) as file:
+        power = file["nodes/n1/gpu/gpu_board_power_draw_watts"]
+        assert (power.shape, power.dtype, power.attrs["units"]) == ((7, 3), "float32", b"W")
+        assert file["nodes/n1/gpu/gpu_board_total_energy_joules"].dtype == "float64"
+        assert json.loads(file["summary"][0]) == read_summary(path)
+    if not shutil.which("h5dump"):
+        unavailable("needs h5dump")
+    dumped = subprocess.check_output(["h5dump", path], text=True)
+    assert "321, 321, 321" in dumped
+    assert '"account":"physics"' in dumped
+
+
+@pytest.mark.parametrize("width", [(), (1,), (3,)])
+def test_chunks_that_we_compress_are_read_by_hdf5_itself(tmp_path, width):
+    shape, random = (BLOCK_ROWS, *width), np.random.default_rng(1)
+    steady = np.broadcast_to(random.random(width), shape)
+    noise = [random.normal(0, 10.0**power, shape) for power in range(6)]
+    noise[0][::7] = np.nan
+    blocks = [steady, steady, *noise, steady, 2 * steady, noise[1][:100]]
+    expected = np.concatenate(blocks).astype("float32")
+    with hdf5.create(path := tmp_path / "file.h5") as file:
+        writer = ChunkWriter(hdf5.series(file, "watts", expected.shape, "float32"))
+        for at, block in enumerate(blocks):
+            writer.write(at * BLOCK_ROWS, block)
+    with h5py.File(path) as file:
+        np.testing.assert_array_equal(file["watts"], expected)
+    if not shutil.which("h5dump"):
+        unavailable("needs h5dump")
+    subprocess.run(["h5dump", "-d", "watts", "-b", "LE", "-o", tmp_path / "raw", path], check=True)
+    np.testing.assert_array_equal(np.fromfile(tmp_path / "raw", "<f4"), expected.ravel())
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data[:-100], "is damaged: it has only"),
+        (lambda data: data[:200] + b"#" + data[201:], "fails its checksum"),
+        (lambda data: data[:13], "is damaged"),
+        (lambda data: b"", "not a kpulse job file"),
+        (lambda data: data.replace(b"kpulse-job 1", b"kpulse-job 9", 1), "from a newer kpulse"),
+    ],
+)
+def test_a_damaged_file_is_named(store, damage, message):
+    path = store_run(store, a_job(), host=steady_host())
+    path.write_bytes(damage(path.read_bytes()))
+    stderr = kpulse("report", "1", status=1).stderr
+    assert message in stderr
+    assert path.name in stderr
+
+
+def test_a_damaged_run_hides_no_other(store):
+    store_run(store, a_job(), host=steady_host()).write_text("junk")
+    store_run(store, a_job(start=MARCH + 900, restart_count=1), host=steady_host())
+    assert "run 2" in kpulse("report", "1", status=1).stdout
+
+
+def test_damaged_samples_are_noticed(store):
+    path = store_run(store, a_job(), gpus=[steady_gpu()])
+    with h5py.File(path) as file:
+        chunk = file["nodes/n1/gpu/gpu_board_power_draw_watts"].id.get_chunk_info(0)
+    data = bytearray(path.read_bytes())
+    data[chunk.byte_offset + 3] ^= 1
+    path.write_bytes(data)
+    with open_job(path) as file, pytest.raises(KpulseError, match="damaged"):
+        list(file.records())
+
+
+def test_a_reused_id_keeps_both_jobs(store):
+    store_run(store, a_job("42", start=MARCH - 9 * 365 * 86400, user="a"), host=steady_host())
+    store_run(store, a_job("42", user="b"), host=steady_host())
+    assert [report["job"]["user"] for report in kpulse_json("report", "42")] == ["a", "b"]
+    with open_job(42) as latest:
+        assert latest.report()["job"]["user"] == "b"
+
+
+def leave_part(store, job, node, age_seconds=0):
+    meeting = Meeting.of(Store(store), job)
+    write_part(meeting.part(node), job, node, host=steady_host())
+    os.utime(meeting.path, (time.time() - age_seconds,) * 2)
+    return meeting
+
+
+def test_one_node_wins_a_meeting_and_a_repeat_changes_nothing(store):
+    job, published = a_job(nodes=["n1", "n2"]), set()
+    for _ in range(2):  # The second time, as after a crash that followed the publication.
+        assert not leave_part(store, job, "n1").has_all(job)
+        meeting = leave_part(store, job, "n2")
+        assert meeting.has_all(job)
+        won, lost = meeting.claim("n1"), meeting.claim("n2")
+        assert lost is None
+        published.add(won.conclude(Settings(), lambda _: None))
+    assert published == set(store.glob("jobs/*/*/*"))
+    assert len(published) == 1
+
+
+def test_a_repeated_epilog_adds_no_run(store):
+    published = leave_part(store, a_job(), "n1").conclude(Settings(), lambda _: None)
+    again = a_job(start=MARCH + 70, seconds=0)
+    write_part((meeting := Meeting.of(Store(store), again)).part("n1"), again)
+    assert meeting.conclude(Settings(), lambda _: None) == published
+
+
+def test_a_failed_job_did_not_exit_with_0(store):
+    job = a_job(state="FAILED", exit_code=0)
+    leave_part(store, job, "n1").conclude(Settings(), lambda _: None)
+    assert kpulse_json("report", "1")[0]["job"]["exit_code"] is None
+
+
+def test_a_damaged_part_stops_no_other(store):
+    for job_id in "12":
+        meeting = leave_part(store, a_job(job_id, nodes=["n1", "n2"]), "n1", STALE_SECONDS + 1)
+        meeting.part("n1").write_text("junk") if job_id == "1" else None
+    assert "Cannot finish the parts in" in kpulse("sync").stderr
+    assert kpulse_json("report", "2")[0]["missing_nodes"] == ["n2"]
+
+
+def test_sync_publishes_what_a_dead_node_left_and_completes_it_later(store):
+    job = a_job(nodes=["n1", "n2"])
+    leave_part(store, job, "n1")
+    kpulse("sync")
+    kpulse("report", "1", status=1)
+
+    for node, missing, cpu_seconds in (("n1", ["n2"], 120), ("n2", [], 240)):
+        leave_part(store, job, node, STALE_SECONDS + 1)
+        kpulse("sync")
+        (report,), (row,) = kpulse_json("report", "1"), kpulse_json("accounts")
+        assert (report["missing_nodes"], report["cpu"]["seconds"]) == (
+            missing,
+            pytest.approx(cpu_seconds),
+        )
+        assert row["runs"] == 1
+        assert row["energy_kwh"] * 3.6e6 == pytest.approx(report["energy"]["total_joules"])
+        assert ("Partial: nothing came from n2" in kpulse("report", "1").stdout) == bool(missing)

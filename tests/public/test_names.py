@@ -1,0 +1,35 @@
+"""What programs, installed hooks and running processes know by name stays where it is."""
+
+import importlib
+import subprocess
+import sys
+
+import pytest
+
+from tests.support import DATA
+
+# Each line is a module, and then the names that docs/python.md and its neighbours promise in it.
+PUBLIC = [line.split() for line in (DATA / "public-names.txt").read_text().splitlines()]
+STARTED_BY_NAME = [
+    "sampler",
+    "sampler.request",
+    "sampler.dmon",
+    "archive.sealer",
+    "archive.publisher",
+    "archive.switch",
+    "archive.courier",
+]
+
+
+@pytest.mark.parametrize(("module", "names"), [(line[0], line[1:]) for line in PUBLIC])
+def test_public_names_can_be_imported(module, names):
+    loaded = importlib.import_module(module)
+    assert [name for name in names if not hasattr(loaded, name)] == []
+
+
+@pytest.mark.parametrize("module", STARTED_BY_NAME)
+def test_programs_start_by_their_names(module):
+    """Each gets as far as reading its arguments, of which it is given none."""
+    command = [sys.executable, "-I", "-m", f"kempnerpulse.{module}"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert "sys.argv" in done.stderr.split(" in main\n")[-1]

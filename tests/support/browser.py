@@ -1,0 +1,72 @@
+"""Pages in headless Chromium.
+
+    with opened(path) as page:  # A playwright Page, with its plots drawn.
+        assert page.inner_text("h1") == "…"
+        page.screenshot(path="page.png", full_page=True)
+
+Leaving the block fails on any console error or warning, exception, dialog or network request.
+"""
+
+import shutil
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+from . import unavailable
+
+HOSTILE = "</script><img src=x onerror=alert(1)>"
+PHONE = {"width": 390, "height": 844}
+
+
+@contextmanager
+def _chromium():
+    if not (program := shutil.which("chromium")):
+        unavailable("pages are tested in chromium")
+    with sync_playwright() as driver, driver.chromium.launch(executable_path=program) as browser:
+        yield browser
+
+
+@contextmanager
+def opened(path, **options):
+    """`options` are those of playwright's new_context, as color_scheme="dark" or viewport=PHONE."""
+    url, faults = path.resolve().as_uri(), []
+
+    def requested(request):
+        if request.url != url and not request.url.startswith(("data:", "blob:")):
+            faults.append(f"request for {request.url}")
+
+    def logged(message):
+        if message.type in ("error", "warning"):
+            faults.append(f"console: {message.text}")
+
+    options = {"viewport": {"width": 1200, "height": 900}, "offline": True} | options
+    with _chromium() as browser, browser.new_context(**options) as context:
+        context.set_default_timeout(90_000)
+        page = context.new_page()
+        page.on("request", requested)
+        page.on("console", logged)
+        page.on("pageerror", lambda error: faults.append(f"exception: {error}"))
+        page.on("dialog", lambda dialog: (faults.append("a dialog opened"), dialog.dismiss()))
+        page.goto(url)
+        assert not faults, faults
+        wait_until_drawn(page)
+        yield page
+        page.evaluate("0")  # Hear what is still on its way.
+        assert not faults, faults
+
+
+def wait_until_drawn(page):
+    page.wait_for_selector("html[data-drawn]", state="attached")
+
+
+def marks_drawn(page):
+    """For each plot, how many lines, bars, slices and heat maps it shows."""
+    marks = ".js-line, .js-fill, .point, .slice, .hm image"
+    return page.eval_on_selector_all(
+        ".plot", f"plots => plots.map(plot => plot.querySelectorAll('{marks}').length)"
+    )
+
+
+def overflows(page):
+    """Whether the reader would have to scroll the whole page sideways."""
+    return page.evaluate("document.documentElement.scrollWidth > innerWidth")
