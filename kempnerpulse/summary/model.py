@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Literal, TypedDict
 
 from kempnerpulse.core.job import Job
+from kempnerpulse.core.metrics.model import Kind, Place, Scope
 
 VERSION = 1
 HOUR_SECONDS = 3600
@@ -99,6 +100,25 @@ class GpuSummary(TypedDict):
     memory_quiet_seconds: float | None
 
 
+class Stats(TypedDict):
+    """What became of one declared metric, with its description. None: its kind has no such figure.
+
+    Of several nodes, the total and the covered seconds are sums; the rest are those of one node.
+    """
+
+    label: str
+    unit: str
+    kind: Kind
+    scope: Scope
+    show: list[Place]
+    total: float | None  # How far a counter rose.
+    mean: float | None  # Over time. A counter's is its rate, in its unit a second.
+    peak: float | None  # A counter's is its highest rate over about ten seconds.
+    last: float | None  # Of a state, where all nodes agree.
+    covered_seconds: float  # The time that these figures rest on.
+    coverage_fraction: float  # The same, as a share of the run.
+
+
 class SamplerCost(TypedDict):
     cpu_seconds: float
     ticks: int
@@ -135,6 +155,7 @@ class NodeSummary(TypedDict):
     damaged_journal_bytes: int
     sampler: SamplerCost | None
     trends: dict[str, Trend]
+    metrics: dict[str, Stats]  # By name. CPU, memory and energy have keys of their own, above.
 
 
 class Part(TypedDict):
@@ -155,3 +176,8 @@ class Summary(TypedDict):
     step_count: int  # On the node that had most. Only the longest are kept.
     steps: list[Stretch]
     phases: list[Stretch]
+
+
+def fill_defaults(node: NodeSummary) -> None:
+    """Give a stored node's summary the keys that were added since it was written."""
+    node.setdefault("metrics", {})

@@ -187,6 +187,7 @@ class NodeTotals:
             trends={
                 name: points for name, line in self._trends.items() if (points := line.points())
             },
+            metrics={},
         )
 
     def _quantities(self) -> dict[Quantity, list[Bins]]:

@@ -13,7 +13,7 @@ import zlib
 from pathlib import Path
 
 from kempnerpulse.core.errors import KpulseError
-from kempnerpulse.summary.model import VERSION, Summary
+from kempnerpulse.summary.model import VERSION, Summary, fill_defaults
 
 _MAGIC = b"kpulse-job"
 _LONGEST_HEAD = 80
@@ -59,6 +59,8 @@ def read_summary(path: str | os.PathLike[str]) -> Summary:
     if zlib.crc32(encoded) != checksum:
         raise damaged(path, "its summary fails its checksum")
     summary: Summary = json.loads(zlib.decompress(encoded))
+    for node in summary["nodes"]:
+        fill_defaults(node)
     return summary
 
 

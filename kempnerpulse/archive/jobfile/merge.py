@@ -16,7 +16,7 @@ from kempnerpulse.core.job import Job
 from kempnerpulse.core.record_terms import SCHEMA_VERSION
 from kempnerpulse.core.version import __version__
 from kempnerpulse.summary.job import summarise
-from kempnerpulse.summary.model import VERSION, NodeSummary, Part
+from kempnerpulse.summary.model import VERSION, NodeSummary, Part, fill_defaults
 
 from . import hdf5, header
 from .resummarise import measure, names_phases, phases_to_lend
@@ -33,6 +33,7 @@ class Parts:
             with hdf5.read(path) as file:
                 self._jobs.append(json.loads(file.attrs["job"]))
                 for part in json.loads(file.attrs["parts"]):
+                    fill_defaults(part["node"])
                     self._nodes.setdefault(part["node"]["name"], (path, part))
 
     @property

@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from kempnerpulse.core.job import Job
-from kempnerpulse.summary.model import VERSION, Part
+from kempnerpulse.summary.model import VERSION, Part, fill_defaults
 
 from .atomic import open_to_owner
 from .paths import Store, safe_name
@@ -104,4 +104,6 @@ def read_live(store: Store, raw_id: str) -> LiveRun | None:
     updates = max(runs.values(), key=lambda run: max(u["job"]["end_unix_seconds"] for u in run))
     job = min((update["job"] for update in updates), key=lambda job: job["end_unix_seconds"])
     parts = {update["part"]["node"]["name"]: update["part"] for update in updates}
+    for part in parts.values():
+        fill_defaults(part["node"])
     return LiveRun(job, [parts[name] for name in job["nodes"] if name in parts])

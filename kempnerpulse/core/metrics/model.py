@@ -1,0 +1,55 @@
+"""How a measured value is described, so that later stages can handle one they have never met.
+
+A collector declares its metrics once. The description travels with the samples: into the journal,
+the job file's attributes, the summary and the ledger.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+# The kind decides the statistics, the stored precision, how samples are pruned, and the plot.
+#   counter  A running total, such as bytes read. It gives a total, and a mean and a peak rate.
+#   gauge    A level that stands for the time since the last reading. It gives a mean and a peak.
+#   peak     A level of which only the highest matters, such as memory in use.
+#   state    A code or a flag. It cannot be averaged, so only the last is given.
+Kind = Literal["counter", "gauge", "peak", "state"]
+
+# Whose the value is. The node's includes other jobs, so it is shown but never added to a job's.
+Scope = Literal["job", "node"]
+
+# Where a metric appears, beside the job file.
+#   table   A row of the report's table, in the terminal and on the page.
+#   plot    A timeline on the page.
+#   trend   A sparkline in the terminal. The summary then keeps 48 points for each node.
+#   ledger  The run's row in the ledger, and so `kpulse analyze metrics`.
+Place = Literal["table", "plot", "trend", "ledger"]
+
+
+class Metric(NamedTuple):
+    """One measured value."""
+
+    name: str  # Of its HDF5 dataset, its key in a report and its key in the ledger.
+    unit: str
+    kind: Kind
+    label: str  # For people.
+    scope: Scope = "job"
+    show: tuple[Place, ...] = ("table", "plot", "ledger")
+
+
+class Stream(NamedTuple):
+    """Regular samples: by time, or by time and entity, such as a GPU, a core or an interface."""
+
+    number: int  # In the journal, from 1 to 255. The host has 1, and the GPUs 2.
+    name: str  # Of its HDF5 group.
+    metrics: tuple[Metric, ...]
+
+
+class Table(NamedTuple):
+    """Rows that come at no fixed times, such as processes or steps."""
+
+    name: str  # Of its HDF5 dataset.
+    columns: Mapping[str, type]  # Each is str or float.
+    max_rows: int | None = None
+    key: tuple[str, ...] = ()  # A row replaces an earlier one that is equal in these columns.
