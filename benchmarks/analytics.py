@@ -71,7 +71,7 @@ def build(scratch, sizes):
                     'MIXED' AS state, ['p' || n % 3] AS partitions, 64 AS cpus, 4 AS gpus,
                     (t + n) % 65 AS cpus_allocated, 'a100' AS gpu_model
                     FROM range({MONTH_SECONDS // 900}) a(t), range(100) b(n)"""
-                ledger.write(nodes, ledger.folder.nodes / f"m{ago}/all.parquet")
+                ledger.write(nodes, ledger.files.nodes / f"m{ago}/all.parquet")
 
 
 def commands(scratch):

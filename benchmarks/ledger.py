@@ -108,16 +108,16 @@ def repeat(month, store, months):
             "if(false, accounting, NULL) AS accounting",
         ]
         ledger.db.cursor().execute(f"""COPY (SELECT * REPLACE ({", ".join(shifted)}) FROM original)
-            TO '{ledger.folder.runs}/m{copy}.parquet' (COMPRESSION zstd)""")
+            TO '{ledger.files.runs}/m{copy}.parquet' (COMPRESSION zstd)""")
         span = {"least_number": ids + 1, "most_number": ids + MONTH_JOBS}
         return f"m{copy}", {"name": f"m{copy}.parquet", **span}
 
     shutil.copytree(month, store)
     with Ledger(Store(store)) as ledger, ThreadPoolExecutor(2) as pool:
-        (source,), manifest = ledger.folder.runs.iterdir(), ledger.folder.manifest()
+        (source,), manifest = ledger.files.runs.iterdir(), ledger.files.manifest()
         ledger.db.execute(f"SET memory_limit = '2GiB'; CREATE TABLE original AS FROM '{source}'")
         manifest["months"].update(pool.map(write, range(1, months)))
-        ledger.folder.publish(manifest | {"number": 2})
+        ledger.files.publish(manifest | {"number": 2})
 
 
 def in_a_child(function, *args):
@@ -132,9 +132,9 @@ def build(scratch):
     from tests.support.runs import MARCH, a_job, steady_gpu, steady_host, store_run
 
     repeat(a_month(scratch), scratch / "large", 100)
-    for name, shelves in (("small", 100), ("large", 10_000)):
-        for shelf in range(shelves):  # As sync leaves them once it has seen their files.
-            (path := scratch / name / f"jobs/lab/{shelf}").mkdir(parents=True)
+    for name, buckets in (("small", 100), ("large", 10_000)):
+        for bucket in range(buckets):  # As sync leaves them once it has seen their files.
+            (path := scratch / name / f"jobs/lab/{bucket}").mkdir(parents=True)
             os.utime(path, (MARCH, MARCH))
     for number in range(100):
         store_run(

@@ -31,7 +31,8 @@ _FLAT_MEBIBYTES = 2
 _SAMPLER = """
 import itertools, os, sys, threading
 from kempnerpulse.sources.host.cgroup import JobCgroup
-from kempnerpulse.sampler import journal, lifecycle, sources
+from kempnerpulse.sampler import journal, main
+from kempnerpulse.sampler.gpu import plan
 ticks, count, wait = int(sys.argv[4]), itertools.count(1), JobCgroup.wait
 row, gpu_row = journal.Journal.row, threading.Semaphore(0)
 def noted(self, stream, values):
@@ -47,8 +48,8 @@ def hurry(cgroup, seconds):
         print(pages * os.sysconf("SC_PAGE_SIZE"), len(os.listdir("/proc/self/fd")), flush=True)
     cgroup.ended |= tick >= ticks
     return heard
-JobCgroup.wait, journal.Journal.row, sources._SHORTEST_PAUSE_SECONDS = hurry, noted, 1e-5
-lifecycle.main(sys.argv[3])
+JobCgroup.wait, journal.Journal.row, plan._SHORTEST_PAUSE_SECONDS = hurry, noted, 1e-5
+main.main(sys.argv[3])
 """
 
 

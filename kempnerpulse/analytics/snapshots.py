@@ -39,7 +39,7 @@ def _read(
     workload: Workload, table: str, amounts: dict[str, str], hold_seconds: int, key: str = "cluster"
 ) -> bool:
     """Make the table, once: sums over nodes, with the span for which they stand."""
-    folder = workload.ledger.folder.nodes
+    folder = workload.ledger.files.nodes
     filters = [sql for name, sql in _FILTERS.items() if workload.selection.filters.get(name)]
     sums = ", ".join(f"sum({sql})::DOUBLE AS {name}" for name, sql in amounts.items())
     query = f"""

@@ -19,13 +19,13 @@ from kempnerpulse.core.log import node_log
 from kempnerpulse.sampler.spool import SpooledRun
 
 from .node.deliver import site_store
-from .node.watchdog import step_back, watched
+from .node.watchdog import run_watched, yield_to_jobs
 from .store.atomic import as_service_account
 from .store.live import live_file, open_live, remove_live, write_live
 from .switch import follow_switch
 
 if TYPE_CHECKING:
-    from .node.live_summary import Follower
+    from .node.live_summary import LiveSummary
 
 _POLL_SECONDS = 2.0
 _YOUNGEST_SECONDS = 15.0
@@ -34,7 +34,7 @@ _YOUNGEST_SECONDS = 15.0
 class Publisher:
     def __init__(self, spool: str, settings: Settings) -> None:
         self._spool, self._settings = spool, settings
-        self._followers: dict[str, Follower] = {}
+        self._summaries: dict[str, LiveSummary] = {}
         self._due: dict[str, float] = {}
         self._files: dict[str, Path] = {}
         self._complained: set[str] = set()
@@ -59,7 +59,7 @@ class Publisher:
                     self._due[key] = time.monotonic() + interval
                     self._publish(run)
             except Exception as error:
-                self._followers.pop(key, None)
+                self._summaries.pop(key, None)
                 if key not in self._complained:
                     node_log(f"run {key}")(f"its live report is not up to date: {error!r}")
                 self._complained.add(key)
@@ -67,12 +67,12 @@ class Publisher:
 
     def _publish(self, run: SpooledRun) -> None:
         from .node.live_summary import (
-            Follower,  # Only after numpy has been told to start no threads.
+            LiveSummary,  # Only after numpy has been told to start no threads.
         )
 
-        if run.key not in self._followers:
-            self._followers[run.key] = Follower(run.journal)
-        job, part = self._followers[run.key].catch_up()
+        if run.key not in self._summaries:
+            self._summaries[run.key] = LiveSummary(run.journal)
+        job, part = self._summaries[run.key].catch_up()
         store, private = site_store(self._settings), self._settings.private
         self._files[run.key] = path = live_file(store, job, part["node"]["name"], private)
         with as_service_account(self._settings):
@@ -82,7 +82,7 @@ class Publisher:
 
     def _forget(self, key: str) -> None:
         del self._due[key]
-        self._followers.pop(key, None)
+        self._summaries.pop(key, None)
         self._complained.discard(key)
         if path := self._files.pop(key, None):
             with as_service_account(self._settings):
@@ -102,8 +102,8 @@ def _serve(spool: str, config: str) -> bool:
 
 def main() -> None:
     spool, config = sys.argv[1:]
-    step_back(spool, log := node_log("publisher"))
-    watched(lambda: _serve(spool, config), config, log)
+    yield_to_jobs(spool, log := node_log("publisher"))
+    run_watched(lambda: _serve(spool, config), config, log)
 
 
 if __name__ == "__main__":

@@ -16,14 +16,14 @@ from contextlib import suppress
 from kempnerpulse.core.config import Settings, load_settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.log import node_log
-from kempnerpulse.sampler.gpu.shares import move_out
+from kempnerpulse.sampler.gpu.shares import release_shares
 from kempnerpulse.sampler.request import read_request
 from kempnerpulse.sampler.spool import SpooledRun, spool_is_full, switched_off, try_lock
 
 from .courier import send_report
 from .node import recover
 from .node.deliver import StillCompleting, deliver, describe
-from .node.watchdog import open_lock, step_back, watched
+from .node.watchdog import open_lock, run_watched, yield_to_jobs
 from .switch import follow_switch
 
 _LINGER_SECONDS = 2.0  # A burst of jobs pays for the imports once.
@@ -93,7 +93,7 @@ class Sealer:
             if run.sampling() and 0 <= waited_seconds < _SAMPLER_PATIENCE_SECONDS:
                 return
             os.chmod(run.end, 0o600)  # For `_last_tried`.
-            move_out(run)
+            release_shares(run)
             self._seal(run)
             self._retry_at.pop(run.key, None)
         except StillCompleting:
@@ -151,9 +151,9 @@ def _last_tried(run: SpooledRun) -> int:
 
 def main() -> None:
     spool, config = sys.argv[1:]
-    step_back(spool, log := node_log("sealer"))
+    yield_to_jobs(spool, log := node_log("sealer"))
     sealer, lock = Sealer(spool, config), open_lock(f"{spool}/sealer.lock")
-    watched(lambda: sealer.serve(lock), config, log)
+    run_watched(lambda: sealer.serve(lock), config, log)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.log import node_log
 from kempnerpulse.core.trust import require_trusted
 
-from .node.watchdog import watched
+from .node.watchdog import run_watched
 from .store.atomic import as_service_account, replacing
 from .store.paths import Store
 
@@ -57,7 +57,7 @@ def main() -> None:
         follow_switch(spool, load_settings(config))
         return True
 
-    watched(work, config, node_log("switch"))
+    run_watched(work, config, node_log("switch"))
 
 
 if __name__ == "__main__":

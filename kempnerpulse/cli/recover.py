@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from kempnerpulse.archive.node.watchdog import open_lock, watched
+from kempnerpulse.archive.node.watchdog import open_lock, run_watched
 from kempnerpulse.archive.sealer import Sealer
 from kempnerpulse.core.config import find_file
 from kempnerpulse.core.errors import KpulseError
@@ -48,4 +48,4 @@ def command() -> None:
             warn(f"Kept {count(len(sealer.kept), 'run')}: {next(iter(sealer.kept.values()))}")
         return whole or switched_off(spool)
 
-    sys.exit(not watched(work, config, warn))
+    sys.exit(not run_watched(work, config, warn))

@@ -17,7 +17,7 @@ from kempnerpulse.archive.store.atomic import replacing
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.errors import KpulseError
 
-from .files import Folder, Manifest, MonthFile, unique_name
+from .files import LedgerFiles, Manifest, MonthFile, unique_name
 from .resolve import resolve_facts, resolve_sql
 from .schema import ACCOUNTING, FACTS, PROFILE
 
@@ -35,7 +35,7 @@ class Ledger(ExitStack):
 
     def __init__(self, store: Store, private: bool = False) -> None:
         super().__init__()
-        self.store, self.folder = store, Folder(store, private)
+        self.store, self.files = store, LedgerFiles(store, private)
 
     def __enter__(self) -> Self:
         self._scratch = self.enter_context(tempfile.TemporaryDirectory(prefix="kpulse-"))
@@ -105,7 +105,7 @@ class Ledger(ExitStack):
             path.unlink(missing_ok=True)
 
     def write(self, query: str, path: Path, parameters: Sequence[object] = ()) -> None:
-        self.folder.prepare()
+        self.files.prepare()
         with replacing(path) as temporary:
             self.db.execute(
                 f"COPY ({query}) TO {_literal(temporary)} (FORMAT parquet, COMPRESSION zstd)",
@@ -114,13 +114,13 @@ class Ledger(ExitStack):
 
     def save(self, name: str | None = None) -> None:
         if self.db.execute("FROM facts LIMIT 1").fetchone():
-            self.write("FROM facts", self.folder.new / f"{name or unique_name()}.parquet")
+            self.write("FROM facts", self.files.new / f"{name or unique_name()}.parquet")
             self.db.execute("TRUNCATE facts")
 
     def load(self, number: int | None = None) -> None:
         """Make the view `runs`, from `facts` and the files; or only the runs of one job number."""
         self._load_segments()  # First: what a compaction removes meanwhile is in its manifest.
-        manifest = self.folder.manifest()
+        manifest = self.files.manifest()
         months = manifest["months"]
         touched = self._resolve(manifest)
         wanted = {
@@ -138,12 +138,12 @@ class Ledger(ExitStack):
 
     def compact(self, force: bool = False) -> None:
         """Resolve the segments into the months they touch, if that is worth it yet."""
-        sizes = [_size(path) for path in self.folder.segments()]
+        sizes = [_size(path) for path in self.files.segments()]
         if not sizes or not (
             force or len(sizes) > _MOST_SEGMENTS or sum(sizes) > _MOST_SEGMENT_BYTES
         ):
             return
-        segments, manifest = self._load_segments(), self.folder.manifest()
+        segments, manifest = self._load_segments(), self.files.manifest()
         touched = self._resolve(manifest)
         if touched is None:
             return
@@ -157,7 +157,7 @@ class Ledger(ExitStack):
                 rows += (
                     f" UNION ALL BY NAME FROM {self._scan([old])} ANTI JOIN touched USING (number)"
                 )
-            written.append(path := self.folder.runs / f"{month}-{unique_name()}.parquet")
+            written.append(path := self.files.runs / f"{month}-{unique_name()}.parquet")
             self.write(rows, path, [month])
             span = (
                 "SELECT least(min(number), min(raw_number)), greatest(max(number), max(raw_number))"
@@ -174,12 +174,12 @@ class Ledger(ExitStack):
             imported=sorted({*manifest["imported"], *dumps}),
         )
         # If another compaction won, it may lack some of our segments, which therefore stay.
-        for path in segments if self.folder.publish(successor) else written:
+        for path in segments if self.files.publish(successor) else written:
             path.unlink(missing_ok=True)
-        self.folder.sweep()
+        self.files.sweep()
 
     def _load_segments(self) -> list[Path]:
-        while segments := self.folder.segments():
+        while segments := self.files.segments():
             try:
                 files = ", ".join(map(_literal, segments))
                 self.db.execute(
@@ -232,7 +232,7 @@ class Ledger(ExitStack):
         return months
 
     def _scan(self, files: Sequence[MonthFile]) -> str:
-        paths = ", ".join(_literal(self.folder.runs / file["name"]) for file in files)
+        paths = ", ".join(_literal(self.files.runs / file["name"]) for file in files)
         return f"read_parquet([{paths}], hive_partitioning = false)"
 
 

@@ -8,9 +8,9 @@ from kempnerpulse.core.errors import KpulseError
 from .database import Ledger
 
 
-def refuse_doubles(store: Store, staged: str) -> None:
+def refuse_duplicates(store: Store, staged: str) -> None:
     with Ledger(store) as ledger:
-        if not ledger.folder.manifest()["months"] and not ledger.folder.segments():
+        if not ledger.files.manifest()["months"] and not ledger.files.segments():
             return
         ledger.load()
         ledger.add_accounting(staged)

@@ -40,7 +40,7 @@ def unique_name() -> str:
     return os.urandom(8).hex()
 
 
-class Folder:
+class LedgerFiles:
     def __init__(self, store: Store, private: bool = False) -> None:
         self._ledger, self._private = store.ledger, private
         self.root = store.ledger / f"v{VERSION}"

@@ -15,9 +15,9 @@ from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.maths import ratio
 
 from .database import Ledger
-from .new_job_files import NewProfiles
+from .new_job_files import NewJobFiles
 from .pricing.prices import JOULES_PER_KWH
-from .run_row import Usage, bill_for
+from .run_row import RunRow, bill_for
 
 FILTERS = ("account", "user", "partition", "qos", "cluster", "gpu_model", "state", "name")
 SORTS = {
@@ -74,12 +74,12 @@ def current_ledger(store: Store, warn: Callable[[str], None]) -> Iterator[Ledger
             "`kpulse jobs` lists your own jobs."
         )
     with Ledger(store) as ledger:
-        ledger.add_profiles(NewProfiles(store, ledger.folder, warn))
+        ledger.add_profiles(NewJobFiles(store, ledger.files, warn))
         ledger.load()
         yield ledger
 
 
-def runs_of(store: Store, job_id: str, profiles: Sequence[Mapping[str, object]]) -> list[Usage]:
+def runs_of(store: Store, job_id: str, profiles: Sequence[Mapping[str, object]]) -> list[RunRow]:
     """The runs of an id, or of its members, joined to `profiles` if sync has not yet done so."""
     number = int(match[0]) if (match := re.match(r"\d{1,18}", job_id)) else -1
     with Ledger(store) as ledger:
@@ -92,7 +92,7 @@ def runs_of(store: Store, job_id: str, profiles: Sequence[Mapping[str, object]])
         return list(ledger.rows(query, {"number": number, "id": job_id}))
 
 
-def unprofiled_runs(store: Store, user: str, name: str, most: int) -> list[Usage]:
+def unprofiled_runs(store: Store, user: str, name: str, most: int) -> list[RunRow]:
     """A user's latest runs of one job name that are known only from accounting."""
     where, parameters = Selection(filters={"user": [user], "name": [name]}).where()
     with Ledger(store) as ledger:
@@ -121,7 +121,7 @@ def list_runs(
     return heapq.nsmallest(limit, rows, key=rank) if limit else sorted(rows, key=rank)
 
 
-def _listed(run: Usage, settings: Settings) -> dict[str, Any]:
+def _listed(run: RunRow, settings: Settings) -> dict[str, Any]:
     bill = bill_for(run, settings)
     facts = "id", *FILTERS, "start_unix_seconds", "elapsed_seconds", "cpus", "gpus"
     return {name: run[name] for name in facts} | {

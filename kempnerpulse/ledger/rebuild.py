@@ -29,7 +29,7 @@ def rebuild_shard(settings: Settings, shards: int, shard: int) -> tuple[int, lis
 
     def profiles() -> Iterator[dict[str, Any]]:
         for file in (
-            f"{shelf}/{name}" for shelf in store.shelves() for name in store.files_on(shelf)
+            f"{bucket}/{name}" for bucket in store.buckets() for name in store.files_in(bucket)
         ):
             if zlib.crc32(file.encode()) % shards == shard:
                 try:

@@ -1,7 +1,7 @@
 """A run as the ledger holds it: flat facts and amounts, ready to be priced.
 
 `profile_facts` is what the ledger keeps of a job file. `ledger/resolve.sql` joins that to
-accounting; `usage_of` gives the same columns for a profile alone, so that most reports need no
+accounting; `run_row_of` gives the same columns for a profile alone, so that most reports need no
 ledger.
 """
 
@@ -25,7 +25,7 @@ from kempnerpulse.summary.model import QUANTITIES, NodeSummary, Summary
 from .pricing.carbon import grid_intensity
 from .pricing.prices import STEADY, Bill, factors_for, price
 
-Usage = dict[str, Any]
+RunRow = dict[str, Any]
 
 _GIB = 2**30
 
@@ -76,7 +76,7 @@ def _class_shares(nodes: Sequence[NodeSummary]) -> list[dict[str, Any]]:
     ]
 
 
-def usage_of(summary: Summary) -> Usage:
+def run_row_of(summary: Summary) -> RunRow:
     run = profile_facts(summary)
 
     def held(level: float | None) -> float | None:
@@ -98,7 +98,7 @@ def usage_of(summary: Summary) -> Usage:
     }
 
 
-def bill_for(run: Usage, settings: Settings) -> Bill:
+def bill_for(run: RunRow, settings: Settings) -> Bill:
     grid, hours = grid_intensity(settings.carbon), run["hours"] or ()
     steady = grid.mean(run["begins"], run["stops"])
     weighted = {name: run[name] * steady for name in STEADY if run[name] is not None}

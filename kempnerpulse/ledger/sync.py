@@ -19,9 +19,9 @@ from kempnerpulse.sources.sacct.query import History
 from kempnerpulse.sources.slurm.controller import NodeState
 
 from .database import Ledger, stage
-from .duplicates import refuse_doubles
-from .files import Folder, listed, unique_name
-from .new_job_files import NewProfiles
+from .duplicates import refuse_duplicates
+from .files import LedgerFiles, listed, unique_name
+from .new_job_files import NewJobFiles
 from .schema import sql_types
 
 _OVERLAP_SECONDS = 3600  # The controller's records can reach the database late.
@@ -59,9 +59,9 @@ def import_runs(runs: Iterable[AccountedRun], store: Store, settings: Settings) 
             return 0, False
         with open(file.name, "rb") as data:
             name = f"dump-{hashlib.file_digest(data, 'sha256').hexdigest()[:24]}"
-        refuse_doubles(store, file.name)
+        refuse_duplicates(store, file.name)
         with Ledger(store, settings.private) as ledger:
-            new = name not in ledger.folder.manifest()["imported"]
+            new = name not in ledger.files.manifest()["imported"]
             if new:
                 ledger.add_accounting(file.name)
                 ledger.save(name)
@@ -72,7 +72,7 @@ def import_runs(runs: Iterable[AccountedRun], store: Store, settings: Settings) 
 def sync(settings: Settings, since: float | None, warn: Callable[[str], None]) -> Synced:
     store, now = Store(settings.store_path), time.time()
     with as_service_account(settings):
-        progress = Folder(store).recall("accounting")
+        progress = LedgerFiles(store).recall("accounting")
     history = History(warn)  # As root: PrivateData hides other users' jobs.
     cluster, nodes, parents = history.cluster, history.nodes(), history.account_parents()
     synced_until = progress.get(cluster or "")
@@ -81,7 +81,7 @@ def sync(settings: Settings, since: float | None, warn: Callable[[str], None]) -
     with _staged(history.runs(since, now), settings) as (file, records):
         finish_abandoned(store, settings, warn)
         with as_service_account(settings), Ledger(store, settings.private) as ledger:
-            new = NewProfiles(store, ledger.folder, warn)
+            new = NewJobFiles(store, ledger.files, warn)
             ledger.add_accounting(file.name)
             profiles = ledger.add_profiles(new)
             ledger.save()
@@ -89,15 +89,15 @@ def sync(settings: Settings, since: float | None, warn: Callable[[str], None]) -
             if cluster and nodes:
                 _save_snapshot(ledger, cluster, nodes, now)
             if parents:
-                ledger.folder.remember("parents", ledger.folder.recall("parents") | parents)
+                ledger.files.remember("parents", ledger.files.recall("parents") | parents)
             if cluster and history.has_accounting and (since or 0) <= (synced_until or now):
-                ledger.folder.remember("accounting", progress | {cluster: now})
+                ledger.files.remember("accounting", progress | {cluster: now})
             ledger.compact()
     return Synced(profiles, records, len(nodes))
 
 
 def _save_snapshot(ledger: Ledger, cluster: str, nodes: list[NodeState], now: float) -> None:
-    month = ledger.folder.nodes / time.strftime("%Y-%m", time.gmtime(now))
+    month = ledger.files.nodes / time.strftime("%Y-%m", time.gmtime(now))
     columns = {"cluster": "VARCHAR", "unix_seconds": "DOUBLE"} | sql_types(NodeState)
     rows = ({"cluster": cluster, "unix_seconds": now} | node._asdict() for node in nodes)
     ledger.write(f"FROM {ledger.table_of(rows, columns)}", month / f"{unique_name()}.parquet")

@@ -18,7 +18,7 @@ from kempnerpulse.ledger.pricing.prices import (
     energy_terms,
     factors_for,
 )
-from kempnerpulse.ledger.run_row import Usage, bill_for, usage_of
+from kempnerpulse.ledger.run_row import RunRow, bill_for, run_row_of
 from kempnerpulse.summary.job import coverage, covered, cpu_use, memory_use
 from kempnerpulse.summary.model import Basis, GpuSummary, NodeSummary, Report, Summary
 
@@ -33,14 +33,14 @@ _WEAKEST_FIRST: tuple[Basis, ...] = ("modelled", "apportioned", "measured")
 def build_report(
     summary: Summary | None,
     settings: Settings,
-    run: Usage | None = None,
+    run: RunRow | None = None,
     file: PathLike[str] | None = None,
     live_age_seconds: float | None = None,
 ) -> Report:
     """From a profile, from the ledger's row for a run that has none, or from both."""
     if run is None:
         assert summary is not None
-        run = usage_of(summary)
+        run = run_row_of(summary)
     job = _job(summary, run)
     nodes, weights = summary["nodes"] if summary else [], settings.gpu.weights
     gpus: list[Report] = [
@@ -132,7 +132,7 @@ def _started(job: Job) -> bool:
     return job["start_unix_seconds"] is not None or bool(job["elapsed_seconds"])
 
 
-def _job(summary: Summary | None, run: Usage) -> Job:
+def _job(summary: Summary | None, run: RunRow) -> Job:
     job: Any = dict(summary["job"]) if summary else dict.fromkeys(Job.__annotations__)
     if summary is None:
         job |= {"source": "accounting", "nodes": expand_hostlist(run["node_list"] or "")}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from kempnerpulse.archive.jobfile.header import read_summary
 from kempnerpulse.archive.store.paths import Store
-from kempnerpulse.archive.store.user_index import namesake_files
+from kempnerpulse.archive.store.user_index import files_of_same_name
 from kempnerpulse.core.config import Settings, personal_store
 from kempnerpulse.core.errors import KpulseError
 
@@ -18,7 +18,7 @@ from .build import Report, build_report
 from .findings import judge
 from .findings.needs import Needs
 
-MOST_NAMESAKES = 200
+MOST_OF_SAME_NAME = 200
 
 
 def stores(settings: Settings) -> list[Store]:
@@ -72,8 +72,8 @@ def _other_runs(report: Report, in_hand: list[Report], settings: Settings) -> It
         siblings: set[Path] = set()
         with suppress(KpulseError):
             siblings.update(store.find(job["array_job_id"]) if job["array_job_id"] else ())
-        namesakes = {link.resolve() for link in namesake_files(store, job, MOST_NAMESAKES)}
-        for path in (siblings | namesakes) - known:
+        same_name = {link.resolve() for link in files_of_same_name(store, job, MOST_OF_SAME_NAME)}
+        for path in (siblings | same_name) - known:
             with suppress(KpulseError):
                 other = build_report(read_summary(path), settings, file=path)
                 if _kind(other) == _kind(report) or (
@@ -84,6 +84,6 @@ def _other_runs(report: Report, in_hand: list[Report], settings: Settings) -> It
         from kempnerpulse.ledger.queries import unprofiled_runs
 
         with suppress(KpulseError):
-            for run in unprofiled_runs(store, job["user"], job["name"], MOST_NAMESAKES):
+            for run in unprofiled_runs(store, job["user"], job["name"], MOST_OF_SAME_NAME):
                 if _kind(other := build_report(None, settings, run)) == _kind(report):
                     yield other

@@ -11,7 +11,7 @@ from kempnerpulse.archive.store.live import is_live
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
-from kempnerpulse.ledger.run_row import Usage, profile_facts
+from kempnerpulse.ledger.run_row import RunRow, profile_facts
 from kempnerpulse.summary.model import Summary
 
 from .build import Report, build_report
@@ -64,8 +64,8 @@ def _ended_reports(
     settings: Settings,
     ask_ledger: bool,
 ) -> list[Report]:
-    joined: dict[Path, Usage] = {}
-    unprofiled: list[Usage] = []
+    joined: dict[Path, RunRow] = {}
+    unprofiled: list[RunRow] = []
     if (summaries or not paths) and ask_ledger:
         job_id = next(iter(summaries.values()))["job"]["raw_id"] if is_path(job) else job
         for store in stores_with_ledgers(settings):
@@ -98,7 +98,7 @@ def _says_it_all(job: str, summaries: dict[Path, Summary]) -> bool:
     return bool(facts["source"] != "hooks" or (whole and alone))
 
 
-def _ledger_runs(store: Store, job_id: str, summaries: dict[Path, Summary]) -> list[Usage]:
+def _ledger_runs(store: Store, job_id: str, summaries: dict[Path, Summary]) -> list[RunRow]:
     from kempnerpulse.ledger.new_job_files import ledger_profile
     from kempnerpulse.ledger.queries import runs_of
 

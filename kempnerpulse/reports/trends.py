@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from kempnerpulse.core.config import Factors
 from kempnerpulse.core.maths import mean, ratio, total
 from kempnerpulse.ledger.pricing.prices import STEADY, price
-from kempnerpulse.ledger.run_row import Usage
+from kempnerpulse.ledger.run_row import RunRow
 from kempnerpulse.summary.model import NodeSummary, Report, Stretch, Trend
 
 
@@ -29,11 +29,11 @@ def job_trends(nodes: Sequence[NodeSummary]) -> dict[str, Trend]:
     return trends
 
 
-def priced(stretch: Stretch, run: Usage, factors: Factors, node_seconds: float) -> Report:
+def priced(stretch: Stretch, run: RunRow, factors: Factors, node_seconds: float) -> Report:
     """What is spread evenly over the run is shared by time, so that phases add up to the job."""
     share = ratio(stretch["node_seconds"], node_seconds) or 0.0
     steady = {name: run[name] * share for name in STEADY if run[name] is not None}
-    amounts: Usage = dict(stretch) | dict.fromkeys(STEADY) | steady
+    amounts: RunRow = dict(stretch) | dict.fromkeys(STEADY) | steady
     joules = price(amounts, {}, factors).total_joules
     return {
         "name": stretch["name"],
@@ -47,7 +47,7 @@ def priced(stretch: Stretch, run: Usage, factors: Factors, node_seconds: float) 
     }
 
 
-def priced_phase(phase: Stretch, run: Usage, factors: Factors, node_seconds: float) -> Report:
+def priced_phase(phase: Stretch, run: RunRow, factors: Factors, node_seconds: float) -> Report:
     row = priced(phase, run, factors, node_seconds)
     for noun, amount in (("token", phase["tokens"]), ("step", phase["steps"])):
         row[f"{noun}s"] = amount and round(amount)

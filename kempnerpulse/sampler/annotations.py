@@ -39,7 +39,7 @@ class _Allowance:
         return granted
 
 
-class Inbox:
+class AnnotationReceiver:
     """Make it after SIGIO is blocked. Without a socket, the job is recorded all the same."""
 
     def __init__(self, journal: Journal, address: str, uid: int | None) -> None:

@@ -42,7 +42,7 @@ class Recording:
         self.cadence = Cadence(settings.sampler)
         self.overhead = Overhead(self.cadence, settings.sampler.overhead_budget_fraction)
         self.gpus: GpuCollector | None = None
-        self.chores: list[Callable[[], None]] = []  # Done at every tick.
+        self.tick_callbacks: list[Callable[[], None]] = []  # Done at every tick.
         self._journal, self._scope, self._rapl = journal, scope, rapl or Rapl()
         self._scope_gaps, self._rapl_gaps = Gaps(journal, "host"), Gaps(journal, "rapl")
         self._has_rapl = self._mid_step = False
@@ -67,8 +67,8 @@ class Recording:
             if self.gpus and not self._scope.ended and gpus_ready():
                 self.gpus.start()
                 self.gpus.request(changed=heard)
-            for chore in self.chores:
-                chore()
+            for callback in self.tick_callbacks:
+                callback()
             # Doubling pauses at first, so that a job of half a second still has samples.
             age = max(_FIRST_PAUSE_SECONDS, time.monotonic() - self.cadence.origin)
             pause = min(age, self.cadence.seconds_to_next_tick())

@@ -23,16 +23,16 @@ from kempnerpulse.sources.host.cgroup import SIGNALS, JobCgroup
 from kempnerpulse.sources.host.rapl import Rapl
 from kempnerpulse.sources.slurm.gres import allocated_names, read_gres_conf, resolve_allocation
 
-from .annotations import Inbox
+from .annotations import AnnotationReceiver
 from .gpu.plan import plan_gpus
-from .gpu.shares import Tenancy, move_out
+from .gpu.shares import GpuShares, release_shares
 from .gpu.threads import GpuCollector
 from .guard import FULL, DriverLock, Guard, Halt
 from .journal import Journal
 from .loop import Recording
 from .own_cgroups import SAMPLERS, enter
 from .request import read_request
-from .spawn import Herald, summon_sealer
+from .spawn import PublisherStarter, start_sealer
 from .spool import SpooledRun, spool_is_full
 
 # Slurm makes the cgroup after every prolog has finished, and one of those may be resetting the
@@ -48,7 +48,7 @@ def main(sys_root: str = "/sys") -> None:
         enter(SAMPLERS, run.spool, log, sys_root)
         if (claim := run.claim()) is not None:
             settings = _settings(sys.argv[2], log)
-            summon_sealer(run.spool, sys.argv[2])
+            start_sealer(run.spool, sys.argv[2])
             if _admit(run, settings, os.environ, log):
                 _record(run, settings, sys.argv[2], os.environ, log, sys_root)
             fcntl.flock(claim, fcntl.LOCK_UN)
@@ -97,12 +97,15 @@ def _record(
     if seconds := request.interval_seconds:
         cadence = settings.sampler._replace(interval_seconds=seconds, late_interval_seconds=seconds)
         settings = settings._replace(sampler=cadence)
-    inbox = Inbox(journal, job_address(job["raw_id"], node), job["uid"])
+    receiver = AnnotationReceiver(journal, job_address(job["raw_id"], node), job["uid"])
     cgroup = JobCgroup(job["raw_id"], node, env.get("SLURM_JOB_SLUID"), f"{sys_root}/fs/cgroup")
     recording = Recording(journal, cgroup, settings, Rapl(sys_root))
-    recording.chores += inbox.flush, Guard(run, cgroup, settings.spool_most_mebibytes).check
+    recording.tick_callbacks += (
+        receiver.flush,
+        Guard(run, cgroup, settings.spool_most_mebibytes).check,
+    )
     if settings.store and (seconds := settings.sampler.live_interval_seconds):
-        recording.chores.append(Herald(run.spool, config, seconds).summon)
+        recording.tick_callbacks.append(PublisherStarter(run.spool, config, seconds).start_if_due)
 
     def choose(devices: list[Device]) -> Sequence[Device]:
         if not devices:
@@ -116,15 +119,17 @@ def _record(
     if names:
         plan = partial(driver.around, partial(plan_gpus, choose, settings.gpu, run.spool))
         weight = parse_int(env.get("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")) or 100
-        tenancy = Tenancy(run, weight)
-        recording.gpus = GpuCollector(journal, recording.cadence, cgroup, plan, tenancy)
-    _follow(recording, cgroup, journal, inbox)
+        gpu_shares = GpuShares(run, weight)
+        recording.gpus = GpuCollector(journal, recording.cadence, cgroup, plan, gpu_shares)
+    _follow(recording, cgroup, journal, receiver)
     driver.take_if_stuck()
     if cgroup.ended:  # Otherwise the job still has its share of the GPUs.
-        move_out(run)
+        release_shares(run)
 
 
-def _follow(recording: Recording, cgroup: JobCgroup, journal: Journal, inbox: Inbox) -> None:
+def _follow(
+    recording: Recording, cgroup: JobCgroup, journal: Journal, receiver: AnnotationReceiver
+) -> None:
     give_up_at = time.monotonic() + _CGROUP_PATIENCE_SECONDS
     try:
         recording.run(lambda: cgroup.found or time.monotonic() > give_up_at)
@@ -132,7 +137,7 @@ def _follow(recording: Recording, cgroup: JobCgroup, journal: Journal, inbox: In
         journal.log(f"sampling stopped: {cause}")
         now = time.monotonic()
         journal.event("gap", source="further", cause=str(cause), start=now, end=now)
-        inbox.close()
+        receiver.close()
         if recording.gpus:
             recording.gpus.stop()
         journal.close()  # Without an "end", so that the figures say "at least".
@@ -141,5 +146,5 @@ def _follow(recording: Recording, cgroup: JobCgroup, journal: Journal, inbox: In
         journal.log(
             "found no cgroup: the job was too short, or ProctrackType is not proctrack/cgroup"
         )
-    inbox.close()
+    receiver.close()
     recording.finish()

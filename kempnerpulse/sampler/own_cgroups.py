@@ -14,40 +14,40 @@ from typing import NamedTuple
 from kempnerpulse.core.log import Log
 
 
-class Quarters(NamedTuple):
+class OwnCgroup(NamedTuple):
     name: str
     memory_mebibytes: int
     cpu_weight: int  # Everyone else has 100.
 
 
 # With room for journals, which count as memory where the spool is a tmpfs.
-SAMPLERS = Quarters("kpulse-samplers", 2048 + 32 * (os.cpu_count() or 1), 100)
-SEALER = Quarters("kpulse-sealer", 1024, 5)  # And the publisher of live reports.
+SAMPLERS = OwnCgroup("kpulse-samplers", 2048 + 32 * (os.cpu_count() or 1), 100)
+SEALER = OwnCgroup("kpulse-sealer", 1024, 5)  # And the publisher of live reports.
 
 _UNIFIED = ""
 _CAPPED = {"memory", "cpu"}
 
 
-def enter(quarters: Quarters, spool: str, log: Log, sys_root: str = "/sys") -> None:
+def enter(cgroup: OwnCgroup, spool: str, log: Log, sys_root: str = "/sys") -> None:
     """Move in, and leave links through which the hooks start later processes there at once."""
     try:
         with open("/proc/self/cgroup") as file:
             membership = file.read()
     except OSError:
         return
-    for number, directory in enumerate(places(quarters, membership, f"{sys_root}/fs/cgroup")):
+    for number, directory in enumerate(places(cgroup, membership, f"{sys_root}/fs/cgroup")):
         try:
-            _furnish(directory, quarters)
+            _create(directory, cgroup)
             _write(f"{directory}/cgroup.procs", 0)
         except OSError as error:
             log(f"cannot enter the cgroup {directory}: {error.strerror}")
             continue
         with suppress(OSError):
             os.makedirs(f"{spool}/cgroups", exist_ok=True)
-            os.symlink(f"{directory}/cgroup.procs", f"{spool}/cgroups/{quarters.name}.{number}")
+            os.symlink(f"{directory}/cgroup.procs", f"{spool}/cgroups/{cgroup.name}.{number}")
 
 
-def places(quarters: Quarters, membership: str, root: str) -> Iterator[str]:
+def places(cgroup: OwnCgroup, membership: str, root: str) -> Iterator[str]:
     """Where a process with this /proc/self/cgroup has yet to move, in each hierarchy."""
     unified = os.path.exists(f"{root}/cgroup.controllers")
     paths = dict(line.split(":", 2)[1:] for line in membership.splitlines())
@@ -58,14 +58,14 @@ def places(quarters: Quarters, membership: str, root: str) -> Iterator[str]:
         return
     for hierarchy, path in paths.items():
         wanted = hierarchy in capped or above[hierarchy] is not None
-        if not wanted or path.endswith(f"/{quarters.name}"):
+        if not wanted or path.endswith(f"/{cgroup.name}"):
             continue
         if not unified:
             mount = f"{root}/{hierarchy.removeprefix('name=') or 'unified'}"
             if os.path.isdir(mount):
-                yield f"{mount}/{quarters.name}"
+                yield f"{mount}/{cgroup.name}"
         elif hierarchy == _UNIFIED:
-            yield f"{root}{above[hierarchy] or ''}/{quarters.name}"
+            yield f"{root}{above[hierarchy] or ''}/{cgroup.name}"
 
 
 def _above_slurm(path: str) -> str | None:
@@ -82,14 +82,14 @@ def _above_slurm(path: str) -> str | None:
     return None
 
 
-def _furnish(directory: str, quarters: Quarters) -> None:
+def _create(directory: str, cgroup: OwnCgroup) -> None:
     with suppress(FileExistsError):
         os.mkdir(directory)
     limits = {
-        "memory.max": quarters.memory_mebibytes << 20,
-        "memory.limit_in_bytes": quarters.memory_mebibytes << 20,
-        "cpu.weight": quarters.cpu_weight,
-        "cpu.shares": quarters.cpu_weight * 1024 // 100,
+        "memory.max": cgroup.memory_mebibytes << 20,
+        "memory.limit_in_bytes": cgroup.memory_mebibytes << 20,
+        "cpu.weight": cgroup.cpu_weight,
+        "cpu.shares": cgroup.cpu_weight * 1024 // 100,
     }
     for name, value in limits.items():
         with suppress(FileNotFoundError):  # Of the other version, or of another controller.

@@ -14,18 +14,18 @@ _FIRST_SECONDS = 20.0  # Shorter jobs never pay for a publisher.
 _PASSED_ON = ("PATH", "KPULSE_STORE", "SLURM_CONF")
 
 
-class Herald:
+class PublisherStarter:
     def __init__(self, spool: str, config: str, interval_seconds: float) -> None:
         self._spool, self._config, self._interval_seconds = spool, config, interval_seconds
         self._due = time.monotonic() + min(_FIRST_SECONDS, interval_seconds)
 
-    def summon(self) -> None:
+    def start_if_due(self) -> None:
         if time.monotonic() >= self._due:
             self._due = time.monotonic() + min(_FIRST_SECONDS, self._interval_seconds)
             _start("publisher", "live.lock", self._spool, self._config)
 
 
-def summon_sealer(spool: str, config: str) -> None:
+def start_sealer(spool: str, config: str) -> None:
     """If a journal waits that nobody writes to: the node's last job may be long gone."""
     if not all(run.sampling() for run in SpooledRun.having(spool, ".journal")):
         _start("sealer", "sealer.lock", spool, config)

@@ -15,7 +15,7 @@ from kempnerpulse import KpulseError, open_job
 from kempnerpulse.archive.jobfile import hdf5
 from kempnerpulse.archive.jobfile.chunks import ChunkWriter
 from kempnerpulse.archive.jobfile.header import read_summary
-from kempnerpulse.archive.node.pending_parts import STALE_SECONDS, Meeting
+from kempnerpulse.archive.node.pending_parts import STALE_SECONDS, PendingParts
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.metrics.gpu import FIELDS
@@ -135,19 +135,19 @@ def test_a_reused_id_keeps_both_jobs(store):
 
 
 def leave_part(store, job, node, age_seconds=0):
-    meeting = Meeting.of(Store(store), job)
-    write_part(meeting.part(node), job, node, host=steady_host())
-    os.utime(meeting.path, (time.time() - age_seconds,) * 2)
-    return meeting
+    pending = PendingParts.of(Store(store), job)
+    write_part(pending.part(node), job, node, host=steady_host())
+    os.utime(pending.path, (time.time() - age_seconds,) * 2)
+    return pending
 
 
 def test_one_node_wins_a_meeting_and_a_repeat_changes_nothing(store):
     job, published = a_job(nodes=["n1", "n2"]), set()
     for _ in range(2):  # The second time, as after a crash that followed the publication.
         assert not leave_part(store, job, "n1").has_all(job)
-        meeting = leave_part(store, job, "n2")
-        assert meeting.has_all(job)
-        won, lost = meeting.claim("n1"), meeting.claim("n2")
+        pending = leave_part(store, job, "n2")
+        assert pending.has_all(job)
+        won, lost = pending.claim("n1"), pending.claim("n2")
         assert lost is None
         published.add(won.conclude(Settings(), lambda _: None))
     assert published == set(store.glob("jobs/*/*/*"))
@@ -157,8 +157,8 @@ def test_one_node_wins_a_meeting_and_a_repeat_changes_nothing(store):
 def test_a_repeated_epilog_adds_no_run(store):
     published = leave_part(store, a_job(), "n1").conclude(Settings(), lambda _: None)
     again = a_job(start=MARCH + 70, seconds=0)
-    write_part((meeting := Meeting.of(Store(store), again)).part("n1"), again)
-    assert meeting.conclude(Settings(), lambda _: None) == published
+    write_part((pending := PendingParts.of(Store(store), again)).part("n1"), again)
+    assert pending.conclude(Settings(), lambda _: None) == published
 
 
 def test_a_failed_job_did_not_exit_with_0(store):
@@ -169,8 +169,8 @@ def test_a_failed_job_did_not_exit_with_0(store):
 
 def test_a_damaged_part_stops_no_other(store):
     for job_id in "12":
-        meeting = leave_part(store, a_job(job_id, nodes=["n1", "n2"]), "n1", STALE_SECONDS + 1)
-        meeting.part("n1").write_text("junk") if job_id == "1" else None
+        pending = leave_part(store, a_job(job_id, nodes=["n1", "n2"]), "n1", STALE_SECONDS + 1)
+        pending.part("n1").write_text("junk") if job_id == "1" else None
     assert "Cannot finish the parts in" in kpulse("sync").stderr
     assert kpulse_json("report", "2")[0]["missing_nodes"] == ["n2"]
 

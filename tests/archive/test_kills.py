@@ -19,7 +19,7 @@ from kempnerpulse.archive.jobfile.header import read_summary
 from kempnerpulse.archive.jobfile.merge import Parts
 from kempnerpulse.archive.jobfile.write import seal
 from kempnerpulse.archive.node.deliver import deliver, describe
-from kempnerpulse.archive.node.pending_parts import STALE_SECONDS, Meeting, finish_abandoned
+from kempnerpulse.archive.node.pending_parts import STALE_SECONDS, PendingParts, finish_abandoned
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.archive.store.user_index import latest_file
 from kempnerpulse.core.config import Settings
@@ -59,7 +59,7 @@ def test_200_kills_lose_at_most_the_tick_being_written(tmp_path):
         wait, settings = cgroup.wait, Settings()
         cgroup.wait = lambda _: wait(0 if cgroup.found else 0.01)  # Most kills land inside a tick.
         recording = Recording(Journal(str(path), print), cgroup, settings, Rapl(str(tmp_path)))
-        recording.chores.append(lambda: cgroup.found and count())
+        recording.tick_callbacks.append(lambda: cgroup.found and count())
         recording.run()
 
     for _ in range(200):
@@ -136,16 +136,16 @@ def test_two_nodes_that_finish_at_once_make_one_file_100_times(tmp_path, store):
     together, start = FORK.Barrier(2, timeout=60), int(time.time()) - 70
 
     def finish(node):
-        has_all = Meeting.has_all
+        has_all = PendingParts.has_all
         for job_id in range(100):
             # Every other time, both are made to find the set whole before either claims it.
-            def both_see(meeting, job):
+            def both_see(pending, job):
                 together.wait()
-                whole = has_all(meeting, job)
+                whole = has_all(pending, job)
                 together.wait()
                 return whole
 
-            Meeting.has_all = both_see if job_id % 2 else has_all
+            PendingParts.has_all = both_see if job_id % 2 else has_all
             run = spool_run(tmp_path / node, str(job_id), node, "n[1-2]", start=start)
             together.wait()
             deliver(run, describe(run), Settings(store=str(store)))
@@ -162,8 +162,8 @@ def test_two_nodes_that_finish_at_once_make_one_file_100_times(tmp_path, store):
 
 
 def sync_later(store):
-    for meeting in store.glob("meetings/*"):
-        os.utime(meeting, (time.time() - STALE_SECONDS - 1,) * 2)
+    for pending in store.glob("meetings/*"):
+        os.utime(pending, (time.time() - STALE_SECONDS - 1,) * 2)
     finish_abandoned(Store(store), Settings(), print)
 
 
@@ -227,9 +227,9 @@ def test_a_merger_killed_while_completing_a_partial_file(tmp_path, store, monkey
 
 
 def test_sync_removes_what_killed_writers_left(store):
-    shelf = store_run(store, a_job(), host=steady_host()).parent
-    old = [shelf / ".old.tmp", store / "live/7", store / "users/5/own/live/8"]
-    new = [shelf / ".new.tmp", store / "live/9"]
+    bucket = store_run(store, a_job(), host=steady_host()).parent
+    old = [bucket / ".old.tmp", store / "live/7", store / "users/5/own/live/8"]
+    new = [bucket / ".new.tmp", store / "live/9"]
     for path in old + new:
         path.touch() if path.suffix else path.mkdir(parents=True)
     for path in old:

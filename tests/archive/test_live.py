@@ -6,7 +6,7 @@ import time
 import pytest
 
 from kempnerpulse.archive.jobfile.header import read_summary
-from kempnerpulse.archive.node.live_summary import Follower
+from kempnerpulse.archive.node.live_summary import LiveSummary
 from kempnerpulse.archive.store.live import live_file, write_live
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.sampler.journal import Journal
@@ -30,7 +30,7 @@ def running_journal(path, job, samples):
 def test_following_in_torn_pieces_agrees_with_sealing(store, tmp_path, seed):
     job, samples = gpu_job(gpu(between(900, 5000, 0.9)), gpu(0.4), events=[said(LENGTH - 1, "end")])
     whole = running_journal(path := tmp_path / "journal", job, samples)
-    follower = Follower(str(path))
+    follower = LiveSummary(str(path))
     for cut in [*sorted(random.Random(seed).sample(range(9000, len(whole)), 25)), len(whole)]:
         path.write_bytes(whole[:cut])
         live_job, part = follower.catch_up()
@@ -50,7 +50,9 @@ def test_without_the_controller_only_a_fresh_summary_counts(store, tmp_path, age
     job, samples = gpu_job(gpu(), gpu(0), gib=1, facts=facts)
     (path := tmp_path / "journal").write_bytes(running_journal(path, job, samples))
     store.mkdir()
-    write_live(live_file(Store(store), job, "n1"), *Follower(str(path)).catch_up(), private=False)
+    write_live(
+        live_file(Store(store), job, "n1"), *LiveSummary(str(path)).catch_up(), private=False
+    )
     done = kpulse("report", "1", status=status)
     if status:
         assert "is unknown" in done.stderr

@@ -18,7 +18,7 @@ from hypothesis import strategies as st
 
 from kempnerpulse import open_job
 from kempnerpulse.archive.jobfile import hdf5, header
-from kempnerpulse.archive.jobfile.downsample import Thinning
+from kempnerpulse.archive.jobfile.downsample import Downsampling
 from kempnerpulse.archive.jobfile.merge import Parts
 from kempnerpulse.archive.jobfile.resummarise import resummarise
 from kempnerpulse.archive.store.atomic import open_to_owner
@@ -116,7 +116,7 @@ READING = st.one_of(st.just(math.nan), st.integers(0, 100))
 def test_any_series_keeps_its_rise_its_peak_and_its_gaps(rows, interval):
     steps, counter, memory = np.array(rows, float).T
     times = np.cumsum(steps)
-    thinning = Thinning(times, interval, 30, [(ENERGY.name, counter)])
+    thinning = Downsampling(times, interval, 30, [(ENERGY.name, counter)])
     thin, kept = thinning.apply(ENERGY.name, counter), times[thinning.kept]
     assert rise(thin[~np.isnan(thin)]) == rise(counter[~np.isnan(counter)])
     peak = np.fmax.reduce(thinning.apply("memory_bytes", memory))

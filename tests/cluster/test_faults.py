@@ -49,8 +49,8 @@ def gaps(report):
 
 
 def age_meetings(lab):
-    for meeting in lab.store.glob("meetings/*"):
-        os.utime(meeting, (time.time() - STALE_SECONDS - 1,) * 2)
+    for pending in lab.store.glob("meetings/*"):
+        os.utime(pending, (time.time() - STALE_SECONDS - 1,) * 2)
 
 
 def test_own_cgroups_also_from_inside_the_job(lab, rig):

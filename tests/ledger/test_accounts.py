@@ -6,7 +6,7 @@ import pytest
 from pytest import approx
 
 from kempnerpulse.archive.store.paths import Store
-from kempnerpulse.ledger.files import Folder
+from kempnerpulse.ledger.files import LedgerFiles
 from tests.support import kpulse, kpulse_json
 from tests.support.runs import DUMP, MARCH, a_job, a_run, load, steady_gpu, steady_host, store_run
 
@@ -115,7 +115,7 @@ def test_keys_pairs_filters_and_top(history):
 
 def test_the_tree(history, store):
     assert "kpulse sync" in kpulse("accounts", "--tree", status=1).stderr
-    Folder(Store(store)).remember(
+    LedgerFiles(Store(store)).remember(
         "parents", {"optics": "physics", "physics": "science", "biology": "science"}
     )
     assert core_hours("--tree") == [

@@ -19,7 +19,7 @@ from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.ledger.database import Ledger
-from kempnerpulse.ledger.files import Folder
+from kempnerpulse.ledger.files import LedgerFiles
 from kempnerpulse.ledger.queries import Selection, current_ledger
 from kempnerpulse.ledger.rollup import Totals, roll_up
 from kempnerpulse.ledger.sync import _save_snapshot
@@ -318,7 +318,7 @@ def test_snapshots_are_merged_and_none_is_lost(store, monkeypatch):
         for minute in range(5):
             _save_snapshot(ledger, "lab", [node], MARCH + 60 * minute)
         rows = ledger.db.sql(
-            f"SELECT unix_seconds, partitions FROM '{ledger.folder.nodes}/*/*.parquet'"
+            f"SELECT unix_seconds, partitions FROM '{ledger.files.nodes}/*/*.parquet'"
         ).fetchall()
     assert sorted(rows) == [(MARCH + 60 * minute, ["gpu"]) for minute in range(5)]
     assert len(list(store.glob("ledger/v1/nodes/*/*"))) == 1
@@ -374,14 +374,14 @@ def test_kills_and_rivals_lose_nothing_and_double_nothing(store, tmp_path, monke
 
 
 def test_the_loser_of_two_compactions_keeps_its_facts(store, monkeypatch):
-    publish = Folder.publish
+    publish = LedgerFiles.publish
 
     def overtaken(folder, manifest):
         monkeypatch.undo()
         assert publish(folder, manifest | {"months": {}, "imported": []})
         return publish(folder, manifest)
 
-    monkeypatch.setattr(Folder, "publish", overtaken)
+    monkeypatch.setattr(LedgerFiles, "publish", overtaken)
     load(store, a_run())
     assert (total(store)["runs"], list(store.glob("ledger/v1/runs/*"))) == (1, [])
 
@@ -392,7 +392,7 @@ def test_replaced_files_go_after_their_grace(store, monkeypatch):
     assert len(list(store.glob("ledger/v1/runs/*"))) == 3
     monkeypatch.setattr("kempnerpulse.ledger.files._GRACE_SECONDS", -5)
     with Ledger(Store(store)) as ledger:
-        ledger.folder.sweep()
+        ledger.files.sweep()
     assert (len(list(store.glob("ledger/v1/runs/*"))), total(store)["runs"]) == (1, 3)
 
 

@@ -6,7 +6,7 @@ from kempnerpulse import analytics as an
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.metrics import gpu as fields
 from kempnerpulse.ledger.database import Ledger
-from kempnerpulse.ledger.new_job_files import NewProfiles
+from kempnerpulse.ledger.new_job_files import NewJobFiles
 from kempnerpulse.ledger.sync import _save_snapshot
 from kempnerpulse.sources.slurm.node_state import NodeState
 
@@ -46,7 +46,7 @@ def profiled_jobs(store, *others):
     law = a_job("902", MARCH + 1.5 * HOUR, HOUR, account="law", user="bob", name="sweep")
     store_run(store, law, gpus=[working(0.25, 0.9, 99)], **host)
     with Ledger(Store(store)) as ledger:
-        ledger.add_profiles(new := NewProfiles(ledger.store, ledger.folder, pytest.fail))
+        ledger.add_profiles(new := NewJobFiles(ledger.store, ledger.files, pytest.fail))
         ledger.save()
         new.remember()
     unprofiled = a_run("903", MARCH + 3 * HOUR, HOUR, gpus=4, gpu_model="a100", cpu_seconds=60)

@@ -104,7 +104,7 @@ def _obstacles(site: Site, settings: Settings) -> Checks:
 
 def _waiting(job: Known, nodes: list[str], settings: Settings) -> Checks:
     with as_service_account(settings):
-        parts = Store(settings.store_path).meetings.glob(f"*.{job.raw_id}.*.*/*.part")
+        parts = Store(settings.store_path).pending_parts.glob(f"*.{job.raw_id}.*.*/*.part")
         arrived = {part.stem for part in parts}
     if arrived:
         late = [node for node in nodes if safe_name(node) not in arrived]

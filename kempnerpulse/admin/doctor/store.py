@@ -10,13 +10,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from kempnerpulse.archive.node.pending_parts import Meeting
+from kempnerpulse.archive.node.pending_parts import PendingParts
 from kempnerpulse.archive.store.atomic import as_service_account, open_to_owner, service_account
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.archive.switch import is_on
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.units import count, duration, size
-from kempnerpulse.ledger.files import Folder, listed
+from kempnerpulse.ledger.files import LedgerFiles, listed
 
 from .check import Check, Checks, Site, failed, ok, skipped, warning
 
@@ -47,7 +47,7 @@ def store(site: Site, settings: Settings) -> Checks:
         yield from switch(root)
         try:
             yield _last_sync(root)
-            if stale := len(list(Meeting.stale(root))):
+            if stale := len(list(PendingParts.stale(root))):
                 message = f"{count(stale, 'run')} still waiting for a node that never reported."
                 yield warning("store.waiting", message, _TIMER)
         except PermissionError:
@@ -62,7 +62,7 @@ def switch(root: Store) -> Checks:
 def _ownership(root: Store, owner: int, settings: Settings) -> Checks:
     # The service account's group is the admins'.
     others, closing = (stat.S_IWOTH, "o-w") if owner else (stat.S_IWOTH | stat.S_IWGRP, "go-w")
-    for path in (root.root, root.jobs, root.meetings, root.ledger):
+    for path in (root.root, root.jobs, root.pending_parts, root.ledger):
         with suppress(FileNotFoundError, PermissionError):
             status = path.stat()
             if status.st_uid not in (0, owner) or status.st_mode & others:
@@ -76,7 +76,7 @@ def _ownership(root: Store, owner: int, settings: Settings) -> Checks:
 def _writing(root: Store, settings: Settings) -> Checks:
     writer = settings.user or "root"
     try:
-        for directory in filter(Path.is_dir, (root.jobs, root.meetings, root.root)):
+        for directory in filter(Path.is_dir, (root.jobs, root.pending_parts, root.root)):
             with tempfile.NamedTemporaryFile(dir=directory, prefix=".doctor-", buffering=0) as file:
                 file.write(b"kpulse")
                 os.fsync(file.fileno())
@@ -123,7 +123,7 @@ def _privacy(root: Store) -> Checks:
 
 def _last_sync(root: Store) -> Check:
     """Every sync leaves a snapshot of the nodes, with or without accounting."""
-    nodes = Folder(root).nodes
+    nodes = LedgerFiles(root).nodes
     if not (months := listed(nodes)):
         return warning("store.sync", "There has been no sync yet.", _TIMER)
     age_seconds = max(0, time.time() - (nodes / months[-1]).stat().st_mtime)

@@ -18,7 +18,7 @@ from kempnerpulse.core.job import Job, check_job_id, job_from_environment
 from kempnerpulse.core.log import Log
 from kempnerpulse.core.slurm_env import hostname_in
 from kempnerpulse.core.slurm_syntax import parse_int
-from kempnerpulse.sampler.annotations import Inbox
+from kempnerpulse.sampler.annotations import AnnotationReceiver
 from kempnerpulse.sampler.gpu.plan import plan_gpus
 from kempnerpulse.sampler.gpu.threads import GpuCollector, GpuPlan
 from kempnerpulse.sampler.journal import Journal
@@ -85,8 +85,8 @@ def _record(
 ) -> tuple[Job, int]:
     tree, job = ProcessTree(job["memory_bytes"]), job.copy()
     recording = Recording(journal, tree, settings)
-    inbox = Inbox(journal, os.environ[RUN_VARIABLE], None)
-    recording.chores.append(inbox.flush)
+    receiver = AnnotationReceiver(journal, os.environ[RUN_VARIABLE], None)
+    recording.tick_callbacks.append(receiver.flush)
     plan = plan or partial(plan_gpus, partial(resolve_visible, os.environ), settings.gpu, None)
     recording.gpus = GpuCollector(journal, recording.cadence, tree, plan)
     recording.gpus.start()
@@ -103,7 +103,7 @@ def _record(
                 tree.wait(60)
         job["elapsed_seconds"] = time.monotonic() - began
     finally:
-        inbox.close()
+        receiver.close()
         recording.finish()
     code = os.waitstatus_to_exitcode(tree.wait_status)
     job["end_unix_seconds"] = job["start_unix_seconds"] + job["elapsed_seconds"]

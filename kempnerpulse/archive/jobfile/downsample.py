@@ -24,7 +24,7 @@ _MEANS = _with_units("fraction", "W", "B/s", "MHz")
 _PEAKS = _with_units("MiB", "celsius") | {"memory_bytes", "cache_bytes", "kernel_peak_bytes"}
 
 
-class Thinning:
+class Downsampling:
     """Each kept row stands for the rows since the one kept before, as a reading does."""
 
     def __init__(

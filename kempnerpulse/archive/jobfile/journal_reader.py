@@ -22,7 +22,7 @@ _MOST_NAMED = 8
 _TILE_ROWS = 64
 
 
-class Replay:
+class JournalContents:
     def __init__(self, journal: BinaryIO) -> None:
         self.latest: dict[str, Event] = {}
         self.steps: list[Event] = []

@@ -22,7 +22,7 @@ from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.summary.model import Summary
 
 from . import hdf5, header
-from .downsample import COUNTERS, STATES, Thinning
+from .downsample import COUNTERS, STATES, Downsampling
 
 _SAMPLE_GROUPS = ("gpu", "host")
 _CLOCKS = (hdf5.MONOTONIC, hdf5.WALLCLOCK)
@@ -51,13 +51,13 @@ def prune(
     store = Store(settings.store_path)
     with as_service_account(settings):
         store.require()
-        shelves = sorted(store.shelves())
-    for shelf in shelves:
+        buckets = sorted(store.buckets())
+    for bucket in buckets:
         with as_service_account(settings):
-            names = sorted(store.files_on(shelf))
+            names = sorted(store.files_in(bucket))
             if not dry_run:
-                _sweep(store.jobs / shelf)
-        for path in (store.jobs / shelf / name for name in names):
+                _sweep(store.jobs / bucket)
+        for path in (store.jobs / bucket / name for name in names):
             try:
                 with as_service_account(settings):
                     done = _prune_file(path, ended_before, interval_seconds, dry_run)
@@ -85,9 +85,9 @@ def how_pruned(path: Path) -> str | None:
     return f"thinned to one every {interval} s" if interval else "dropped"
 
 
-def _sweep(shelf: Path) -> None:
+def _sweep(bucket: Path) -> None:
     """Remove what killed writers left."""
-    for path in shelf.glob(".*.tmp"):
+    for path in bucket.glob(".*.tmp"):
         with suppress(OSError):
             if path.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
                 path.unlink()
@@ -160,7 +160,7 @@ def _thin(
             _copy_attributes(series[name], target.create_dataset(name, (0,), float))
         return
     exact = ((name, data[...]) for name, data in series.items() if name in COUNTERS | STATES)
-    thinning = Thinning(times[...], interval_seconds, gap_seconds, exact)
+    thinning = Downsampling(times[...], interval_seconds, gap_seconds, exact)
     for name, data in series.items():
         values = thinning.apply(name, data[...])
         hdf5.series(target, name, values.shape, data.dtype)[...] = values

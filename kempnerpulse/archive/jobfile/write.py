@@ -21,7 +21,7 @@ from kempnerpulse.summary.series import Array, Span
 from . import hdf5
 from .chunks import ChunkWriter
 from .header import compact_json
-from .journal_reader import Replay
+from .journal_reader import JournalContents
 
 _UNITS = {field.name: field.unit for field in STORED_FIELDS} | {
     WINDOW: "microseconds",
@@ -53,23 +53,23 @@ _PROCESSES = {
 
 def seal(journal: BinaryIO, job: Job, node: NodeFacts, part: Path) -> None:
     """Write `part`. An empty journal gives an empty part, which says that the node took part."""
-    replay = Replay(journal)
-    host, gpu = replay.latest.get("host", {}), replay.latest.get("gpu", {})
-    facts = replay.facts(node)
-    span = *replay.sampled_span(node.start_unix_seconds), host.get("longest_gap_seconds", 0)
+    contents = JournalContents(journal)
+    host, gpu = contents.latest.get("host", {}), contents.latest.get("gpu", {})
+    facts = contents.facts(node)
+    span = *contents.sampled_span(node.start_unix_seconds), host.get("longest_gap_seconds", 0)
     totals = NodeTotals(facts, Span(*span))
-    replay.outline(totals)
+    contents.outline(totals)
     # With the samples, all that it takes to compute the summary again.
-    recipe = {"facts": asdict(facts), "span": span, "to_unix_seconds": replay.to_unix_seconds}
+    recipe = {"facts": asdict(facts), "span": span, "to_unix_seconds": contents.to_unix_seconds}
 
     with replacing(part) as temporary:
         with hdf5.create(temporary) as file:
             group = file.create_group(f"nodes/{node.name}")
-            _write_samples(group, replay, totals)
-            hdf5.write_table(group, "steps", _STEPS, replay.steps)
-            hdf5.write_table(group, "annotations", _ANNOTATIONS, replay.annotations)
-            hdf5.write_table(group, "gaps", _GAPS, replay.gaps)
-            hdf5.write_table(group, "processes", _PROCESSES, list(replay.processes.values()))
+            _write_samples(group, contents, totals)
+            hdf5.write_table(group, "steps", _STEPS, contents.steps)
+            hdf5.write_table(group, "annotations", _ANNOTATIONS, contents.annotations)
+            hdf5.write_table(group, "gaps", _GAPS, contents.gaps)
+            hdf5.write_table(group, "processes", _PROCESSES, list(contents.processes.values()))
             listed = job["source"] == "hooks" and node.name in job["nodes"]
             hdf5.set_attributes(
                 group,
@@ -92,17 +92,17 @@ def note_parts(file: h5py.File, job: Job, parts: Sequence[Part]) -> None:
     hdf5.set_attributes(file, {"job": compact_json(job), "parts": compact_json(parts)})
 
 
-def _write_samples(node: h5py.Group, replay: Replay, totals: NodeTotals) -> None:
+def _write_samples(node: h5py.Group, contents: JournalContents, totals: NodeTotals) -> None:
     tables = {
-        stream: _Table(node.create_group(name), replay.rows(stream))
+        stream: _Table(node.create_group(name), contents.rows(stream))
         for stream, name in ((HOST, "host"), (GPU, "gpu"))
-        if replay.rows(stream)
+        if contents.rows(stream)
     }
-    for stream, block in replay.blocks():
-        columns = replay.feed(totals, stream, block)
+    for stream, block in contents.blocks():
+        columns = contents.feed(totals, stream, block)
         tables[stream].append({hdf5.MONOTONIC: block[:, 0], hdf5.WALLCLOCK: block[:, 1]} | columns)
     if GPU in tables:
-        _describe_gpus(tables[GPU], replay.latest["gpu"], replay.sources)
+        _describe_gpus(tables[GPU], contents.latest["gpu"], contents.sources)
 
 
 def _describe_gpus(

@@ -89,15 +89,15 @@ def deliver(run: SpooledRun, ended: Ended, settings: Settings) -> Path | None:
     from kempnerpulse.archive.jobfile.write import seal
     from kempnerpulse.summary.node import NodeFacts
 
-    from .pending_parts import Meeting
+    from .pending_parts import PendingParts
 
     job, node = ended.job, ended.node
     facts = NodeFacts(
         node, job["start_unix_seconds"], job["end_unix_seconds"], ended.cpus, ended.gpus
     )
-    meeting = Meeting.of(store, job)
+    pending = PendingParts.of(store, job)
     with as_service_account(settings):
-        leftover = meeting.claim(f"{node}-stale") if meeting.left_by_earlier_run(job) else None
+        leftover = pending.claim(f"{node}-stale") if pending.left_by_earlier_run(job) else None
     if leftover:
         leftover.conclude(settings, lambda _: None)
 
@@ -106,12 +106,12 @@ def deliver(run: SpooledRun, ended: Ended, settings: Settings) -> Path | None:
         open(run.journal, "rb") if exists else io.BytesIO() as journal,
         as_service_account(settings),
     ):
-        claimed: Meeting | None = meeting.claimed_by(node)
+        claimed: PendingParts | None = pending.claimed_by(node)
         if claimed and not claimed.path.exists():
-            meeting.open(settings.private)
-            if not meeting.part(node).exists():
-                seal(journal, job, facts, meeting.part(node))
-            claimed = meeting.claim(node) if meeting.has_all(job) else None
+            pending.open(settings.private)
+            if not pending.part(node).exists():
+                seal(journal, job, facts, pending.part(node))
+            claimed = pending.claim(node) if pending.has_all(job) else None
     if not claimed:
         return None
     return claimed.conclude(settings, lambda job: _settled_entry(job, run.times()[1]))

@@ -31,23 +31,23 @@ _CLOCK_SLACK_SECONDS = 60.0
 _DRAFT_SECONDS = 6 * 3600.0
 
 
-class Meeting:
+class PendingParts:
     def __init__(self, store: Store, path: Path) -> None:
         self._store, self.path = store, path
 
     @classmethod
-    def of(cls, store: Store, job: Job) -> Meeting:
+    def of(cls, store: Store, job: Job) -> PendingParts:
         """Named by all that the nodes' hooks have in common."""
         nodes = zlib.crc32(",".join(job["nodes"]).encode())
         name = f"{safe_name(job['cluster'])}.{job['raw_id']}.{job['restart_count']}.{nodes:08x}"
-        return cls(store, store.meetings / name)
+        return cls(store, store.pending_parts / name)
 
     @classmethod
-    def stale(cls, store: Store) -> Iterator[Meeting]:
+    def stale(cls, store: Store) -> Iterator[PendingParts]:
         with suppress(FileNotFoundError):
-            for path in sorted(store.meetings.iterdir()):
-                if (meeting := cls(store, path)).idle_since(time.time() - STALE_SECONDS):
-                    yield meeting
+            for path in sorted(store.pending_parts.iterdir()):
+                if (pending := cls(store, path)).idle_since(time.time() - STALE_SECONDS):
+                    yield pending
 
     def part(self, node: str) -> Path:
         return self.path / f"{safe_name(node)}.part"
@@ -62,16 +62,16 @@ class Meeting:
         return self.idle_since(job["start_unix_seconds"] - _CLOCK_SLACK_SECONDS)
 
     def open(self, private: bool) -> None:
-        make_directory(self._store.meetings, private)
+        make_directory(self._store.pending_parts, private)
 
     def has_all(self, job: Job) -> bool:
         return all(self.part(node).exists() for node in reversed(job["nodes"]))
 
-    def claimed_by(self, claimant: str) -> Meeting:
+    def claimed_by(self, claimant: str) -> PendingParts:
         name = f"{self.path.name.partition('@')[0]}@{safe_name(claimant)}"
-        return Meeting(self._store, self.path.with_name(name))
+        return PendingParts(self._store, self.path.with_name(name))
 
-    def claim(self, claimant: str) -> Meeting | None:
+    def claim(self, claimant: str) -> PendingParts | None:
         claimed = self.claimed_by(claimant)
         try:
             self.path.rename(claimed.path)
@@ -81,7 +81,7 @@ class Meeting:
         return claimed
 
     def conclude(self, settings: Settings, ask: Callable[[Job], QueueEntry | None]) -> Path | None:
-        """Publish what a claimed meeting holds, with any partial file of the same run."""
+        """Publish what a claimed pending holds, with any partial file of the same run."""
         with as_service_account(settings):
             paths = sorted(self.path.glob("*.part"))
             parts = Parts(paths) if paths else None
@@ -173,12 +173,12 @@ def finish_abandoned(store: Store, settings: Settings, say: Callable[[str], None
         return None
 
     with as_service_account(settings):
-        stale = list(Meeting.stale(store))
+        stale = list(PendingParts.stale(store))
         remove_abandoned(store)
         _remove_drafts(store)
-    for meeting in stale:
+    for pending in stale:
         with as_service_account(settings):
-            claimed = meeting.claim(f"sync-{os.urandom(4).hex()}")
+            claimed = pending.claim(f"sync-{os.urandom(4).hex()}")
         try:
             if claimed and (path := claimed.conclude(settings, ask)):
                 say(f"Finished {path}, which was waiting for a node.")
@@ -187,10 +187,10 @@ def finish_abandoned(store: Store, settings: Settings, say: Callable[[str], None
 
 
 def _remove_drafts(store: Store) -> None:
-    """The job files that killed mergers had begun. Making one changed its shelf's time."""
-    for shelf, changed_nanoseconds in store.shelves().items():
+    """The job files that killed mergers had begun. Making one changed its bucket's time."""
+    for bucket, changed_nanoseconds in store.buckets().items():
         if changed_nanoseconds / 1e9 > time.time() - 2 * _DRAFT_SECONDS:
-            for draft in (store.jobs / shelf).glob(".*.tmp"):
+            for draft in (store.jobs / bucket).glob(".*.tmp"):
                 with suppress(OSError):
                     if draft.stat().st_mtime < time.time() - _DRAFT_SECONDS:
                         draft.unlink()

@@ -16,7 +16,7 @@ from kempnerpulse.core.trust import require_trusted
 from kempnerpulse.sampler.own_cgroups import SEALER, enter
 
 
-def step_back(spool: str, log: Log) -> None:
+def yield_to_jobs(spool: str, log: Log) -> None:
     try:
         require_trusted(spool, "spool")
     except KpulseError as error:
@@ -39,7 +39,7 @@ def open_lock(path: str) -> int:
     return lock
 
 
-def watched(work: Callable[[], bool], config: str | None, log: Log) -> bool:
+def run_watched(work: Callable[[], bool], config: str | None, log: Log) -> bool:
     """Do `work` in a child, which is killed once it has used no CPU for the store's patience.
 
     Nothing inside a process can end a call into a hung file system. If even SIGKILL cannot,

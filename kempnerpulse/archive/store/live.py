@@ -1,6 +1,6 @@
 """Running jobs' summaries in the store: live/RAWID/CLUSTER.RESTARTS.NODE.json, one per node.
 
-On a private site, anyone could try ids there, so each user's own corner has a live/ instead.
+On a private site, anyone could try ids there, so each user's own directory has a live/ instead.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from kempnerpulse.summary.model import VERSION, Part, fill_defaults
 
 from .atomic import open_to_owner
 from .paths import Store, safe_name
-from .user_index import make_corner
+from .user_index import make_user_directory
 
 _ABANDONED_SECONDS = 86400
 
@@ -33,7 +33,7 @@ class LiveRun(NamedTuple):
 
 def live_file(store: Store, job: Job, node: str, private: bool = False) -> Path:
     name = f"{safe_name(job['cluster'])}.{job['restart_count']}.{safe_name(node)}.json"
-    root = store.corner(job["uid"]) if private and job["uid"] is not None else store.root
+    root = store.user_directory(job["uid"]) if private and job["uid"] is not None else store.root
     return root / "live" / job["raw_id"] / name
 
 
@@ -41,7 +41,7 @@ def open_live(store: Store, job: Job) -> None:
     """Prepare a private site's directories. That live/ is closed tells readers where to look."""
     (store.root / "live").mkdir(0o751, exist_ok=True)
     if job["uid"] is not None:
-        make_corner(store, job["uid"], private=True)
+        make_user_directory(store, job["uid"], private=True)
 
 
 def write_live(path: Path, job: Job, part: Part, private: bool) -> None:
@@ -77,12 +77,12 @@ def is_live(store: Store, raw_id: str = "") -> bool:
 
 def _folders(store: Store, raw_id: str) -> Iterator[Path]:
     yield store.root / "live" / raw_id
-    yield store.corner(os.geteuid()) / "live" / raw_id
+    yield store.user_directory(os.geteuid()) / "live" / raw_id
     with suppress(OSError):
         if not (store.root / "live").stat().st_mode & stat.S_IROTH:  # Only admins get further.
             for uid in filter(str.isdigit, os.listdir(store.root / "users")):
                 if int(uid) != os.geteuid():
-                    yield store.corner(int(uid)) / "live" / raw_id
+                    yield store.user_directory(int(uid)) / "live" / raw_id
 
 
 def _updates(folder: Path) -> list[Path]:

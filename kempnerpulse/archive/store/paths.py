@@ -3,11 +3,11 @@
 jobs/CLUSTER/THOUSAND/RAWID@START.h5   a run; THOUSAND is the id without its last three digits
 jobs/CLUSTER/THOUSAND/123_7@START.id   a link to it, from its id in an array or a het job
 meetings/                              parts of runs whose nodes have not all reported
-users/UID/own/                         a user's corner, with links to their runs
+users/UID/own/                         a user's directory, with links to their runs
 ledger/
 
 On a private site, users can pass through the directories but not list them, and a job file's name
-has a random part. They find their own runs through their corner.
+has a random part. They find their own runs through their directory.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ def safe_name(text: str) -> str:
 class Store:
     def __init__(self, root: str | os.PathLike[str]) -> None:
         self.root = Path(root)
-        self.jobs, self.meetings, self.ledger = (
+        self.jobs, self.pending_parts, self.ledger = (
             self.root / name for name in ("jobs", "meetings", "ledger")
         )
 
@@ -56,9 +56,9 @@ class Store:
 
     def job_file(self, job: Job, tag: str = "") -> Path:
         name = f"{job['raw_id']}@{int(job['start_unix_seconds'])}{tag}.h5"
-        return self._shelf(job["cluster"], job["raw_id"]) / name
+        return self._bucket(job["cluster"], job["raw_id"]) / name
 
-    def corner(self, uid: int) -> Path:
+    def user_directory(self, uid: int) -> Path:
         return self.root / "users" / str(uid) / "own"
 
     def visible(self) -> Store:
@@ -70,22 +70,22 @@ class Store:
         return os.access(self.jobs, os.X_OK) and not os.access(self.jobs, os.R_OK)
 
     def hide(self, job: Job) -> str:
-        """Make a private run's shelves, and return a tag with which nobody can guess its name."""
+        """Make a private run's buckets, and return a tag with which nobody can guess its name."""
         self.root.mkdir(parents=True, exist_ok=True)
         for job_id in (job["raw_id"], job["id"]):
-            shelf = self._shelf(job["cluster"], job_id)
-            for directory in (self.jobs, shelf.parent, shelf):
+            bucket = self._bucket(job["cluster"], job_id)
+            for directory in (self.jobs, bucket.parent, bucket):
                 directory.mkdir(0o751, exist_ok=True)
         return f".{os.urandom(8).hex()}"
 
     def link(self, job: Job, path: Path) -> None:
         """Let the run be found by the id that its owner knows."""
         if job["id"] != job["raw_id"]:
-            shelf = self._shelf(job["cluster"], job["id"])
-            shelf.mkdir(parents=True, exist_ok=True)
-            link = shelf / f"{job['id']}@{path.stem.partition('@')[2]}.id"
+            bucket = self._bucket(job["cluster"], job["id"])
+            bucket.mkdir(parents=True, exist_ok=True)
+            link = bucket / f"{job['id']}@{path.stem.partition('@')[2]}.id"
             with suppress(FileExistsError):
-                link.symlink_to(os.path.relpath(path, shelf))
+                link.symlink_to(os.path.relpath(path, bucket))
 
     def find(self, job_id: str) -> list[Path]:
         """Every run of an id. The id of an array or heterogeneous job finds all its members."""
@@ -100,20 +100,20 @@ class Store:
                 return self._own()._search(_thousand(job_id), pattern)
 
     def _search(self, thousand: str, pattern: re.Pattern[str]) -> list[Path]:
-        shelves = (self.jobs / cluster / thousand for cluster in _directories(self.jobs))
-        found = (s / name for s in shelves for name in _names(s) if pattern.fullmatch(name))
+        buckets = (self.jobs / cluster / thousand for cluster in _directories(self.jobs))
+        found = (s / name for s in buckets for name in _names(s) if pattern.fullmatch(name))
         return sorted({path.resolve() for path in found if path.exists()})
 
     def _own(self) -> Store:
-        gate = (corner := self.corner(os.geteuid())).parent
+        gate = (directory := self.user_directory(os.geteuid())).parent
         if os.path.exists(gate) and not os.access(gate, os.X_OK):
             raise KpulseError(
                 f"The store {self.root} is private, and its file system has no POSIX ACLs to let "
                 "you read your own jobs. Ask an admin for the report."
             )
-        return _Corner(corner)
+        return _UserDirectory(directory)
 
-    def shelves(self) -> dict[str, int]:
+    def buckets(self) -> dict[str, int]:
         """Each directory of job files, as CLUSTER/THOUSAND, and when it last changed."""
         with self._reading():
             return {
@@ -123,9 +123,9 @@ class Store:
                 if entry.is_dir()
             }
 
-    def files_on(self, shelf: str) -> list[str]:
+    def files_in(self, bucket: str) -> list[str]:
         with self._reading():
-            return [name for name in _names(self.jobs / shelf) if name.endswith(".h5")]
+            return [name for name in _names(self.jobs / bucket) if name.endswith(".h5")]
 
     def require(self) -> None:
         with self._reading():
@@ -135,7 +135,7 @@ class Store:
                     "KPULSE_STORE or `store` in the configuration."
                 )
 
-    def _shelf(self, cluster: str, job_id: str) -> Path:
+    def _bucket(self, cluster: str, job_id: str) -> Path:
         return self.jobs / safe_name(cluster) / _thousand(job_id)
 
     @contextmanager
@@ -149,14 +149,14 @@ class Store:
             ) from None
 
 
-class _Corner(Store):
+class _UserDirectory(Store):
     """Links alone, and none before the user's first job."""
 
     def require(self) -> None:
         pass
 
-    def files_on(self, shelf: str) -> list[str]:
-        return [name for name in super().files_on(shelf) if (self.jobs / shelf / name).exists()]
+    def files_in(self, bucket: str) -> list[str]:
+        return [name for name in super().files_in(bucket) if (self.jobs / bucket / name).exists()]
 
 
 def _thousand(job_id: str) -> str:

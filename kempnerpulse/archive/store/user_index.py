@@ -26,7 +26,7 @@ def remember(store: Store, job: Job, path: Path, private: bool) -> None:
     if job["uid"] is None:
         return
     with suppress(OSError):
-        home = make_corner(store, job["uid"], private)
+        home = make_user_directory(store, job["uid"], private)
         if private:
             own = Store(home)
             (link := own.jobs / path.relative_to(store.jobs)).parent.mkdir(
@@ -41,29 +41,29 @@ def remember(store: Store, job: Job, path: Path, private: bool) -> None:
 
 
 def latest_file(store: Store, uid: int) -> Path | None:
-    link = store.corner(uid) / "latest"
+    link = store.user_directory(uid) / "latest"
     return link.resolve() if os.path.exists(link) else None
 
 
-def namesake_files(store: Store, job: Job, most: int) -> list[Path]:
+def files_of_same_name(store: Store, job: Job, most: int) -> list[Path]:
     """The latest runs under this job's name, or under another with the same checksum."""
     if job["uid"] is not None and job["name"]:
         with suppress(OSError):
-            folder = store.corner(job["uid"]) / _checksum(job["name"])
+            folder = store.user_directory(job["uid"]) / _checksum(job["name"])
             names = sorted(name for name in os.listdir(folder) if name.endswith(".id"))
             return [folder / name for name in names[-most:]]
     return []
 
 
-def make_corner(store: Store, uid: int, private: bool) -> Path:
-    gate = (corner := store.corner(uid)).parent
+def make_user_directory(store: Store, uid: int, private: bool) -> Path:
+    gate = (directory := store.user_directory(uid)).parent
     gate.parent.mkdir(0o751 if private else 0o755, exist_ok=True)
-    if not corner.exists():
+    if not directory.exists():
         gate.mkdir(0o750 if private else 0o755, exist_ok=True)
         if private:
             open_to_owner(gate, uid)
-        corner.mkdir(exist_ok=True)
-    return corner
+        directory.mkdir(exist_ok=True)
+    return directory
 
 
 def _checksum(name: str) -> str:

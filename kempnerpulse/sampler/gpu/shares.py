@@ -16,7 +16,7 @@ from kempnerpulse.sampler.spool import SpooledRun
 from kempnerpulse.sources.gpu.device import Device
 
 
-class Tenancy:
+class GpuShares:
     def __init__(self, run: SpooledRun, weight: int) -> None:
         self._run, self._weight = run, weight
         self._directories: list[str] = []
@@ -24,7 +24,7 @@ class Tenancy:
         self._watching = False
         self.changed = True  # Set by whoever hears the watch's signal.
 
-    def move_in(self, devices: Sequence[Device]) -> None:
+    def register(self, devices: Sequence[Device]) -> None:
         for device in devices:
             path = os.path.join(self._run.spool, "tenants", device.uuid.replace("/", "_"))
             os.makedirs(path, exist_ok=True)
@@ -48,7 +48,7 @@ class Tenancy:
         return self._shares
 
 
-def move_out(run: SpooledRun) -> None:
+def release_shares(run: SpooledRun) -> None:
     for path in glob.glob(f"{glob.escape(run.spool)}/tenants/*/{glob.escape(run.key)}@*"):
         with suppress(FileNotFoundError):
             os.unlink(path)

@@ -20,7 +20,7 @@ from kempnerpulse.sources.host.scope import Scope
 
 from .feed import Feed, Rows, Source
 from .processes import GpuProcesses
-from .shares import Tenancy
+from .shares import GpuShares
 
 if TYPE_CHECKING:
     from kempnerpulse.sources.gpu.backend import Backend
@@ -64,10 +64,10 @@ class GpuCollector:
         cadence: Cadence,
         scope: Scope,
         plan: Callable[[], AbstractContextManager[GpuPlan]],
-        tenancy: Tenancy | None = None,
+        gpu_shares: GpuShares | None = None,
     ) -> None:
         self._journal, self._cadence, self._scope = journal, cadence, scope
-        self._plan, self._tenancy = plan, tenancy
+        self._plan, self._gpu_shares = plan, gpu_shares
         self._feeds: list[Feed] = []
         self._devices: Sequence[Device] = ()
         self._processes: list[GpuProcesses] = []
@@ -89,8 +89,8 @@ class GpuCollector:
 
     def request(self, changed: bool = False) -> None:
         """Ask every source for a sample, without waiting. `changed`: a watch has fired."""
-        if changed and self._tenancy:
-            self._tenancy.changed = True
+        if changed and self._gpu_shares:
+            self._gpu_shares.changed = True
         for feed in self._feeds[1:]:
             feed.answered.clear()
         for feed in self._feeds:
@@ -131,8 +131,8 @@ class GpuCollector:
         self._feeds = [Feed(source, self._journal, devices) for source in plan.sources]
         provenance = self._feeds[0].provenance.value
         declare_gpus(self._journal, devices, plan.sources[0].name, provenance)
-        if self._tenancy:
-            self._tenancy.move_in(devices)
+        if self._gpu_shares:
+            self._gpu_shares.register(devices)
         others = [
             threading.Thread(target=self._follow, args=[f], daemon=True) for f in self._feeds[1:]
         ]
@@ -211,7 +211,7 @@ class GpuCollector:
         for feed in behind:
             if monotonic - feed.read_at >= feed.source.poll_seconds:
                 feed.answered.wait(_SLOWER_SOURCE_SECONDS)
-        shares = self._tenancy.shares() if self._tenancy else [1.0] * len(self._devices)
+        shares = self._gpu_shares.shares() if self._gpu_shares else [1.0] * len(self._devices)
         values = [monotonic, wallclock]
         for column, own in enumerate(lead.rows):
             row = own.copy() if own else [math.nan] * _WIDTH + [0.0, 0.0]

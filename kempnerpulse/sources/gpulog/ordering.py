@@ -88,17 +88,17 @@ class Ordered:
     def _number(self, entity: Entity, line: int) -> int:
         """A row that lacks a GPU's model or UUID, as when the driver fails, is still that GPU's."""
         name = entity.uuid if entity.gpu is None else entity.gpu
-        namesakes = self._namesakes[entity.host, name, entity.instance]
-        for number in namesakes:
+        same_name = self._namesakes[entity.host, name, entity.instance]
+        for number in same_name:
             if both := self.entities[number].joined(entity):
                 self.entities[number] = both
                 return number
         if len(self.entities) >= MOST_GPUS:
             cause = f"the log names over {MOST_GPUS:,} GPUs; check its columns"
             raise self._file.error(line, cause)
-        namesakes.append(len(self.entities))
+        same_name.append(len(self.entities))
         self.entities.append(entity)
-        return namesakes[-1]
+        return same_name[-1]
 
     def _rows(self, readings: Iterable[Reading]) -> Iterator[tuple[object, ...]]:
         for line, seconds, entity, fields in readings:

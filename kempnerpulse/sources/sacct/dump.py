@@ -17,7 +17,7 @@ from .jsonstream import JsonStream
 from .layout import Layout, find_layout
 from .model import AccountedRun
 from .rows import Rows
-from .steps import Folder
+from .steps import StepJoiner
 
 __all__ = ["SACCT_COLUMNS", "read_dump"]
 
@@ -35,14 +35,14 @@ def read_dump(
     """What is left out is counted in `file`. KpulseError can come after some runs have."""
     stream = JsonStream(file)
     if stream.is_json:
-        folder = Folder(file, Parsers(JSON_COLUMNS, Clock(zone, day_first)))
+        folder = StepJoiner(file, Parsers(JSON_COLUMNS, Clock(zone, day_first)))
         yield from folder.runs(json_rows(file, stream.jobs()))
     else:
         layout = find_layout(file, columns, delimiter)
         if day_first is None:
             day_first = _day_first(file, layout)
         parsers = Parsers(layout.names, Clock(zone, day_first))
-        folder = Folder(file, parsers, resaved=layout.quoted)
+        folder = StepJoiner(file, parsers, resaved=layout.quoted)
         yield from folder.runs(Rows(file, layout, parsers))
     if not folder.rows_read and file.skipped_count("row"):
         raise KpulseError(f"No row of {file.name} is a job as sacct lists it. {file.warnings()[0]}")

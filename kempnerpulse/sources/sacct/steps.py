@@ -31,7 +31,7 @@ _Step = tuple[int, str, str, str, Usage]  # Line, name, the cells of start and c
 _Group = tuple[list[_Job], list[_Step]]  # The rows of one job id.
 
 
-class Folder:
+class StepJoiner:
     def __init__(self, file: TextFile, parsers: Parsers, *, resaved: bool = False) -> None:
         self._file, self._parsers, self._names = file, parsers, parsers.names
         self._id_indexes = [self._names.index(name) for name in ID_COLUMNS if name in self._names]
