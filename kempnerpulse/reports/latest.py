@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -14,7 +13,7 @@ from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.job import whole_id
 from kempnerpulse.sources.host.system import user_name
-from kempnerpulse.sources.slurm.client import run_slurm
+from kempnerpulse.sources.slurm.job_status import query_running
 
 from .earlier_runs import stores, stores_with_ledgers
 
@@ -38,17 +37,8 @@ def _profiled(settings: Settings) -> Iterator[tuple[float, str]]:
                 )
         with suppress(KpulseError):
             if is_live(store):
-                mine = (
-                    "squeue",
-                    "--noheader",
-                    f"--user={os.getuid()}",
-                    "--states=R",
-                    "--format=%S %i",
-                )
-                for start, job_id in re.findall(
-                    r"(?m)^(\d+) (\S+)$", run_slurm(*mine, timeout_seconds=5)
-                ):
-                    yield float(start), whole_id(job_id)
+                for running in query_running(os.getuid()):
+                    yield running.start_unix_seconds, whole_id(running.id)
 
 
 def _accounted(settings: Settings) -> Iterator[tuple[float, str]]:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import os
-import re
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 from kempnerpulse.archive.jobfile.header import read_summary
 from kempnerpulse.archive.store.paths import Store
@@ -48,9 +46,10 @@ def _order(summary: Summary) -> tuple[int, str, float]:
 
 def why_missing(job_id: str, store: Store) -> KpulseError:
     from kempnerpulse.sources.slurm.client import UNSETTLED_STATES
+    from kempnerpulse.sources.slurm.job_status import query_status
 
     store.require()
-    known, private = ask_slurm(job_id), store.hides_others()
+    known, private = query_status(job_id), store.hides_others()
     states = [job.state for job in known]
     if private and str(os.geteuid()) not in {job.uid for job in known}:
         cause = "is another user's" if known else "is unknown, or another user's"
@@ -73,31 +72,3 @@ def why_missing(job_id: str, store: Store) -> KpulseError:
         f"Job {job_id} ended ({states[0]}) but has no profile in {store.root}. If it has only just "
         f"ended, try again; otherwise it never started, or ran where kpulse's hooks are off.{later}"
     )
-
-
-class Known(NamedTuple):
-    """Slurm's word on one job."""
-
-    raw_id: str
-    state: str
-    partition: str
-    start: str
-    nodes: str
-    uid: str
-
-
-def ask_slurm(job_id: str) -> list[Known]:
-    """The controller, else accounting. Nothing if neither answers."""
-    from kempnerpulse.sources.slurm.client import SlurmUnavailable, run_slurm
-
-    if not re.fullmatch(r"[0-9]+([_+][0-9]+)?", job_id):
-        return []
-    for command in (
-        ("squeue", "--noheader", "--all", "--states=all", "--format=%A|%T|%P|%S|%N|%U"),
-        ("sacct", "-nPX", "--format=JobIDRaw,State,Partition,Start,NodeList,UID"),
-    ):
-        with suppress(SlurmUnavailable):
-            lines = run_slurm(*command, f"--jobs={job_id}", timeout_seconds=5).splitlines()
-            if rows := [Known(*line.split("|")) for line in lines if line.count("|") == 5]:
-                return [row._replace(state=row.state.partition(" ")[0]) for row in rows]
-    return []

@@ -14,9 +14,10 @@ from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.slurm_syntax import expand_hostlist, parse_int
 from kempnerpulse.core.units import duration, moment
-from kempnerpulse.reports.lookup import Known, ask_slurm, find_files
+from kempnerpulse.reports.lookup import find_files
 from kempnerpulse.sampler.spool import SpooledRun
 from kempnerpulse.sources.slurm.client import UNSETTLED_STATES
+from kempnerpulse.sources.slurm.job_status import JobStatus, query_status
 from kempnerpulse.summary.model import Summary
 
 from .check import Check, Checks, Site, failed, ok, warning
@@ -28,7 +29,7 @@ _MOST_RUNS = 10  # Of an array.
 
 
 def explain(job_id: str, site: Site, settings: Settings) -> Checks:
-    known, profiled = ask_slurm(job_id), set()
+    known, profiled = query_status(job_id), set()
     with as_service_account(settings):
         for at, path in enumerate(find_files(job_id, settings)):
             profiled.add(path.name.partition("@")[0])
@@ -71,7 +72,7 @@ def _profile(summary: Summary, path: str) -> Checks:
         )
 
 
-def _why(job: Known, site: Site, settings: Settings) -> Checks:
+def _why(job: JobStatus, site: Site, settings: Settings) -> Checks:
     name, state = f"Job {job.raw_id}", job.state
     if state == "PENDING":
         yield ok("job.pending", f"{name} is pending. It gets a profile when it runs.")
@@ -102,7 +103,7 @@ def _obstacles(site: Site, settings: Settings) -> Checks:
     yield from (check for check in installed_hooks(site, settings) if check.status == "failed")
 
 
-def _waiting(job: Known, nodes: list[str], settings: Settings) -> Checks:
+def _waiting(job: JobStatus, nodes: list[str], settings: Settings) -> Checks:
     with as_service_account(settings):
         parts = Store(settings.store_path).pending_parts.glob(f"*.{job.raw_id}.*.*/*.part")
         arrived = {part.stem for part in parts}
@@ -133,7 +134,7 @@ def _traces(raw_id: str, settings: Settings) -> Checks:
             yield failed("job.logged", said[0], "Mend that; kpulse doctor here says how.")
 
 
-def _no_trace(job: Known, nodes: list[str], site: Site) -> Check:
+def _no_trace(job: JobStatus, nodes: list[str], site: Site) -> Check:
     message = f"Job {job.raw_id} ran on {job.nodes}, and the store has nothing of it."
     private = site.settings and Store(site.settings.store_path).hides_others()
     if private and job.uid != str(os.geteuid()):
