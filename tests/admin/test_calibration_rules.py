@@ -5,16 +5,6 @@ import random
 import pytest
 from pytest import approx
 
-from kempnerpulse.admin.calibration.controller import (
-    LEVELS,
-    MAX_CANDIDATES,
-    ORDER,
-    AllocationClass,
-    Candidate,
-    Topology,
-    candidates,
-    nested,
-)
 from kempnerpulse.admin.calibration.selection import (
     AGAIN,
     BUILTIN,
@@ -26,6 +16,16 @@ from kempnerpulse.admin.calibration.selection import (
     validate,
 )
 from kempnerpulse.admin.calibration.trial import finest_interval_seconds, scaled_slowdowns
+from kempnerpulse.calibration.controller import (
+    LEVELS,
+    MAX_CANDIDATES,
+    ORDER,
+    AllocationClass,
+    Candidate,
+    Topology,
+    candidates,
+    nested,
+)
 from kempnerpulse.sampler.tuning import CHOICES, Tuning, fingerprint
 from kempnerpulse.sources.host.topology import describe_machine
 

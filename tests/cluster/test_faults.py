@@ -208,7 +208,7 @@ def test_root_denied_on_the_store_and_an_upgrade_under_running_jobs(lab, rig):
         shutil.rmtree(package)
         upgraded_at = time.monotonic()
         eventually(lambda: rig.written(job, "n1")[1][-1] > upgraded_at)
-        (new / "version.py").write_text('__version__ = "99.0"\n')
+        (new / "core/version.py").write_text('__version__ = "99.0"\n')
         new.rename(package)
         rig.setup()
         rig.end(job)

@@ -98,11 +98,11 @@ def test_without_acls_files_stay_closed_and_the_owner_is_told_why(lab, own_store
     lab.configure("private = true\n")
     publish = """
 import sys
-from kempnerpulse.archive import index, store
+from kempnerpulse.archive.store import paths, user_index
 from kempnerpulse.core.job import job_from_environment
-site, job = store.Store(sys.argv[1]), job_from_environment({"SLURM_JOB_ID": "77"}, 0, 1)
+site, job = paths.Store(sys.argv[1]), job_from_environment({"SLURM_JOB_ID": "77"}, 0, 1)
 (path := site.job_file(job, site.hide(job))).touch(0o640)
-index.remember(site, job | {"uid": 5001}, path, True)
+user_index.remember(site, job | {"uid": 5001}, path, True)
 """
     lab.sh(f"mount -t ramfs -o mode=755 ramfs {own_store}")
     try:

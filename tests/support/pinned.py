@@ -44,7 +44,7 @@ _IN_TEXT_AND_JSON = {
     "accounted": "report 7 8",
     "compare": "compare 1 3",
     "accounts": "accounts --by account,user",
-    "jobs": "jobs --all --sort energy --limit 8",
+    "jobs": "jobs --all --sort gpu-hours --limit 8",
     "kpi": f"analyze kpi {_DAY}",
     "gpu-use": f"analyze gpu-use --by account {_DAY}",
     "run-time": f"analyze run-time {_DAY}",
@@ -55,7 +55,7 @@ COMMANDS = {
     **{f"{name}.json": f"{command} --format json" for name, command in _IN_TEXT_AND_JSON.items()},
     "findings.txt": f"report {' '.join(FINDING_JOBS)}",
     "accounts.csv": "accounts --format csv",
-    "jobs.csv": "jobs --all --sort energy --limit 8 --format csv",
+    "jobs.csv": "jobs --all --sort gpu-hours --limit 8 --format csv",
 }
 
 
