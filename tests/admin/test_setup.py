@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -14,6 +15,7 @@ from click.testing import CliRunner
 from kempnerpulse.admin.install import site
 from kempnerpulse.cli import main
 from tests.support import KPULSE, ROOT, unavailable
+from tests.support.release import released_source
 
 
 @pytest.fixture
@@ -214,6 +216,46 @@ def test_system_writes_a_configuration_and_every_unit(machine, conf, tmp_path):
     machine(*setup, "--sync", "--remove")
     assert not list(units.rglob("kpulse*"))
     assert (tmp_path / "etc/kpulse/config.toml").exists()
+
+
+@pytest.mark.parametrize("replace_first", [True, False])
+def test_what_the_first_release_installed_is_replaced_and_removed(
+    replace_first, machine, conf, tmp_path, monkeypatch
+):
+    if not Path("/usr/include/slurm/spank.h").exists():
+        unavailable("the plugin needs libslurm-dev")
+    release("23.11.4", tmp_path, monkeypatch)  # Which needs a chain for the site's own epilog.
+    conf.write_text(sites_lines := "ClusterName=c\nEpilog=/site/epilog\nPrologFlags=X11\n")
+    hooks, units = tmp_path / "hooks", tmp_path / "etc/systemd/system"
+    stack = conf.with_name("plugstack.conf")
+
+    def setup(source, config_name, *flags):
+        config = tmp_path / config_name
+        config.write_text(f'store = "{tmp_path}/store"\nuser = "svc"\n')
+        command = [*KPULSE, "setup", "--prefix", hooks, "--config", config]
+        everything = ["--plugin", "--system", "--sync", "--slurm"]
+        machine("env", "-C", source, "CC=gcc", *command, *everything, *flags)
+
+    def bound_to(config_name):
+        files = [path for path in (*hooks.iterdir(), *units.iterdir()) if path.is_file()]
+        return {path.name for path in files if config_name.encode() in path.read_bytes()}
+
+    setup(released_source(tmp_path / "release"), "old.toml")
+    bound = {"prolog", "epilog", "kpulse.so", "kpulse-recover.service", "kpulse-sync.service"}
+    assert bound_to("old.toml") == bound
+    assert f"Epilog={hooks}/epilog-chain" in conf.read_text()
+    if replace_first:
+        edited = conf.read_text(), stack.read_text()
+        setup(ROOT, "new.toml")
+        assert bound_to("old.toml") == set()
+        assert bound_to("new.toml") >= bound
+        assert (conf.read_text(), stack.read_text()) == edited
+
+    setup(ROOT, "new.toml", "--remove")
+    assert bound_to("old.toml") == bound_to("new.toml") == set()
+    assert set(os.listdir(hooks)) == {"prolog", "epilog", "epilog-chain"}
+    assert not list(units.rglob("kpulse*"))
+    assert (conf.read_text(), stack.read_text()) == (sites_lines, "")
 
 
 def test_the_source_distribution_is_whole_and_builds_the_same_wheel(wheel, tmp_path):

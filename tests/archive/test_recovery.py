@@ -1,6 +1,10 @@
 """`kpulse recover` and `kpulse switch`, on spools as hooks leave them."""
 
+import fcntl
 import os
+import shutil
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -8,7 +12,8 @@ import pytest
 
 from kempnerpulse.archive.switch import follow_switch
 from kempnerpulse.core.config import SamplerSettings, Settings
-from tests.support import eventually, kpulse, kpulse_json
+from tests.support import PRIVATE, ROOT, eventually, kpulse, kpulse_json
+from tests.support.release import released_source
 from tests.support.spools import BOOT, spool_run, spooled
 
 
@@ -38,6 +43,28 @@ def test_an_epilog_that_comes_after_recovery_adds_no_run(spool, store):
     late.rename(spool / "1.1.end").touch()  # The job was requeued meanwhile.
     assert kpulse("recover").stdout == "Sealed 0 runs.\n"
     assert (len(list(store.glob("jobs/*/*/*"))), spooled(spool)) == (1, [])
+
+
+def test_a_sealer_that_lives_through_an_upgrade_leaves_its_run_to_the_next(spool, config, tmp_path):
+    installed = released_source(tmp_path / "installed")
+    sealer = [*PRIVATE, sys.executable, "-m", "kempnerpulse.archive.sealer", spool, config]
+    run = spool_run(spool, start=int(time.time()) - 60)
+    files = spooled(spool)
+    # While a sampler holds this lock, the sealer waits and has not loaded what seals.
+    with open(run.start) as sampler:
+        fcntl.flock(sampler, fcntl.LOCK_EX)
+        with subprocess.Popen(sealer, cwd=installed, stderr=subprocess.PIPE, text=True) as old:
+            try:
+                eventually((spool / "sealer.lock").exists)
+                shutil.rmtree(installed / "kempnerpulse")
+                (installed / "kempnerpulse").symlink_to(ROOT / "kempnerpulse")
+            finally:
+                fcntl.flock(sampler, fcntl.LOCK_UN)
+            assert "kept in the spool for the next try: ModuleNotFoundError" in old.stderr.read()
+    assert spooled(spool) == files
+
+    subprocess.run(sealer, cwd=installed, check=True, capture_output=True)
+    assert (elapsed("1"), spooled(spool)) == ([60], [])
 
 
 def test_neither_downtime_nor_a_stepped_clock_is_billed(spool):

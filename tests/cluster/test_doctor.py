@@ -1,34 +1,14 @@
 """kpulse doctor on a real cluster: healthy, broken in many ways, and asked about jobs."""
 
-import json
 import os
-import shlex
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from tests.support import eventually
+from tests.support.cluster.jobs import doctor, on_n1
 from tests.support.cluster.lab import USERS
 
 from .conftest import GPUS
-
-
-def on_n1(command):
-    slurmd = "$(cat /run/slurmd.n1.pid)"
-    return f"nsenter --target={slurmd} --mount --uts --cgroup sh -c {shlex.quote(command)}"
-
-
-def doctor(lab, arguments="", user=None, node=False):
-    """The checks as text, by status and id."""
-    command = f"kpulse doctor {arguments} --format json"
-    done = lab.run(on_n1(command) if node else command, user)
-    assert done.stderr == ""
-    found = {"ok": {}, "warning": {}, "failed": {}, "skipped": {}}
-    for check in json.loads(done.stdout):
-        assert bool(check["remedy"]) == (check["status"] in ("warning", "failed"))
-        said = found[check["status"]].get(check["id"], "")
-        found[check["status"]][check["id"]] = f"{said}{check['message']} {check['remedy']}\n"
-    assert done.returncode == bool(found["failed"])
-    return found
 
 
 @contextmanager

@@ -60,9 +60,9 @@ def public(path):
     return found
 
 
-def build_wheel(directory):
+def build_wheel(directory, source=ROOT):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", directory]
-    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    subprocess.run(build, cwd=source, check=True, capture_output=True)
     return next(directory.glob("*.whl"))
 
 

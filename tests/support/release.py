@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.support import ROOT, unavailable
 
-COMMIT = "0939dca"
+COMMIT = "0939dca5c14d805e729a0a993ec5e3a3151226de"
 
 
 def released_source(directory: Path) -> Path:

@@ -177,6 +177,18 @@ class Lab(ExitStack):
             for path, script in hooks.items():
                 path.write_text(script)
 
+    def install_package(self, wheel):
+        """Unpack and compile a wheel in the nodes' virtual environment, as pip would."""
+        with zipfile.ZipFile(wheel) as archive:
+            archive.extractall(self.packages)
+        self.sh(f"python -m compileall -q {self.packages}")
+
+    def uninstall_package(self):
+        """Remove kpulse's files and bytecode, as pip does before it installs another release."""
+        for name in ("kempnerpulse", "kpulse-*.dist-info"):
+            for directory in self.packages.glob(name):
+                shutil.rmtree(directory)
+
     def set_gpus(self, node, *devices):
         (self.root / node / "nvml.scenario").write_text(scenario(*devices))
         (pids := self.root / node / "nvml.scenario.pids").write_text("")
@@ -246,15 +258,14 @@ class Lab(ExitStack):
         """Install the wheel where every user can read it, and return what setup prints."""
         venv = self.root / "venv"
         subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)
-        (packages,) = venv.glob("lib/*/site-packages")
-        zipfile.ZipFile(wheel).extractall(packages)
-        (packages / "deps.pth").write_text(f"{self.root}/deps\n")
+        (self.packages,) = venv.glob("lib/*/site-packages")
+        (self.packages / "deps.pth").write_text(f"{self.root}/deps\n")
         (venv / "bin/kpulse").write_text(
             f'#!/bin/sh\nexec {venv}/bin/python -m kempnerpulse "$@"\n'
         )
         (venv / "bin/kpulse").chmod(0o755)
         self.configure()
-        self.sh(f"python -m compileall -q {packages}")
+        self.install_package(wheel)
         done = self.run(f"kpulse setup --prefix {self.root}/hooks")
         assert done.returncode == 0, done.stderr
         assert "Warning" not in done.stderr, done.stderr
