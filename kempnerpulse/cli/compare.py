@@ -6,9 +6,9 @@ import click
 
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.job import require_one_member
-from kempnerpulse.reports.build import Report
 from kempnerpulse.reports.compare import compare
 from kempnerpulse.reports.find import find_reports
+from kempnerpulse.reports.model import Report
 from kempnerpulse.views.export.plain import write_json
 from kempnerpulse.views.terminal.comparison import show_comparison
 from kempnerpulse.views.terminal.screen import Screen

@@ -11,9 +11,9 @@ import click
 
 from kempnerpulse.core.config import Weights, parse_weights
 from kempnerpulse.core.errors import KpulseError
-from kempnerpulse.reports.build import Report
-from kempnerpulse.reports.compare import FLOORS, shortfalls
 from kempnerpulse.reports.find import find_reports
+from kempnerpulse.reports.floors import EFFICIENCIES, shortfalls
+from kempnerpulse.reports.model import Report
 from kempnerpulse.views.export.plain import write_json
 
 from .options import current_settings, format_option, site_options, warn
@@ -37,11 +37,11 @@ def _floors(_: click.Context, __: click.Parameter, text: str | None) -> dict[str
         name, _equals, value = item.strip().partition("=")
         with suppress(ValueError):
             number = float(value[:-1]) / 100 if value.endswith("%") else float(value)
-            if name.lower() in FLOORS and 0 <= number <= 1:
+            if name.lower() in EFFICIENCIES and 0 <= number <= 1:
                 floors[name.lower()] = number
                 continue
         raise click.BadParameter(
-            f"{item!r} must be one of {', '.join(FLOORS)} with a fraction, as in gpu=0.5."
+            f"{item!r} must be one of {', '.join(EFFICIENCIES)} with a fraction, as in gpu=0.5."
         )
     return floors
 

@@ -8,10 +8,10 @@ import click
 
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
-from kempnerpulse.reports.build import Report
 from kempnerpulse.reports.find import find_reports
 from kempnerpulse.reports.latest import latest_job
 from kempnerpulse.reports.lookup import NotYet
+from kempnerpulse.reports.model import Report
 from kempnerpulse.reports.running import has_more_to_run
 from kempnerpulse.views.terminal.job_array import show_reports
 from kempnerpulse.views.terminal.screen import Screen

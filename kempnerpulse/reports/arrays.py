@@ -3,122 +3,180 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from typing import Literal
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
 
 from kempnerpulse.core.job import whole_id
-from kempnerpulse.core.maths import most, ratio, total
-from kempnerpulse.summary.model import Report
+from kempnerpulse.core.maths import most, product, ratio, total
 
-from .findings import saving, suggestion
+from .findings import waste_rank
+from .findings.sbatch import merge_lines
+from .model import FindingId, FindingJson, Report, Suggestion, Waste
 
-Kind = Literal["array", "heterogeneous", "requeued", "single"]
+GroupKind = Literal["array", "heterogeneous", "requeued", "single"]
+
+_STATES_THAT_RUN_AGAIN = ("REQUEUED", "PREEMPTED", "NODE_FAIL", "RESIZING")
 
 
-def families(reports: Sequence[Report]) -> list[tuple[Kind, list[Report]]]:
-    """In order. Jobs that only share a reused id stay apart."""
+class Figures(NamedTuple):
+    """The headline figures of one run, or of several together."""
+
+    elapsed_seconds: float | None
+    core_hours: float | None
+    gpu_hours: float | None
+    cpu_efficiency: float | None
+    memory_efficiency: float | None
+    memory_peak_bytes: float | None
+    gpu_busy_fraction: float | None
+    time_efficiency: float | None
+    total_joules: float | None
+    co2_grams: float | None
+    cost: float | None
+
+
+def group_runs(reports: Sequence[Report]) -> list[tuple[GroupKind, list[Report]]]:
+    """The reports grouped by job, in their order. Jobs that only share a reused id stay apart."""
     groups: defaultdict[object, list[Report]] = defaultdict(list)
-    for at, report in enumerate(reports):
+    for place, report in enumerate(reports):
         job = report["job"]
-        if job["source"] not in ("hooks", "accounting"):
-            groups[at].append(report)
-            continue
         key = job["cluster"], job["user"], whole_id(job["id"])
-        again = any(_run(other) == _run(report) for other in groups[key][-1:])
-        resumed = again and groups[key][-1]["job"]["state"] in (
-            "REQUEUED",
-            "PREEMPTED",
-            "NODE_FAIL",
-            "RESIZING",
-        )
-        groups[at if again and not resumed else key].append(report)
-    return [(_kind(group), group) for group in groups.values() if group]
+        is_slurm_job = job["source"] in ("hooks", "accounting")
+        if is_slurm_job and not (key in groups and _reuses_id(report, groups[key][-1])):
+            groups[key].append(report)
+        else:
+            groups[place].append(report)
+    return [(_kind(group), group) for group in groups.values()]
 
 
-def _run(report: Report) -> tuple[str, int]:
-    return report["job"]["id"], report["job"]["restart_count"] or 0
+def _reuses_id(report: Report, previous: Report) -> bool:
+    """True if this is another job under the previous run's id, and not that job's next run."""
+    job, before = report["job"], previous["job"]
+    return (
+        job["id"] == before["id"]
+        and (job["restart_count"] or 0) == (before["restart_count"] or 0)
+        and before["state"] not in _STATES_THAT_RUN_AGAIN
+    )
 
 
-def _kind(group: list[Report]) -> Kind:
+def _kind(group: list[Report]) -> GroupKind:
     ids = {report["job"]["id"] for report in group}
     if len(ids) > 1:
         return "heterogeneous" if any("+" in one for one in ids) else "array"
     return "requeued" if len(group) > 1 else "single"
 
 
-def figures(report: Report) -> Report:
-    """A run's headline figures, flat."""
+def figures(report: Report) -> Figures:
+    """One run's headline figures."""
     job = report["job"]
     hours = ratio(job["elapsed_seconds"], 3600)
-    return {
-        "elapsed_seconds": job["elapsed_seconds"],
-        "core_hours": None if None in (hours, job["cpus"]) else hours * job["cpus"],
-        "gpu_hours": hours * job["gpus"] if hours is not None and job["gpus"] else None,
-        "cpu_efficiency": report["cpu"]["efficiency"],
-        "memory_efficiency": report["memory"]["efficiency"],
-        "memory_peak_bytes": report["memory"]["peak_bytes"],
-        "gpu_busy_fraction": report["gpu"]["busy_fraction"],
-        "time_efficiency": report["time"]["efficiency"],
-        "total_joules": report["energy"]["total_joules"],
-        "co2_grams": report["carbon"]["grams"],
-        "cost": report["cost"]["total"],
-    }
+    return Figures(
+        elapsed_seconds=job["elapsed_seconds"],
+        core_hours=product(hours, job["cpus"]),
+        gpu_hours=product(hours, job["gpus"] or None),
+        cpu_efficiency=report["cpu"]["efficiency"],
+        memory_efficiency=report["memory"]["efficiency"],
+        memory_peak_bytes=report["memory"]["peak_bytes"],
+        gpu_busy_fraction=report["gpu"]["busy_fraction"],
+        time_efficiency=report["time"]["efficiency"],
+        total_joules=report["energy"]["total_joules"],
+        co2_grams=report["carbon"]["grams"],
+        cost=report["cost"]["total"],
+    )
 
 
-def totals(reports: Sequence[Report]) -> Report:
-    """Sums, and efficiencies weighted by the resource-hours behind them."""
-    rows = [figures(report) for report in reports]
+def totals(reports: Sequence[Report]) -> Figures:
+    """The runs together: sums, and efficiencies weighted by the resource-hours behind them."""
+    runs = [figures(report) for report in reports]
     jobs = [report["job"] for report in reports]
-
-    def weighted(key: str, weights: list[float | None]) -> float | None:
-        pairs = [
-            (row[key], w)
-            for row, w in zip(rows, weights, strict=True)
-            if row[key] is not None and w
-        ]
-        return ratio(total(value * w for value, w in pairs), total(w for _, w in pairs))
-
-    sums = ("elapsed_seconds", "core_hours", "gpu_hours", "total_joules", "co2_grams", "cost")
-    return {key: total(row[key] for row in rows) for key in sums} | {
-        "cpu_efficiency": weighted("cpu_efficiency", [row["core_hours"] for row in rows]),
-        "gpu_busy_fraction": weighted("gpu_busy_fraction", [row["gpu_hours"] for row in rows]),
-        "memory_efficiency": weighted(
-            "memory_efficiency",
-            [(j["memory_bytes"] or 0) * (j["elapsed_seconds"] or 0) for j in jobs],
+    return Figures(
+        elapsed_seconds=total(run.elapsed_seconds for run in runs),
+        core_hours=total(run.core_hours for run in runs),
+        gpu_hours=total(run.gpu_hours for run in runs),
+        cpu_efficiency=_weighted_mean(
+            (run.cpu_efficiency for run in runs), (run.core_hours for run in runs)
         ),
-        "time_efficiency": weighted("time_efficiency", [job["time_limit_seconds"] for job in jobs]),
-        "memory_peak_bytes": most(row["memory_peak_bytes"] for row in rows),
-    }
+        memory_efficiency=_weighted_mean(
+            (run.memory_efficiency for run in runs),
+            (product(job["memory_bytes"], job["elapsed_seconds"]) for job in jobs),
+        ),
+        memory_peak_bytes=most(run.memory_peak_bytes for run in runs),
+        gpu_busy_fraction=_weighted_mean(
+            (run.gpu_busy_fraction for run in runs), (run.gpu_hours for run in runs)
+        ),
+        time_efficiency=_weighted_mean(
+            (run.time_efficiency for run in runs), (job["time_limit_seconds"] for job in jobs)
+        ),
+        total_joules=total(run.total_joules for run in runs),
+        co2_grams=total(run.co2_grams for run in runs),
+        cost=total(run.cost for run in runs),
+    )
 
 
-def common_findings(reports: Sequence[Report]) -> list[Report]:
+def _weighted_mean(values: Iterable[float | None], weights: Iterable[float | None]) -> float | None:
+    known = [
+        (value, weight)
+        for value, weight in zip(values, weights, strict=True)
+        if value is not None and weight
+    ]
+    return ratio(sum(value * weight for value, weight in known), sum(weight for _, weight in known))
+
+
+def common_findings(reports: Sequence[Report]) -> list[FindingJson]:
     """Each finding once, with its waste summed and its worst case as the example."""
-    raised = defaultdict(list)
+    raised: defaultdict[FindingId, list[tuple[str, FindingJson]]] = defaultdict(list)
     for report in reports:
         for finding in report["findings"]:
             raised[finding["id"]].append((report["job"]["id"], finding))
     merged = []
     for cases in raised.values():
-        job_id, example = max(cases, key=lambda case: saving(case[1]["waste"]))
-        waste = {
-            key: total(finding["waste"][key] for _, finding in cases) for key in example["waste"]
-        }
-        where = (
-            f"In {len(cases):,} of {len(reports):,}. Worst, {job_id}"
-            if len(cases) > 1
-            else f"In {job_id}"
-        )
-        merged.append(example | {"waste": waste, "evidence": f"{where}: {example['evidence']}"})
-    return sorted(merged, key=lambda finding: saving(finding["waste"]), reverse=True)
+        job_id, worst = max(cases, key=lambda case: waste_rank(case[1]["waste"]))
+        where = f"In {job_id}"
+        if len(cases) > 1:
+            where = f"In {len(cases):,} of {len(reports):,}. Worst, {job_id}"
+        example = worst.copy()
+        example["evidence"] = f"{where}: {worst['evidence']}"
+        example["waste"] = _summed([finding["waste"] for _, finding in cases])
+        merged.append(example)
+    return sorted(merged, key=lambda finding: waste_rank(finding["waste"]), reverse=True)
 
 
-def common_suggestion(reports: Sequence[Report]) -> Report | None:
-    """Tasks share one script. Those that were killed speak first, since they ask for more."""
+def _summed(wastes: list[Waste]) -> Waste:
+    return {
+        "gpu_hours": total(waste["gpu_hours"] for waste in wastes),
+        "core_hours": total(waste["core_hours"] for waste in wastes),
+        "memory_gib_hours": total(waste["memory_gib_hours"] for waste in wastes),
+        "energy_kwh": total(waste["energy_kwh"] for waste in wastes),
+        "co2_grams": total(waste["co2_grams"] for waste in wastes),
+        "cost": total(waste["cost"] for waste in wastes),
+    }
+
+
+def common_suggestion(reports: Sequence[Report]) -> Suggestion | None:
+    """One suggestion for the script that an array's tasks share.
+
+    The lines of tasks that did not complete take precedence, since they ask for more.
+    """
     ordered = sorted(reports, key=lambda report: report["job"]["state"] == "COMPLETED")
     suggestions = [report["suggestion"] for report in ordered if report["suggestion"]]
-    lines = (line for one in suggestions for line in one["lines"])
-    return suggestion(suggestions[0]["runs"], lines) if suggestions else None
+    if not suggestions:
+        return None
+    lines = [line for suggestion in suggestions for line in suggestion["lines"]]
+    return merge_lines(suggestions[0]["runs"], lines)
 
 
 def states(reports: Sequence[Report]) -> Counter[str]:
+    """How many runs are in each state."""
     return Counter(report["job"]["state"] or "unknown" for report in reports)
+
+
+def worst_first(reports: Sequence[Report]) -> list[Report]:
+    """The runs that failed, then those that wasted most, then the least efficient."""
+
+    def badness(report: Report) -> tuple[bool, tuple[float, float], float]:
+        run = figures(report)
+        efficiency = run.gpu_busy_fraction if run.gpu_hours else run.cpu_efficiency
+        failed = report["job"]["state"] not in ("COMPLETED", "RUNNING", "PENDING", None)
+        wastes = [waste_rank(finding["waste"]) for finding in report["findings"]]
+        return failed, max(wastes, default=(0, 0)), -1 if efficiency is None else -efficiency
+
+    return sorted(reports, key=badness, reverse=True)

@@ -1,26 +1,62 @@
-"""What changed from one run to another, and whether a run meets a pipeline's floors."""
+"""What changed from one run to another, as `kpulse compare --format json` prints it."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from typing import Literal, TypedDict
 
 from kempnerpulse.core.maths import ratio, total
-from kempnerpulse.core.units import percent
-from kempnerpulse.summary.model import Report
 
 from .arrays import figures
+from .model import FindingId, Report
 
-FLOORS = {
-    "gpu": "gpu_busy_fraction",
-    "cpu": "cpu_efficiency",
-    "memory": "memory_efficiency",
-    "time": "time_efficiency",
-}
+Compared = Literal[
+    "nodes",
+    "cpus",
+    "gpus",
+    "memory_bytes",
+    "time_limit_seconds",
+    "elapsed_seconds",
+    "core_hours",
+    "gpu_hours",
+    "cpu_efficiency",
+    "memory_efficiency",
+    "memory_peak_bytes",
+    "gpu_busy_fraction",
+    "time_efficiency",
+    "total_joules",
+    "co2_grams",
+    "cost",
+    "sm_fraction",
+    "tensor_fraction",
+    "joules_per_token",
+    "joules_per_step",
+]
 
 
-def compare(a: Report, b: Report) -> Report:
-    before, after = _compared(a), _compared(b)
-    found_a, found_b = ([finding["id"] for finding in report["findings"]] for report in (a, b))
+class Change(TypedDict):
+    """One figure in both runs."""
+
+    a: float | None
+    b: float | None
+    ratio: float | None  # b / a
+
+
+class Comparison(TypedDict):
+    """Two runs, and how the second differs from the first."""
+
+    a: Report
+    b: Report
+    changes: dict[Compared, Change]
+    findings_resolved: list[FindingId]
+    findings_new: list[FindingId]
+
+
+def compare(a: Report, b: Report) -> Comparison:
+    """How run `b` differs from run `a`."""
+    before, after = _compared_figures(a), _compared_figures(b)
+    found_in_a = [finding["id"] for finding in a["findings"]]
+    found_in_b = [finding["id"] for finding in b["findings"]]
+    gone = [finding for finding in found_in_a if finding not in found_in_b]
     return {
         "a": a,
         "b": b,
@@ -28,33 +64,40 @@ def compare(a: Report, b: Report) -> Report:
             key: {"a": before[key], "b": after[key], "ratio": ratio(after[key], before[key])}
             for key in before
         },
-        # A run that was not judged has resolved nothing.
-        "findings_resolved": [one for one in found_a if one not in found_b and b["judged"]],
-        "findings_new": [one for one in found_b if one not in found_a],
+        "findings_resolved": gone if b["judged"] else [],  # Unjudged, it may still have them.
+        "findings_new": [finding for finding in found_in_b if finding not in found_in_a],
     }
 
 
-def _compared(report: Report) -> Report:
-    job, gpu = report["job"], report["gpu"]
-    asked = {key: job[key] for key in ("cpus", "gpus", "memory_bytes", "time_limit_seconds")}
-    per = {}
-    for noun in ("token", "step"):
-        counted = [phase for phase in report["phases"] if phase[f"{noun}s"]]
-        per[f"joules_per_{noun}"] = ratio(
-            total(phase["total_joules"] for phase in counted),
-            total(phase[f"{noun}s"] for phase in counted),
-        )
-    activity = {key: gpu[key] for key in ("sm_fraction", "tensor_fraction")}
-    return {"nodes": len(job["nodes"]) or None} | asked | figures(report) | activity | per
+def _compared_figures(report: Report) -> dict[Compared, float | None]:
+    job = report["job"]
+    run = figures(report)
+    return {
+        "nodes": len(job["nodes"]) or None,
+        "cpus": job["cpus"],
+        "gpus": job["gpus"],
+        "memory_bytes": job["memory_bytes"],
+        "time_limit_seconds": job["time_limit_seconds"],
+        "elapsed_seconds": run.elapsed_seconds,
+        "core_hours": run.core_hours,
+        "gpu_hours": run.gpu_hours,
+        "cpu_efficiency": run.cpu_efficiency,
+        "memory_efficiency": run.memory_efficiency,
+        "memory_peak_bytes": run.memory_peak_bytes,
+        "gpu_busy_fraction": run.gpu_busy_fraction,
+        "time_efficiency": run.time_efficiency,
+        "total_joules": run.total_joules,
+        "co2_grams": run.co2_grams,
+        "cost": run.cost,
+        "sm_fraction": report["gpu"]["sm_fraction"],
+        "tensor_fraction": report["gpu"]["tensor_fraction"],
+        "joules_per_token": _joules_per(report, "tokens"),
+        "joules_per_step": _joules_per(report, "steps"),
+    }
 
 
-def shortfalls(report: Report, floors: Mapping[str, float]) -> Iterator[str]:
-    """What was not measured has not met its floor. A job without GPUs has no GPU floor."""
-    row, job = figures(report), report["job"]
-    for name, floor in floors.items():
-        if name == "gpu" and not (job["gpus"] or report["gpus"]):
-            continue
-        if (value := row[FLOORS[name]]) is None:
-            yield f"Job {job['id']}: {name} efficiency was not measured."
-        elif value < floor - 1e-6:  # Gauges are stored in single precision.
-            yield f"Job {job['id']}: {name} efficiency is {value:.1%}, under {percent(floor)}."
+def _joules_per(report: Report, work: Literal["tokens", "steps"]) -> float | None:
+    """The energy of one unit of work, over the phases that counted any."""
+    phases = [phase for phase in report["phases"] if phase[work]]
+    joules = total(phase["total_joules"] for phase in phases)
+    return ratio(joules, total(phase[work] for phase in phases))

@@ -1,89 +1,94 @@
-"""Advice that would change a request, checked against the job's other runs."""
+"""Checking advice against the job's other runs, so that no cut would have broken one of them."""
 
 from __future__ import annotations
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from kempnerpulse.archive.jobfile.header import read_summary
-from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.archive.store.user_index import files_of_same_name
-from kempnerpulse.core.config import Settings, personal_store
+from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 
-from .build import Report, build_report
-from .findings import judge
+from .build import build_report
+from .findings import add_findings
 from .findings.needs import Needs
+from .lookup import stores, stores_with_ledgers
+from .model import Report
 
 MOST_OF_SAME_NAME = 200
 
 
-def stores(settings: Settings) -> list[Store]:
-    """Root never reads a personal store."""
-    roots = [settings.store_path] + [personal_store()] * (os.geteuid() != 0)
-    return list(map(Store, dict.fromkeys(roots)))
-
-
-def stores_with_ledgers(settings: Settings) -> list[Store]:
-    return [store for store in stores(settings) if os.access(store.ledger, os.R_OK | os.X_OK)]
-
-
-def with_history(reports: list[Report], settings: Settings) -> list[Report]:
-    kinds = defaultdict(list)
+def check_against_other_runs(reports: list[Report], settings: Settings) -> None:
+    """Judge again each report that would change a request, with the needs of all similar runs."""
+    by_script = defaultdict(list)
     for report in reports:
-        kinds[_kind(report)].append(report)
-    for alike in kinds.values():
-        advised = [
-            r for r in alike if r["suggestion"] or any(f["id"] == "fits-mig" for f in r["findings"])
+        by_script[_script_key(report)].append(report)
+    for similar in by_script.values():
+        advised = [report for report in similar if _changes_a_request(report)]
+        if not advised:
+            continue
+        found = [
+            *_other_profiled_runs(advised[0], similar, settings),
+            *_other_accounted_runs(advised[0], settings),
+            *similar,
         ]
-        if advised:
-            others = _other_runs(advised[0], alike, settings)
-            runs = {
-                _identity(run): run for run in (*others, *alike) if run["job"]["elapsed_seconds"]
-            }
-            needs = Needs.of(list(runs.values()), settings.findings)
-            for report in advised:
-                report |= judge(report, settings, needs)
-    return reports
+        runs = {_run_key(run): run for run in found if run["job"]["elapsed_seconds"]}
+        needs = Needs.of(list(runs.values()), settings.findings)
+        for report in advised:
+            add_findings(report, settings, needs)
 
 
-def _kind(report: Report) -> tuple[object, ...]:
-    """The components of a heterogeneous job share a name, but not their needs."""
+def _changes_a_request(report: Report) -> bool:
+    advises_a_slice = any(finding["id"] == "fits-mig" for finding in report["findings"])
+    return report["suggestion"] is not None or advises_a_slice
+
+
+def _script_key(report: Report) -> tuple[object, ...]:
+    """What is equal for runs of the same job script.
+
+    The components of a heterogeneous job share a name but not their needs, so each has its own.
+    """
     job = report["job"]
-    return (
-        job["cluster"],
-        job["user"],
-        job["name"],
-        job["id"].partition("+")[2],
-        job["source"] == "run",
-    )
+    component = job["id"].partition("+")[2]
+    return job["cluster"], job["user"], job["name"], component, job["source"] == "run"
 
 
-def _identity(report: Report) -> object:
+def _run_key(report: Report) -> object:
     return report["file"] or (report["job"]["id"], report["job"]["start_unix_seconds"])
 
 
-def _other_runs(report: Report, in_hand: list[Report], settings: Settings) -> Iterator[Report]:
-    job, known = report["job"], {Path(run["file"]) for run in in_hand if run["file"]}
+def _other_profiled_runs(
+    report: Report, already_read: list[Report], settings: Settings
+) -> Iterator[Report]:
+    """The other tasks of its array, and the user's latest runs of the same name."""
+    job = report["job"]
+    known = {Path(run["file"]) for run in already_read if run["file"]}
     for store in stores(settings):
         siblings: set[Path] = set()
         with suppress(KpulseError):
             siblings.update(store.find(job["array_job_id"]) if job["array_job_id"] else ())
-        same_name = {link.resolve() for link in files_of_same_name(store, job, MOST_OF_SAME_NAME)}
-        for path in (siblings | same_name) - known:
+        links = files_of_same_name(store, job["uid"], job["name"], MOST_OF_SAME_NAME)
+        for path in (siblings | {link.resolve() for link in links}) - known:
             with suppress(KpulseError):
                 other = build_report(read_summary(path), settings, file=path)
-                if _kind(other) == _kind(report) or (
-                    path in siblings and other["job"]["user"] == job["user"]
-                ):
+                is_sibling = path in siblings and other["job"]["user"] == job["user"]
+                if is_sibling or _script_key(other) == _script_key(report):
                     yield other
-    for store in stores_with_ledgers(settings) if job["user"] and job["name"] else ():
+
+
+def _other_accounted_runs(report: Report, settings: Settings) -> Iterator[Report]:
+    """The user's latest runs of the same name that have no profile."""
+    user, name = report["job"]["user"], report["job"]["name"]
+    if not user or not name:
+        return
+    for store in stores_with_ledgers(settings):
         from kempnerpulse.ledger.queries import unprofiled_runs
 
         with suppress(KpulseError):
-            for run in unprofiled_runs(store, job["user"], job["name"], MOST_OF_SAME_NAME):
-                if _kind(other := build_report(None, settings, run)) == _kind(report):
+            for run in unprofiled_runs(store, user, name, MOST_OF_SAME_NAME):
+                other = build_report(None, settings, run)
+                if _script_key(other) == _script_key(report):
                     yield other

@@ -14,41 +14,53 @@ from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.ledger.run_row import RunRow, profile_facts
 from kempnerpulse.summary.model import Summary
 
-from .build import Report, build_report
-from .earlier_runs import stores_with_ledgers, with_history
-from .lookup import NotYet, find_files, is_path, why_missing
+from .build import build_report
+from .earlier_runs import check_against_other_runs
+from .lookup import NotYet, find_files, is_path, stores_with_ledgers, why_missing
+from .model import Report
 
-_UNENDED = ("PENDING", "RUNNING", "SUSPENDED")
+_NOT_ENDED = ("PENDING", "RUNNING", "SUSPENDED")
 
 
 def find_reports(
     job: str, settings: Settings, failed: Callable[[KpulseError], None]
 ) -> list[Report]:
-    """One for each run. A file that cannot be read goes to `failed`, and hides no other."""
-    paths, summaries = find_files(job, settings), dict[Path, Summary]()
+    """A report for each run of a job id or job file, in the order of ids and starts.
+
+    The error of a file that cannot be read goes to `failed`, and the others are still reported.
+    """
+    paths = find_files(job, settings)
+    summaries: dict[Path, Summary] = {}
     for path in paths:
         try:
             summaries[path.resolve()] = read_summary(path)
         except KpulseError as error:
             failed(error)
-    settled = _says_it_all(job, summaries)
-    live = _running_reports(job, settings, settled)
-    if len(live) == 1 and not paths and live[0]["job"]["id"] == job:
-        settled = not live[0]["job"]["restart_count"]
-    reports = _ended_reports(job, paths, summaries, settings, ask_ledger=not settled)
-    running = {report["job"]["raw_id"] for report in live}
-    reports = live + [
-        r for r in reports if r["job"]["raw_id"] not in running or r["job"]["state"] not in _UNENDED
+    needs_no_ledger = _is_one_whole_run(job, summaries)
+    running = _running_reports(job, settings, has_ended_run=needs_no_ledger)
+    if len(running) == 1 and not paths and running[0]["job"]["id"] == job:
+        needs_no_ledger = not running[0]["job"]["restart_count"]
+    stored = _stored_reports(job, paths, summaries, settings, ask_ledger=not needs_no_ledger)
+    running_ids = {report["job"]["raw_id"] for report in running}
+    # The ledger's row of a running job is older than its live report.
+    reports = running + [
+        report
+        for report in stored
+        if report["job"]["raw_id"] not in running_ids or report["job"]["state"] not in _NOT_ENDED
     ]
     if not reports and not paths:
         raise why_missing(job, Store(settings.store_path))
     if reports and all(report["job"]["state"] == "PENDING" for report in reports):
         raise NotYet(f"Job {job} was pending at the last sync. Its report begins once it runs.")
-    return sorted(with_history(reports, settings), key=_order)
+    check_against_other_runs(reports, settings)
+    return sorted(reports, key=_order)
 
 
 def _running_reports(job: str, settings: Settings, has_ended_run: bool) -> list[Report]:
-    """With an ended run in hand, the controller is asked only if the id is in use again."""
+    """The live reports of this id.
+
+    If it has an ended run, the controller is asked only if the store shows the id in use again.
+    """
     store = Store(settings.store_path)
     if is_path(job) or not job[0].isdigit() or not is_live(store, job if has_ended_run else ""):
         return []
@@ -57,48 +69,55 @@ def _running_reports(job: str, settings: Settings, has_ended_run: bool) -> list[
     return running_reports(job, settings)
 
 
-def _ended_reports(
+def _stored_reports(
     job: str,
     paths: list[Path],
     summaries: dict[Path, Summary],
     settings: Settings,
     ask_ledger: bool,
 ) -> list[Report]:
-    joined: dict[Path, RunRow] = {}
+    """The reports of the job files, with their rows in the ledger, and of rows without a file."""
+    row_of_file: dict[Path, RunRow] = {}
     unprofiled: list[RunRow] = []
     if (summaries or not paths) and ask_ledger:
         job_id = next(iter(summaries.values()))["job"]["raw_id"] if is_path(job) else job
         for store in stores_with_ledgers(settings):
             for run in _ledger_runs(store, job_id, summaries):
                 if run["file"]:
-                    joined[(store.jobs / run["file"]).resolve()] = run
+                    row_of_file[(store.jobs / run["file"]).resolve()] = run
                 else:
                     unprofiled.append(run)
     if is_path(job):
         unprofiled = []
-    else:  # Filed under a raw id that only accounting links to this one.
-        for path in joined.keys() - set(paths):
+    else:
+        # These files lie under a raw id that only accounting links to this id.
+        further_files = row_of_file.keys() - set(paths)
+        for path in further_files:
             with suppress(KpulseError):
                 summaries[path] = read_summary(path)
-        unprofiled += [joined[path] for path in joined.keys() - summaries.keys() - set(paths)]
+        unprofiled += [row_of_file[path] for path in further_files - summaries.keys()]
     reports = [
-        build_report(summary, settings, joined.get(path), path)
+        build_report(summary, settings, row_of_file.get(path), path)
         for path, summary in summaries.items()
     ]
     return reports + [build_report(None, settings, run) for run in unprofiled]
 
 
-def _says_it_all(job: str, summaries: dict[Path, Summary]) -> bool:
-    """The usual case, which never loads DuckDB: one whole run, with Slurm's own facts."""
+def _is_one_whole_run(job: str, summaries: dict[Path, Summary]) -> bool:
+    """True if there is one job file, and the ledger could add nothing to it.
+
+    That is the usual case, and its report then does not wait for DuckDB to load.
+    """
     if len(summaries) != 1:
         return False
     (facts,) = map(profile_facts, summaries.values())
-    whole = facts["complete"] and facts["state"] and facts["submit_unix_seconds"]
-    alone = is_path(job) or (facts["id"] == job and not facts["restart_count"])
-    return bool(facts["source"] != "hooks" or (whole and alone))
+    has_slurm_facts = facts["complete"] and facts["state"] and facts["submit_unix_seconds"]
+    is_only_run = is_path(job) or (facts["id"] == job and not facts["restart_count"])
+    return bool(facts["source"] != "hooks" or (has_slurm_facts and is_only_run))
 
 
 def _ledger_runs(store: Store, job_id: str, summaries: dict[Path, Summary]) -> list[RunRow]:
+    """The ledger's rows of this id, joined to those of the job files that lie in this store."""
     from kempnerpulse.ledger.new_job_files import ledger_profile
     from kempnerpulse.ledger.queries import runs_of
 

@@ -24,6 +24,7 @@ from kempnerpulse.summary.series import Array
 
 from .build import build_report
 from .lookup import find_runs
+from .model import Report
 
 _EXTRA_FIELDS = STORED_FIELDS[len(FIELDS) :]
 EXTRA_COLUMNS = ("model", "board_share", SHARE, *(f.name for f in _EXTRA_FIELDS), "simulated")
@@ -60,7 +61,7 @@ class JobFile:
         """The nodes that reported, in Slurm's order."""
         return [node["name"] for node in self._summary["nodes"]]
 
-    def report(self) -> dict[str, Any]:
+    def report(self) -> Report:
         """What `kpulse report --format json` prints for this run."""
         return build_report(
             self._summary, self._settings or load_settings(), file=self.path.resolve()

@@ -15,11 +15,15 @@ from kempnerpulse.core.job import whole_id
 from kempnerpulse.sources.host.system import user_name
 from kempnerpulse.sources.slurm.job_status import query_running
 
-from .earlier_runs import stores, stores_with_ledgers
+from .lookup import stores, stores_with_ledgers
 
 
 def latest_job(settings: Settings) -> str:
-    """An id or a path: of the caller's running jobs and their last ended one, the last to start."""
+    """The id or the path of the caller's latest job.
+
+    Of their running jobs and their last ended one, that is the last to start. The ledger is asked
+    only if they have no profile at all.
+    """
     found = max(_profiled(settings), default=None) or max(_accounted(settings), default=None)
     if found is None:
         raise KpulseError(f"{user_name()} has no job in {settings.store_path}. Name one by its id.")
@@ -27,14 +31,13 @@ def latest_job(settings: Settings) -> str:
 
 
 def _profiled(settings: Settings) -> Iterator[tuple[float, str]]:
+    """The start and the id or path of the caller's last job file and of their running jobs."""
     for store in stores(settings):
         with suppress(KpulseError):
             if path := latest_file(store, os.getuid()):
                 job = read_summary(path)["job"]
-                yield (
-                    job["start_unix_seconds"],
-                    whole_id(job["id"]) if job["source"] == "hooks" else str(path),
-                )
+                name = whole_id(job["id"]) if job["source"] == "hooks" else str(path)
+                yield job["start_unix_seconds"], name
         with suppress(KpulseError):
             if is_live(store):
                 for running in query_running(os.getuid()):
@@ -42,6 +45,7 @@ def _profiled(settings: Settings) -> Iterator[tuple[float, str]]:
 
 
 def _accounted(settings: Settings) -> Iterator[tuple[float, str]]:
+    """The start and the id of the caller's latest run in each ledger."""
     for store in stores_with_ledgers(settings):
         from kempnerpulse.ledger.queries import Selection, current_ledger, list_runs
 

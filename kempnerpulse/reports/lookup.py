@@ -1,4 +1,4 @@
-"""From what a user typed to job files, or to the reason why there are none."""
+"""Finding the job files for what a user typed, or the reason why there are none."""
 
 from __future__ import annotations
 
@@ -18,11 +18,26 @@ class NotYet(KpulseError):
     """The job is known, and its report may still come."""
 
 
+def stores(settings: Settings) -> list[Store]:
+    """The site's store, and the caller's personal one. Root never reads a personal store."""
+    roots = [settings.store_path]
+    if os.geteuid() != 0:
+        roots.append(personal_store())
+    return [Store(root) for root in dict.fromkeys(roots)]
+
+
+def stores_with_ledgers(settings: Settings) -> list[Store]:
+    """Those of `stores` whose ledger the caller may read."""
+    return [store for store in stores(settings) if os.access(store.ledger, os.R_OK | os.X_OK)]
+
+
 def is_path(job: str) -> bool:
+    """True if the user typed the path of a job file, and not a job id."""
     return os.sep in job or job.endswith(".h5")
 
 
 def find_files(job: str, settings: Settings) -> list[Path]:
+    """The job files of an id, in the site's store and the personal one. A path gives itself."""
     if is_path(job):
         return [Path(job)]
     paths = Store(settings.store_path).find(check_job_id(job))
@@ -45,11 +60,13 @@ def _order(summary: Summary) -> tuple[int, str, float]:
 
 
 def why_missing(job_id: str, store: Store) -> KpulseError:
+    """The error that tells a user why an id has no report, after asking Slurm about it."""
     from kempnerpulse.sources.slurm.client import UNSETTLED_STATES
     from kempnerpulse.sources.slurm.job_status import query_status
 
     store.require()
-    known, private = query_status(job_id), store.hides_others()
+    known = query_status(job_id)
+    private = store.hides_others()
     states = [job.state for job in known]
     if private and str(os.geteuid()) not in {job.uid for job in known}:
         cause = "is another user's" if known else "is unknown, or another user's"

@@ -16,13 +16,15 @@ from kempnerpulse.sources.slurm.client import (
 )
 from kempnerpulse.summary.job import summarise
 
-from .build import Report, build_report
+from .build import build_report
+from .model import Report
 
 _FRESH_SECONDS = 300  # Without the controller, only a recent summary shows that a job still runs.
 _CLOCK_SLACK_SECONDS = 60
 
 
 def running_reports(job: str, settings: Settings) -> list[Report]:
+    """A report for each member of the job that is running and has sent a summary."""
     store = Store(settings.store_path)
     try:
         entries = query_queue(job, timeout_seconds=5)
@@ -35,10 +37,15 @@ def running_reports(job: str, settings: Settings) -> list[Report]:
         for entry in entries
         if entry.state in ("RUNNING", "SUSPENDED")
         and (run := read_live(store, entry.fields["JobID"]))
-        and run.job["restart_count"] == entry.restart_count
-        and run.job["end_unix_seconds"] + _CLOCK_SLACK_SECONDS
-        >= (parse_int(entry.fields["StartTime"]) or 0)
+        and _is_current(run, entry)
     ]
+
+
+def _is_current(run: LiveRun, entry: QueueEntry) -> bool:
+    """True if the summaries are of the run in the queue, and not left over from an earlier one."""
+    start_unix_seconds = parse_int(entry.fields["StartTime"]) or 0
+    sampled_since_start = run.job["end_unix_seconds"] + _CLOCK_SLACK_SECONDS >= start_unix_seconds
+    return run.job["restart_count"] == entry.restart_count and sampled_since_start
 
 
 def _report(run: LiveRun, entry: QueueEntry | None, settings: Settings) -> Report:
@@ -52,7 +59,7 @@ def _report(run: LiveRun, entry: QueueEntry | None, settings: Settings) -> Repor
 
 
 def has_more_to_run(job: str, reports: list[Report]) -> bool:
-    """Whether these reports will change: the job runs, is requeued, or has members to come."""
+    """True if these reports will change: the job runs, is requeued, or has members to come."""
     if any(report["live"] for report in reports):
         return True
     try:
@@ -61,12 +68,12 @@ def has_more_to_run(job: str, reports: list[Report]) -> bool:
         return False
     reported = {report["job"]["raw_id"] for report in reports if report["profiled"]}
     # A member that has only just ended is still being sealed.
-    sealing = time.time() - _CLOCK_SLACK_SECONDS
+    sealed_until = time.time() - _CLOCK_SLACK_SECONDS
     return any(
         entry.state in UNSETTLED_STATES | {"PENDING", "SUSPENDED"}
         or (
             entry.fields["JobID"] not in reported
-            and (parse_int(entry.fields["EndTime"]) or 0) > sealing
+            and (parse_int(entry.fields["EndTime"]) or 0) > sealed_until
         )
         for entry in entries
     )

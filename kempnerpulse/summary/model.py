@@ -10,7 +10,6 @@ from kempnerpulse.core.metrics.model import Kind, Place, Scope
 VERSION = 1
 HOUR_SECONDS = 3600
 
-Report = dict[str, Any]  # As `kpulse report --format json` prints it.
 Basis = Literal["measured", "apportioned", "modelled"]
 Trend = list[float | None]  # Means over equal parts of the sampled span.
 

@@ -4,75 +4,134 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from textwrap import wrap
+from typing import NamedTuple
 
 from kempnerpulse.core import units
-from kempnerpulse.reports.findings.case import listed
-from kempnerpulse.reports.findings.faults import signs
-from kempnerpulse.summary.model import Health, Report
+from kempnerpulse.ledger.pricing.prices import JOULES_PER_KWH
+from kempnerpulse.reports.model import Coverage, GpuReport, Memory, Report, Suggestion, Waste
+from kempnerpulse.reports.wording import gpu_name, hardware_errors, listed
+from kempnerpulse.summary.model import Health
 
 SIMULATED = "SIMULATED GPUs: their activity and energy are not from real hardware."
 NODES_FAULT = "the node's fault, not yours"
 
 _MOST_GAPS = 3
+_SPIKE_MARGIN_BYTES = 64 * 2**20
+_OVER_FULL_CPU_FRACTION = 1.005  # Anything less is still printed as 100%.
+
+
+class Efficiency(NamedTuple):
+    """One of the headline efficiencies, drawn as a bar in the terminal and a card on the page."""
+
+    label: str
+    fraction: float | None
+    detail: str
 
 
 def title(report: Report) -> str:
+    """The job's id and name, and which run this is if it was requeued."""
     job = report["job"]
     run = f"run {job['restart_count'] + 1}" if job["restart_count"] else None
     return "  ".join(filter(None, (f"Job {job['id']}", job["name"], run)))
 
 
 def state(report: Report) -> str:
+    """The job's state, with the signal or the exit code that ended it."""
     job = report["job"]
-    text: str = job["state"] or ("imported" if job["source"] == "import" else "state unknown")
+    text = job["state"] or ("imported" if job["source"] == "import" else "state unknown")
     if job["exit_signal"]:
         return f"{text} (signal {job['exit_signal']})"
     return f"{text} (exit {job['exit_code']})" if job["exit_code"] else text
 
 
 def owner(report: Report) -> str:
+    """The job's user, account and partition, as far as they are known."""
     job = report["job"]
-    return " · ".join(f"{key} {job[key]}" for key in ("user", "account", "partition") if job[key])
+    names = {"user": job["user"], "account": job["account"], "partition": job["partition"]}
+    return " · ".join(f"{kind} {name}" for kind, name in names.items() if name)
 
 
 def resources(report: Report) -> list[str]:
+    """A phrase for each kind of resource that the job held."""
     job = report["job"]
-    counts = (job["node_count"], "node"), (job["cpus"], "CPU"), (job["gpus"], "GPU")
-    held = [units.count(number, noun) for number, noun in counts if number]
-    held += [units.size(job["memory_bytes"])] if job["memory_bytes"] else []
-    return held + [job["gpu_model"]] * bool(job["gpus"] and job["gpu_model"] and not report["gpus"])
+    counts = {"node": job["node_count"], "CPU": job["cpus"], "GPU": job["gpus"]}
+    held = [units.count(number, noun) for noun, number in counts.items() if number]
+    if job["memory_bytes"]:
+        held.append(units.size(job["memory_bytes"]))
+    if job["gpus"] and job["gpu_model"] and not report["gpus"]:  # Else their table names it.
+        held.append(job["gpu_model"])
+    return held
 
 
 def allocation(report: Report) -> str:
     """When the job ran, and on what."""
-    start, seconds = report["job"]["start_unix_seconds"], report["job"]["elapsed_seconds"]
-    when = f"{units.moment(start)} for " if start else ""
-    when += units.duration(seconds) if start or seconds != 0 else "not started"
+    job = report["job"]
+    length = units.duration(job["elapsed_seconds"])
+    if job["start_unix_seconds"]:
+        when = f"{units.moment(job['start_unix_seconds'])} for {length}"
+    else:
+        when = "not started" if job["elapsed_seconds"] == 0 else length
     return " · ".join([when, *resources(report)])
 
 
-def efficiencies(report: Report) -> Iterator[tuple[str, float | None, str]]:
-    """Each one's label, value and detail."""
-    job, cpu, memory = report["job"], report["cpu"], report["memory"]
-    bound = "at least " * (not cpu["complete"] and not report["live"])
-    used = f"{bound}{units.duration(cpu['seconds'])} of CPU time"
-    yield "CPU", cpu["efficiency"], "not measured" if cpu["seconds"] is None else used
-    limit = f" of {units.size(memory['limit_bytes'])}" if memory["limit_bytes"] else ", no limit"
-    peak = f"peak {units.size(memory['peak_bytes'])}{limit}" + ", estimated" * memory["estimated"]
-    peak += f"; cache {units.size(memory['cache_bytes'])}" * bool(memory["cache_bytes"])
-    yield "Memory", memory["efficiency"], "not measured" if memory["peak_bytes"] is None else peak
-    if job["gpus"] or report["gpus"]:
-        busy = report["gpu"]["busy_fraction"]
-        shared = any(gpu["shared"] for gpu in report["gpus"])
-        unknown = "shared with other jobs" if shared else "not measured"
-        yield "GPU", busy, unknown if busy is None else "of the time busy"
-    limit = units.duration(job["time_limit_seconds"])
-    limit = f" of a {limit} limit" if job["time_limit_seconds"] else ", no known limit"
-    yield "Time", report["time"]["efficiency"], units.duration(job["elapsed_seconds"]) + limit
+def has_gpus(report: Report) -> bool:
+    """True if the job was given GPUs, or any were sampled."""
+    return bool(report["job"]["gpus"] or report["gpus"])
+
+
+def gpu_label(report: Report, gpu: GpuReport) -> str:
+    """A GPU's name in a table. A star marks one that was shared, and `notes` explains it."""
+    name = gpu_name(gpu, report["job"])
+    return f"{name}*" if gpu["shared"] else name
+
+
+def efficiencies(report: Report) -> Iterator[Efficiency]:
+    """The efficiencies of CPU, memory, GPU and time."""
+    yield Efficiency("CPU", report["cpu"]["efficiency"], _cpu_detail(report))
+    yield Efficiency("Memory", report["memory"]["efficiency"], _memory_detail(report["memory"]))
+    if has_gpus(report):
+        yield Efficiency("GPU", report["gpu"]["busy_fraction"], _gpu_detail(report))
+    yield Efficiency("Time", report["time"]["efficiency"], _time_detail(report))
+
+
+def _cpu_detail(report: Report) -> str:
+    cpu = report["cpu"]
+    if cpu["seconds"] is None:
+        return "not measured"
+    used = f"{units.duration(cpu['seconds'])} of CPU time"
+    return used if cpu["complete"] or report["live"] else f"at least {used}"
+
+
+def _memory_detail(memory: Memory) -> str:
+    if memory["peak_bytes"] is None:
+        return "not measured"
+    text = f"peak {units.size(memory['peak_bytes'])}"
+    text += f" of {units.size(memory['limit_bytes'])}" if memory["limit_bytes"] else ", no limit"
+    if memory["estimated"]:
+        text += ", estimated"
+    if memory["cache_bytes"]:
+        text += f"; cache {units.size(memory['cache_bytes'])}"
+    return text
+
+
+def _gpu_detail(report: Report) -> str:
+    if report["gpu"]["busy_fraction"] is not None:
+        return "of the time busy"
+    shared = any(gpu["shared"] for gpu in report["gpus"])
+    return "shared with other jobs" if shared else "not measured"
+
+
+def _time_detail(report: Report) -> str:
+    job = report["job"]
+    elapsed = units.duration(job["elapsed_seconds"])
+    if not job["time_limit_seconds"]:
+        return f"{elapsed}, no known limit"
+    return f"{elapsed} of a {units.duration(job['time_limit_seconds'])} limit"
 
 
 def health(gpu_health: Health) -> str:
-    found = list(signs(gpu_health))
+    """A GPU's errors, its throttling and its highest temperature."""
+    found = hardware_errors(gpu_health)
     if gpu_health["pcie_replays"]:
         found.append(units.count(gpu_health["pcie_replays"], "PCIe replay"))
     if gpu_health["throttled_fraction"]:
@@ -82,48 +141,52 @@ def health(gpu_health: Health) -> str:
     return ", ".join(found)
 
 
-def waste(wasted: Report, currency: str | None) -> str:
-    """A finding's `waste`, without what is unknown. It may be empty."""
-    kinds = {"gpu_hours": "GPU", "core_hours": "core", "memory_gib_hours": "GiB"}
-    parts = [
-        f"{units.figure(wasted[key])} {kind}-hours" for key, kind in kinds.items() if wasted[key]
-    ]
+def waste(wasted: Waste, currency: str | None) -> str:
+    """The amounts of a finding's waste that are known and not 0. The text may be empty."""
+    hours = {
+        "GPU": wasted["gpu_hours"],
+        "core": wasted["core_hours"],
+        "GiB": wasted["memory_gib_hours"],
+    }
+    parts = [f"{units.figure(amount)} {kind}-hours" for kind, amount in hours.items() if amount]
     if wasted["energy_kwh"]:
-        parts += (
-            units.energy(wasted["energy_kwh"] * 3.6e6),
-            f"{units.mass(wasted['co2_grams'])} CO₂",
-        )
+        parts.append(units.energy(wasted["energy_kwh"] * JOULES_PER_KWH))
+        parts.append(f"{units.mass(wasted['co2_grams'])} CO₂")
     if wasted["cost"]:
         parts.append(f"{units.money(wasted['cost'])} {currency or 'in cost'}")
     return " · ".join(parts)
 
 
 def no_findings(report: Report) -> str:
+    """What to say of a run without findings: that it is healthy, or why it was not judged."""
     if report["judged"]:
-        return f"No findings{' so far' if report['live'] else ''}."
+        return "No findings so far." if report["live"] else "No findings."
     if report["job"]["gpus"] and not report["profiled"]:
         return "Not judged: accounting does not show what the GPUs did."
     return "Not judged: the run is too short, or too little of it was measured."
 
 
-def sbatch_heading(suggestion: Report) -> str:
-    drawn = f" (drawn from {suggestion['runs']:,} runs)" * (suggestion["runs"] > 1)
-    return f"Replace these requests in the job script{drawn}:"
+def sbatch_heading(suggestion: Suggestion) -> str:
+    """The sentence above the `#SBATCH` lines."""
+    basis = f" (drawn from {suggestion['runs']:,} runs)" if suggestion["runs"] > 1 else ""
+    return f"Replace these requests in the job script{basis}:"
 
 
-def sbatch_lines(suggestion: Report) -> list[str]:
-    """Ready to paste: sbatch ignores what follows a #."""
-    rivals = f"Delete any {', '.join(suggestion['remove'])}." * bool(suggestion["remove"])
-    removal = wrap(rivals, 78, initial_indent="# ", subsequent_indent="# ", break_on_hyphens=False)
+def sbatch_lines(suggestion: Suggestion) -> list[str]:
+    """The `#SBATCH` lines, ready to paste. The reasons follow a #, so sbatch ignores them."""
     width = max(len(line["option"]) for line in suggestion["lines"])
-    return [
-        f"#SBATCH {line['option']:{width}}  # {'uncertain: ' * (not line['certain'])}"
-        + line["reason"]
-        for line in suggestion["lines"]
-    ] + removal
+    lines = []
+    for line in suggestion["lines"]:
+        reason = line["reason"] if line["certain"] else f"uncertain: {line['reason']}"
+        lines.append(f"#SBATCH {line['option']:{width}}  # {reason}")
+    if suggestion["remove"]:
+        text = f"Delete any {', '.join(suggestion['remove'])}."
+        lines += wrap(text, 78, initial_indent="# ", subsequent_indent="# ", break_on_hyphens=False)
+    return lines
 
 
 def provenance(report: Report) -> str:
+    """What the report's figures rest on."""
     if not report["profiled"]:
         return "NOT PROFILED: from Slurm's accounting at the last sync, with modelled energy."
     if report["opted_out"]:
@@ -132,48 +195,65 @@ def provenance(report: Report) -> str:
         return "The log holds one moment, so it shows no energy."
     covered = f"Samples cover {units.percent(report['coverage']['fraction'])} of the run"
     if report["live"]:
-        return (
-            f"{covered} so far, and are {units.duration(round(report['live']['age_seconds']))} old."
-        )
+        age = units.duration(round(report["live"]["age_seconds"]))
+        return f"{covered} so far, and are {age} old."
     return f"{covered}."
 
 
 def overhead(report: Report) -> str | None:
-    if not (cost := report["sampler"]):
+    """What profiling cost the job, or None if it had no sampler."""
+    cost = report["sampler"]
+    if not cost:
         return None
-    share = cost["cpu_fraction"]
     text = f"Profiling took {units.duration(cost['cpu_seconds'])} of CPU time"
-    text += "" if share is None else f" ({units.figure(100 * share)}% of the job's CPUs)"
-    text += f", missed {units.count(cost['missed_ticks'], 'tick')}" * bool(cost["missed_ticks"])
-    return text + ", and slowed down to keep its budget" * bool(cost["slowed"]) + "."
+    if cost["cpu_fraction"] is not None:
+        text += f" ({units.figure(100 * cost['cpu_fraction'])}% of the job's CPUs)"
+    if cost["missed_ticks"]:
+        text += f", missed {units.count(cost['missed_ticks'], 'tick')}"
+    if cost["slowed"]:
+        text += ", and slowed down to keep its budget"
+    return f"{text}."
 
 
 def notes(report: Report) -> Iterator[str]:
-    """Warnings about the figures."""
-    job, coverage, memory = report["job"], report["coverage"], report["memory"]
-    if missing := report["missing_nodes"]:
-        yield f"Partial: nothing came from {listed(missing)}{' yet' * bool(report['live'])}."
+    """Warnings about the report's figures."""
+    if report["missing_nodes"]:
+        ending = " yet." if report["live"] else "."
+        yield f"Partial: nothing came from {listed(report['missing_nodes'])}{ending}"
     if report["live"] and any(phase["nodes"] < len(report["nodes"]) for phase in report["phases"]):
         yield "Until the job ends, a phase counts only the nodes that named it."
+    yield from _gap_notes(report["coverage"])
+    yield from _memory_notes(report["memory"])
+    efficiency = report["cpu"]["efficiency"]
+    if efficiency is not None and efficiency > _OVER_FULL_CPU_FRACTION:
+        yield f"CPU use is over 100%: {_why_over_full(report, efficiency)}."
+    if any(gpu["shared"] for gpu in report["gpus"]):
+        yield "* Shared with other jobs: activity and memory are theirs too; energy is split."
+
+
+def _gap_notes(coverage: Coverage) -> Iterator[str]:
     for gap in coverage["gaps"][:_MOST_GAPS]:
-        span = f" for {units.duration(gap['seconds'])}" * (gap["seconds"] >= 1)
-        yield f"No {gap['source']} data on {gap['node']}{span}: {gap['cause']}"
+        length = f" for {units.duration(gap['seconds'])}" if gap["seconds"] >= 1 else ""
+        yield f"No {gap['source']} data on {gap['node']}{length}: {gap['cause']}"
     if more := len(coverage["gaps"][_MOST_GAPS:]):
         yield f"And {units.count(more, 'more gap')}: see --format json."
     if coverage["damaged_journal_bytes"]:
         yield f"{units.size(coverage['damaged_journal_bytes'])} of damaged samples were left out."
+
+
+def _memory_notes(memory: Memory) -> Iterator[str]:
     if memory["oom_kills"]:
-        yield f"The job ran out of memory {units.count(memory['oom_kills'], 'time')}."
-    if memory["peak_bytes"] is not None and (memory["kernel_peak_bytes"] or 0) > (
-        2 * (memory["peak_bytes"] + (memory["cache_bytes"] or 0)) + 2**26
-    ):
-        peak = units.size(memory["kernel_peak_bytes"])
-        yield f"Samples may have missed a spike: the kernel saw {peak}, cache included."
-    if (report["cpu"]["efficiency"] or 0) > 1.005:
-        short = (
-            job["source"] != "run" and report["cpu"]["efficiency"] <= 1 + 1 / job["elapsed_seconds"]
-        )
-        why = "Slurm counts whole seconds" if short else "the job used CPUs beyond its own"
-        yield f"CPU use is over 100%: {why}."
-    if any(gpu["shared"] for gpu in report["gpus"]):
-        yield "* Shared with other jobs: activity and memory are theirs too; energy is split."
+        yield f"The job ran out of memory {units.count(round(memory['oom_kills']), 'time')}."
+    if memory["peak_bytes"] is not None and memory["kernel_peak_bytes"] is not None:
+        sampled_bytes = memory["peak_bytes"] + (memory["cache_bytes"] or 0)
+        if memory["kernel_peak_bytes"] > 2 * sampled_bytes + _SPIKE_MARGIN_BYTES:
+            peak = units.size(memory["kernel_peak_bytes"])
+            yield f"Samples may have missed a spike: the kernel saw {peak}, cache included."
+
+
+def _why_over_full(report: Report, efficiency: float) -> str:
+    job = report["job"]
+    seconds = job["elapsed_seconds"]
+    if job["source"] != "run" and seconds and efficiency <= 1 + 1 / seconds:
+        return "Slurm counts whole seconds"
+    return "the job used CPUs beyond its own"

@@ -1,9 +1,11 @@
 import re
+from typing import get_args
 
 import pytest
 
 from kempnerpulse.core.config import CostSettings, EnergySettings, Settings
-from kempnerpulse.reports import findings
+from kempnerpulse.reports.findings.rules import RULES
+from kempnerpulse.reports.model import FindingId
 from tests.support import ROOT, kpulse, kpulse_json, public
 from tests.support.runs import GIB, MARCH, a_run, load, report_of, store_run
 from tests.support.scenarios import (
@@ -65,7 +67,7 @@ def test_healthy_jobs_raise_nothing(store, case):
 def test_every_rule_has_scenarios_and_is_documented():
     documented = re.findall(r"(?m)^\| `([a-z][a-z-]+)`", (ROOT / "docs/findings.md").read_text())
     assert sorted(documented) == sorted(SCENARIOS)
-    assert len(findings._RULES) == len(SCENARIOS)
+    assert sorted(rule.id for rule in RULES) == sorted(get_args(FindingId)) == sorted(SCENARIOS)
 
 
 @pytest.mark.parametrize(

@@ -45,11 +45,11 @@ def latest_file(store: Store, uid: int) -> Path | None:
     return link.resolve() if os.path.exists(link) else None
 
 
-def files_of_same_name(store: Store, job: Job, most: int) -> list[Path]:
+def files_of_same_name(store: Store, uid: int | None, name: str | None, most: int) -> list[Path]:
     """The latest runs under this job's name, or under another with the same checksum."""
-    if job["uid"] is not None and job["name"]:
+    if uid is not None and name:
         with suppress(OSError):
-            folder = store.user_directory(job["uid"]) / _checksum(job["name"])
+            folder = store.user_directory(uid) / _checksum(name)
             names = sorted(name for name in os.listdir(folder) if name.endswith(".id"))
             return [folder / name for name in names[-most:]]
     return []

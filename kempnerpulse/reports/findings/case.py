@@ -1,4 +1,4 @@
-"""A run as the rules see it: only the samples that can be trusted, and the price of waste."""
+"""What a rule is given and what it returns: a `Case`, and a `Finding`."""
 
 from __future__ import annotations
 
@@ -10,127 +10,187 @@ from kempnerpulse.core.config import FindingSettings
 from kempnerpulse.core.maths import mean, product, total
 from kempnerpulse.core.units import size
 from kempnerpulse.ledger.pricing.prices import JOULES_PER_KWH
-from kempnerpulse.summary.model import Report
+from kempnerpulse.reports.model import FindingId, GpuReport, NodeReport, Report, Waste
+from kempnerpulse.reports.wording import gpu_name, listed
+from kempnerpulse.summary.model import Activity
 
-from .needs import Needs, idle_nodes, memory_limit_bytes
+from .needs import Needs, idle_node_names, memory_limit_bytes
 
-Waste = dict[str, float | None]
+MIB = 2**20
+GIB = 2**30
 
-_MOST_NAMED = 4
+GpuFraction = Literal["busy_fraction", "sm_fraction", "tensor_fraction", "fp64_fraction"]
+
+_CLOCK_SLACK_SECONDS = 5
 
 
 class Line(NamedTuple):
+    """An `#SBATCH` option that a finding suggests."""
+
     option: str
     reason: str
     certain: bool = True
 
 
 class Finding(NamedTuple):
-    id: str
+    """What a rule found in one run."""
+
     title: str
     evidence: str
     action: str
     waste: Waste
     lines: Sequence[Line] = ()
-    hides: Sequence[str] = ()  # Its symptoms.
-    fault: Literal["job", "node"] = "job"
+    also_hides: Sequence[FindingId] = ()  # Symptoms in this run, beyond those of its rule.
+
+
+class SampledGpu(NamedTuple):
+    """A GPU whose samples can be trusted, with the figures that every such GPU has."""
+
+    report: GpuReport
+    busy_fraction: float
+    activity: Activity
+
+
+class SampledNode(NamedTuple):
+    """A node whose samples can be trusted, with the figures that every such node has."""
+
+    report: NodeReport
+    activity: Activity
 
 
 class Case:
+    """One run as the rules see it.
+
+    `nodes` and `gpus` hold only those whose samples can be trusted, so a rule that reads them says
+    nothing about a run that was thinly sampled. `used_nodes` and `used_gpus` are those that worked.
+    """
+
     def __init__(self, report: Report, limits: FindingSettings, needs: Needs) -> None:
-        self.report, self.limits, self.needs = report, limits, needs
+        self.report = report
+        self.limits = limits
+        self.needs = needs
         self.job = job = report["job"]
-        self.seconds: float = job["elapsed_seconds"] or 0
+        self.seconds = job["elapsed_seconds"] or 0
         self.long_enough = self.seconds > 0 and self.seconds >= limits.min_runtime_seconds
         self.completed = job["state"] == "COMPLETED"
-        # What a job that failed, or still runs, has not used yet says little of what it needs.
-        self.ran_its_course = job["state"] in ("COMPLETED", "TIMEOUT")
+        # A job that failed or still runs may not have reached the part that needs its resources.
+        self.completed_or_timed_out = job["state"] in ("COMPLETED", "TIMEOUT")
         self.has_gpus = bool(job["gpus"] or report["gpus"])
         self.memory_limit_bytes = memory_limit_bytes(report)
-        # Samples go on while a job is suspended, and would show it as idle.
-        held = (job["end_unix_seconds"] or 0) - (job["start_unix_seconds"] or 0)
-        awake = held - self.seconds < max(limits.idle_run_fraction * self.seconds, 5)
-        least, coverage = limits.min_coverage_fraction, report["coverage"]
-        self.nodes: list[Report] = []
-        self.gpus: list[Report] = []
-        if awake and (coverage["host_fraction"] or 0) >= least and not report["missing_nodes"]:
-            self.nodes = [
-                n for n in report["nodes"] if n["coverage_fraction"] >= least and n["activity"]
-            ]
-        if awake and (coverage["gpu_fraction"] or 0) >= least:
-            self.gpus = [
-                gpu
-                for gpu in report["gpus"]
-                if gpu["activity"]
-                and not gpu["shared"]
-                and gpu["sampled_seconds"] >= least * self.seconds
-            ]
-        self.used_gpus = [g for g in self.gpus if g["busy_fraction"] >= limits.idle_gpu_fraction]
-        idle = {node["name"] for node in idle_nodes(report, limits)}
-        self.used_nodes = [node for node in self.nodes if node["name"] not in idle]
-        self.accounted = not report["profiled"] and report["cpu"]["efficiency"] is not None
-        self.judged = self.long_enough and bool(
-            self.gpus if self.has_gpus else self.nodes or self.accounted
-        )
+        self.nodes = self._sampled_nodes()
+        self.gpus = self._sampled_gpus()
+        idle = idle_node_names(report, limits)
+        self.used_nodes = [node for node in self.nodes if node.report["name"] not in idle]
+        self.used_gpus = [gpu for gpu in self.gpus if gpu.busy_fraction >= limits.idle_gpu_fraction]
+        self.accounting_only = not report["profiled"] and report["cpu"]["efficiency"] is not None
+        evidence = self.gpus if self.has_gpus else self.nodes or self.accounting_only
+        self.judged = self.long_enough and bool(evidence)
+
+    def _samples_are_trusted(self, coverage_fraction: float | None) -> bool:
+        """True if they cover enough of the run, and the job was not suspended for long.
+
+        Samples go on while a job is suspended, and would show it as idle.
+        """
+        held_seconds = (self.job["end_unix_seconds"] or 0) - (self.job["start_unix_seconds"] or 0)
+        tolerated_seconds = max(self.limits.idle_run_fraction * self.seconds, _CLOCK_SLACK_SECONDS)
+        was_suspended = held_seconds - self.seconds >= tolerated_seconds
+        return not was_suspended and (coverage_fraction or 0) >= self.limits.min_coverage_fraction
+
+    def _sampled_nodes(self) -> list[SampledNode]:
+        trusted = self._samples_are_trusted(self.report["coverage"]["host_fraction"])
+        if not trusted or self.report["missing_nodes"]:
+            return []
+        return [
+            SampledNode(node, node["activity"])
+            for node in self.report["nodes"]
+            if node["activity"] and node["coverage_fraction"] >= self.limits.min_coverage_fraction
+        ]
+
+    def _sampled_gpus(self) -> list[SampledGpu]:
+        if not self._samples_are_trusted(self.report["coverage"]["gpu_fraction"]):
+            return []
+        return [
+            SampledGpu(gpu, gpu["busy_fraction"], gpu["activity"])
+            for gpu in self.report["gpus"]
+            if gpu["activity"]
+            and gpu["busy_fraction"] is not None
+            and not gpu["shared"]
+            and gpu["sampled_seconds"] >= self.limits.min_coverage_fraction * self.seconds
+        ]
 
     @property
-    def workers(self) -> list[Report]:
-        """What the job is there for: its GPUs if it has any, else its nodes."""
-        return self.used_gpus if self.has_gpus else self.used_nodes
+    def main_activities(self) -> list[Activity]:
+        """The activity of each used GPU or, for a job without GPUs, of each used node."""
+        return [one.activity for one in (self.used_gpus if self.has_gpus else self.used_nodes)]
 
-    def idle_edge_seconds(self, edge: Literal["start", "tail"]) -> float:
-        """How long every worker was idle at that end of the run, if that is long."""
-        idle = min((w["activity"][f"idle_{edge}_seconds"] for w in self.workers), default=0.0)
-        return idle if self.is_long(idle, self.limits.idle_seconds) else 0.0
+    @property
+    def all_activities(self) -> list[Activity]:
+        """The activity of every used GPU and node. It is empty unless the nodes' is known."""
+        if not self.nodes:
+            return []
+        return [gpu.activity for gpu in self.used_gpus] + [n.activity for n in self.used_nodes]
 
     def is_long(self, seconds: float, least_seconds: float) -> bool:
-        return seconds > 0 and seconds >= max(
-            least_seconds, self.limits.idle_run_fraction * self.seconds
-        )
+        """True if this time reaches `least_seconds`, and is a sizeable part of the run too."""
+        least_seconds = max(least_seconds, self.limits.idle_run_fraction * self.seconds)
+        return seconds > 0 and seconds >= least_seconds
 
     @property
-    def activities(self) -> list[Report]:
-        """Of every GPU and node in use, if the nodes' are known."""
-        return [one["activity"] for one in (*self.used_gpus, *self.used_nodes) if self.nodes]
+    def idle_start_seconds(self) -> float:
+        """How long the job took to start its main work, or 0 if that was not long."""
+        seconds = min((one["idle_start_seconds"] for one in self.main_activities), default=0.0)
+        return seconds if self.is_long(seconds, self.limits.idle_seconds) else 0.0
+
+    @property
+    def idle_tail_seconds(self) -> float:
+        """How long the job went on after its main work, or 0 if that was not long."""
+        seconds = min((one["idle_tail_seconds"] for one in self.main_activities), default=0.0)
+        return seconds if self.is_long(seconds, self.limits.idle_seconds) else 0.0
 
     @cached_property
-    def standstill_seconds(self) -> float:
-        """Where the longest pauses of all GPUs and nodes overlap, if that is long."""
-        starts = [activity["longest_pause_unix_seconds"] for activity in self.activities]
-        if not starts or None in starts:
-            return 0.0
-        ends = (
-            a["longest_pause_unix_seconds"] + a["longest_pause_seconds"] for a in self.activities
-        )
-        seconds = float(min(ends) - max(starts))
+    def common_pause_seconds(self) -> float:
+        """How long the longest pauses of all GPUs and nodes overlap, or 0 if that is not long."""
+        starts: list[float] = []
+        ends: list[float] = []
+        for activity in self.all_activities:
+            start = activity["longest_pause_unix_seconds"]
+            if start is None:
+                return 0.0
+            starts.append(start)
+            ends.append(start + activity["longest_pause_seconds"])
+        seconds = min(ends) - max(starts) if starts else 0.0
         return seconds if self.is_long(seconds, self.limits.hang_seconds) else 0.0
 
+    @cached_property
+    def working_seconds(self) -> float:
+        """The run's length without its long idle start, tail and pause. It is never 0."""
+        idle_seconds = self.idle_start_seconds + self.idle_tail_seconds + self.common_pause_seconds
+        return max(self.seconds - idle_seconds, self.seconds / 1000)
+
+    def while_working(self, fraction: float | None) -> float:
+        """A mean over the whole run, turned into a mean over `working_seconds`."""
+        return min(1.0, (fraction or 0) * self.seconds / self.working_seconds)
+
     @property
-    def may_be_learning(self) -> bool:
+    def may_be_machine_learning(self) -> bool:
         """False if the GPUs are known to have run no Python."""
         programs = [name for node in self.report["nodes"] for name in node["gpu_executables"]]
         return not programs or any(name.startswith("python") for name in programs)
 
-    @cached_property
-    def working_seconds(self) -> float:
-        idle = self.idle_edge_seconds("start") + self.idle_edge_seconds("tail")
-        idle += self.standstill_seconds
-        return max(self.seconds - idle, self.seconds / 1000)
-
-    def while_working(self, fraction: float | None) -> float:
-        """A mean over the run, as a mean over all but its long idle start, tail and pause."""
-        return min(1.0, (fraction or 0) * self.seconds / self.working_seconds)
-
-    def gpu_mean(self, key: str) -> float | None:
-        values = [gpu[key] for gpu in self.used_gpus]
+    def gpu_mean(self, key: GpuFraction) -> float | None:
+        """The mean of a fraction over the used GPUs, or None unless all of them measured it."""
+        values = [gpu.report[key] for gpu in self.used_gpus]
         return None if None in values else mean(values)
 
-    def per_node(self, size_bytes: float | None) -> str:
-        return size(size_bytes) + " a node" * ((self.job["node_count"] or 1) > 1)
+    def size_per_node(self, size_bytes: float | None) -> str:
+        """A size in words, with "a node" after it if the job has several."""
+        several_nodes = (self.job["node_count"] or 1) > 1
+        return f"{size(size_bytes)} a node" if several_nodes else size(size_bytes)
 
-    def gpu_names(self, gpus: Sequence[Report]) -> str:
-        many_nodes = len(self.job["nodes"]) > 1
-        return f"GPU{'s' * (len(gpus) > 1)} " + listed([gpu_name(gpu, many_nodes) for gpu in gpus])
+    def gpu_names(self, gpus: Sequence[GpuReport]) -> str:
+        """The GPUs as the subject of a sentence, such as "GPUs 0 and 1"."""
+        noun = "GPUs" if len(gpus) > 1 else "GPU"
+        return f"{noun} {listed([gpu_name(gpu, self.job) for gpu in gpus])}"
 
     def waste(
         self,
@@ -139,41 +199,37 @@ class Case:
         joules: float | None = None,
         gib_seconds: float | None = None,
     ) -> Waste:
-        """`joules` is before PUE. What cannot be told from the samples stays None."""
+        """These amounts, priced. `joules` is before PUE. Leave out what the samples cannot tell."""
         factors = self.report["factors"]
-        gpu_hours, core_hours = product(gpu_seconds, 1 / 3600), product(core_seconds, 1 / 3600)
+        gpu_hours = product(gpu_seconds, 1 / 3600)
+        core_hours = product(core_seconds, 1 / 3600)
         kwh = product(joules, (factors["pue"] or 1) / JOULES_PER_KWH)
-        charges = (gpu_hours, "per_gpu_hour"), (core_hours, "per_core_hour"), (kwh, "per_kwh")
+        charges = (
+            product(gpu_hours, factors["per_gpu_hour"]),
+            product(core_hours, factors["per_core_hour"]),
+            product(kwh, factors["per_kwh"]),
+        )
         return {
             "gpu_hours": gpu_hours,
             "core_hours": core_hours,
             "memory_gib_hours": product(gib_seconds, 1 / 3600),
             "energy_kwh": kwh,
             "co2_grams": product(kwh, self.report["carbon"]["grams_per_kwh"]),
-            "cost": total(product(amount, factors[rate]) for amount, rate in charges),
+            "cost": total(charges),
         }
 
     def idle_gpu_waste(
-        self, idle: Sequence[tuple[Report, float]], core_seconds: float | None = None
+        self, idle: Sequence[tuple[SampledGpu, float]], core_seconds: float | None = None
     ) -> Waste:
-        """For GPUs and their idle seconds, at the power that each was seen to draw when idle."""
-        joules = total(product(seconds, gpu["idle_watts"]) for gpu, seconds in idle)
+        """The waste of GPUs and their idle seconds, at the power that each drew when idle."""
+        joules = total(product(seconds, gpu.report["idle_watts"]) for gpu, seconds in idle)
         return self.waste(total(seconds for _, seconds in idle), core_seconds, joules)
 
     def whole_run_waste(self) -> Waste:
-        joules = product(
-            self.report["energy"]["total_joules"], 1 / (self.report["factors"]["pue"] or 1)
+        """The waste of a run that produced nothing."""
+        pue = self.report["factors"]["pue"] or 1
+        return self.waste(
+            gpu_seconds=product(self.job["gpus"] or None, self.seconds),
+            core_seconds=product(self.job["cpus"] or None, self.seconds),
+            joules=product(self.report["energy"]["total_joules"], 1 / pue),
         )
-        held = (product(self.job[kind] or None, self.seconds) for kind in ("gpus", "cpus"))
-        return self.waste(next(held), next(held), joules)
-
-
-def gpu_name(gpu: Report, with_node: bool) -> str:
-    instance = "" if gpu["mig_instance"] is None else f".{gpu['mig_instance']}"
-    return f"{gpu['node']}:" * with_node + f"{gpu['index']}{instance}"
-
-
-def listed(names: Sequence[str]) -> str:
-    if len(names) > _MOST_NAMED:
-        names = [*names[: _MOST_NAMED - 1], f"{len(names) - _MOST_NAMED + 1:,} more"]
-    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]

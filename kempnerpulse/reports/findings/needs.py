@@ -1,21 +1,21 @@
-"""The most that any run of a job was seen to need, and how sbatch spells it."""
+"""The most that any run of a job was seen to need. No advice may ask for less."""
 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from kempnerpulse.core.config import FindingSettings
 from kempnerpulse.core.maths import most, ratio
-from kempnerpulse.summary.model import Report
+from kempnerpulse.reports.model import GpuReport, Report
 
-MIB, GIB = 2**20, 2**30
 _UNUSED_CORES = 0.01
 
 
 class Needs(NamedTuple):
-    """Per node, where that applies. None: no run measured it."""
+    """The largest figures over some runs; per node, where that applies. None: none measured it."""
 
     runs: int
     seconds: float
@@ -30,14 +30,17 @@ class Needs(NamedTuple):
 
     @classmethod
     def of(cls, reports: Sequence[Report], limits: FindingSettings) -> Needs:
-        """A run without samples counts for what accounting saw: memory, CPU time and length."""
-        sampled = [r for r in reports if r["coverage"]["fraction"]] or reports
+        """The needs of these runs.
+
+        A run without samples counts for what accounting saw: memory, CPU time and length.
+        """
+        sampled = [report for report in reports if report["coverage"]["fraction"]] or reports
         nodes = [node for report in sampled for node in report["nodes"]]
         gpus = [gpu for report in sampled for gpu in report["gpus"]]
-        bounds = [n["memory_kernel_peak_bytes"] for n in nodes if n["memory_peak_bytes"]]
+        bounds = [node["memory_kernel_peak_bytes"] for node in nodes if node["memory_peak_bytes"]]
         return cls(
             runs=len(reports),
-            seconds=most(r["job"]["elapsed_seconds"] for r in reports) or 0,
+            seconds=most(report["job"]["elapsed_seconds"] for report in reports) or 0,
             memory_bytes=most(map(_memory_bytes, reports)),
             kernel_peak_bytes=None if None in bounds else most(bounds),
             cores=most(map(_cores, reports)),
@@ -45,72 +48,67 @@ class Needs(NamedTuple):
             gpus=max(_gpus_used(report, limits) for report in sampled),
             gpu_memory_bytes=most(gpu["memory_peak_bytes"] for gpu in gpus),
             gpu_busy_fraction=most(gpu["busy_fraction"] for gpu in gpus),
-            nodes=max(len(r["job"]["nodes"]) - len(idle_nodes(r, limits)) for r in sampled),
+            nodes=max(_nodes_used(report, limits) for report in sampled),
         )
 
 
 def was_killed_for_memory(report: Report) -> bool:
+    """True if the kernel killed any of the job's processes for lack of memory."""
     return report["job"]["state"] == "OUT_OF_MEMORY" or bool(report["memory"]["oom_kills"])
 
 
 def memory_limit_bytes(report: Report) -> float | None:
-    even = ratio(report["job"]["memory_bytes"], report["job"]["node_count"])
-    return most(node["memory_limit_bytes"] for node in report["nodes"]) or even
+    """The memory that the job had on one node: the largest limit seen, else an even share."""
+    even_share = ratio(report["job"]["memory_bytes"], report["job"]["node_count"])
+    return most(node["memory_limit_bytes"] for node in report["nodes"]) or even_share
+
+
+def idle_node_names(report: Report, limits: FindingSettings) -> set[str]:
+    """The nodes on which neither a CPU nor a GPU did any work. One without samples is not idle."""
+    with_gpu_work = {gpu["node"] for gpu in report["gpus"] if _was_used(gpu, limits)}
+    least_cpu_seconds = _UNUSED_CORES * (report["job"]["elapsed_seconds"] or 0)
+    without_cpu_work = {
+        node["name"]
+        for node in report["nodes"]
+        if node["activity"]
+        and node["cpu_seconds"] is not None
+        and node["cpu_seconds"] < least_cpu_seconds
+    }
+    return without_cpu_work - with_gpu_work
 
 
 def _memory_bytes(report: Report) -> float | None:
-    """Accounting gives only the whole job's peak, which no node's exceeds."""
-    peak = most(node["memory_peak_bytes"] for node in report["nodes"])
-    denied = memory_limit_bytes(report) if was_killed_for_memory(report) else None
-    return most([report["memory"]["peak_bytes"] if peak is None else peak, denied])
+    """The most memory that one node needed. After a kill, that is at least the limit."""
+    peak_bytes = most(node["memory_peak_bytes"] for node in report["nodes"])
+    if peak_bytes is None:  # Accounting gives only the whole job's peak, which no node's exceeds.
+        peak_bytes = report["memory"]["peak_bytes"]
+    reached_bytes = memory_limit_bytes(report) if was_killed_for_memory(report) else None
+    return most([peak_bytes, reached_bytes])
 
 
 def _cores(report: Report) -> float | None:
-    used, elapsed = report["cpu"]["seconds"], report["job"]["elapsed_seconds"]
-    mean = used / elapsed / (report["job"]["node_count"] or 1) if used and elapsed else None
-    peak = most(node["peak_cores"] for node in report["nodes"])
-    return most([mean, peak])
+    """The most cores that one node used: its sampled peak, and at least the mean."""
+    job = report["job"]
+    mean_cores = ratio(report["cpu"]["seconds"] or None, job["elapsed_seconds"])
+    peak_cores = most(node["peak_cores"] for node in report["nodes"])
+    return most([ratio(mean_cores, job["node_count"] or 1), peak_cores])
 
 
-def _was_used(gpu: Report, limits: FindingSettings) -> bool:
-    """What was not measured counts as used."""
-    return not gpu["activity"] or bool(gpu["busy_fraction"] >= limits.idle_gpu_fraction)
+def _was_used(gpu: GpuReport, limits: FindingSettings) -> bool:
+    """False only if the GPU was seen to be idle. One that was not measured counts as used."""
+    if not gpu["activity"] or gpu["busy_fraction"] is None:
+        return True
+    return gpu["busy_fraction"] >= limits.idle_gpu_fraction
 
 
 def _gpus_used(report: Report, limits: FindingSettings) -> int:
+    """The most GPUs that one node used. If some were not sampled, all count as used."""
     job = report["job"]
-    if len(report["gpus"]) < (job["gpus"] or 0):
-        return math.ceil(float(job["gpus"]) / (len(job["nodes"]) or 1))
-    used = [gpu["node"] for gpu in report["gpus"] if _was_used(gpu, limits)]
-    return max(map(used.count, set(used)), default=0)
+    if job["gpus"] and len(report["gpus"]) < job["gpus"]:
+        return math.ceil(job["gpus"] / (len(job["nodes"]) or 1))
+    by_node = Counter(gpu["node"] for gpu in report["gpus"] if _was_used(gpu, limits))
+    return max(by_node.values(), default=0)
 
 
-def idle_nodes(report: Report, limits: FindingSettings) -> list[Report]:
-    working = {gpu["node"] for gpu in report["gpus"] if _was_used(gpu, limits)}
-    return [
-        node
-        for node in report["nodes"]
-        if node["activity"]
-        and node["cpu_seconds"] < _UNUSED_CORES * report["job"]["elapsed_seconds"]
-        and node["name"] not in working
-    ]
-
-
-def rounded_bytes(size_bytes: float) -> int:
-    unit = 50 * MIB if size_bytes <= 2000 * MIB else GIB
-    return max(2, math.ceil(size_bytes / unit)) * unit
-
-
-def memory_option(size_bytes: float, exact: bool = False) -> str:
-    mebibytes = math.ceil((size_bytes if exact else rounded_bytes(size_bytes)) / MIB)
-    return f"--mem={mebibytes}M" if mebibytes % 1024 else f"--mem={mebibytes // 1024}G"
-
-
-def rounded_seconds(seconds: float) -> int:
-    unit = 300 if seconds <= 3600 else 900 if seconds <= 36000 else 3600
-    return max(1, math.ceil(seconds / unit)) * unit
-
-
-def time_option(seconds: float) -> str:
-    days, minutes = divmod(rounded_seconds(seconds) // 60, 1440)
-    return f"--time={f'{days}-' * bool(days)}{minutes // 60:02}:{minutes % 60:02}:00"
+def _nodes_used(report: Report, limits: FindingSettings) -> int:
+    return len(report["job"]["nodes"]) - len(idle_node_names(report, limits))

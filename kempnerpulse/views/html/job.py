@@ -9,7 +9,8 @@ from typing import NamedTuple
 from kempnerpulse.archive.jobfile.prune import how_pruned
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.maths import ratio
-from kempnerpulse.reports.build import Report
+from kempnerpulse.ledger.pricing.prices import Component
+from kempnerpulse.reports.model import Report
 from kempnerpulse.views import phrases
 
 from .job_plots import Timelines
@@ -17,7 +18,12 @@ from .overview import Overview, run_name
 from .page import OTHERS_COLOUR, SERIES_COLOURS, render
 from .tables import run_tables
 
-_ENERGY_LABELS = {"gpu": "GPU", "cpu": "CPU", "memory": "Memory", "base": "Node base"}
+_ENERGY_LABELS: dict[Component, str] = {
+    "gpu": "GPU",
+    "cpu": "CPU",
+    "memory": "Memory",
+    "base": "Node base",
+}
 
 
 class EnergyPart(NamedTuple):
@@ -70,9 +76,9 @@ def _energy_parts(report: Report) -> Iterator[EnergyPart]:
     }
     for (key, label), colour in zip(_ENERGY_LABELS.items(), SERIES_COLOURS, strict=False):
         if not absent.get(key):
-            joules, basis = energy[key]["joules"], energy[key]["basis"] or "not measured"
+            joules, basis = energy[key]["joules"], str(energy[key]["basis"] or "not measured")
             basis += ", on simulated GPUs" * (key == "gpu" and report["simulated"])
             yield EnergyPart(label, basis, joules, ratio(joules, total), colour)
-    if total and energy["pue"] > 1:
+    if total and energy["pue"] and energy["pue"] > 1:
         share = 1 - 1 / energy["pue"]
         yield EnergyPart("Facility", f"PUE {energy['pue']:g}", total * share, share, OTHERS_COLOUR)

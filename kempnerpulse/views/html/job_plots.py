@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from kempnerpulse.core import units
-from kempnerpulse.reports.build import Report
+from kempnerpulse.reports.model import Report
 from kempnerpulse.summary.series import Array
-from kempnerpulse.views.terminal.job import gpu_label as gpu_name
+from kempnerpulse.views.phrases import gpu_label
 
 from .bands import phase_bands, phase_colours, step_lanes
 from .page import OTHERS_COLOUR, Figure
@@ -153,7 +153,7 @@ class Timelines:
 
     def _heat_map(self) -> Plot:
         samples, report = self._samples, self._report
-        names = [gpu_name(report, gpu) for gpu in report["gpus"]]
+        names = [gpu_label(report, gpu) for gpu in report["gpus"]]
         rows = [
             " to ".join(dict.fromkeys([names[at], names[at : at + samples.gpus_per_row][-1]]))
             for at in range(0, len(names), samples.gpus_per_row)
@@ -274,7 +274,7 @@ def _rounded(values: Array) -> list[float]:
     return [float(f"{value:.4g}") for value in values]
 
 
-def _common(values: list[float | None]) -> float | None:
+def _common(values: Sequence[float | None]) -> float | None:
     """One line cannot stand for limits that differ."""
     return values[0] if len(set(values)) == 1 else None
 

@@ -9,10 +9,9 @@ import numpy as np
 from kempnerpulse.core import units
 from kempnerpulse.core.job import whole_id
 from kempnerpulse.reports import arrays
-from kempnerpulse.reports.build import Report
-from kempnerpulse.reports.findings.case import listed
+from kempnerpulse.reports.model import JobFacts, Report
+from kempnerpulse.reports.wording import listed
 from kempnerpulse.views import phrases
-from kempnerpulse.views.terminal.job_array import worst_first
 
 from .page import Figure
 from .tables import Column, Table, column, table
@@ -23,7 +22,7 @@ _EFFICIENCIES = {"CPU": "cpu_efficiency", "Memory": "memory_efficiency", "GPU": 
 
 class Overview:
     def __init__(self, reports: Sequence[Report]) -> None:
-        self.reports, self._worst_first = reports, worst_first(list(reports))
+        self.reports, self._worst_first = reports, arrays.worst_first(reports)
         self.few = len(reports) <= _MOST_IN_FULL
         drawable = [report for report in self._worst_first if report["file"]] or self._worst_first
         self.in_full = reports if self.few else drawable[:1]
@@ -36,14 +35,14 @@ class Overview:
         self.states = [f"{n:,} {state}" for state, n in arrays.states(reports).most_common()]
 
         self.totals, self.findings = arrays.totals(reports), arrays.common_findings(reports)
-        one_script = [kind for kind, _ in arrays.families(reports)] == ["array"]
+        one_script = [kind for kind, _ in arrays.group_runs(reports)] == ["array"]
         self.suggestion = arrays.common_suggestion(reports) if one_script else None
-        rows = list(map(arrays.figures, reports))
+        rows = [arrays.figures(report)._asdict() for report in reports]
         # For each efficiency that is known: that of the whole, and that of each run.
         self.spreads = {
-            label: (self.totals[key], [row[key] for row in rows if row[key] is not None])
+            label: (getattr(self.totals, key), [row[key] for row in rows if row[key] is not None])
             for label, key in _EFFICIENCIES.items()
-            if self.totals[key] is not None
+            if getattr(self.totals, key) is not None
         }
 
     def table(self) -> Table:
@@ -57,7 +56,7 @@ class Overview:
             column("Energy", "total_joules", units.energy),
         ]
         places = {id(report): at for at, report in enumerate(self._worst_first)}
-        rows = [r | arrays.figures(r) | {"place": places[id(r)]} for r in self.reports]
+        rows = [{**r, **arrays.figures(r)._asdict(), "place": places[id(r)]} for r in self.reports]
         return table("Runs", rows, columns, lambda row: row["place"], "worst", left=4)
 
     @staticmethod
@@ -74,5 +73,5 @@ class Overview:
         return {"data": [bars], "layout": layout}
 
 
-def run_name(job: Report) -> str:
+def run_name(job: JobFacts) -> str:
     return f"{job['id']} run {job['restart_count'] + 1}" if job["restart_count"] else str(job["id"])

@@ -14,7 +14,7 @@ from kempnerpulse.archive.jobfile import hdf5
 from kempnerpulse.archive.jobfile.header import damaged
 from kempnerpulse.archive.jobfile.resummarise import phases_to_lend, stored_blocks
 from kempnerpulse.core.metrics import gpu as fields
-from kempnerpulse.reports.build import Report
+from kempnerpulse.reports.model import Report
 from kempnerpulse.summary.phases import NO_PHASE, Outline, step_outlines
 from kempnerpulse.summary.series import Array
 
@@ -56,6 +56,7 @@ class Samples:
         self.heat: list[Array] = []  # For each row, the busy fraction of its least busy GPU.
         self._steps: dict[str, Stretch] = {}
         self._gpus_read = 0
+        assert report["file"], "only a profiled run that has ended has samples"
         try:
             with hdf5.read(report["file"]) as file:
                 self._read(report, file["nodes"], file.attrs.get("pruned_interval_seconds", 0))
@@ -76,7 +77,8 @@ class Samples:
         return math.ceil((len(self.edges) - 1) / _MOST_HEAT_COLUMNS)
 
     def _read(self, report: Report, nodes: h5py.Group, thinned_seconds: float) -> None:
-        start, end = (report["job"][f"{which}_unix_seconds"] for which in ("start", "end"))
+        start, end = report["job"]["start_unix_seconds"], report["job"]["end_unix_seconds"]
+        assert start is not None, "a run with a job file has started"
         names = [node["name"] for node in report["nodes"]]
         clocks = {name: _clock(nodes[name], start, thinned_seconds) for name in names}
         self.edges = bin_edges(

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from kempnerpulse.core import units
 from kempnerpulse.core.gpu_models import short_model
-from kempnerpulse.reports.build import Report
+from kempnerpulse.reports.model import Report
 from kempnerpulse.summary.model import Health
 from kempnerpulse.views import phrases
-from kempnerpulse.views.terminal.job import NODE_COLUMNS, gpu_label
+from kempnerpulse.views.terminal.job import NODE_COLUMNS
 
 _MOST_ROWS = 16
 
-Column = tuple[str, Callable[[Report], object]]
+Column = tuple[str, Callable[[Any], object]]
 
 
 class Table(NamedTuple):
@@ -27,9 +27,9 @@ class Table(NamedTuple):
 
 def table(
     title: str,
-    rows: list[Report],
+    rows: Sequence[object],
     columns: list[Column],
-    rank: Callable[[Report], Any],
+    rank: Callable[[Any], Any],
     kept: str,
     left: int = 1,
     of: int | None = None,
@@ -81,14 +81,14 @@ def _parts(report: Report, noun: str) -> Table:
         column("Steps", "steps", units.quantity),
         column("Per step", "joules_per_step", _joules),
     ]
-    rows = report[f"{noun.lower()}s"]
+    rows = report["steps"] if noun == "Step" else report["phases"]
     of = report["step_count"] if noun == "Step" else None  # A report keeps only the longest.
     return table(f"{noun}s", rows, columns, lambda row: -row["seconds"], "longest", of=of)
 
 
 def _gpus(report: Report) -> Table:
     columns: list[Column] = [
-        ("GPU", lambda gpu: gpu_label(report, gpu)),
+        ("GPU", lambda gpu: phrases.gpu_label(report, gpu)),
         ("Model", lambda gpu: short_model(gpu["model"]) or None),
         *(
             column(name, f"{name.lower()}_fraction", units.percent)

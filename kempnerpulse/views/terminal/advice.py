@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from rich.table import Table
 
-from kempnerpulse.summary.model import Report
+from kempnerpulse.reports.model import FindingJson, Report, Suggestion
 from kempnerpulse.views import phrases
 
 from .screen import Screen
 
 
-def show_findings(findings: list[Report], currency: str | None, screen: Screen) -> None:
+def show_findings(findings: list[FindingJson], currency: str | None, screen: Screen) -> None:
     table = Table.grid(padding=(0, 1))
     table.add_column(style="bold", justify="right", no_wrap=True)
     table.add_column(overflow="fold")
@@ -26,7 +26,7 @@ def show_findings(findings: list[Report], currency: str | None, screen: Screen) 
     screen.show(table)
 
 
-def show_suggestion(suggestion: Report | None, screen: Screen) -> None:
+def show_suggestion(suggestion: Suggestion | None, screen: Screen) -> None:
     if suggestion:
         screen.line()
         screen.line(phrases.sbatch_heading(suggestion))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from rich.text import Text
 
 from kempnerpulse.core import units
-from kempnerpulse.summary.model import Report
+from kempnerpulse.reports.compare import Change, Comparison
 from kempnerpulse.views import phrases
 
 from .outliers import Column
@@ -40,7 +40,7 @@ _LESS_IS_BETTER = (
 _SAME = 0.02
 
 
-def show_comparison(comparison: Report, screen: Screen) -> None:
+def show_comparison(comparison: Comparison, screen: Screen) -> None:
     a, b = comparison["a"], comparison["b"]
     if a["simulated"] or b["simulated"]:
         screen.line(phrases.SIMULATED, "bold magenta")
@@ -49,10 +49,11 @@ def show_comparison(comparison: Report, screen: Screen) -> None:
         column.no_wrap = False  # Names can be long.
     screen.row(table, "Name", *(run["job"]["name"] or units.UNKNOWN for run in (a, b)))
     screen.row(table, "State", phrases.state(a), phrases.state(b))
+    changes = {str(key): change for key, change in comparison["changes"].items()}
     for columns, sign in ((_ASKED, 0), (_MORE_IS_BETTER, 1), (_LESS_IS_BETTER, -1)):
         screen.row(table, "")
         for header, key, spell in columns:
-            if (change := comparison["changes"][key])["a"] or change["b"]:
+            if (change := changes[key])["a"] or change["b"]:
                 cells = spell(change["a"]), spell(change["b"]), _change(change, sign, screen)
                 screen.row(table, header, *cells)
     screen.show(table)
@@ -68,11 +69,11 @@ def show_comparison(comparison: Report, screen: Screen) -> None:
         screen.line("The two energy figures do not have the same basis: see each report.", "yellow")
 
 
-def _change(change: Report, better: int, screen: Screen) -> Text:
+def _change(change: Change, better: int, screen: Screen) -> Text:
     """Efficiencies change by points, and the rest by per cent."""
     if change["a"] is None or change["b"] is None or (better <= 0 and change["ratio"] is None):
         return screen.text("")
-    difference = change["b"] - change["a"] if better > 0 else change["ratio"] - 1
+    difference = change["b"] - change["a"] if better > 0 else (change["ratio"] or 0) - 1
     if abs(difference) < _SAME:
         return screen.text("")
     text = f"{100 * difference:+.0f} points" if better > 0 else f"{difference:+,.0%}"

@@ -9,8 +9,8 @@ from rich.text import Text
 
 from kempnerpulse.core import units
 from kempnerpulse.core.gpu_models import short_model
-from kempnerpulse.reports.findings.case import gpu_name
-from kempnerpulse.summary.model import Report
+from kempnerpulse.ledger.pricing.prices import Component
+from kempnerpulse.reports.model import Report
 from kempnerpulse.views import phrases
 
 from . import trends
@@ -102,7 +102,7 @@ def _nodes(report: Report, screen: Screen) -> Table:
 
 def _gpus(report: Report, screen: Screen) -> Table:
     rows: list[Row] = [
-        ([gpu_label(report, gpu), short_model(gpu["model"]) or units.UNKNOWN], gpu)
+        ([phrases.gpu_label(report, gpu), short_model(gpu["model"]) or units.UNKNOWN], gpu)
         for gpu in report["gpus"]
     ]
     keys = ["busy_fraction", "sm_fraction"]
@@ -146,22 +146,19 @@ def _workload(report: Report, screen: Screen) -> Table:
             table, "Workload", "; ".join(f"{label} {units.percent(s)}" for label, s in classes)
         )
     elif gpu["busy_fraction"] is not None:
-        lacking = ", ".join(name for name in _INPUTS[:3] if gpu[f"{name.lower()}_fraction"] is None)
+        inputs = gpu["sm_fraction"], gpu["tensor_fraction"], gpu["dram_fraction"]
+        lacking = ", ".join(n for n, value in zip(_INPUTS, inputs, strict=False) if value is None)
         instead = f"Busy time is {units.percent(gpu['busy_fraction'])}; any kernel counts as busy."
         screen.row(
             table, "Real Utilization", f"unknown: no {lacking} activity was measured. {instead}"
         )
     unhealthy = [g for g in report["gpus"] if g["health"]["status"] not in ("OK", "unknown")]
     for one in unhealthy[:_MOST_UNHEALTHY]:
-        signs = f"{one['health']['status']} on GPU {gpu_label(report, one)}: "
+        signs = f"{one['health']['status']} on GPU {phrases.gpu_label(report, one)}: "
         screen.row(table, "Health", screen.text(signs + phrases.health(one["health"]), "red"))
     if more := len(unhealthy[_MOST_UNHEALTHY:]):
         screen.row(table, "", screen.text(f"and on {more:,} more: see --format json", "red"))
     return table
-
-
-def gpu_label(report: Report, gpu: Report) -> str:
-    return gpu_name(gpu, len(report["job"]["nodes"]) > 1) + "*" * bool(gpu["shared"])
 
 
 def _energy(report: Report, screen: Screen) -> Table:
@@ -169,7 +166,7 @@ def _energy(report: Report, screen: Screen) -> Table:
     table = Table.grid(padding=(0, 2))
     for justify in ("left", "left", "right"):
         table.add_column(justify=justify, no_wrap=True)
-    shown = {
+    shown: dict[Component, str] = {
         "gpu": "GPU" * bool(report["job"]["gpus"] or report["gpus"]),
         "cpu": "CPU",
         "memory": "memory",
@@ -178,7 +175,7 @@ def _energy(report: Report, screen: Screen) -> Table:
     shown = {key: label for key, label in shown.items() if label}
     for key, label in shown.items():
         heading = screen.text("" if table.row_count else "Energy", "bold")
-        joules, basis = energy[key]["joules"], energy[key]["basis"] or "not measured"
+        joules, basis = energy[key]["joules"], str(energy[key]["basis"] or "not measured")
         basis += ", on simulated GPUs" * (key == "gpu" and report["simulated"])
         screen.row(table, heading, label, units.energy(joules), basis)
     lacking = " and ".join(label for key, label in shown.items() if energy[key]["joules"] is None)

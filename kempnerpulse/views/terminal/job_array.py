@@ -9,8 +9,7 @@ from rich.table import Table
 from kempnerpulse.core import units
 from kempnerpulse.core.job import whole_id
 from kempnerpulse.reports import arrays
-from kempnerpulse.reports.findings import saving
-from kempnerpulse.summary.model import Report
+from kempnerpulse.reports.model import Report, Waste
 from kempnerpulse.views import phrases
 
 from .advice import show_findings, show_suggestion
@@ -29,7 +28,7 @@ _COLUMNS = (
 
 
 def show_reports(reports: Sequence[Report], screen: Screen) -> None:
-    for at, (kind, runs) in enumerate(arrays.families(reports)):
+    for at, (kind, runs) in enumerate(arrays.group_runs(reports)):
         if at:
             screen.rule(style="dim")
         if kind == "single":
@@ -41,7 +40,7 @@ def show_reports(reports: Sequence[Report], screen: Screen) -> None:
 
 
 def _row(name: str, report: Report) -> Row:
-    return [name, report["job"]["state"] or "unknown"], arrays.figures(report)
+    return [name, report["job"]["state"] or "unknown"], arrays.figures(report)._asdict()
 
 
 def _table(noun: str, reports: Sequence[Report], screen: Screen) -> tuple[Table, list[Column]]:
@@ -50,9 +49,16 @@ def _table(noun: str, reports: Sequence[Report], screen: Screen) -> tuple[Table,
     return screen.table(noun, "State", *(column.header for column in columns), left=2), columns
 
 
-def _footprint(whole: Report, currency: str | None) -> str:
-    spent = {"energy_kwh": (whole["total_joules"] or 0) / 3.6e6, "memory_gib_hours": None}
-    return f"In all: {phrases.waste(whole | spent, currency) or 'nothing'}"
+def _footprint(whole: arrays.Figures, currency: str | None) -> str:
+    spent: Waste = {
+        "gpu_hours": whole.gpu_hours,
+        "core_hours": whole.core_hours,
+        "memory_gib_hours": None,
+        "energy_kwh": (whole.total_joules or 0) / 3.6e6,
+        "co2_grams": whole.co2_grams,
+        "cost": whole.cost,
+    }
+    return f"In all: {phrases.waste(spent, currency) or 'nothing'}"
 
 
 def _show_requeued(runs: list[Report], screen: Screen) -> None:
@@ -62,12 +68,12 @@ def _show_requeued(runs: list[Report], screen: Screen) -> None:
     whole, (table, columns) = arrays.totals(runs), _table("Run", runs, screen)
     screen.line(f"All {len(runs)} runs of job {runs[0]['job']['id']}", "bold")
     add_rows(table, columns, [_row(str(at), run) for at, run in enumerate(runs, 1)], screen)
-    screen.row(table, "total", "", *(c.spell(whole[c.key]) for c in columns), style="bold")
+    screen.row(table, "total", "", *(c.spell(getattr(whole, c.key)) for c in columns), style="bold")
     screen.show(table)
     screen.line(_footprint(whole, runs[0]["cost"]["currency"]))
 
 
-def _show_members(kind: arrays.Kind, members: list[Report], screen: Screen) -> None:
+def _show_members(kind: arrays.GroupKind, members: list[Report], screen: Screen) -> None:
     first, whole = members[0], arrays.totals(members)
     job_id, noun = whole_id(first["job"]["id"]), "task" if kind == "array" else "component"
     what = "Array" if kind == "array" else "Heterogeneous job"
@@ -79,7 +85,7 @@ def _show_members(kind: arrays.Kind, members: list[Report], screen: Screen) -> N
         else next(iter(states))
     )
     show_heading(
-        title.strip(), state, first | {"simulated": any(m["simulated"] for m in members)}, screen
+        title.strip(), state, {**first, "simulated": any(m["simulated"] for m in members)}, screen
     )
     count = units.count(len({member["job"]["id"] for member in members}), noun)
     screen.line(
@@ -98,33 +104,21 @@ def _show_members(kind: arrays.Kind, members: list[Report], screen: Screen) -> N
     if unprofiled := sum(not member["profiled"] for member in members):
         screen.line(f"{unprofiled:,} NOT PROFILED: from accounting, with modelled energy.", "dim")
     screen.line(
-        f"For one {noun} in full: kpulse report {worst_first(members)[0]['job']['id']}", "dim"
+        f"For one {noun} in full: kpulse report {arrays.worst_first(members)[0]['job']['id']}",
+        "dim",
     )
 
 
-def _efficiencies(whole: Report) -> Iterator[tuple[str, float | None, str]]:
-    yield "CPU", whole["cpu_efficiency"], f"of {units.figure(whole['core_hours'])} core-hours"
+def _efficiencies(whole: arrays.Figures) -> Iterator[tuple[str, float | None, str]]:
+    yield "CPU", whole.cpu_efficiency, f"of {units.figure(whole.core_hours)} core-hours"
     yield (
         "Memory",
-        whole["memory_efficiency"],
-        f"largest peak {units.size(whole['memory_peak_bytes'])}",
+        whole.memory_efficiency,
+        f"largest peak {units.size(whole.memory_peak_bytes)}",
     )
-    if whole["gpu_hours"]:
-        yield "GPU", whole["gpu_busy_fraction"], f"of {units.figure(whole['gpu_hours'])} GPU-hours"
-    yield "Time", whole["time_efficiency"], "of the limits"
-
-
-def worst_first(members: list[Report]) -> list[Report]:
-    """Those that failed, then those that wasted most, then the least efficient."""
-
-    def badness(report: Report) -> tuple[bool, tuple[float, float], float]:
-        row = arrays.figures(report)
-        use = row["gpu_busy_fraction"] if row["gpu_hours"] else row["cpu_efficiency"]
-        failed = report["job"]["state"] not in ("COMPLETED", "RUNNING", "PENDING", None)
-        wasted = max((saving(finding["waste"]) for finding in report["findings"]), default=(0, 0))
-        return failed, wasted, -(1 if use is None else use)
-
-    return sorted(members, key=badness, reverse=True)
+    if whole.gpu_hours:
+        yield "GPU", whole.gpu_busy_fraction, f"of {units.figure(whole.gpu_hours)} GPU-hours"
+    yield "Time", whole.time_efficiency, "of the limits"
 
 
 def _members(noun: str, members: list[Report], screen: Screen) -> Table:
@@ -133,6 +127,6 @@ def _members(noun: str, members: list[Report], screen: Screen) -> Table:
         started = [member for member in members if member["job"]["elapsed_seconds"]] or members
         add_spread(table, columns, [_row("", member) for member in started], screen)
         screen.row(table, "Worst", style="bold")
-        members = worst_first(members)[:_MOST_WORST]
+        members = arrays.worst_first(members)[:_MOST_WORST]
     add_rows(table, columns, [_row(member["job"]["id"], member) for member in members], screen)
     return table

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import TypeVar
 
 from rich.table import Table
 
 from kempnerpulse.core import units
-from kempnerpulse.summary.model import Report, Trend
+from kempnerpulse.reports.model import Report, StepReport
+from kempnerpulse.summary.model import Trend
 from kempnerpulse.summary.phases import NO_PHASE
 
 from .screen import Screen
+
+S = TypeVar("S", bound=StepReport)
 
 _LEVELS = "▁▂▃▄▅▆▇█"
 _MOST_STEPS, _MOST_PHASES = 5, 8
@@ -49,7 +53,7 @@ def trends(report: Report, screen: Screen) -> Table:
     return table
 
 
-def _use(report: Report, stretch: Report) -> list[str]:
+def _use(report: Report, stretch: StepReport) -> list[str]:
     cells = [units.duration(stretch["seconds"]), units.percent(stretch["cpu_efficiency"])]
     cells += [units.percent(stretch["gpu_busy_fraction"])] * bool(report["gpus"])
     return [*cells, units.energy(stretch["total_joules"])]
@@ -59,7 +63,7 @@ def _use_headers(report: Report) -> list[str]:
     return ["Time", "CPU", *["GPU"] * bool(report["gpus"]), "Energy"]
 
 
-def _longest(stretches: list[Report], most: int) -> list[Report]:
+def _longest(stretches: list[S], most: int) -> list[S]:
     kept = sorted(stretches, key=lambda stretch: -stretch["seconds"])[:most]
     return [stretch for stretch in stretches if stretch in kept]
 
@@ -74,7 +78,7 @@ def steps(report: Report, screen: Screen) -> Table:
     table = screen.table(f"Step{some}", "Nodes", "After", *_use_headers(report))
     if [step["name"] for step in shown] != ["batch"]:  # That alone says nothing new.
         for step in shown:
-            after = units.duration(round(max(0, step["start_unix_seconds"] - start)))
+            after = units.duration(round(max(0, step["start_unix_seconds"] - (start or 0))))
             screen.row(table, step["name"], step["nodes"], after, *_use(report, step))
     return table
 
@@ -84,17 +88,15 @@ def phases(report: Report, screen: Screen) -> Table:
     every = [p for p in report["phases"] if p["name"] != NO_PHASE or p["seconds"] > brief_seconds]
     shown = _longest(every, _MOST_PHASES)
     some = f" ({len(shown)} longest of {len(every)})" * (len(shown) < len(every))
-    nouns = [noun for noun in ("token", "step") if any(phase[f"{noun}s"] for phase in every)]
-    headers = (header for noun in nouns for header in (f"{noun.title()}s", f"J/{noun}"))
+    tokens = any(phase["tokens"] for phase in every)
+    steps = any(phase["steps"] for phase in every)
+    headers = (["Tokens", "J/token"] if tokens else []) + (["Steps", "J/step"] if steps else [])
     table = screen.table(f"Phase{some}", *_use_headers(report), *headers)
     for phase in shown:
-        counts = (
-            cell
-            for noun in nouns
-            for cell in (
-                units.quantity(phase[f"{noun}s"]),
-                units.figure(phase[f"joules_per_{noun}"]),
-            )
-        )
-        screen.row(table, phase["name"], *_use(report, phase), *counts)
+        cells = _use(report, phase)
+        if tokens:
+            cells += units.quantity(phase["tokens"]), units.figure(phase["joules_per_token"])
+        if steps:
+            cells += units.quantity(phase["steps"]), units.figure(phase["joules_per_step"])
+        screen.row(table, phase["name"], *cells)
     return table

@@ -1,0 +1,56 @@
+"""The list of rules.
+
+To add a finding, add its id to `FindingId` in reports/model.py, write a function that takes a
+`Case` and returns a `Finding` or None, and give it a line here. The tests then ask for its row in
+docs/findings.md and its jobs in tests/support/scenarios.py.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from kempnerpulse.reports.model import Fault, FindingId
+
+from . import cpu, faults, gpu, idle, imbalance, memory, time_limit
+from .case import Case, Finding
+
+
+class Rule(NamedTuple):
+    """One kind of finding, and the function that looks for it."""
+
+    id: FindingId
+    check: Callable[[Case], Finding | None]
+    hides: tuple[FindingId, ...] = ()  # Its symptoms, which are not reported beside it.
+    fault: Fault = "job"
+
+
+_UNDERUSED_GPU: tuple[FindingId, ...] = ("mostly-idle-gpu", "low-sm-activity", "no-tensor-cores")
+_WAITING: tuple[FindingId, ...] = ("data-starved", "low-cpu", "low-sm-activity")
+_MEMORY_SIZING: tuple[FindingId, ...] = ("near-memory-limit", "excess-memory")
+
+# Findings that wasted the same are reported in this order.
+RULES = (
+    Rule("unused-node", idle.unused_node),
+    Rule("idle-gpu", idle.idle_gpu),
+    Rule("hang", idle.hang),
+    Rule("idle-start", idle.idle_start),
+    Rule("idle-tail", idle.idle_tail),
+    Rule("data-starved", gpu.data_starved, hides=("fits-mig", *_UNDERUSED_GPU)),
+    Rule("fits-mig", gpu.fits_mig, hides=("excess-time", *_UNDERUSED_GPU)),
+    Rule("mostly-idle-gpu", gpu.mostly_idle, hides=("idle-start", "idle-tail")),
+    Rule("low-sm-activity", gpu.low_sm),
+    Rule("no-tensor-cores", gpu.no_tensor_cores),
+    Rule("node-imbalance", imbalance.between_nodes, hides=("gpu-imbalance", *_WAITING)),
+    Rule("gpu-imbalance", imbalance.between_gpus, hides=_WAITING),
+    Rule("serial-code", cpu.serial_code, hides=("low-cpu",)),
+    Rule("low-cpu", cpu.low_cpu),
+    Rule("out-of-memory", memory.out_of_memory, hides=("memory-leak", *_MEMORY_SIZING)),
+    Rule("memory-leak", memory.memory_leak, hides=_MEMORY_SIZING),
+    Rule("near-memory-limit", memory.near_memory_limit),
+    Rule("excess-memory", memory.excess_memory),
+    Rule("timeout", time_limit.timeout),
+    Rule("excess-time", time_limit.excess_time),
+    Rule("gpu-errors", faults.errors, fault="node"),
+    Rule("gpu-throttled", faults.throttled, ("gpu-imbalance", "node-imbalance"), fault="node"),
+)

@@ -1,0 +1,321 @@
+"""The types of a report, which are also the keys of `kpulse report --format json`.
+
+The keys are public and docs/reports.md defines them, so a change here may only add. Fractions run
+from 0 to 1, and None means "not measured".
+"""
+
+from typing import Literal, TypedDict
+
+from kempnerpulse.core.job import Source
+from kempnerpulse.summary.model import Activity, Basis, Gap, GpuSummary, SamplerCost, Trend
+
+# Each has a rule in findings/rules.py and a row in docs/findings.md.
+FindingId = Literal[
+    "unused-node",
+    "idle-gpu",
+    "hang",
+    "idle-start",
+    "idle-tail",
+    "data-starved",
+    "fits-mig",
+    "mostly-idle-gpu",
+    "low-sm-activity",
+    "no-tensor-cores",
+    "node-imbalance",
+    "gpu-imbalance",
+    "serial-code",
+    "low-cpu",
+    "out-of-memory",
+    "memory-leak",
+    "near-memory-limit",
+    "excess-memory",
+    "timeout",
+    "excess-time",
+    "gpu-errors",
+    "gpu-throttled",
+]
+Fault = Literal["job", "node"]  # Whose doing a finding is.
+
+
+class JobFacts(TypedDict):
+    """What Slurm and the hooks know of a run.
+
+    It has the keys of `Job`, but more may be unknown: accounting also lists jobs that never ran.
+    """
+
+    cluster: str | None
+    raw_id: str | None
+    id: str
+    array_job_id: str | None
+    array_task_id: str | None
+    restart_count: int | None
+    source: Source | Literal["accounting"]
+    name: str | None
+    user: str | None
+    uid: int | None
+    account: str | None
+    partition: str | None
+    qos: str | None
+    state: str | None
+    exit_code: int | None
+    exit_signal: int | None
+    submit_unix_seconds: float | None
+    start_unix_seconds: float | None
+    end_unix_seconds: float | None
+    elapsed_seconds: float | None
+    time_limit_seconds: float | None
+    nodes: list[str]
+    cpus: int | None
+    tasks: int | None
+    gpus: int | None
+    gpu_model: str | None
+    memory_bytes: int | None
+    node_count: int | None  # Accounting may give a count without the names.
+
+
+class Live(TypedDict):
+    """What a report adds while its job is running."""
+
+    age_seconds: float  # Of the latest samples.
+
+
+class NodeGap(Gap):
+    """A time without samples, with the node that it was on."""
+
+    node: str
+
+
+class Coverage(TypedDict):
+    """How much of the run the samples cover."""
+
+    fraction: float  # The lower of the next two, or 0 without samples.
+    host_fraction: float | None
+    gpu_fraction: float | None
+    gaps: list[NodeGap]
+    damaged_journal_bytes: int
+
+
+class Cpu(TypedDict):
+    """The CPU time of all nodes."""
+
+    seconds: float | None
+    efficiency: float | None
+    complete: bool  # False: `seconds` is a lower bound.
+
+
+class Memory(TypedDict):
+    """The memory of all nodes."""
+
+    peak_bytes: float | None
+    estimated: bool  # The peak comes from accounting, and not from samples.
+    limit_bytes: float | None
+    efficiency: float | None
+    kernel_peak_bytes: float | None  # An upper bound, since it includes page cache.
+    cache_bytes: float | None
+    oom_kills: float | None
+
+
+class Time(TypedDict):
+    """How much of its time limit the run used."""
+
+    efficiency: float | None
+
+
+class UtilizationWeights(TypedDict):
+    """The weight of each activity in Real Utilization."""
+
+    sm: float
+    tensor: float
+    dram: float
+    engine: float
+
+
+class GpuMeans(TypedDict):
+    """Means over the GPUs that no other job shared."""
+
+    busy_fraction: float | None
+    sm_fraction: float | None
+    tensor_fraction: float | None
+    dram_fraction: float | None
+    real_utilization: float | None
+    weights: UtilizationWeights
+    workload_classes: dict[str, float]  # Shares of the sampled time, largest first.
+
+
+class NodeReport(TypedDict):
+    """One node's figures."""
+
+    name: str
+    cpus: int | None
+    cpuset: list[int]
+    cpu_seconds: float | None
+    cpu_efficiency: float | None
+    memory_peak_bytes: float | None
+    memory_limit_bytes: float | None
+    memory_cache_bytes: int | None
+    memory_kernel_peak_bytes: int | None
+    peak_cores: float | None
+    activity: Activity | None
+    gpu_executables: list[str]
+    trends: dict[str, Trend]
+    sampler: SamplerCost | None
+    coverage_fraction: float
+
+
+class GpuReport(GpuSummary):
+    """One GPU's figures."""
+
+    node: str
+    real_utilization: float | None
+
+
+class ComponentEnergy(TypedDict):
+    """The energy of one kind of hardware, before PUE."""
+
+    joules: float | None
+    basis: Basis | None  # The least certain of those that went into it.
+
+
+class Energy(TypedDict):
+    """The run's energy."""
+
+    gpu: ComponentEnergy
+    cpu: ComponentEnergy
+    memory: ComponentEnergy
+    base: ComponentEnergy
+    pue: float | None
+    total_joules: float | None  # With PUE.
+
+
+class Carbon(TypedDict):
+    """The run's CO₂."""
+
+    grams: float | None
+    grams_per_kwh: float | None
+    source: str  # Of the grid's intensity, in words.
+    embodied_grams: float | None  # Not a part of `grams`.
+
+
+class Cost(TypedDict):
+    """The run's price at the site's rates."""
+
+    total: float | None
+    currency: str | None
+
+
+class AppliedFactors(TypedDict):
+    """The `Factors` of the configuration that applied to this partition and GPU model."""
+
+    pue: float | None
+    watts_per_core: float | None
+    watts_per_gib: float | None
+    watts_per_gpu: float | None
+    node_base_watts: float | None
+    cores_per_node: float | None
+    embodied_kg_per_node: float | None
+    embodied_kg_per_gpu: float | None
+    lifespan_years: float | None
+    per_core_hour: float | None
+    per_gpu_hour: float | None
+    per_kwh: float | None
+
+
+class StepReport(TypedDict):
+    """What the whole job used on a step's nodes while the step ran."""
+
+    name: str
+    start_unix_seconds: float
+    seconds: float
+    nodes: int
+    cpu_efficiency: float | None
+    gpu_busy_fraction: float | None
+    gpu_joules: float | None
+    total_joules: float | None
+
+
+class PhaseReport(StepReport):
+    """The same for a phase that the job named, with the work that it counted."""
+
+    tokens: int | None
+    joules_per_token: float | None
+    steps: int | None
+    joules_per_step: float | None
+
+
+class Overhead(TypedDict):
+    """What the samplers of all nodes cost."""
+
+    cpu_seconds: float
+    cpu_fraction: float | None  # Of the job's allocation.
+    ticks: int
+    missed_ticks: int
+    slowed: bool
+
+
+class Waste(TypedDict):
+    """What a finding wasted. An amount that the samples cannot tell is None."""
+
+    gpu_hours: float | None
+    core_hours: float | None
+    memory_gib_hours: float | None
+    energy_kwh: float | None
+    co2_grams: float | None
+    cost: float | None
+
+
+class FindingJson(TypedDict):
+    """One thing that went wrong, and what to do about it."""
+
+    id: FindingId
+    title: str
+    fault: Fault
+    evidence: str
+    action: str
+    waste: Waste
+
+
+class SbatchLine(TypedDict):
+    """One option to put in the job script."""
+
+    option: str
+    reason: str
+    certain: bool
+
+
+class Suggestion(TypedDict):
+    """The corrected requests of a job script."""
+
+    runs: int  # How many runs it was drawn from.
+    lines: list[SbatchLine]
+    remove: list[str]  # Options that would conflict with the lines.
+
+
+class Report(TypedDict):
+    """All that kpulse says of one run."""
+
+    job: JobFacts
+    file: str | None
+    live: Live | None
+    opted_out: bool
+    profiled: bool
+    simulated: bool
+    missing_nodes: list[str]
+    coverage: Coverage
+    cpu: Cpu
+    memory: Memory
+    time: Time
+    gpu: GpuMeans
+    nodes: list[NodeReport]
+    gpus: list[GpuReport]
+    energy: Energy
+    carbon: Carbon
+    cost: Cost
+    factors: AppliedFactors
+    trends: dict[str, Trend]
+    step_count: int | None
+    steps: list[StepReport]
+    phases: list[PhaseReport]
+    sampler: Overhead | None
+    judged: bool  # False: too little is known for an empty `findings` to mean "healthy".
+    findings: list[FindingJson]
+    suggestion: Suggestion | None
