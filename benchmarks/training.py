@@ -6,8 +6,8 @@ from kempnerpulse.core.metrics import gpu as fields
 from kempnerpulse.core.metrics.gpu import COLUMNS, FRESHNESS, PROCESS, SHARE, WINDOW
 from kempnerpulse.sampler.gpu.threads import declare_gpus
 from kempnerpulse.sampler.journal import GPU, HOST, Journal
-from kempnerpulse.sampler.loop import HOST_COLUMNS
 from kempnerpulse.sources.gpu.device import Device
+from tests.support.runs import HOST_COLUMNS
 
 BLOCK = 4096
 # Means. Each varies with the load, and by 5% on its own, to a double's full precision.
@@ -51,13 +51,15 @@ def ticks(seconds, late_interval=1):
 
 def write_training(path, start, times, gpus):
     random, journal = np.random.default_rng(1), Journal(str(path), print)
-    journal.declare("host", columns=HOST_COLUMNS, node_cpus=64, longest_gap_seconds=30)
+    journal.declare(
+        {"kind": "host", "columns": HOST_COLUMNS, "node_cpus": 64, "longest_gap_seconds": 30}
+    )
     devices = [Device(i, f"GPU-{i:036}", "Simulated H100", simulated=True) for i in range(gpus)]
     declare_gpus(journal, devices, "simulated", "replay")
-    journal.event("steps", at=1e6, started=["batch", "extern", "0"], ended=[])
+    journal.event({"kind": "steps", "at": 1e6, "started": ["batch", "extern", "0"], "ended": []})
     for gpu in range(gpus):
         process = {"executable": "python3", "step": "0", "mpi_rank": gpu, "peak_mebibytes": 61_000}
-        journal.event("process", gpu=gpu, pid=4242 + gpu, start=1e6, end=None, **process)
+        journal.event(dict(kind="process", gpu=gpu, pid=4242 + gpu, start=1e6, end=None, **process))
     before, joules, cpu_seconds = times[0] - 1, np.full(gpus, 3e9), 0
     for first in range(0, len(times), BLOCK):
         grid = times[first : first + BLOCK]
@@ -101,5 +103,5 @@ def write_training(path, start, times, gpus):
         ):
             journal.row(HOST, [1e6 + at, start + at, *host_row])
             journal.row(GPU, [1e6 + at + 2e-4, start + at + 2e-4, *gpu_row])
-    journal.event("end", complete=True)
+    journal.event({"kind": "end", "complete": True})
     journal.close()

@@ -13,11 +13,14 @@ import signal
 import threading
 import time
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kempnerpulse.core.annotate import LARGEST_NUMBER, LONGEST_TEXT
 
 from .journal import Journal
+
+if TYPE_CHECKING:
+    from .events import AnnotationEvent
 
 _LONGEST_MESSAGE_BYTES = 2048
 # Each is a burst, and a rate per second after it.
@@ -27,6 +30,8 @@ _PHASE_CHANGES = 100, 1 / 30  # Each costs a sample. Beyond these, ticks still s
 
 
 class _Allowance:
+    """A limit on how often something may happen: a token bucket."""
+
     def __init__(self, burst: int, per_second: float) -> None:
         self._burst, self.per_second = burst, per_second
         self._left, self._at = float(burst), time.monotonic()
@@ -34,19 +39,31 @@ class _Allowance:
     def take(self) -> bool:
         now = time.monotonic()
         self._left = min(self._burst, self._left + (now - self._at) * self.per_second)
-        self._at, granted = now, self._left >= 1
-        self._left -= granted
-        return granted
+        self._at = now
+        if self._left < 1:
+            return False
+        self._left -= 1
+        return True
 
 
 class AnnotationReceiver:
-    """Make it after SIGIO is blocked. Without a socket, the job is recorded all the same."""
+    """Listens for the job's annotations. If it cannot, the job is recorded all the same.
+
+    Make it only after SIGIO has been blocked.
+    """
 
     def __init__(self, journal: Journal, address: str, uid: int | None) -> None:
         self._journal, self._address = journal, address
-        self._state: dict[str, Any] = dict.fromkeys(
-            ("phase", "step", "iteration", "request_id", "tokens", "steps")
-        )
+        self._state: AnnotationEvent = {
+            "kind": "annotation",
+            "at": 0.0,
+            "phase": None,
+            "step": None,
+            "iteration": None,
+            "request_id": None,
+            "tokens": None,
+            "steps": None,
+        }
         self._highest_step: int | None = None
         self._written_at, self._unwritten = time.monotonic(), False
         self._phase_changes, self._ticks = _Allowance(*_PHASE_CHANGES), _Allowance(*_TICKS)
@@ -95,34 +112,54 @@ class AnnotationReceiver:
                 time.sleep(1 / allowance.per_second)
 
     def _accept(self, message: dict[str, Any]) -> None:
-        facts: dict[str, Any] = {}
-        for name in ("phase", "request_id"):
-            if isinstance(text := message.get(name), str):
-                clean = text[:LONGEST_TEXT].encode(errors="replace").decode().replace("\0", "")
-                facts[name] = clean or None
-        for name in ("step", "iteration", "tokens"):
-            if type(number := message.get(name)) is int and 0 <= number <= LARGEST_NUMBER:
-                facts[name] = number
+        """Fold one message into the state. Whatever is of the wrong type or size is ignored."""
         state, now = self._state, time.monotonic()
         at = message.get("at")
-        at = at if isinstance(at, float) and self._written_at <= at <= now else now
-        marked = facts.get("phase", state["phase"]) != state["phase"] and self._phase_changes.take()
-        if marked:
+        if not (isinstance(at, float) and self._written_at <= at <= now):
+            at = now
+        phase = _text(message.get("phase"))
+        changes_phase = phase is not None and (phase or None) != state["phase"]
+        marked = changes_phase and self._phase_changes.take()
+        if marked:  # The counts so far belong to the phase that is ending.
             self._write(at)
-        if tokens := facts.pop("tokens", 0):
+        request_id = _text(message.get("request_id"))
+        step, iteration, tokens = (_count(message.get(n)) for n in ("step", "iteration", "tokens"))
+        if phase is not None:
+            state["phase"] = phase or None
+        if request_id is not None:
+            state["request_id"] = request_id or None
+        if iteration is not None:
+            state["iteration"] = iteration
+        if tokens:
             state["tokens"] = min(LARGEST_NUMBER, (state["tokens"] or 0) + tokens)
-        if (step := facts.get("step")) is not None:
-            # Ranks repeat each other's steps, and a resumed job does not begin at zero.
-            highest = step - 1 if self._highest_step is None else self._highest_step
-            state["steps"] = (state["steps"] or 0) + max(0, step - highest)
-            self._highest_step = max(highest, step)
-        state.update(facts)
-        self._unwritten |= bool(facts or tokens)
+        if step is not None:
+            self._count_steps(step)
+        if tokens or any(value is not None for value in (phase, request_id, step, iteration)):
+            self._unwritten = True
         if marked:
             self._write(at)
             os.kill(os.getpid(), signal.SIGIO)  # A sample, so that counters split here.
 
+    def _count_steps(self, step: int) -> None:
+        # Ranks repeat each other's steps, and a resumed job does not begin at zero.
+        highest = step - 1 if self._highest_step is None else self._highest_step
+        self._state["step"] = step
+        self._state["steps"] = (self._state["steps"] or 0) + max(0, step - highest)
+        self._highest_step = max(highest, step)
+
     def _write(self, at: float) -> None:
         if self._unwritten:
-            self._journal.event("annotation", at=at, **self._state)
-            self._written_at, self._unwritten = at, False
+            self._state["at"] = self._written_at = at
+            self._journal.event(self._state)
+            self._unwritten = False
+
+
+def _text(value: object) -> str | None:
+    """A message's text, cut to length and fit to store. None if it is no text."""
+    if not isinstance(value, str):
+        return None
+    return value[:LONGEST_TEXT].encode(errors="replace").decode().replace("\0", "")
+
+
+def _count(value: object) -> int | None:
+    return value if type(value) is int and 0 <= value <= LARGEST_NUMBER else None

@@ -27,5 +27,11 @@ class Gaps:
         cause, self._cause = self._cause, None
         if cause is not None:
             self._journal.event(
-                "gap", source=self._source, cause=cause, start=self.last_good, end=time.monotonic()
+                {
+                    "kind": "gap",
+                    "source": self._source,
+                    "cause": cause,
+                    "start": self.last_good,
+                    "end": time.monotonic(),
+                }
             )

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 
 from kempnerpulse.core.errors import KpulseError
-from kempnerpulse.sources.host.scope import Scope
+from kempnerpulse.sources.host.scope import JobScope
 
 from .gpu.threads import GpuPlan
 from .spool import SpooledRun, disk_is_full, spool_is_full, switched_off, wait_for_lock
@@ -26,7 +26,7 @@ class Halt(Exception):
 
 
 class Guard:
-    def __init__(self, run: SpooledRun, scope: Scope, most_mebibytes: float) -> None:
+    def __init__(self, run: SpooledRun, scope: JobScope, most_mebibytes: float) -> None:
         self._run, self._scope, self._most_mebibytes = run, scope, most_mebibytes
         self._due, self._counted_bytes = time.monotonic() + _PAUSE_SECONDS, 0
 

@@ -13,15 +13,17 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.log import Log
 
+if TYPE_CHECKING:
+    from .events import Event
+
 VERSION = 1
 EVENTS, HOST, GPU = 0, 1, 2
 
-Event = dict[str, Any]
 
 _MAGIC = b"\xa5kp\x5a"
 _SEAL = struct.Struct("<4sI")
@@ -34,7 +36,7 @@ _FIRST_REPEAT_ROWS = 64  # Further than a disk block. Each later repeat is eight
 
 
 class Journal:
-    """Safe to share between threads: a frame is one write to a file opened for appending."""
+    """Writes a journal. Threads may share it, since a frame is one write in append mode."""
 
     def __init__(self, path: str, log: Log) -> None:
         self.log = log
@@ -43,14 +45,14 @@ class Journal:
         self._failing = False
         self._rows, self._repeat_at = 0, _FIRST_REPEAT_ROWS
 
-    def declare(self, kind: str, **facts: object) -> None:
-        """An event without which rows cannot be read. It is repeated, so damage cannot lose it."""
-        self._declared.append({"kind": kind, **facts})
-        self.event(kind, **facts)
-        self.event(kind, **facts)
+    def declare(self, event: Event) -> None:
+        """Write an event without which rows cannot be read. It is repeated, in case of damage."""
+        self._declared.append(event)
+        self.event(event)
+        self.event(event)
 
-    def event(self, kind: str, **facts: object) -> None:
-        self._append(EVENTS, json.dumps({"kind": kind, **facts}).encode())
+    def event(self, event: Event) -> None:
+        self._append(EVENTS, json.dumps(event).encode())
 
     def row(self, stream: int, values: Sequence[float]) -> None:
         self._append(stream, struct.pack(f"<{len(values)}d", *values))
@@ -66,7 +68,7 @@ class Journal:
 
     def _repeat(self) -> None:
         for event in self._declared:
-            self.event(**event)
+            self.event(event)
 
     def _append(self, stream: int, payload: bytes) -> None:
         body = _HEAD.pack(VERSION, stream, len(payload)) + payload
@@ -80,6 +82,8 @@ class Journal:
 
 
 class JournalReader:
+    """Reads the frames of a journal, and passes over those that are damaged."""
+
     def __init__(self, file: BinaryIO, start: int = 0) -> None:
         self._file, self._start = file, start
         self.read_until = start  # The end of the last good frame.

@@ -20,7 +20,7 @@ from kempnerpulse.core.slurm_syntax import parse_int
 from kempnerpulse.core.trust import require_trusted
 from kempnerpulse.sources.gpu.device import Device
 from kempnerpulse.sources.host.cgroup import SIGNALS, JobCgroup
-from kempnerpulse.sources.host.rapl import Rapl
+from kempnerpulse.sources.host.collector import Roots
 from kempnerpulse.sources.slurm.gres import allocated_names, read_gres_conf, resolve_allocation
 
 from .annotations import AnnotationReceiver
@@ -88,7 +88,16 @@ def _record(
     journal = Journal(run.journal, log)
     names, request = allocated_names(env), read_request(env, settings.plugin)
     cpus = cpus_on_node(env, job["nodes"].index(node)) if node in job["nodes"] else None
-    journal.declare("run", job=job, node=node, cpus=cpus, gpus=len(set(names)), off=request.off)
+    journal.declare(
+        {
+            "kind": "run",
+            "job": job,
+            "node": node,
+            "cpus": cpus,
+            "gpus": len(set(names)),
+            "off": request.off,
+        }
+    )
     if request.refused:
         log(f"the site does not allow --kpulse={','.join(request.refused)!r}")
     if request.off:
@@ -99,7 +108,7 @@ def _record(
         settings = settings._replace(sampler=cadence)
     receiver = AnnotationReceiver(journal, job_address(job["raw_id"], node), job["uid"])
     cgroup = JobCgroup(job["raw_id"], node, env.get("SLURM_JOB_SLUID"), f"{sys_root}/fs/cgroup")
-    recording = Recording(journal, cgroup, settings, Rapl(sys_root))
+    recording = Recording(journal, cgroup, settings, Roots(sys=sys_root))
     recording.tick_callbacks += (
         receiver.flush,
         Guard(run, cgroup, settings.spool_most_mebibytes).check,
@@ -136,7 +145,9 @@ def _follow(
     except Halt as cause:
         journal.log(f"sampling stopped: {cause}")
         now = time.monotonic()
-        journal.event("gap", source="further", cause=str(cause), start=now, end=now)
+        journal.event(
+            {"kind": "gap", "source": "further", "cause": str(cause), "start": now, "end": now}
+        )
         receiver.close()
         if recording.gpus:
             recording.gpus.stop()

@@ -11,7 +11,7 @@ from kempnerpulse.core.log import Log
 from kempnerpulse.core.slurm_env import hostname_in
 from kempnerpulse.core.slurm_syntax import parse_int
 from kempnerpulse.sources.host.cgroup import JobCgroup
-from kempnerpulse.sources.host.scope import Scope
+from kempnerpulse.sources.host.scope import JobScope
 from kempnerpulse.sources.host.system import pin
 
 from .idle_power import IdleAgreement
@@ -19,7 +19,7 @@ from .tuning import IdlePower, Lookup, Tuning
 
 
 class Tuner:
-    def __init__(self, scope: Scope, settings: Settings, log: Log, fixed: Tuning | None) -> None:
+    def __init__(self, scope: JobScope, settings: Settings, log: Log, fixed: Tuning | None) -> None:
         self.tuning, self.source = fixed or Tuning(), "built-in"
         self.idle: IdlePower | None = None  # None until it is settled.
         self._scope, self._log = scope, log

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
 from kempnerpulse.core.config import Weights
 from kempnerpulse.core.metrics import gpu as fields
 from kempnerpulse.core.metrics.gpu import SHARE
+from kempnerpulse.sampler.events import DeviceDescription
 
 from .activity import GaugeActivity
 from .gpu_classes import ClassShares
@@ -35,7 +35,7 @@ _GAUGES = (
 class GpuTotals:
     def __init__(
         self,
-        device: Mapping[str, Any],
+        device: DeviceDescription,
         span: Span,
         busy: TrendLine,
         power: TrendLine,

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, Literal, TypedDict
+from typing import Literal, TypedDict
 
 from kempnerpulse.core.job import Job
 from kempnerpulse.core.metrics.model import Kind, Place, Scope
+from kempnerpulse.sampler.events import SamplerCost
 
 VERSION = 1
 HOUR_SECONDS = 3600
@@ -116,15 +117,6 @@ class Stats(TypedDict):
     last: float | None  # Of a state, where all nodes agree.
     covered_seconds: float  # The time that these figures rest on.
     coverage_fraction: float  # The same, as a share of the run.
-
-
-class SamplerCost(TypedDict):
-    cpu_seconds: float
-    ticks: int
-    missed_ticks: int
-    slowed: bool
-    settings: dict[str, Any]
-    settings_source: str
 
 
 class NodeSummary(TypedDict):

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
 from kempnerpulse.core.config import WEIGHT_PRESETS, Weights
 from kempnerpulse.core.maths import total
+from kempnerpulse.core.metrics import host
+from kempnerpulse.core.metrics.catalogue import GPU_STREAM, HOST_STREAM
+from kempnerpulse.sampler.events import DeviceDescription, SamplerCost
 
 from .activity import ActivityTotals, PeakRate
 from .gpu import GpuTotals
-from .model import Gap, Hourly, NodeSummary, Part, Quantity, SamplerCost, Stretch
+from .metric_totals import MetricTotals
+from .model import Basis, Gap, Hourly, NodeSummary, Part, Quantity, Stats, Stretch
 from .phases import MOST_KEPT, Outline, longest
-from .series import Array, Bins, Gauge, Intervals, Span, TrendLine, whole
+from .series import Array, Bins, Block, Gauge, Intervals, Span, TrendLine, whole
 
 _ACTIVE_CORES = 0.05  # Slurm's own steps, and a shell that waits, stay below this.
 
@@ -36,7 +39,7 @@ class NodeFacts:
     memory_limit_bytes: int | None = None
     idle_cpu_watts: float | None = None
     idle_memory_watts: float | None = None
-    devices: Sequence[Mapping[str, Any]] = ()
+    devices: Sequence[DeviceDescription] = ()
     weights: Weights = WEIGHT_PRESETS["ai"]
     gaps: list[Gap] = field(default_factory=list)
     damaged_journal_bytes: int = 0
@@ -84,6 +87,8 @@ def _share(part: Array, total: Array) -> Array:
 
 
 class NodeTotals:
+    """Takes in a node's samples block by block, and gives its part of the job's summary."""
+
     def __init__(self, facts: NodeFacts, span: Span) -> None:
         self.facts, self._span = facts, span
         self._steps: Sequence[Outline] = ()
@@ -93,10 +98,9 @@ class NodeTotals:
         self._activity, self._peak_cores = ActivityTotals(span), PeakRate()
         names = ("cpu_cores", "memory_bytes", "gpu_busy_fraction", "gpu_watts")
         self._trends = trends = {name: TrendLine(span) for name in names}
-        self._gauges = {
-            "memory_bytes": Gauge(span, trends["memory_bytes"]),
-            **{name: Gauge(span) for name in ("cache_bytes", "kernel_peak_bytes", "oom_kills")},
-        }
+        self._gauges = {metric: Gauge(span) for metric in host.MEMORY_METRICS}
+        self._gauges[host.MEMORY] = Gauge(span, trends["memory_bytes"])
+        self._metrics: dict[str, MetricTotals] = {}
         self._sampled = Gauge(span)
         self._cpu_intervals, self._cpu_seconds = Intervals(), span.hours()
         self._cpu_counted_until = facts.start_unix_seconds
@@ -108,7 +112,7 @@ class NodeTotals:
         ]
 
     def outline(self, steps: Sequence[Outline], phases: Sequence[Outline]) -> None:
-        """Call before adding the samples that these cover."""
+        """Say when the steps and phases were. Call it before adding the samples that they cover."""
         self._steps, self._phases = steps, phases
         if len(steps) > MOST_KEPT:
             steps = sorted(steps, key=lambda step: step.pieces[0][0] - step.pieces[0][1])
@@ -116,13 +120,28 @@ class NodeTotals:
         outlines = (*self._measured_steps, *phases)
         self._span.mark(time for one in outlines for piece in one.pieces for time in piece)
 
-    def add_host(self, times: Array, columns: Mapping[str, Array]) -> None:
+    def add(self, block: Block, to_unix_seconds: float) -> None:
+        """Take in the next rows of any stream."""
+        times = block.monotonic + to_unix_seconds
         self._sampled_until = max(self._sampled_until, float(times[-1]))
-        for name, gauge in self._gauges.items():
-            gauge.add(times, columns[name])
-        cpu, node_cpu = columns["cpu_seconds"], columns["node_cpu_seconds"]
+        if block.stream.number == HOST_STREAM.number:
+            self._add_host(times, block)
+        elif block.stream.number == GPU_STREAM.number:
+            self._add_gpus(times, block)
+        for metric in block.stream.metrics:
+            if metric.show:
+                if metric.name not in self._metrics:
+                    entities = block.entities or 1
+                    self._metrics[metric.name] = MetricTotals(metric, self._span, entities)
+                self._metrics[metric.name].add(times, block.column(metric.name))
+
+    def _add_host(self, times: Array, block: Block) -> None:
+        for metric, gauge in self._gauges.items():
+            gauge.add(times, block.column(metric.name))
+        cpu = block.column(host.CPU_SECONDS.name)
         counted = ~np.isnan(cpu)
-        self._sampled.add(times, np.where(counted | ~np.isnan(columns["memory_bytes"]), 1, np.nan))
+        sampled = counted | ~np.isnan(block.column(host.MEMORY.name))
+        self._sampled.add(times, np.where(sampled, 1, np.nan))
         if counted.any():
             if not self._cpu_seconds.measured:  # The counter began with the job, before we did.
                 first = times[counted][:1]
@@ -135,11 +154,12 @@ class NodeTotals:
             )
             self._peak_cores.add(times[counted], cpu[counted])
             self._cpu_counted_until = float(times[counted][-1])
-        self._package.add(times, columns["node_package_joules"], cpu, node_cpu)
-        self._dram.add(times, columns["node_dram_joules"], cpu, node_cpu)
+        node_cpu = block.column(host.NODE_CPU_SECONDS.name)
+        self._package.add(times, block.column(host.PACKAGE_JOULES.name), cpu, node_cpu)
+        self._dram.add(times, block.column(host.DRAM_JOULES.name), cpu, node_cpu)
 
-    def add_gpus(self, times: Array, columns: Mapping[str, Array]) -> None:
-        self._sampled_until = max(self._sampled_until, float(times[-1]))
+    def _add_gpus(self, times: Array, block: Block) -> None:
+        columns = {metric.name: block.column(metric.name) for metric in GPU_STREAM.metrics}
         for at, gpu in enumerate(self.gpus):
             gpu.add(times, {name: column[:, at] for name, column in columns.items()})
 
@@ -155,12 +175,15 @@ class NodeTotals:
 
     def _summary(self) -> NodeSummary:
         facts, gauges = self.facts, self._gauges
-        metered = self._package.joules.measured
+        held_seconds = facts.end_unix_seconds - facts.start_unix_seconds
+        rapl_basis: Basis = "measured" if facts.node_share == 1 else "apportioned"
+        trends = {name: line.points() for name, line in self._trends.items()}
+        trends |= {name: totals.trend() for name, totals in self._metrics.items()}
         return NodeSummary(
             name=facts.name,
             complete=facts.complete and self._cpu_seconds.measured,
             opted_out=facts.opted_out,
-            held_seconds=facts.end_unix_seconds - facts.start_unix_seconds,
+            held_seconds=held_seconds,
             sampled_seconds=self._sampled.seconds,
             cpus=facts.cpus,
             cpuset=facts.cpuset,
@@ -169,14 +192,12 @@ class NodeTotals:
             cpu_counted_seconds=self._cpu_counted_until - facts.start_unix_seconds,
             peak_cores=self._peak_cores.peak,
             activity=self._activity.summary(),
-            memory_peak_bytes=whole(gauges["memory_bytes"].peak),
-            memory_kernel_peak_bytes=whole(gauges["kernel_peak_bytes"].peak),
-            memory_cache_bytes=whole(gauges["cache_bytes"].peak),
+            memory_peak_bytes=whole(gauges[host.MEMORY].peak),
+            memory_kernel_peak_bytes=whole(gauges[host.KERNEL_PEAK].peak),
+            memory_cache_bytes=whole(gauges[host.CACHE].peak),
             memory_limit_bytes=facts.memory_limit_bytes,
-            oom_kills=whole(gauges["oom_kills"].peak),
-            rapl_basis=("measured" if facts.node_share == 1 else "apportioned")
-            if metered
-            else None,
+            oom_kills=whole(gauges[host.OOM_KILLS].peak),
+            rapl_basis=rapl_basis if self._package.joules.measured else None,
             memory_metered=self._dram.joules.measured,
             gpus_allocated=max(facts.gpus_allocated, len(self.gpus)),
             gpus=[gpu.summary() for gpu in self.gpus],
@@ -184,11 +205,13 @@ class NodeTotals:
             gaps=facts.gaps,
             damaged_journal_bytes=facts.damaged_journal_bytes,
             sampler=facts.sampler,
-            trends={
-                name: points for name, line in self._trends.items() if (points := line.points())
-            },
-            metrics={},
+            trends={name: points for name, points in trends.items() if points},
+            metrics=self._metric_stats(held_seconds),
         )
+
+    def _metric_stats(self, held_seconds: float) -> dict[str, Stats]:
+        every = {name: totals.stats(held_seconds) for name, totals in self._metrics.items()}
+        return {name: stats for name, stats in every.items() if stats}
 
     def _quantities(self) -> dict[Quantity, list[Bins]]:
         return {
@@ -207,14 +230,13 @@ class NodeTotals:
         return Hourly(first_hour_unix_seconds=self._span.first_hour, amounts=amounts)
 
     def _stretch(self, outline: Outline) -> Stretch:
-        pieces, cpu, busy = (
-            outline.pieces,
-            self._trends["cpu_cores"],
-            self._trends["gpu_busy_fraction"],
-        )
+        """What the job used on this node during a step or a phase."""
+        pieces = outline.pieces
+        cpu = self._trends["cpu_cores"]
+        busy = self._trends["gpu_busy_fraction"]
         sampled = np.clip(pieces, self._span.first, self._sampled_until)
         seconds, counted = float(np.diff(sampled).sum()), cpu.seconds.within(pieces)
-        amounts: Any = {
+        amounts = {
             quantity: total(bins.within(pieces) for bins in series)
             for quantity, series in self._quantities().items()
         }

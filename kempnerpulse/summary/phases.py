@@ -4,16 +4,26 @@ from __future__ import annotations
 
 import math
 from bisect import bisect_left
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypedDict
+
+from kempnerpulse.core.maths import most, total
+from kempnerpulse.sampler.events import Annotation
 
 from .model import Stretch
 
 MOST_KEPT = 32
 NO_PHASE, OTHER_PHASES = "(none)", "(others)"
 
-Row = Mapping[str, Any]
+
+class StepRow(TypedDict):
+    """One of the job's steps on one node, on that node's monotonic clock."""
+
+    step: str
+    start: float
+    end: float | None  # None if it was still running at the last sample.
 
 
 @dataclass
@@ -26,7 +36,8 @@ class Outline:
     steps: float | None = None
 
 
-def step_outlines(steps: Iterable[Row], to_unix_seconds: float) -> list[Outline]:
+def step_outlines(steps: Iterable[StepRow], to_unix_seconds: float) -> list[Outline]:
+    """The steps that did the job's work, which leaves out Slurm's own `extern`."""
     return [
         Outline(
             s["step"], [(s["start"] + to_unix_seconds, (s["end"] or math.inf) + to_unix_seconds)]
@@ -36,58 +47,79 @@ def step_outlines(steps: Iterable[Row], to_unix_seconds: float) -> list[Outline]
     ]
 
 
-def phase_outlines(annotations: Sequence[Row], to_unix_seconds: float) -> list[Outline]:
-    """Each annotation is the whole state, with running totals. No annotations, no phases."""
+def phase_outlines(annotations: Sequence[Annotation], to_unix_seconds: float) -> list[Outline]:
+    """The phases that the annotations name, each with the tokens and steps counted in it."""
     if not annotations:
         return []
-    current, began = Outline(NO_PHASE), -math.inf
-    outlines, totals = {NO_PHASE: current}, {"tokens": 0, "steps": 0}
+    current = Outline(NO_PHASE)
+    began = -math.inf
+    outlines = {NO_PHASE: current}
+    tokens_before = steps_before = 0
     for state in annotations:
-        name, at = state["phase"] or NO_PHASE, state["at"] + to_unix_seconds
+        name = state["phase"] or NO_PHASE
         if name not in outlines and len(outlines) >= MOST_KEPT - 1:
             name = OTHER_PHASES
         if name != current.name:
+            at = state["at"] + to_unix_seconds
             current.pieces.append((began, at))
-            current, began = outlines.setdefault(name, Outline(name)), at
-        for count, before in totals.items():
-            if (state[count] or 0) > before:
-                setattr(current, count, (getattr(current, count) or 0) + state[count] - before)
-                totals[count] = state[count]
+            current = outlines.setdefault(name, Outline(name))
+            began = at
+        if (tokens := state["tokens"] or 0) > tokens_before:
+            current.tokens = (current.tokens or 0) + tokens - tokens_before
+            tokens_before = tokens
+        if (steps := state["steps"] or 0) > steps_before:
+            current.steps = (current.steps or 0) + steps - steps_before
+            steps_before = steps
     current.pieces.append((began, math.inf))
     return list(outlines.values())
 
 
 def borrow_phases(
-    lent: Sequence[Outline], annotations: Sequence[Row], to_unix_seconds: float
+    lent: Sequence[Outline], annotations: Sequence[Annotation], to_unix_seconds: float
 ) -> list[Outline]:
     """Another node's phases, with this node's tokens. Steps are the same on all."""
     outlines = [Outline(outline.name, outline.pieces) for outline in lent]
     starts = sorted((start, at) for at, one in enumerate(outlines) for start, _ in one.pieces)
     before = 0
     for state in annotations:
-        if (state["tokens"] or 0) > before:
-            outline = outlines[
-                starts[bisect_left(starts, (state["at"] + to_unix_seconds, 0)) - 1][1]
-            ]
-            outline.tokens = (outline.tokens or 0) + state["tokens"] - before
-            before = state["tokens"]
+        if (tokens := state["tokens"] or 0) > before:
+            _, at = starts[bisect_left(starts, (state["at"] + to_unix_seconds, 0)) - 1]
+            outlines[at].tokens = (outlines[at].tokens or 0) + tokens - before
+            before = tokens
     return outlines
 
 
 def longest(stretches: Iterable[Stretch]) -> list[Stretch]:
+    """The longest `MOST_KEPT`, in the order of their starts."""
     kept = sorted(stretches, key=lambda stretch: -stretch["seconds"])[:MOST_KEPT]
     return sorted(kept, key=lambda stretch: stretch["start_unix_seconds"])
 
 
 def join(by_node: Iterable[Sequence[Stretch]]) -> list[Stretch]:
-    """Nodes' stretches by name. They run side by side, and count the same training steps."""
-    joined: dict[str, Any] = {}
-    for stretch in (stretch for stretches in by_node for stretch in stretches):
-        if (known := joined.get(stretch["name"])) is None:
-            joined[stretch["name"]] = dict(stretch)
-            continue
-        for key, value in stretch.items():
-            combine: Any = {"start_unix_seconds": min, "seconds": max, "steps": max}.get(key, sum)
-            if key != "name" and value is not None:
-                known[key] = value if known[key] is None else combine((known[key], value))
-    return longest(joined.values())
+    """The job's stretches, from those of the same name on each of its nodes."""
+    by_name: defaultdict[str, list[Stretch]] = defaultdict(list)
+    for stretches in by_node:
+        for stretch in stretches:
+            by_name[stretch["name"]].append(stretch)
+    return longest(map(_joined, by_name.values()))
+
+
+def _joined(parts: Sequence[Stretch]) -> Stretch:
+    """One stretch over several nodes. They run side by side, and count the same training steps."""
+    return Stretch(
+        name=parts[0]["name"],
+        start_unix_seconds=min(part["start_unix_seconds"] for part in parts),
+        seconds=max(part["seconds"] for part in parts),
+        nodes=sum(part["nodes"] for part in parts),
+        node_seconds=sum(part["node_seconds"] for part in parts),
+        core_seconds=total(part["core_seconds"] for part in parts),
+        cpu_seconds=total(part["cpu_seconds"] for part in parts),
+        gpu_seconds=total(part["gpu_seconds"] for part in parts),
+        gpu_busy_seconds=total(part["gpu_busy_seconds"] for part in parts),
+        gpu_joules=total(part["gpu_joules"] for part in parts),
+        cpu_joules=total(part["cpu_joules"] for part in parts),
+        memory_joules=total(part["memory_joules"] for part in parts),
+        unmetered_cpu_seconds=total(part["unmetered_cpu_seconds"] for part in parts),
+        tokens=total(part["tokens"] for part in parts),
+        steps=most(part["steps"] for part in parts),
+    )

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from kempnerpulse.core.metrics.model import Stream
 
 from .model import HOUR_SECONDS, Trend
 
@@ -14,6 +17,23 @@ Array = NDArray[np.float64]
 
 BLOCK_ROWS = 4096
 _TREND_POINTS = 48
+
+
+class Block(NamedTuple):
+    """Consecutive rows of one stream."""
+
+    stream: Stream
+    monotonic: Array
+    wallclock: Array
+    columns: Mapping[str, Array]  # By metric. Each is by time, or by time and entity.
+    entities: int | None  # How many. None: the columns are by time alone.
+
+    def column(self, name: str) -> Array:
+        """One metric's values. They are all NaN if the journal or the file lacks it."""
+        if name in self.columns:
+            return self.columns[name]
+        rows = len(self.monotonic)
+        return np.full(rows if self.entities is None else (rows, self.entities), np.nan)
 
 
 class Intervals:
@@ -110,10 +130,13 @@ class TrendLine:
 
 
 class Gauge:
-    """A reading stands for the time since the one before, as a utilisation does."""
+    """A level over time. Each reading stands for the time since the one before it."""
 
-    def __init__(self, span: Span, trend: TrendLine | None = None) -> None:
-        self._longest_gap_seconds, self._trend = span.longest_gap_seconds, trend
+    def __init__(
+        self, span: Span, trend: TrendLine | None = None, longest_gap_seconds: float | None = None
+    ) -> None:
+        self._longest_gap_seconds = longest_gap_seconds or span.longest_gap_seconds
+        self._trend = trend
         self._intervals = Intervals()
         self._weighted = 0.0
         self.seconds = 0.0

@@ -6,20 +6,16 @@ import tempfile
 import time
 
 import h5py
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kempnerpulse import KpulseError, open_job
-from kempnerpulse.archive.jobfile import hdf5
-from kempnerpulse.archive.jobfile.chunks import ChunkWriter
 from kempnerpulse.archive.jobfile.header import read_summary
 from kempnerpulse.archive.node.pending_parts import STALE_SECONDS, PendingParts
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.metrics.gpu import FIELDS
-from kempnerpulse.summary.series import BLOCK_ROWS
 from tests.support import kpulse, kpulse_json, unavailable
 from tests.support.runs import MARCH, a_job, steady_gpu, steady_host, store_run, write_part
 
@@ -69,26 +65,6 @@ def test_plain_hdf5_tools_read_a_job_file(store):
     dumped = subprocess.check_output(["h5dump", path], text=True)
     assert "321, 321, 321" in dumped
     assert '"account":"physics"' in dumped
-
-
-@pytest.mark.parametrize("width", [(), (1,), (3,)])
-def test_chunks_that_we_compress_are_read_by_hdf5_itself(tmp_path, width):
-    shape, random = (BLOCK_ROWS, *width), np.random.default_rng(1)
-    steady = np.broadcast_to(random.random(width), shape)
-    noise = [random.normal(0, 10.0**power, shape) for power in range(6)]
-    noise[0][::7] = np.nan
-    blocks = [steady, steady, *noise, steady, 2 * steady, noise[1][:100]]
-    expected = np.concatenate(blocks).astype("float32")
-    with hdf5.create(path := tmp_path / "file.h5") as file:
-        writer = ChunkWriter(hdf5.series(file, "watts", expected.shape, "float32"))
-        for at, block in enumerate(blocks):
-            writer.write(at * BLOCK_ROWS, block)
-    with h5py.File(path) as file:
-        np.testing.assert_array_equal(file["watts"], expected)
-    if not shutil.which("h5dump"):
-        unavailable("needs h5dump")
-    subprocess.run(["h5dump", "-d", "watts", "-b", "LE", "-o", tmp_path / "raw", path], check=True)
-    np.testing.assert_array_equal(np.fromfile(tmp_path / "raw", "<f4"), expected.ravel())
 
 
 @pytest.mark.parametrize(

@@ -26,7 +26,7 @@ from kempnerpulse.core.config import Settings
 from kempnerpulse.sampler.journal import EVENTS, Journal, JournalReader
 from kempnerpulse.sampler.loop import Recording
 from kempnerpulse.sources.host.cgroup import JobCgroup
-from kempnerpulse.sources.host.rapl import Rapl
+from kempnerpulse.sources.host.collector import Roots
 from kempnerpulse.summary.node import NodeFacts
 from tests.support import eventually, kpulse
 from tests.support.fakes import FakeCgroup
@@ -58,7 +58,9 @@ def test_200_kills_lose_at_most_the_tick_being_written(tmp_path):
         cgroup = JobCgroup("1", "n1", root=str(tmp_path / "cgroup"))
         wait, settings = cgroup.wait, Settings()
         cgroup.wait = lambda _: wait(0 if cgroup.found else 0.01)  # Most kills land inside a tick.
-        recording = Recording(Journal(str(path), print), cgroup, settings, Rapl(str(tmp_path)))
+        recording = Recording(
+            Journal(str(path), print), cgroup, settings, Roots(str(tmp_path), str(tmp_path))
+        )
         recording.tick_callbacks.append(lambda: cgroup.found and count())
         recording.run()
 

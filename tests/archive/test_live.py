@@ -21,7 +21,7 @@ def running_journal(path, job, samples):
     path.unlink()
     run = {"kind": "run", "job": job, "node": "n1", "cpus": 8, "gpus": len(samples["gpus"])}
     journal = Journal(str(path), print)
-    journal.event(**run)
+    journal.event(run)
     journal.close()
     return path.read_bytes() + rest
 

@@ -17,14 +17,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kempnerpulse import open_job
-from kempnerpulse.archive.jobfile import hdf5, header
+from kempnerpulse.archive.jobfile import header
 from kempnerpulse.archive.jobfile.downsample import Downsampling
 from kempnerpulse.archive.jobfile.merge import Parts
 from kempnerpulse.archive.jobfile.resummarise import resummarise
 from kempnerpulse.archive.store.atomic import open_to_owner
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.cli import main
+from kempnerpulse.core.metrics.catalogue import BUILT_IN, MONOTONIC
 from kempnerpulse.core.metrics.gpu import BUSY, CLOCK_EVENTS, ENERGY, MEMORY_USED, POWER
+from kempnerpulse.core.metrics.host import MEMORY, PACKAGE_JOULES
 from tests.support import unavailable
 from tests.support.runs import GIB, MARCH, a_job, store_run, write_part
 
@@ -92,7 +94,7 @@ def test_thinning_keeps_counters_means_and_peaks(store):
     run("prune", *OLD)
     with open_job(path) as file:
         thin, hosts, records = file.gpu_arrays("n1"), file.host_arrays("n1"), list(file.records())
-    times = thin[hdf5.MONOTONIC] - 1000
+    times = thin[MONOTONIC.name] - 1000
     assert times.tolist() == [0, 300, 600, 900, 999, 1000, 1200, 1500, 1800]
     assert rise(thin[ENERGY.name]) == pytest.approx(rise(whole[ENERGY.name]), rel=1e-12)
     assert hosts["cpu_seconds"][-1] == whole["cpu_seconds"][-1]
@@ -112,14 +114,15 @@ def test_thinning_keeps_counters_means_and_peaks(store):
 READING = st.one_of(st.just(math.nan), st.integers(0, 100))
 
 
+@pytest.mark.parametrize("metric", [BUILT_IN[ENERGY.name], PACKAGE_JOULES], ids=["fast", "slow"])
 @given(st.lists(st.tuples(st.integers(1, 40), READING, READING), min_size=1), st.integers(1, 200))
-def test_any_series_keeps_its_rise_its_peak_and_its_gaps(rows, interval):
+def test_any_series_keeps_its_rise_its_peak_and_its_gaps(metric, rows, interval):
     steps, counter, memory = np.array(rows, float).T
     times = np.cumsum(steps)
-    thinning = Downsampling(times, interval, 30, [(ENERGY.name, counter)])
-    thin, kept = thinning.apply(ENERGY.name, counter), times[thinning.kept]
+    thinning = Downsampling(times, interval, 30, [(metric, counter)])
+    thin, kept = thinning.apply(metric, counter), times[thinning.kept]
     assert rise(thin[~np.isnan(thin)]) == rise(counter[~np.isnan(counter)])
-    peak = np.fmax.reduce(thinning.apply("memory_bytes", memory))
+    peak = np.fmax.reduce(thinning.apply(MEMORY, memory))
     assert peak == pytest.approx(np.fmax.reduce(memory), nan_ok=True)
     gaps = np.diff(times) > 30
     assert {times[0], times[-1], *times[:-1][gaps], *times[1:][gaps]} <= set(kept)
@@ -129,7 +132,7 @@ def test_a_file_without_samples_opens_and_says_why(store):
     path = a_file(store)
     run("prune", *OLD, "--drop")
     with open_job(1) as file:
-        assert (list(file.records()), file.host_arrays("n1")[hdf5.MONOTONIC].size) == ([], 0)
+        assert (list(file.records()), file.host_arrays("n1")[MONOTONIC.name].size) == ([], 0)
         assert file.report()["gpus"][0]["memory_peak_bytes"] == 70_000 * 2**20
     with h5py.File(path) as file:
         assert file.attrs["pruned"] == b"dropped"

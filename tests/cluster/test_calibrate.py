@@ -33,7 +33,7 @@ def test_a_real_calibration_inside_a_job_keeps_its_deadline(lab):
     assert (report["allocation"]["cpus"], evidence["store"]) == (1, "personal")
     assert evidence["skipped"][0]["stage"] == "placement"
     assert len(evidence["probes"]["gpus"]) == 2
-    assert "cgroup" in [one["name"] for one in evidence["probes"]["collectors"]]
+    assert {"cpu", "memory"} <= {one["name"] for one in evidence["probes"]["collectors"]}
 
 
 def test_later_jobs_show_the_settings_that_were_published_for_them(lab, calibrate):

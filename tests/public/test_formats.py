@@ -89,7 +89,7 @@ def test_newer_formats_are_refused_by_name(kept, store, tmp_path, monkeypatch):
 
     with monkeypatch.context() as later:
         later.setattr(journal, "VERSION", 99)
-        journal.Journal(str(tmp_path / "journal"), print).event("host")
+        journal.Journal(str(tmp_path / "journal"), print).event({"kind": "host"})
     job = json.loads((kept / "expected.json").read_text())["job"]
     with pytest.raises(KpulseError, match="Journal format 99 needs a newer kpulse"):
         sealed_joules(tmp_path / "journal", job, tmp_path)

@@ -123,6 +123,7 @@ def test_a_sampler_applies_the_published_row_and_records_its_cost(start, publish
     event = sampler.latest("sampler")
     assert event.pop("cpu_seconds") > 0
     assert event.pop("missed_ticks") >= 0
+    assert {"cpu", "memory"} <= event.pop("collector_seconds").keys()
     assert event == {
         "kind": "sampler",
         "ticks": len(sampler.frames(HOST)),

@@ -2,11 +2,15 @@ import math
 import signal
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
 from kempnerpulse.sources.host.cgroup import JobCgroup
+from kempnerpulse.sources.host.collector import Roots
+from kempnerpulse.sources.host.kernel_file import KernelFile
 from kempnerpulse.sources.host.rapl import Rapl
+from kempnerpulse.sources.host.registry import open_collector
 from tests.support.fakes import GIB, FakeCgroup, fake_rapl
 
 
@@ -15,6 +19,13 @@ def unheard_signals():
     before = signal.signal(signal.SIGIO, signal.SIG_IGN)
     yield
     signal.signal(signal.SIGIO, before)
+
+
+def usage(cgroup):
+    """CPU seconds, then memory, cache, the kernel's peak and kills."""
+    cgroup.refresh()
+    collectors = (open_collector(name, cgroup, Roots()) for name in ("cpu", "memory"))
+    return tuple(value for collector in collectors for value in collector.read())
 
 
 @pytest.mark.parametrize(
@@ -30,7 +41,7 @@ def test_cgroup_v2_in_each_naming(tmp_path, path):
     (FakeCgroup(tmp_path, path).write(usage_usec=2_500_000).path / "step_batch").mkdir()
     FakeCgroup(tmp_path, "system.slice/n2_slurmstepd.scope/job_7").write(usage_usec=9)
     cgroup = JobCgroup("7", "n1", "s5ABCDEFGH1200", str(tmp_path))
-    assert cgroup.read() == (2.5, 71520256, 134471680, 212844544, 0)
+    assert usage(cgroup) == (2.5, 71520256, 134471680, 212844544, 0)
     assert (cgroup.steps, cgroup.memory_limit_bytes) == ({"batch"}, 314572800)
 
 
@@ -39,18 +50,48 @@ def test_page_cache_is_not_memory(tmp_path):
     fake = FakeCgroup(tmp_path, "system.slice/slurmstepd.scope/job_7")
     fake.write(memory_stat=stat, memory_max="max\n", cpuset_cpus="0-2,8\n")
     cgroup = JobCgroup("7", "n1", root=str(tmp_path))
-    assert cgroup.read()[1:3] == (1.5 * GIB, 8.5 * GIB)
+    assert usage(cgroup)[1:3] == (1.5 * GIB, 8.5 * GIB)
     assert (cgroup.memory_limit_bytes, cgroup.cpus) == (None, {0, 1, 2, 8})
 
 
 def test_cgroup_v1_without_cpu_accounting(tmp_path):
     cgroup = JobCgroup("7", "n1", root=str(tmp_path))
-    assert cgroup.read() is None
+    cgroup.refresh()
+    assert not cgroup.present
     (path := tmp_path / "memory/slurm/uid_1000/job_7").mkdir(parents=True)
     (path / "memory.stat").write_text("rss 1\ntotal_cache 90\ntotal_rss 100\ntotal_shmem 50\n")
-    usage = cgroup.read()
-    assert math.isnan(usage.cpu_seconds)
-    assert (usage.memory_bytes, usage.cache_bytes) == (150, 40)
+    cpu_seconds, memory_bytes, cache_bytes, *_ = usage(cgroup)
+    assert math.isnan(cpu_seconds)
+    assert (memory_bytes, cache_bytes) == (150, 40)
+
+
+def test_a_file_that_appears_late_or_is_long_is_read_whole(tmp_path):
+    fake = FakeCgroup(tmp_path, "system.slice/slurmstepd.scope/job_7").write()
+    cgroup = JobCgroup("7", "n1", root=str(tmp_path))
+    cgroup.refresh()
+    assert cgroup.counter("io.stat") is None
+    (fake.path / "io.stat").write_bytes(text := b"8:0 rbytes=1 wbytes=2\n" * 10_000)
+    cgroup.refresh()
+    assert cgroup.counter("io.stat") == text
+
+
+def test_a_kernel_file_of_many_records_is_read_to_its_end():
+    """The kernel hands such a file over a page at a time, so a short read is not its end."""
+    with closing(KernelFile("/proc/self/smaps")) as file:
+        text = file.text()
+    assert len(text) > 2**16
+    assert b"[stack]" in text
+
+
+def test_a_job_has_the_processes_of_all_its_steps(tmp_path):
+    path = FakeCgroup(tmp_path, "system.slice/slurmstepd.scope/job_7").write().path
+    for step, pids in (("step_batch/user/task_0", "11\n12\n"), ("step_0/user/task_1", "20\n")):
+        (path / step).mkdir(parents=True)
+        (path / step / "cgroup.procs").write_text(pids)
+    cgroup = JobCgroup("7", "n1", root=str(tmp_path))
+    assert cgroup.pids() == set()
+    cgroup.refresh()
+    assert cgroup.pids() == {11, 12, 20}
 
 
 def test_rapl_counts_each_joule_once(tmp_path):

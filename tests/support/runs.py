@@ -11,16 +11,17 @@ from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.job import job_from_environment
 from kempnerpulse.core.metrics.gpu import COLUMNS, FRESHNESS, SHARE, WINDOW
+from kempnerpulse.core.metrics.host import BUILT_IN_METRICS
 from kempnerpulse.ledger.sync import import_runs
 from kempnerpulse.reports.build import build_report
 from kempnerpulse.sampler.gpu.threads import declare_gpus
 from kempnerpulse.sampler.journal import GPU, HOST, Journal
-from kempnerpulse.sampler.loop import HOST_COLUMNS
 from kempnerpulse.sources.gpu.device import Device
 from kempnerpulse.sources.sacct.model import AccountedRun
 from kempnerpulse.summary.node import NodeFacts
 
 GIB = 2**30
+HOST_COLUMNS = [metric.name for metric in BUILT_IN_METRICS]
 MARCH = 1772323200  # 2026-03-01T00:00Z
 DUMP = """\
 JobID|User|Account|State|Start|Elapsed|Timelimit|AllocTRES|TotalCPU|MaxRSS|NTasks
@@ -40,12 +41,26 @@ def a_job(job_id="1", start=MARCH, seconds=60, **facts):
 
 
 def write_journal(
-    path, job, host=None, gpus=(), step=10, times=None, complete=True, events=(), **declared
+    path,
+    job,
+    host=None,
+    gpus=(),
+    step=10,
+    times=None,
+    complete=True,
+    events=(),
+    metrics=(),
+    **declared,
 ):
-    """`host` and each of `gpus` map seconds since the start to a dict of columns."""
+    """`host` and each of `gpus` map seconds since the start to a dict of columns.
+
+    `metrics` are the host's columns beyond the built-in ones.
+    """
     journal = Journal(str(path), print)
+    host_columns = HOST_COLUMNS + [metric.name for metric in metrics]
+    described = {"columns": host_columns, "metrics": [metric._asdict() for metric in metrics]}
     journal.declare(
-        "host", columns=HOST_COLUMNS, **{"node_cpus": 16, "longest_gap_seconds": 30} | declared
+        {"kind": "host", "node_cpus": 16, "longest_gap_seconds": 30} | described | declared
     )
     if gpus:
         devices = [
@@ -56,13 +71,13 @@ def write_journal(
     for t in times or [*range(0, math.ceil(seconds), step), seconds]:
         clocks = [1000 + t, job["start_unix_seconds"] + t]
         if host:
-            journal.row(HOST, clocks + _cells(HOST_COLUMNS, host(t)))
+            journal.row(HOST, clocks + _cells(host_columns, host(t)))
         if gpus:
             held = {WINDOW: 0, FRESHNESS: 0, SHARE: 1}
             journal.row(GPU, clocks + [c for gpu in gpus for c in _cells(COLUMNS, held | gpu(t))])
     for event in events:
-        journal.event(**event)
-    journal.event("end", complete=complete)
+        journal.event(event)
+    journal.event({"kind": "end", "complete": complete})
     journal.close()
 
 

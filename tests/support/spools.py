@@ -24,7 +24,15 @@ def spool_run(spool, job_id="1", node="n1", nodes="n1", epilog=True, boot=BOOT, 
     env |= {"SLURM_JOB_UID": "5001", "SLURM_JOB_CPUS_PER_NODE": "4(x2)"}
     job = job_from_environment(env, start, start + 60)
     head = Journal(run.journal, print)
-    head.declare("run", job=job | {"end_unix_seconds": start}, node=node, cpus=4, gpus=1)
+    head.declare(
+        {
+            "kind": "run",
+            "job": job | {"end_unix_seconds": start},
+            "node": node,
+            "cpus": 4,
+            "gpus": 1,
+        }
+    )
     head.close()
     write_journal(rest := spool / "rest", job, host=steady_host(), gpus=[steady_gpu()])
     with open(run.journal, "ab") as journal:

@@ -17,6 +17,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from kempnerpulse.core.config import GpuSettings, SamplerSettings, Settings
 from kempnerpulse.sampler.gpu.plan import plan_gpus
@@ -28,6 +29,9 @@ from kempnerpulse.sources.host.cgroup import SIGNALS, JobCgroup
 from kempnerpulse.sources.slurm.gres import resolve_visible
 
 from .plan import CANDIDATE_VARIABLE, TICK_SECONDS
+
+if TYPE_CHECKING:
+    from kempnerpulse.sampler.events import Event
 
 _V1_CONTROLLERS = {"cpuacct", "memory", "freezer"}
 
@@ -45,13 +49,15 @@ class OwnCgroup(JobCgroup):
         patterns = {}
         with suppress(OSError), open("/proc/self/cgroup") as file:
             for _, names, path in (line.rstrip("\n").split(":", 2) for line in file):
-                for name in set(names.split(",")) & ({""} if self._unified else _V1_CONTROLLERS):
+                for name in set(names.split(",")) & (
+                    {""} if self.cgroup_version == 2 else _V1_CONTROLLERS
+                ):
                     # A container may see its own cgroup as the root.
                     patterns[name] = [f"{root}/{name}{path}", f"{root}/{name}"]
         return patterns
 
-    def _read_limits(self, texts: dict[str, bytes]) -> None:
-        super()._read_limits(texts | {"cpuset.cpus": b""})
+    def _read_cpus(self) -> None:
+        """Keep our own."""
 
 
 class _Tally(Journal):
@@ -63,10 +69,10 @@ class _Tally(Journal):
         with tempfile.TemporaryDirectory(prefix="kpulse-") as scratch:  # Gone, however we end.
             super().__init__(f"{scratch}/journal", partial(print, file=sys.stderr))
 
-    def declare(self, kind: str, **facts: object) -> None:
-        if kind == "gpu":
+    def declare(self, event: Event) -> None:
+        if event["kind"] == "gpu":
             self._counted = GPU
-        super().declare(kind, **facts)
+        super().declare(event)
 
     def row(self, stream: int, values: Sequence[float]) -> None:
         if stream == self._counted:

@@ -18,7 +18,8 @@ from kempnerpulse.sources.gpu.device import Device, NvmlUnavailable, nvml_sessio
 from kempnerpulse.sources.gpu.nvidia.nvml import NvmlProbes
 from kempnerpulse.sources.gpu.nvidia.tools import query_devices
 from kempnerpulse.sources.host.cgroup import SIGNALS
-from kempnerpulse.sources.host.rapl import Rapl
+from kempnerpulse.sources.host.collector import Roots
+from kempnerpulse.sources.host.registry import COLLECTORS, open_collector
 from kempnerpulse.sources.slurm.gres import resolve_visible
 
 from .child import OwnCgroup
@@ -77,8 +78,8 @@ class Stopwatch:
 
 def measure(devices: Sequence[Device], ticks: int) -> dict[str, Any]:
     """Every other tick runs the slow collectors too. pynvml stays wrapped afterwards."""
-    watch, cgroup, rapl, driver = Stopwatch(), OwnCgroup(), Rapl(), None
-    has_cgroup, has_rapl = cgroup.read() is not None, not math.isnan(rapl.read()[0])
+    watch, cgroup, driver = Stopwatch(), OwnCgroup(), None
+    host = list(filter(None, (open_collector(name, cgroup, Roots()) for name in COLLECTORS)))
     with ExitStack() as stack:
         if devices:
             with nvml_session() as nvml:
@@ -93,10 +94,11 @@ def measure(devices: Sequence[Device], ticks: int) -> dict[str, Any]:
             if tick:  # The first drops what the driver cannot answer, and is not counted.
                 time.sleep(_PAUSE_SECONDS)
                 watch.tick()
-            if has_cgroup:
-                watch.timed("cgroup", cgroup.read)()
-            if has_rapl and slow:
-                watch.timed("rapl", rapl.read)()
+            cgroup.refresh()
+            for collector in host:
+                if slow or not collector.slow:
+                    with suppress(Exception):  # A sampler too would go on without it.
+                        watch.timed(collector.name, collector.read)()
             if devices:
                 probes.read(slow_seconds=0 if slow else math.inf)
             for device in devices if slow else ():

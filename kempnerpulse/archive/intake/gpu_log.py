@@ -56,7 +56,12 @@ def import_log(path: str, job_id: str, options: Options, settings: Settings) -> 
                 journal = Journal(str(scratch / f"{node}.journal"), _fail)
                 gap = max(_SHORTEST_GAP_SECONDS, 3 * step)
                 journal.declare(
-                    "host", columns=(), longest_gap_seconds=gap, weights=settings.gpu.weights
+                    {
+                        "kind": "host",
+                        "columns": (),
+                        "longest_gap_seconds": gap,
+                        "weights": settings.gpu.weights,
+                    }
                 )
                 _write(journal, log, host, step, shift_seconds, source, backend)
                 journal.close()

@@ -1,77 +1,82 @@
-"""A table of samples, with its rows merged into fewer. NaN is "not measured"."""
+"""Merging a stream's rows into fewer, each metric as its kind asks. NaN is "not measured"."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
 import numpy as np
+from numpy.typing import NDArray
 
-from kempnerpulse.core.metrics import gpu as fields
-from kempnerpulse.core.metrics.gpu import FRESHNESS, PROCESS, SHARE, WINDOW
+from kempnerpulse.core.metrics.gpu import CLOCK_EVENTS, MEMORY_FREE, WINDOW
+from kempnerpulse.core.metrics.model import Metric
 from kempnerpulse.summary.series import Array
 
-
-def _with_units(*units: str) -> set[str]:
-    return {field.name for field in fields.STORED_FIELDS if field.unit in units}
+Flags = NDArray[np.bool_]
 
 
-COUNTERS = _with_units("J", "count") | {
-    *("cpu_seconds", "oom_kills"),
-    *("node_cpu_seconds", "node_package_joules", "node_dram_joules"),
-}
-STATES = _with_units("flag", "code") | {PROCESS, SHARE}
-_MEANS = _with_units("fraction", "W", "B/s", "MHz")
-_PEAKS = _with_units("MiB", "celsius") | {"memory_bytes", "cache_bytes", "kernel_peak_bytes"}
+def is_exact(metric: Metric) -> bool:
+    """Whether its readings cannot be merged, so that a kept row has its own: counters, states."""
+    return metric.kind not in ("gauge", "peak")
 
 
 class Downsampling:
-    """Each kept row stands for the rows since the one kept before, as a reading does."""
+    """Chooses the rows to keep. Each stands for the rows since the one kept before it."""
 
     def __init__(
         self,
         times: Array,
         interval_seconds: float,
         longest_gap_seconds: float,
-        exact: Iterable[tuple[str, Array]],
+        exact: Iterable[tuple[Metric, Array]],
     ) -> None:
         """`exact` has the counters and states. Rows on both sides of a break in one are kept."""
-        seconds = np.diff(times)
-        breaks = seconds > longest_gap_seconds
-        for name, values in exact:
-            before, after = values[:-1], values[1:]
-            broken = after < before if name in COUNTERS else np.abs(after - before) > 0
-            broken |= np.isnan(before) != np.isnan(after)
-            breaks |= broken.any(axis=tuple(range(1, values.ndim)))
-        ends = np.diff(np.ceil((times - times[0]) / interval_seconds)) > 0
-        self.kept = np.flatnonzero(np.append(ends | breaks, True) | np.append(True, breaks))
+        self._times = times
+        self._intervals = np.ceil((times - times[0]) / interval_seconds)
+        self._keep = np.zeros(len(times), bool)
+        every_row = np.arange(len(times))
+        self._keep_ends(every_row, np.diff(times) > longest_gap_seconds)
+        for metric, values in exact:
+            for series in values.reshape(len(times), -1).T:
+                # A slow metric has no value in most rows, and those holes are no breaks.
+                rows = np.flatnonzero(~np.isnan(series)) if metric.slow else every_row
+                breaks = _breaks(metric, series[rows])
+                breaks |= np.diff(times[rows]) > metric.longest_gap_seconds(longest_gap_seconds)
+                self._keep_ends(rows, breaks)
+        self.kept = np.flatnonzero(self._keep)
         self._firsts = np.append(0, self.kept[:-1] + 1)
-        self._seconds = np.append(0, seconds)
+        self._seconds = np.append(0, np.diff(times))
 
-    def apply(self, name: str, values: Array) -> Array:
-        rule = self._rule(name)
-        thinned = values[self.kept]
-        if rule:
+    def apply(self, metric: Metric, values: Array) -> Array:
+        """The metric's value for each kept row."""
+        fewer = values[self.kept]
+        if rule := self._rule(metric):
             merged = self.kept > self._firsts
-            thinned[merged] = rule(values)[merged]
-        return thinned
+            fewer[merged] = rule(values)[merged]
+        return fewer
 
-    def _rule(self, name: str) -> Callable[[Array], Array] | None:
-        """None takes the kept row's own value: right for clocks, counters and states."""
-        if name == fields.MEMORY_FREE.name:
-            return lambda values: np.fmin.reduceat(values, self._firsts)
-        if name in _PEAKS or name == FRESHNESS:
-            return lambda values: np.fmax.reduceat(values, self._firsts)
-        if name in _MEANS:
-            return self._mean
-        if name == WINDOW:
-            return lambda values: self._where_known(values, self._measured_seconds(values) * 1e6)
-        return self._any_bits if name == fields.CLOCK_EVENTS.name else None
+    def _keep_ends(self, rows: NDArray[np.intp], breaks: Flags) -> None:
+        """Keep the first of `rows`, the last in each interval, and both sides of each break."""
+        if len(rows):
+            interval_ends = np.diff(self._intervals[rows]) > 0
+            self._keep[rows] |= np.append(interval_ends | breaks, True) | np.append(True, breaks)
 
-    def _weights(self, values: Array) -> Array:
-        return np.where(np.isnan(values), 0, self._seconds.reshape(-1, *[1] * (values.ndim - 1)))
+    def _rule(self, metric: Metric) -> Callable[[Array], Array] | None:
+        """How to merge the metric's readings. None takes the kept row's own."""
+        if is_exact(metric):
+            return None
+        # Three of the GPUs' columns are neither plain means nor plain peaks.
+        special = {
+            MEMORY_FREE.name: self._least,
+            WINDOW: self._measured_microseconds,
+            CLOCK_EVENTS.name: self._any_bits,
+        }
+        return special.get(metric.name, self._most if metric.kind == "peak" else self._mean)
 
-    def _measured_seconds(self, values: Array) -> Array:
-        return np.add.reduceat(self._weights(values), self._firsts)
+    def _least(self, values: Array) -> Array:
+        return np.fmin.reduceat(values, self._firsts)
+
+    def _most(self, values: Array) -> Array:
+        return np.fmax.reduceat(values, self._firsts)
 
     def _mean(self, values: Array) -> Array:
         sums = np.add.reduceat(np.nan_to_num(values) * self._weights(values), self._firsts)
@@ -79,9 +84,27 @@ class Downsampling:
         means: Array = sums / np.where(seconds > 0, seconds, np.nan)
         return means
 
+    def _measured_microseconds(self, values: Array) -> Array:
+        return self._where_known(values, self._measured_seconds(values) * 1e6)
+
     def _any_bits(self, values: Array) -> Array:
         bits = np.bitwise_or.reduceat(np.nan_to_num(values).astype(np.uint64), self._firsts)
         return self._where_known(values, bits)
 
+    def _weights(self, values: Array) -> Array:
+        seconds = self._seconds if values.ndim == 1 else self._seconds[:, np.newaxis]
+        return np.where(np.isnan(values), 0, seconds)
+
+    def _measured_seconds(self, values: Array) -> Array:
+        return np.add.reduceat(self._weights(values), self._firsts)
+
     def _where_known(self, values: Array, merged: Array) -> Array:
         return np.where(np.logical_or.reduceat(~np.isnan(values), self._firsts), merged, np.nan)
+
+
+def _breaks(metric: Metric, series: Array) -> Flags:
+    """For each pair of neighbours: whether a counter fell, a state changed, or either was lost."""
+    before, after = series[:-1], series[1:]
+    changed = after < before if metric.kind == "counter" else np.abs(after - before) > 0
+    breaks: Flags = changed | (np.isnan(before) != np.isnan(after))
+    return breaks

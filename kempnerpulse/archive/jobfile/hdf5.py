@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import h5py
 import numpy as np
+from numpy.typing import DTypeLike, NDArray
 
-from kempnerpulse.summary.series import BLOCK_ROWS as BLOCK_ROWS
-
-MONOTONIC = "record_timestamp_monotonic_seconds"
-WALLCLOCK = "record_timestamp_wallclock_unix_seconds"
+from kempnerpulse.core.metrics.model import Row, Table
+from kempnerpulse.summary.series import BLOCK_ROWS
 
 
 def create(path: str | os.PathLike[str], userblock_bytes: int = 0) -> h5py.File:
@@ -32,7 +32,7 @@ def read(path: str | os.PathLike[str]) -> h5py.File:
 
 
 def series(
-    group: h5py.Group, name: str, shape: tuple[int, ...], dtype: Any, shuffle: bool = True
+    group: h5py.Group, name: str, shape: tuple[int, ...], dtype: DTypeLike, shuffle: bool = True
 ) -> h5py.Dataset:
     return group.create_dataset(
         name,
@@ -47,14 +47,14 @@ def series(
     )
 
 
-def _strings(texts: Sequence[str]) -> Any:
-    """Fixed-length UTF-8: variable-length strings cost a 4 kB heap and have no checksum."""
+def _strings(texts: Sequence[str]) -> NDArray[np.bytes_]:
+    """The texts as fixed-length UTF-8. Variable-length ones cost 4 kB, and have no checksum."""
     encoded = [text.encode(errors="replace") for text in texts]
     return np.array(encoded, h5py.string_dtype("utf-8", max([1, *map(len, encoded)])))
 
 
 def set_attributes(target: h5py.HLObject, values: Mapping[str, object]) -> None:
-    """Unknown values are left out."""
+    """Store values as attributes, except for those that are None."""
     for name, value in values.items():
         if isinstance(value, str):
             target.attrs[name] = _strings([value]).reshape(())
@@ -65,6 +65,7 @@ def set_attributes(target: h5py.HLObject, values: Mapping[str, object]) -> None:
 
 
 def attributes(source: h5py.HLObject) -> dict[str, Any]:
+    """All attributes as plain Python values, of whatever types h5py found."""
     return {name: _plain(np.asarray(value).tolist()) for name, value in source.attrs.items()}
 
 
@@ -73,30 +74,32 @@ def write_text(group: h5py.Group, name: str, text: str) -> None:
     group.create_dataset(name, data=_strings([text]), compression="gzip", fletcher32=True)
 
 
-def write_table(
-    group: h5py.Group, name: str, columns: Mapping[str, type], rows: Sequence[Mapping[str, Any]]
-) -> None:
-    """A compound dataset. Unknown text is empty, and unknown numbers are NaN."""
-    if rows:
-        arrays = [
-            _strings([row[column] or "" for row in rows])
-            if kind is str
-            else np.array([row[column] for row in rows], float)
-            for column, kind in columns.items()
-        ]
-        table = np.empty(len(rows), [(c, a.dtype) for c, a in zip(columns, arrays, strict=True)])
-        for column, array in zip(columns, arrays, strict=True):
-            table[column] = array
-        group.create_dataset(name, data=table, compression="gzip", fletcher32=True)
+def write_table(group: h5py.Group, table: Table, rows: Sequence[Row]) -> None:
+    """Store rows as a compound dataset. Unknown text is empty, and unknown numbers are NaN."""
+    if not rows:
+        return
+    columns = {
+        name: _strings([str(row[name] or "") for row in rows])
+        if kind is str
+        else np.array([row[name] for row in rows], float)
+        for name, kind in table.columns.items()
+    }
+    data = np.empty(len(rows), [(name, values.dtype) for name, values in columns.items()])
+    for name, values in columns.items():
+        data[name] = values
+    group.create_dataset(table.name, data=data, compression="gzip", fletcher32=True)
 
 
-def read_table(group: h5py.Group, name: str) -> list[dict[str, Any]]:
-    if name not in group:
-        return []
-    table = group[name][...]
-    rows = (map(_plain, row) for row in table.tolist())
-    known = ([None if cell == "" or cell != cell else cell for cell in row] for row in rows)
-    return [dict(zip(table.dtype.names, row, strict=True)) for row in known]
+def read_table(dataset: h5py.Dataset) -> list[Row]:
+    """The rows that `write_table` stored, with None for what is unknown."""
+    data = dataset[...]
+    return [dict(zip(data.dtype.names, map(_cell, row), strict=True)) for row in data.tolist()]
+
+
+def _cell(stored: bytes | float) -> str | float | None:
+    if isinstance(stored, bytes):
+        return stored.decode(errors="replace") or None
+    return None if math.isnan(stored) else stored
 
 
 def _plain(value: Any) -> Any:

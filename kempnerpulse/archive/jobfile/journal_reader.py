@@ -5,156 +5,257 @@ from __future__ import annotations
 import json
 import struct
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Any, BinaryIO
+from typing import BinaryIO, NamedTuple, cast
 
 import numpy as np
 
-from kempnerpulse.sampler.journal import EVENTS, GPU, HOST, Event, JournalReader
+from kempnerpulse.core.metrics import catalogue
+from kempnerpulse.core.metrics.model import Metric, Row, Stream, Table
+from kempnerpulse.sampler import events
+from kempnerpulse.sampler.journal import EVENTS, JournalReader
 from kempnerpulse.summary.model import Gap
 from kempnerpulse.summary.node import NodeFacts, NodeTotals
-from kempnerpulse.summary.phases import phase_outlines, step_outlines
-from kempnerpulse.summary.series import BLOCK_ROWS, Array
+from kempnerpulse.summary.phases import StepRow, phase_outlines, step_outlines
+from kempnerpulse.summary.series import BLOCK_ROWS, Array, Block
 
-_TIMES = struct.Struct("<dd")
+_TIMES = struct.Struct("<dd")  # Each row begins with the monotonic and the wall clock.
+_VALUE_BYTES = 8
 _MOST_NAMED = 8
 _TILE_ROWS = 64
 
 
+class Layout(NamedTuple):
+    """What the rows of one stream hold."""
+
+    stream: Stream
+    entities: Sequence[str] | None = None  # Their names. None: one value of each metric in a row.
+
+    @property
+    def row_bytes(self) -> int:
+        repeats = 1 if self.entities is None else len(self.entities)
+        return _TIMES.size + _VALUE_BYTES * len(self.stream.metrics) * repeats
+
+
 class JournalContents:
+    """All that a journal says. Events stay in memory; rows are read again by `blocks`."""
+
     def __init__(self, journal: BinaryIO) -> None:
-        self.latest: dict[str, Event] = {}
-        self.steps: list[Event] = []
-        self.annotations: list[Event] = []
-        self.gaps: list[Event] = []
-        self.processes: dict[tuple[int, int, float], Event] = {}
-        self.sources: dict[str, list[str]] = defaultdict(list)
-        self.first_monotonic, self.last_monotonic = np.inf, -np.inf
+        # Of each of these kinds, the latest event holds.
+        self.run: events.RunEvent | None = None
+        self.host: events.HostEvent | None = None
+        self.gpu: events.GpuEvent | None = None
+        self.allocation: events.AllocationEvent | None = None
+        self._cost: events.SamplerEvent | None = None
+        self._complete = False
+        self.layouts: dict[int, Layout] = {}  # By the stream's number.
+        self.gpu_sources: dict[str, list[str]] = defaultdict(list)  # By field.
+        self._steps: list[StepRow] = []
+        self._running_steps: dict[str, StepRow] = {}
+        self._annotations: list[events.AnnotationEvent] = []
+        self._gaps: list[events.GapEvent] = []
+        self._processes: dict[tuple[int, int, float], events.ProcessEvent] = {}
+        self._tables: dict[str, Table] = {}
+        self._table_rows: dict[str, dict[object, Row]] = defaultdict(dict)
+        self._first_monotonic, self._last_monotonic = np.inf, -np.inf
         # Durations come from the monotonic clock, so a stepped wall clock changes no figure.
         self.to_unix_seconds = 0.0
-        self._running_steps: dict[str, Event] = {}
-        self.damaged_bytes = self._read_until = 0
+        self._damaged_bytes = 0
+        self._read_until = 0
         self.advance(journal)
 
     def advance(self, journal: BinaryIO) -> None:
         """Take in what was added since the last call. `rows` and `blocks` then give only that."""
         self._reader = JournalReader(journal, self._read_until)
-        self._rows: dict[tuple[int, int], int] = defaultdict(int)
-        rows, first, last = self._rows, self.first_monotonic, self.last_monotonic
-        for stream, payload in self._reader:
-            if stream == EVENTS:
+        self._rows: dict[tuple[int, int], int] = defaultdict(int)  # By stream and length.
+        rows, first, last = self._rows, self._first_monotonic, self._last_monotonic
+        for number, payload in self._reader:
+            if number == EVENTS:
                 self._gather(json.loads(payload))
                 continue
             monotonic, wallclock = _TIMES.unpack_from(payload)
-            rows[stream, len(payload)] += 1
+            rows[number, len(payload)] += 1
             if monotonic < first:
                 if first == np.inf:
                     self.to_unix_seconds = wallclock - monotonic
                 first = monotonic
             if monotonic > last:
                 last = monotonic
-        self.first_monotonic, self.last_monotonic = first, last
-        self.damaged_bytes += self._reader.damaged_bytes
+        self._first_monotonic, self._last_monotonic = first, last
+        self._damaged_bytes += self._reader.damaged_bytes
         self._read_until = self._reader.read_until
 
+    @property
+    def longest_gap_seconds(self) -> float:
+        return self.host["longest_gap_seconds"] if self.host else 0
+
     def sampled_span(self, otherwise: float) -> tuple[float, float]:
-        """The first and the last sample, in Unix seconds."""
-        if self.first_monotonic > self.last_monotonic:
+        """The times of the first and the last sample, in Unix seconds."""
+        if self._first_monotonic > self._last_monotonic:
             return otherwise, otherwise
         return (
-            self.first_monotonic + self.to_unix_seconds,
-            self.last_monotonic + self.to_unix_seconds,
+            self._first_monotonic + self.to_unix_seconds,
+            self._last_monotonic + self.to_unix_seconds,
         )
 
     def facts(self, node: NodeFacts) -> NodeFacts:
-        host, allocation = self.latest.get("host", {}), self.latest.get("allocation", {})
-        lost_seconds: Counter[tuple[str, str]] = Counter()
-        for gap in self.gaps:
-            lost_seconds[gap["source"], gap["cause"]] += gap["end"] - gap["start"]
-        worst = lost_seconds.most_common(_MOST_NAMED)
-        executables = Counter(filter(None, (p["executable"] for p in self.processes.values())))
-        cost: Any = {k: v for k, v in self.latest.get("sampler", {}).items() if k != "kind"}
-        return replace(
+        """`node`, with what the journal adds to it."""
+        executables = Counter(filter(None, (p["executable"] for p in self._processes.values())))
+        facts = replace(
             node,
-            complete=self.latest.get("end", {}).get("complete", False),
-            sampler=cost or None,
-            opted_out=self.latest.get("run", {}).get("off", False),
-            cpuset=allocation.get("cpuset", []),
-            memory_limit_bytes=allocation.get("memory_limit_bytes"),
-            node_cpus=host.get("node_cpus"),
-            idle_cpu_watts=host.get("idle_cpu_watts"),
-            idle_memory_watts=host.get("idle_memory_watts"),
-            weights=host.get("weights", node.weights),
-            devices=self.latest.get("gpu", {}).get("devices", ()),
+            complete=self._complete,
+            opted_out=bool(self.run and self.run.get("off")),
+            devices=self.gpu["devices"] if self.gpu else (),
             gpu_executables=[name for name, _ in executables.most_common(_MOST_NAMED)],
-            gaps=[Gap(source=source, cause=cause, seconds=lost) for (source, cause), lost in worst],
-            damaged_journal_bytes=self.damaged_bytes,
+            gaps=self._longest_gaps(),
+            damaged_journal_bytes=self._damaged_bytes + self._undescribed_bytes(),
         )
+        if self._cost:
+            cost = {key: value for key, value in self._cost.items() if key != "kind"}
+            facts.sampler = cast(events.SamplerCost, cost)
+        if self.allocation:
+            facts.cpuset = self.allocation["cpuset"]
+            facts.memory_limit_bytes = self.allocation["memory_limit_bytes"]
+        if self.host:
+            facts.node_cpus = self.host.get("node_cpus")
+            facts.idle_cpu_watts = self.host.get("idle_cpu_watts")
+            facts.idle_memory_watts = self.host.get("idle_memory_watts")
+            facts.weights = self.host.get("weights", node.weights)
+        return facts
 
     def outline(self, totals: NodeTotals) -> None:
+        """Tell the totals when the steps and phases were."""
         shift = self.to_unix_seconds
-        totals.outline(step_outlines(self.steps, shift), phase_outlines(self.annotations, shift))
+        totals.outline(step_outlines(self._steps, shift), phase_outlines(self._annotations, shift))
 
-    def feed(self, totals: NodeTotals, stream: int, block: Array) -> dict[str, Array]:
-        """Add one of `blocks` to the totals, and return its columns by name."""
-        times, values = block[:, 0] + self.to_unix_seconds, block[:, 2:]
-        if stream == HOST:
-            columns = dict(zip(self.latest["host"]["columns"], values.T, strict=True))
-            totals.add_host(times, columns)
-        else:
-            names = self.latest["gpu"]["columns"]
-            # Each GPU's series in one piece of memory, since the summary goes series by series.
-            cube = np.empty((values.shape[1], len(block)))
-            for first in range(0, len(block), _TILE_ROWS):
-                cube[:, first : first + _TILE_ROWS] = values[first : first + _TILE_ROWS].T
-            columns = {name: cube[at :: len(names)].T for at, name in enumerate(names)}
-            totals.add_gpus(times, columns)
-        return columns
+    def tables(self) -> Iterator[tuple[Table, Sequence[Row]]]:
+        """Each table, built in or declared, with its rows."""
+        yield catalogue.STEPS, self._steps
+        yield catalogue.ANNOTATIONS, self._annotations
+        yield catalogue.GAPS, self._gaps
+        yield catalogue.GPU_PROCESSES, list(self._processes.values())
+        for name, table in self._tables.items():
+            yield table, list(self._table_rows[name].values())
 
-    def rows(self, stream: int) -> int:
-        return self._rows[stream, self._row_bytes(stream)]
+    def rows(self, number: int) -> int:
+        """How many rows a stream has."""
+        return self._rows.get((number, self.layouts[number].row_bytes), 0)
 
-    def blocks(self) -> Iterator[tuple[int, Array]]:
-        """Each stream's rows in order: two times, then the values of each device in turn.
-
-        A block's memory is used again for the next.
-        """
-        widths = {stream: self._row_bytes(stream) for stream in (HOST, GPU)}
-        left = {stream: self.rows(stream) for stream in widths}  # A stuck sampler may add more.
-        buffers = {s: memoryview(bytearray(widths[s] * min(BLOCK_ROWS, left[s]))) for s in widths}
+    def blocks(self) -> Iterator[Block]:
+        """Each stream's rows in order. A block's memory is used again for the next."""
+        widths = {number: layout.row_bytes for number, layout in self.layouts.items()}
+        left = {number: self.rows(number) for number in widths}  # A stuck sampler may add more.
+        buffers = {n: memoryview(bytearray(widths[n] * min(BLOCK_ROWS, left[n]))) for n in widths}
         filled = dict.fromkeys(widths, 0)
-        for stream, payload in self._reader:
-            if (width := len(payload)) == widths.get(stream) and left[stream]:
-                buffer, end = buffers[stream], filled[stream] + width
+        for number, payload in self._reader:
+            if (width := len(payload)) == widths.get(number) and left[number]:
+                buffer, end = buffers[number], filled[number] + width
                 buffer[end - width : end] = payload
-                left[stream] -= 1
-                filled[stream] = end % len(buffer)
-                if end == len(buffer) or not left[stream]:
-                    yield stream, np.frombuffer(buffer, "<f8", end // 8).reshape(-1, width // 8)
+                left[number] -= 1
+                filled[number] = end % len(buffer)
+                if end == len(buffer) or not left[number]:
+                    values = np.frombuffer(buffer, "<f8", end // _VALUE_BYTES)
+                    yield _block(self.layouts[number], values.reshape(-1, width // _VALUE_BYTES))
 
-    def _row_bytes(self, stream: int) -> int:
-        declared = self.latest.get("gpu" if stream == GPU else "host")
-        if declared is None:
-            return 0
-        return _TIMES.size + 8 * len(declared["columns"]) * len(declared.get("devices", [None]))
+    def _longest_gaps(self) -> list[Gap]:
+        lost_seconds: defaultdict[tuple[str, str], float] = defaultdict(float)
+        for gap in self._gaps:
+            lost_seconds[gap["source"], gap["cause"]] += gap["end"] - gap["start"]
+        longest = sorted(lost_seconds.items(), key=lambda item: -item[1])[:_MOST_NAMED]
+        return [Gap(source=source, cause=cause, seconds=lost) for (source, cause), lost in longest]
 
-    def _gather(self, event: Event) -> None:
-        match event["kind"]:
-            case "steps":
-                for name in event["started"]:
-                    self.steps.append({"step": name, "start": event["at"], "end": None})
-                    self._running_steps[name] = self.steps[-1]
-                for name in event["ended"]:
-                    self._running_steps.pop(name, {})["end"] = event["at"]
-            case "annotation":
-                self.annotations.append(event)
-            case "gap":
-                self.gaps.append(event)
-            case "process":
-                self.processes[event["gpu"], event["pid"], event["start"]] = event
-            case "supplied":
-                for name in event["fields"]:
-                    self.sources[name].append(event["source"])
-            case kind:
-                self.latest[kind] = event
+    def _undescribed_bytes(self) -> int:
+        """The size of the rows that no declaration fits. They are lost, and the report says so."""
+        return sum(
+            count * row_bytes
+            for (number, row_bytes), count in self._rows.items()
+            if number not in self.layouts or self.layouts[number].row_bytes != row_bytes
+        )
+
+    def _gather(self, event: events.Event) -> None:
+        """Keep an event. One of a kind that only a later release knows is passed over."""
+        if event["kind"] == "steps":
+            self._note_steps(event)
+        elif event["kind"] == "annotation":
+            self._annotations.append(event)
+        elif event["kind"] == "gap":
+            self._gaps.append(event)
+        elif event["kind"] == "process":
+            self._processes[event["gpu"], event["pid"], event["start"]] = event
+        elif event["kind"] == "supplied":
+            for name in event["fields"]:
+                self.gpu_sources[name].append(event["source"])
+        elif event["kind"] == "rows":
+            self._note_rows(event)
+        elif event["kind"] == "allocation":
+            self.allocation = event
+        elif event["kind"] == "sampler":
+            self._cost = event
+        elif event["kind"] == "end":
+            self._complete = event["complete"]
+        else:
+            self._note_declaration(event)
+
+    def _note_declaration(self, event: events.Event) -> None:
+        if event["kind"] == "run":
+            self.run = event
+        elif event["kind"] == "host":
+            self.host = event
+            described = {one["name"]: _metric(one) for one in event.get("metrics", ())}
+            metrics = (described.get(n) or catalogue.undescribed(n) for n in event["columns"])
+            self._lay_out(catalogue.HOST_STREAM._replace(metrics=tuple(metrics)), None)
+        elif event["kind"] == "gpu":
+            self.gpu = event
+            fields = tuple(map(catalogue.undescribed, event["columns"]))
+            uuids = [device["uuid"] for device in event["devices"]]
+            self._lay_out(catalogue.GPU_STREAM._replace(metrics=fields), uuids)
+        elif event["kind"] == "stream":
+            stream = Stream(event["number"], event["name"], tuple(map(_metric, event["metrics"])))
+            self._lay_out(stream, event["entities"])
+        elif event["kind"] == "table":
+            columns = {n: str if kind == "text" else float for n, kind in event["columns"].items()}
+            table = Table(event["name"], columns, event["max_rows"], tuple(event["key"]))
+            self._tables[table.name] = table
+
+    def _lay_out(self, stream: Stream, entities: Sequence[str] | None) -> None:
+        self.layouts[stream.number] = Layout(stream, entities)
+
+    def _note_steps(self, event: events.StepsEvent) -> None:
+        for name in event["started"]:
+            self._running_steps[name] = StepRow(step=name, start=event["at"], end=None)
+            self._steps.append(self._running_steps[name])
+        for name in event["ended"]:
+            if step := self._running_steps.pop(name, None):
+                step["end"] = event["at"]
+
+    def _note_rows(self, event: events.RowsEvent) -> None:
+        rows, table = self._table_rows[event["table"]], self._tables.get(event["table"])
+        for row in event["rows"]:
+            key = tuple(row[name] for name in table.key) if table and table.key else len(rows)
+            rows[key] = row
+
+
+def _metric(described: events.MetricDescription) -> Metric:
+    return Metric(
+        described["name"],
+        described["unit"],
+        described["kind"],
+        described["label"],
+        described["scope"],
+        tuple(described["show"]),
+        described["slow"],
+    )
+
+
+def _block(layout: Layout, rows: Array) -> Block:
+    names, values = [metric.name for metric in layout.stream.metrics], rows[:, 2:]
+    if layout.entities is None:
+        columns = dict(zip(names, values.T, strict=True))
+        return Block(layout.stream, rows[:, 0], rows[:, 1], columns, None)
+    # Each entity's series in one piece of memory, since the summary goes series by series.
+    series = np.empty((values.shape[1], len(rows)))
+    for first in range(0, len(rows), _TILE_ROWS):
+        series[:, first : first + _TILE_ROWS] = values[first : first + _TILE_ROWS].T
+    columns = {name: series[at :: len(names)].T for at, name in enumerate(names)}
+    return Block(layout.stream, rows[:, 0], rows[:, 1], columns, len(layout.entities))

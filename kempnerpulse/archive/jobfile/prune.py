@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import json
 import os
 import stat
 import tempfile
@@ -11,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import h5py
 
@@ -19,17 +18,19 @@ from kempnerpulse.archive.store.atomic import as_service_account, replacing
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.core.metrics.catalogue import MONOTONIC, WALLCLOCK
+from kempnerpulse.core.metrics.model import Stream
 from kempnerpulse.summary.model import Summary
 
-from . import hdf5, header
-from .downsample import COUNTERS, STATES, Downsampling
+from . import hdf5, header, read
+from .downsample import Downsampling, is_exact
 
-_SAMPLE_GROUPS = ("gpu", "host")
-_CLOCKS = (hdf5.MONOTONIC, hdf5.WALLCLOCK)
 _ABANDONED_SECONDS = 86400  # No living writer leaves its temporary file alone for so long.
 
 
 class Pruned(NamedTuple):
+    """One file that was made smaller."""
+
     file: str
     job: str
     bytes_before: int
@@ -47,7 +48,11 @@ def prune(
     dry_run: bool,
     refuse: Callable[[str], None],
 ) -> Iterator[Pruned]:
-    """Keep a row in each interval, or none without one. One file's fault stops no other."""
+    """Prune the files of runs that ended before a time, and yield each that shrank.
+
+    A row is kept in each interval; without an interval, none is. A file that cannot be pruned is
+    told to `refuse`, and stops no other.
+    """
     store = Store(settings.store_path)
     with as_service_account(settings):
         store.require()
@@ -74,7 +79,7 @@ def prune(
 
 
 def how_pruned(path: Path) -> str | None:
-    """In words for whoever reads its samples, or None if the file is whole."""
+    """What was done to a file's samples, in words, or None if it is whole."""
     try:
         with hdf5.read(path) as file:
             if "pruned" not in file.attrs:
@@ -127,44 +132,40 @@ def _prune_file(
 
 def _rewrite(source: h5py.File, summary: Summary, path: Path, interval_seconds: int | None) -> None:
     encoded = header.encode(summary)
-    coarse_seconds = source.attrs.get("pruned_interval_seconds", 0)
     with hdf5.create(path, header.size_for(encoded)) as target:
         _copy_except(source, target, {"nodes"})
         nodes = target.create_group("nodes")
         _copy_except(source["nodes"], nodes, set(source["nodes"]))
         for name, node in source["nodes"].items():
-            tables = {kind for kind in _SAMPLE_GROUPS if kind in node}
-            _copy_except(node, nodes.create_group(name), tables)
-            gap_seconds = json.loads(node.attrs["recipe"])["span"][2] + coarse_seconds
-            for kind in sorted(tables):
-                _thin(node[kind], nodes[name].create_group(kind), interval_seconds, gap_seconds)
+            streams = read.streams(node)
+            _copy_except(node, nodes.create_group(name), set(streams))
+            for stream in streams.values():
+                _downsample(node, stream, nodes[name].create_group(stream.name), interval_seconds)
         target.attrs.pop("pruned_interval_seconds", None)
         how = "thinned" if interval_seconds else "dropped"
         hdf5.set_attributes(target, {"pruned": how, "pruned_interval_seconds": interval_seconds})
     header.write(path, encoded)
 
 
-def _thin(
-    source: h5py.Group, target: h5py.Group, interval_seconds: int | None, gap_seconds: float
+def _downsample(
+    node: h5py.Group, stream: Stream, target: h5py.Group, interval_seconds: int | None
 ) -> None:
-    times = source[hdf5.MONOTONIC]
-    series = {
-        name: item
-        for name, item in source.items()
-        if isinstance(item, h5py.Dataset)
-        and (item.shape[:1], item.dtype.kind) == (times.shape, "f")
-    }
-    _copy_except(source, target, set(series))
+    """Write one stream with a row for each interval, or without any rows."""
+    source, clocks = node[stream.name], (MONOTONIC, WALLCLOCK)
+    metrics = *clocks, *stream.metrics
+    _copy_except(source, target, {metric.name for metric in metrics})
     if interval_seconds is None:
-        for name in _CLOCKS:  # Readers find a table with no rows.
-            _copy_attributes(series[name], target.create_dataset(name, (0,), float))
+        for clock in clocks:
+            _copy_attributes(source[clock.name], target.create_dataset(clock.name, (0,), float))
         return
-    exact = ((name, data[...]) for name, data in series.items() if name in COUNTERS | STATES)
-    thinning = Downsampling(times[...], interval_seconds, gap_seconds, exact)
-    for name, data in series.items():
-        values = thinning.apply(name, data[...])
-        hdf5.series(target, name, values.shape, data.dtype)[...] = values
-        _copy_attributes(data, target[name])
+    exact = ((metric, source[metric.name][...]) for metric in stream.metrics if is_exact(metric))
+    gap_seconds = read.clock(node).longest_gap_seconds
+    downsampling = Downsampling(source[MONOTONIC.name][...], interval_seconds, gap_seconds, exact)
+    for metric in metrics:
+        data = source[metric.name]
+        values = downsampling.apply(metric, data[...])
+        hdf5.series(target, metric.name, values.shape, data.dtype)[...] = values
+        _copy_attributes(data, target[metric.name])
 
 
 def _copy_except(source: h5py.Group, target: h5py.Group, names: set[str]) -> None:
@@ -173,13 +174,13 @@ def _copy_except(source: h5py.Group, target: h5py.Group, names: set[str]) -> Non
         source.copy(name, target)
 
 
-def _copy_attributes(source: Any, target: Any) -> None:
+def _copy_attributes(source: h5py.HLObject, target: h5py.HLObject) -> None:
     for name, value in source.attrs.items():
         target.attrs.create(name, value, dtype=source.attrs.get_id(name).dtype)
 
 
 def _copy_access(source: Path, target: Path) -> None:
-    """Owner, mode and extended attributes, which hold ACLs. Any failure keeps the old file."""
+    """Copy owner, mode and extended attributes, which hold ACLs. A failure keeps the old file."""
     old = source.stat()
     os.chown(target, old.st_uid, old.st_gid)
     os.chmod(target, stat.S_IMODE(old.st_mode))

@@ -2,84 +2,69 @@
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 import h5py
-import numpy as np
 
-from kempnerpulse.core.metrics.gpu import COLUMNS
-from kempnerpulse.sampler.loop import HOST_COLUMNS
+from kempnerpulse.sampler.events import Annotation
 from kempnerpulse.summary.job import summarise
 from kempnerpulse.summary.model import Part, Summary
-from kempnerpulse.summary.node import NodeFacts, NodeTotals
-from kempnerpulse.summary.phases import Outline, Row, borrow_phases, phase_outlines, step_outlines
-from kempnerpulse.summary.series import Array, Span
+from kempnerpulse.summary.node import NodeTotals
+from kempnerpulse.summary.phases import (
+    Outline,
+    borrow_phases,
+    phase_outlines,
+    step_outlines,
+)
+from kempnerpulse.summary.series import Span
 
-from . import hdf5
+from . import hdf5, read
 from .header import damaged, read_summary
 
 
 def resummarise(path: Path) -> Summary:
+    """The summary from the file's samples, or the stored one if they were pruned."""
     stored = read_summary(path)
     try:
         with hdf5.read(path) as file:
-            if "pruned" in file.attrs:  # The samples that the summary came from are gone.
+            if "pruned" in file.attrs:
                 return stored
-            groups = [file["nodes"][node["name"]] for node in stored["nodes"]]
-            lent = phases_to_lend(groups)
-            return summarise(stored["job"], [measure(group, lent) for group in groups])
+            nodes = [file["nodes"][node["name"]] for node in stored["nodes"]]
+            lent = phases_to_lend(nodes)
+            return summarise(stored["job"], [measure(node, lent) for node in nodes])
     except (OSError, KeyError, RuntimeError, ValueError) as error:
         raise damaged(path, error) from error
 
 
-def names_phases(group: h5py.Group) -> bool:
-    return _any_phase(hdf5.read_table(group, "annotations"))
+def names_phases(node: h5py.Group) -> bool:
+    """Whether the job named any phase on this node."""
+    return _any_phase(read.annotation_rows(node))
 
 
-def phases_to_lend(groups: Iterable[h5py.Group]) -> list[Outline]:
-    """Often only one rank names phases. Those of the first node that does serve the others."""
-    for group in groups:
-        if _any_phase(annotations := hdf5.read_table(group, "annotations")):
-            return phase_outlines(annotations, _recipe(group)["to_unix_seconds"])
+def phases_to_lend(nodes: Iterable[h5py.Group]) -> list[Outline]:
+    """The phases of the first node that names any. Often only one rank does, for all the others."""
+    for node in nodes:
+        if _any_phase(annotations := read.annotation_rows(node)):
+            return phase_outlines(annotations, read.clock(node).to_unix_seconds)
     return []
 
 
-def measure(group: h5py.Group, lent: Sequence[Outline]) -> Part:
-    """A node's totals. If it named no phases, it takes those that are `lent`."""
-    recipe = _recipe(group)
-    totals = NodeTotals(NodeFacts(**recipe["facts"]), Span(*recipe["span"]))
-    shift = recipe["to_unix_seconds"]
-    annotations = hdf5.read_table(group, "annotations")
+def measure(node: h5py.Group, lent: Sequence[Outline]) -> Part:
+    """A node's part of the summary. If it named no phases, it takes those that are `lent`."""
+    shift, first, last, longest_gap_seconds = read.clock(node)
+    totals = NodeTotals(read.facts(node), Span(first, last, longest_gap_seconds))
+    annotations = read.annotation_rows(node)
     if lent and not _any_phase(annotations):
         phases = borrow_phases(lent, annotations, shift)
     else:
         phases = phase_outlines(annotations, shift)
-    totals.outline(step_outlines(hdf5.read_table(group, "steps"), shift), phases)
-    for monotonic, columns in stored_blocks(group.get("host"), HOST_COLUMNS, ()):
-        totals.add_host(monotonic + shift, columns)
-    for monotonic, columns in stored_blocks(group.get("gpu"), COLUMNS, (len(totals.gpus),)):
-        totals.add_gpus(monotonic + shift, columns)
+    totals.outline(step_outlines(read.step_rows(node), shift), phases)
+    for stream in read.streams(node).values():
+        for block in read.blocks(node, stream):
+            totals.add(block, shift)
     return totals.part()
 
 
-def _any_phase(annotations: Sequence[Row]) -> bool:
+def _any_phase(annotations: Sequence[Annotation]) -> bool:
     return any(state["phase"] for state in annotations)
-
-
-def _recipe(group: h5py.Group) -> Any:
-    return json.loads(group.attrs["recipe"])
-
-
-def stored_blocks(
-    table: h5py.Group | None, names: Sequence[str], width: tuple[int, ...]
-) -> Iterator[tuple[Array, dict[str, Array]]]:
-    if table is None:
-        return
-    for first in range(0, len(table[hdf5.MONOTONIC]), hdf5.BLOCK_ROWS):
-        rows = slice(first, first + hdf5.BLOCK_ROWS)
-        times = table[hdf5.MONOTONIC][rows]
-        absent = np.full((len(times), *width), np.nan)
-        yield times, {n: table[n][rows].astype(float) if n in table else absent for n in names}

@@ -1,117 +1,134 @@
-"""A node's journal, streamed into its part of the job file."""
+"""Sealing: a node's journal, streamed into its part of the job file. `read.py` reads it back."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import h5py
 import numpy as np
 
 from kempnerpulse.archive.store.atomic import replacing
 from kempnerpulse.core.job import Job
-from kempnerpulse.core.metrics.gpu import FRESHNESS, PROCESS, SHARE, STORED_FIELDS, WINDOW
-from kempnerpulse.sampler.journal import GPU, HOST
+from kempnerpulse.core.metrics.catalogue import BUILT_IN, GPU_STREAM, MONOTONIC, WALLCLOCK
+from kempnerpulse.core.metrics.gpu import STORED_FIELDS
+from kempnerpulse.core.metrics.model import Metric
+from kempnerpulse.sampler.events import GpuEvent
 from kempnerpulse.summary.model import Part
 from kempnerpulse.summary.node import NodeFacts, NodeTotals
-from kempnerpulse.summary.series import Array, Span
+from kempnerpulse.summary.series import Array, Block, Span
 
 from . import hdf5
-from .chunks import ChunkWriter
 from .header import compact_json
 from .journal_reader import JournalContents
 
-_UNITS = {field.name: field.unit for field in STORED_FIELDS} | {
-    WINDOW: "microseconds",
-    FRESHNESS: "microseconds",
-    PROCESS: "pid",
-    SHARE: "fraction",
-    "oom_kills": "count",
-}
-_SINGLE_PRECISION_UNITS = {"fraction", "B/s", "W", "celsius", "MHz", "MiB", "flag"}
-
 # With so few distinct values, whole ones compress better than their shuffled bytes.
 _WHOLE_PERCENTS = {field.name for field in STORED_FIELDS if field.factor == 0.01}
-
-_INTERVAL = {"start": float, "end": float}  # Monotonic seconds, like the samples.
-_STEPS = {"step": str} | _INTERVAL
-_GAPS = {"source": str, "cause": str} | _INTERVAL
-_ANNOTATIONS = {"at": float, "phase": str, "request_id": str} | dict.fromkeys(
-    ("step", "iteration", "tokens", "steps"), float
-)
-_PROCESSES = {
-    "gpu": float,
-    "pid": float,
-    "executable": str,
-    "step": str,
-    "mpi_rank": float,
-    "peak_mebibytes": float,
-} | _INTERVAL
 
 
 def seal(journal: BinaryIO, job: Job, node: NodeFacts, part: Path) -> None:
     """Write `part`. An empty journal gives an empty part, which says that the node took part."""
     contents = JournalContents(journal)
-    host, gpu = contents.latest.get("host", {}), contents.latest.get("gpu", {})
     facts = contents.facts(node)
-    span = *contents.sampled_span(node.start_unix_seconds), host.get("longest_gap_seconds", 0)
+    span = *contents.sampled_span(node.start_unix_seconds), contents.longest_gap_seconds
     totals = NodeTotals(facts, Span(*span))
     contents.outline(totals)
     # With the samples, all that it takes to compute the summary again.
     recipe = {"facts": asdict(facts), "span": span, "to_unix_seconds": contents.to_unix_seconds}
-
     with replacing(part) as temporary:
         with hdf5.create(temporary) as file:
             group = file.create_group(f"nodes/{node.name}")
             _write_samples(group, contents, totals)
-            hdf5.write_table(group, "steps", _STEPS, contents.steps)
-            hdf5.write_table(group, "annotations", _ANNOTATIONS, contents.annotations)
-            hdf5.write_table(group, "gaps", _GAPS, contents.gaps)
-            hdf5.write_table(group, "processes", _PROCESSES, list(contents.processes.values()))
-            listed = job["source"] == "hooks" and node.name in job["nodes"]
-            hdf5.set_attributes(
-                group,
-                {
-                    "record_hostname": node.name,
-                    "record_node_index_in_job": job["nodes"].index(node.name) if listed else None,
-                    "record_capture_clock_offset_microseconds": host.get(
-                        "clock_offset_microseconds"
-                    ),
-                    "record_provenance": gpu.get("provenance"),
-                    "recipe": compact_json(recipe),
-                },
-            )
+            for table, rows in contents.tables():
+                hdf5.write_table(group, table, rows)
+            _describe_node(group, job, node.name, contents)
+            hdf5.set_attributes(group, {"recipe": compact_json(recipe)})
             note_parts(file, job, [totals.part()])
         hdf5.verify(temporary)
 
 
 def note_parts(file: h5py.File, job: Job, parts: Sequence[Part]) -> None:
-    """What a merge needs of a file, beside its nodes."""
+    """Store what a merge needs of a file, beside its nodes."""
     hdf5.set_attributes(file, {"job": compact_json(job), "parts": compact_json(parts)})
 
 
+class _StreamWriter:
+    """Writes the datasets that share a time axis. One that was never measured is never made."""
+
+    def __init__(self, group: h5py.Group, rows: int) -> None:
+        self.group = group
+        self.datasets: dict[str, h5py.Dataset] = {}
+        self._rows = rows
+        self._written = 0
+
+    def append(self, block: Block) -> None:
+        self._write(MONOTONIC, block.monotonic)
+        self._write(WALLCLOCK, block.wallclock)
+        for metric in block.stream.metrics:
+            self._write(metric, block.column(metric.name))
+        self._written += len(block.monotonic)
+
+    def _write(self, metric: Metric, values: Array) -> None:
+        if np.isnan(values).all():
+            return
+        if metric.name not in self.datasets:
+            self.datasets[metric.name] = self._create(metric, values.shape[1:])
+        self.datasets[metric.name][self._written : self._written + len(values)] = values
+
+    def _create(self, metric: Metric, width: tuple[int, ...]) -> h5py.Dataset:
+        dtype = np.float32 if metric.single_precision else np.float64
+        shuffle = metric.name not in _WHOLE_PERCENTS
+        dataset = hdf5.series(self.group, metric.name, (self._rows, *width), dtype, shuffle)
+        hdf5.set_attributes(dataset, {"units": metric.unit or None})
+        if metric.name not in BUILT_IN:  # Describing those too would add a sixth to a short file.
+            description = {"kind": metric.kind, "label": metric.label, "scope": metric.scope}
+            hdf5.set_attributes(
+                dataset, description | {"show": ",".join(metric.show), "slow": int(metric.slow)}
+            )
+        return dataset
+
+
 def _write_samples(node: h5py.Group, contents: JournalContents, totals: NodeTotals) -> None:
-    tables = {
-        stream: _Table(node.create_group(name), contents.rows(stream))
-        for stream, name in ((HOST, "host"), (GPU, "gpu"))
-        if contents.rows(stream)
+    writers = {
+        number: _StreamWriter(node.create_group(layout.stream.name), contents.rows(number))
+        for number, layout in contents.layouts.items()
+        if contents.rows(number)
     }
-    for stream, block in contents.blocks():
-        columns = contents.feed(totals, stream, block)
-        tables[stream].append({hdf5.MONOTONIC: block[:, 0], hdf5.WALLCLOCK: block[:, 1]} | columns)
-    if GPU in tables:
-        _describe_gpus(tables[GPU], contents.latest["gpu"], contents.sources)
+    for block in contents.blocks():
+        totals.add(block, contents.to_unix_seconds)
+        writers[block.stream.number].append(block)
+    for number, writer in writers.items():
+        if number == GPU_STREAM.number and contents.gpu:
+            _describe_gpus(writer, contents.gpu, contents.gpu_sources)
+        elif entities := contents.layouts[number].entities:
+            hdf5.set_attributes(writer.group, {"stream": number, "entities": list(entities)})
+
+
+def _describe_node(group: h5py.Group, job: Job, name: str, contents: JournalContents) -> None:
+    listed = job["source"] == "hooks" and name in job["nodes"]
+    host, gpu = contents.host, contents.gpu
+    hdf5.set_attributes(
+        group,
+        {
+            "record_hostname": name,
+            "record_node_index_in_job": job["nodes"].index(name) if listed else None,
+            "record_capture_clock_offset_microseconds": (
+                host.get("clock_offset_microseconds") if host else None
+            ),
+            "record_provenance": gpu["provenance"] if gpu else None,
+        },
+    )
 
 
 def _describe_gpus(
-    table: _Table, declared: Mapping[str, Any], sources: Mapping[str, list[str]]
+    writer: _StreamWriter, declared: GpuEvent, sources: dict[str, list[str]]
 ) -> None:
     devices = declared["devices"]
     instances = [-1 if d["mig_instance"] is None else d["mig_instance"] for d in devices]
     hdf5.set_attributes(
-        table.group,
+        writer.group,
         {
             "entity_gpu_index": [device["index"] for device in devices],
             "entity_gpu_uuid": [device["board_uuid"] for device in devices],
@@ -122,32 +139,6 @@ def _describe_gpus(
         },
     )
     for field in STORED_FIELDS:
-        if field.name in table.writers:
+        if field.name in writer.datasets:
             source = ",".join(sources.get(field.name) or [declared["source"]])
-            hdf5.set_attributes(table.writers[field.name].dataset, {"source": source})
-
-
-class _Table:
-    """Datasets that share a time axis. One that was never measured is never made."""
-
-    def __init__(self, group: h5py.Group, rows: int) -> None:
-        self.group = group
-        self.writers: dict[str, ChunkWriter] = {}
-        self._rows, self._written = rows, 0
-
-    def append(self, columns: Mapping[str, Array]) -> None:
-        for name, values in columns.items():
-            if np.isnan(values).all():
-                continue
-            if name not in self.writers:
-                self.writers[name] = ChunkWriter(self._create(name, values.shape[1:]))
-            self.writers[name].write(self._written, values)
-        self._written += len(columns[hdf5.MONOTONIC])
-
-    def _create(self, name: str, width: tuple[int, ...]) -> h5py.Dataset:
-        unit = _UNITS.get(name) or name.rpartition("_")[2]
-        dtype = np.float32 if unit in _SINGLE_PRECISION_UNITS else np.float64
-        shuffle = name not in _WHOLE_PERCENTS
-        dataset = hdf5.series(self.group, name, (self._rows, *width), dtype, shuffle)
-        hdf5.set_attributes(dataset, {"units": unit})
-        return dataset
+            hdf5.set_attributes(writer.datasets[field.name], {"source": source})

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import time
+from typing import BinaryIO, NamedTuple
 
 from kempnerpulse.archive.jobfile.journal_reader import JournalContents
+from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.job import Job
+from kempnerpulse.sampler.events import RunEvent
 from kempnerpulse.summary.model import Part
 from kempnerpulse.summary.node import NodeFacts, NodeTotals
 from kempnerpulse.summary.series import Span
@@ -13,50 +16,73 @@ from kempnerpulse.summary.series import Span
 _ROOM = 1.25  # Trends are cut for a span this much longer; beyond it, they are cut afresh.
 
 
+class _SoFar(NamedTuple):
+    contents: JournalContents
+    totals: NodeTotals
+    span: Span
+
+
 class LiveSummary:
+    """Follows the journal of one running job on this node."""
+
     def __init__(self, path: str) -> None:
         self._path = path
-        self._known: tuple[JournalContents, NodeTotals, Span] | None = None
+        self._so_far: _SoFar | None = None
 
     def catch_up(self) -> tuple[Job, Part]:
-        """The run until its latest sample."""
+        """The run, and this node's part of its summary, until the latest sample."""
         with open(self._path, "rb") as journal:
-            if self._known:
-                contents, totals, span = self._known
-                layout = _layout(contents)
-                contents.advance(journal)
-                if layout != _layout(contents) or _sampled(contents)[1] > span.last:
-                    self._known = None
-            if self._known is None:
-                contents = JournalContents(journal)
-                first, last = _sampled(contents)
-                gap_seconds = contents.latest["host"]["longest_gap_seconds"]
-                span = Span(first, first + (last - first) * _ROOM, gap_seconds)
-                totals = NodeTotals(_facts(contents), span)
-                self._known = contents, totals, span
+            self._so_far = self._continue(journal) or _from_the_start(journal)
+            contents, totals, span = self._so_far
             totals.facts = _facts(contents)
             contents.outline(totals)
-            for stream, block in contents.blocks():
-                contents.feed(totals, stream, block)
-        job = contents.latest["run"]["job"].copy()
+            for block in contents.blocks():
+                totals.add(block, contents.to_unix_seconds)
+        job = _run(contents)["job"].copy()
         job["end_unix_seconds"] = totals.facts.end_unix_seconds
         job["elapsed_seconds"] = job["end_unix_seconds"] - job["start_unix_seconds"]
-        part, now = totals.part(), _sampled(contents)[1]
+        part = totals.part()
         for trend in part["node"]["trends"].values():
-            del trend[span.parts_until(now) :]
+            del trend[span.parts_until(_last_sampled(contents)) :]
         return job, part
 
+    def _continue(self, journal: BinaryIO) -> _SoFar | None:
+        """What is known, with the journal's new events. None if its totals no longer fit."""
+        if self._so_far is None:
+            return None
+        contents = self._so_far.contents
+        before = _declarations(contents)
+        contents.advance(journal)
+        if before != _declarations(contents) or _last_sampled(contents) > self._so_far.span.last:
+            return None
+        return self._so_far
 
-def _layout(contents: JournalContents) -> list[object]:
-    return [contents.latest.get(kind) for kind in ("host", "gpu", "allocation")]
+
+def _from_the_start(journal: BinaryIO) -> _SoFar:
+    contents = JournalContents(journal)
+    if contents.host is None:
+        raise KpulseError("its journal has no samples yet")
+    first, last = contents.sampled_span(time.time())
+    span = Span(first, first + (last - first) * _ROOM, contents.longest_gap_seconds)
+    return _SoFar(contents, NodeTotals(_facts(contents), span), span)
 
 
-def _sampled(contents: JournalContents) -> tuple[float, float]:
-    return contents.sampled_span(time.time())
+def _declarations(contents: JournalContents) -> list[object]:
+    return [contents.host, contents.gpu, contents.allocation, contents.layouts.copy()]
+
+
+def _last_sampled(contents: JournalContents) -> float:
+    return contents.sampled_span(time.time())[1]
+
+
+def _run(contents: JournalContents) -> RunEvent:
+    if contents.run is None:
+        raise KpulseError("its journal names no job")
+    return contents.run
 
 
 def _facts(contents: JournalContents) -> NodeFacts:
-    run = contents.latest["run"]
+    run = _run(contents)
     start = run["job"]["start_unix_seconds"]
-    end = max(start, _sampled(contents)[1])
+    end = max(start, _last_sampled(contents))
     return contents.facts(NodeFacts(run["node"], start, end, run["cpus"], run["gpus"]))

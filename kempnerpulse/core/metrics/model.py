@@ -7,7 +7,7 @@ the job file's attributes, the summary and the ledger.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 # The kind decides the statistics, the stored precision, how samples are pruned, and the plot.
 #   counter  A running total, such as bytes read. It gives a total, and a mean and a peak rate.
@@ -26,6 +26,10 @@ Scope = Literal["job", "node"]
 #   ledger  The run's row in the ledger, and so `kpulse analyze metrics`.
 Place = Literal["table", "plot", "trend", "ledger"]
 
+Row = Mapping[str, object]  # Of a table: text, a number or None, by column.
+
+_SLOWEST_SECONDS = 30  # The longest slow cadence that a calibration can choose.
+
 
 class Metric(NamedTuple):
     """One measured value."""
@@ -36,6 +40,25 @@ class Metric(NamedTuple):
     label: str  # For people.
     scope: Scope = "job"
     show: tuple[Place, ...] = ("table", "plot", "ledger")
+    slow: bool = False  # Only some rows have it. The sampler copies this from its collector.
+
+    @property
+    def single_precision(self) -> bool:
+        """Whether float32 will do. Running totals, large whole numbers and codes need float64."""
+        if self.kind in ("gauge", "peak"):
+            return self.unit not in ("bytes", "count", "microseconds", "bits")
+        return self.kind == "state" and self.unit in ("flag", "fraction")
+
+    def longest_gap_seconds(self, between_rows_seconds: float) -> float:
+        """How far apart its readings may be, given how far apart its stream's rows may be."""
+        return between_rows_seconds + (_SLOWEST_SECONDS if self.slow else 0)
+
+    def check(self) -> None:
+        """Raise ValueError if it is declared wrongly."""
+        choices = [(self.kind, Kind), (self.scope, Scope), *((one, Place) for one in self.show)]
+        for value, allowed in choices:
+            if value not in get_args(allowed):
+                raise ValueError(f"{self.name}: {value!r} is none of {get_args(allowed)}")
 
 
 class Stream(NamedTuple):

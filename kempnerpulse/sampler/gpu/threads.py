@@ -16,13 +16,14 @@ from kempnerpulse.sampler.gaps import Gaps
 from kempnerpulse.sampler.journal import GPU, Journal
 from kempnerpulse.sources.gpu.device import Device
 from kempnerpulse.sources.gpu.nvidia.nvml import NvmlProbes
-from kempnerpulse.sources.host.scope import Scope
+from kempnerpulse.sources.host.scope import JobScope
 
 from .feed import Feed, Rows, Source
 from .processes import GpuProcesses
 from .shares import GpuShares
 
 if TYPE_CHECKING:
+    from kempnerpulse.sampler.events import DeviceDescription
     from kempnerpulse.sources.gpu.backend import Backend
 
 
@@ -41,7 +42,7 @@ class GpuPlan(NamedTuple):
 
 
 def declare_gpus(journal: Journal, devices: Sequence[Device], source: str, provenance: str) -> None:
-    described = [
+    described: list[DeviceDescription] = [
         {
             "index": device.index,
             "uuid": device.uuid,
@@ -54,7 +55,15 @@ def declare_gpus(journal: Journal, devices: Sequence[Device], source: str, prove
         }
         for device in devices
     ]
-    journal.declare("gpu", columns=COLUMNS, devices=described, source=source, provenance=provenance)
+    journal.declare(
+        {
+            "kind": "gpu",
+            "columns": COLUMNS,
+            "devices": described,
+            "source": source,
+            "provenance": provenance,
+        }
+    )
 
 
 class GpuCollector:
@@ -62,7 +71,7 @@ class GpuCollector:
         self,
         journal: Journal,
         cadence: Cadence,
-        scope: Scope,
+        scope: JobScope,
         plan: Callable[[], AbstractContextManager[GpuPlan]],
         gpu_shares: GpuShares | None = None,
     ) -> None:
@@ -246,4 +255,4 @@ class GpuCollector:
         if new := set(positions) - feed.supplied:
             feed.supplied |= new
             names = [COLUMNS[at] for at in sorted(new)]
-            self._journal.event("supplied", source=feed.source.name, fields=names)
+            self._journal.event({"kind": "supplied", "source": feed.source.name, "fields": names})

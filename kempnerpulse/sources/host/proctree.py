@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import ctypes
 import errno
-import math
 import os
 import resource
 import signal
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Literal
 
-from .scope import Usage, keyed
 from .signals import Listener
 from .ticks import TICKS_PER_SECOND
 
@@ -27,9 +25,11 @@ _SI_KERNEL = 0x80
 
 
 class ProcessTree:
-    """Make this before any thread: it blocks the signals that it forwards."""
+    """The `JobScope` of a command. Make it before any thread: it blocks the signals it forwards."""
 
     def __init__(self, memory_limit_bytes: int | None = None) -> None:
+        self.cgroup_version: Literal[1, 2] | None = None
+        self.present = True
         self.ended = False
         self.steps: frozenset[str] = frozenset()
         self.cpus = frozenset(os.sched_getaffinity(0))
@@ -38,10 +38,9 @@ class ProcessTree:
         self._child = 0
         self._members: frozenset[int] = frozenset()
         self._strangers: set[int] = set()
-        self._cpu_seconds = 0.0
+        self.cpu_seconds = 0.0  # Of the living and the dead, as of the last refresh.
         self._reaped_cpu_seconds = 0.0
-        self._largest_reaped_bytes = 0.0
-        self._next_proportional_read = 0.0
+        self.largest_reaped_bytes = 0.0  # The highest peak of any one process that has ended.
         self._listener = Listener(SIGNALS)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
@@ -61,15 +60,16 @@ class ProcessTree:
             # A script with no #! line, which a shell would run.
             self._child = spawn("/bin/sh", ["sh", "-c", 'exec "$@"', "sh", *command], os.environ)
 
-    def read(self) -> Usage:
+    def refresh(self) -> None:
         live_seconds = self._scan()
         # A child that its parent reaps during the scan is missed once; never count backwards.
-        self._cpu_seconds = max(self._cpu_seconds, self._reaped_cpu_seconds + live_seconds)
-        return Usage(
-            self._cpu_seconds,
-            self._memory_bytes(),
-            kernel_peak_bytes=self._largest_reaped_bytes or math.nan,
-        )
+        self.cpu_seconds = max(self.cpu_seconds, self._reaped_cpu_seconds + live_seconds)
+
+    def counter(self, file_name: str) -> None:
+        """A command has no cgroup of its own."""
+
+    def pids(self) -> frozenset[int]:
+        return self._members
 
     def wait(self, seconds: float) -> bool:
         heard = self._listener.wait(seconds)
@@ -100,8 +100,8 @@ class ProcessTree:
                 self._reaped_cpu_seconds += used.ru_utime + used.ru_stime
                 # A child starts with our own peak; only what exceeds that is its own.
                 if used.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
-                    largest = max(self._largest_reaped_bytes, used.ru_maxrss * 1024.0)
-                    self._largest_reaped_bytes = largest
+                    largest = max(self.largest_reaped_bytes, used.ru_maxrss * 1024.0)
+                    self.largest_reaped_bytes = largest
                 if pid == self._child:
                     self.ended, self.wait_status = True, status
 
@@ -120,27 +120,6 @@ class ProcessTree:
         self._strangers -= self._members
         self._members = frozenset(members)
         return sum(stats[pid][1] for pid in members)
-
-    def _memory_bytes(self) -> float:
-        if len(self._members) == 1:
-            return self._sum("status", b"RssAnon:", b"RssShmem:")
-        # Forked workers share pages, which only PSS counts once. Reading it walks the page
-        # tables, so it may take a hundredth of the time at most.
-        if time.monotonic() < self._next_proportional_read:
-            return math.nan
-        before = time.thread_time()  # Not the clock: waiting for a busy CPU costs the job nothing.
-        total = self._sum("smaps_rollup", b"Pss_Anon:", b"Pss_Shmem:")
-        self._next_proportional_read = time.monotonic() + 100 * (time.thread_time() - before)
-        return self._sum("status", b"RssAnon:", b"RssShmem:") if math.isnan(total) else total
-
-    def _sum(self, name: str, *keys: bytes) -> float:
-        kibibytes = []
-        for pid in self._members:
-            with suppress(OSError), open(f"/proc/{pid}/{name}", "rb") as file:
-                text = file.read()
-                kibibytes.append(sum(keyed(text, key) for key in keys))
-        known = [value for value in kibibytes if not math.isnan(value)]
-        return 1024 * sum(known) if known else math.nan
 
 
 def _stat(pid: int) -> tuple[int, float] | None:

@@ -7,7 +7,11 @@ import math
 from contextlib import suppress
 from typing import NamedTuple
 
-from .scope import Counter
+from kempnerpulse.core.metrics.host import RAPL_METRICS
+
+from .collector import Collector, Roots
+from .kernel_file import KernelFile
+from .scope import JobScope
 from .ticks import TICKS_PER_SECOND, CpuTicks
 
 
@@ -20,16 +24,21 @@ class NodeEnergy(NamedTuple):
 
 
 class _Domain:
+    """One meter, whose counter wraps."""
+
     def __init__(self, path: str) -> None:
-        self._counter = Counter(f"{path}/energy_uj")
-        self._last_uj = int(self._counter.text())
+        self._counter = KernelFile(f"{path}/energy_uj")
+        self._last_uj = int(self._counter.head(32))
         self._range_uj: int | None = None
         with suppress(OSError, ValueError), open(f"{path}/max_energy_range_uj") as file:
             self._range_uj = int(file.read())
 
+    def close(self) -> None:
+        self._counter.close()
+
     def new_joules(self) -> float:
         try:
-            now_uj = int(self._counter.text())
+            now_uj = int(self._counter.head(32))
         except (OSError, ValueError):
             return math.nan
         step_uj, self._last_uj = now_uj - self._last_uj, now_uj
@@ -39,7 +48,7 @@ class _Domain:
 
 
 class Rapl:
-    """Sums package and DRAM domains only: psys, core and the MMIO twins overlap with them."""
+    """The node's package and DRAM meters. The others (psys, core, MMIO) overlap with these."""
 
     def __init__(self, sys_root: str = "/sys", proc_root: str = "/proc") -> None:
         self._domains: dict[str, list[_Domain]] = {"package": [], "dram": []}
@@ -49,12 +58,23 @@ class Rapl:
                 kind = file.read().strip().partition("-")[0]
                 if kind in self._domains:
                     self._domains[kind].append(_Domain(path))
-        self._stat = Counter(f"{proc_root}/stat", 256) if self._domains["package"] else None
+        self._stat = KernelFile(f"{proc_root}/stat") if self._domains["package"] else None
+
+    @property
+    def found(self) -> bool:
+        """Whether there is a meter that this process may read."""
+        return self._stat is not None
+
+    def close(self) -> None:
+        for domain in (*self._domains["package"], *self._domains["dram"]):
+            domain.close()
+        if self._stat:
+            self._stat.close()
 
     def read(self) -> NodeEnergy:
         if self._stat is None:
             return NodeEnergy()
-        busy_seconds = CpuTicks.parse(self._stat.text()).busy / TICKS_PER_SECOND
+        busy_seconds = CpuTicks.parse(self._stat.head(256)).busy / TICKS_PER_SECOND
         return NodeEnergy(self._advance("package"), self._advance("dram"), busy_seconds)
 
     def _advance(self, kind: str) -> float:
@@ -63,3 +83,26 @@ class Rapl:
             return math.nan
         self._totals[kind] += sum(steps)
         return self._totals[kind]
+
+
+class _RaplCollector:
+    name = "rapl"
+    metrics = RAPL_METRICS
+    slow = True  # Counters lose nothing by waiting, and /proc/stat is slow on a large node.
+
+    def __init__(self, rapl: Rapl) -> None:
+        self._rapl = rapl
+
+    def read(self) -> NodeEnergy:
+        energy = self._rapl.read()
+        if math.isnan(energy.node_package_joules):
+            raise ValueError("the counter wrapped with no known range, or cannot be read")
+        return energy
+
+    def close(self) -> None:
+        self._rapl.close()
+
+
+def open_collector(job: JobScope, roots: Roots) -> Collector | None:
+    rapl = Rapl(roots.sys, roots.proc)
+    return _RaplCollector(rapl) if rapl.found else None

@@ -47,11 +47,12 @@ def executable_name(pid: int) -> str | None:
     return name.decode(errors="replace")[:64]
 
 
-def mpi_rank(pid: int) -> object:
+def mpi_rank(pid: int) -> int | None:
     """The rank that a process claims in its environment."""
     try:
         with open(f"/proc/{pid}/environ", errors="replace") as file:
             env = dict(item.partition("=")[::2] for item in file.read(1 << 20).split("\0"))
     except OSError:
         return None
-    return slurm_metadata_in(env).get("record_mpi_rank")
+    rank = slurm_metadata_in(env).get("record_mpi_rank")
+    return rank if isinstance(rank, int) else None

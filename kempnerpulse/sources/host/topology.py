@@ -90,6 +90,11 @@ def _head(path: str, size: int = 4096) -> str:
         return ""
 
 
-def _cpu_list(path: str) -> frozenset[int]:
-    ranges = [piece.split("-") for piece in _head(path).split(",") if piece]
+def parse_cpu_list(text: str) -> frozenset[int]:
+    """The CPUs of a list as the kernel writes it, such as 0-3,8."""
+    ranges = [piece.split("-") for piece in text.split(",") if piece]
     return frozenset(cpu for ends in ranges for cpu in range(int(ends[0]), int(ends[-1]) + 1))
+
+
+def _cpu_list(path: str) -> frozenset[int]:
+    return parse_cpu_list(_head(path))

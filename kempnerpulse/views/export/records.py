@@ -7,17 +7,19 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import fields
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
+from kempnerpulse.archive.jobfile.records import EXTRA_COLUMNS
+from kempnerpulse.core.metrics.model import Row
 from kempnerpulse.core.record import CanonicalRecord, canonical_field_names
-from kempnerpulse.reports.job_file import EXTRA_COLUMNS, JobFile
+from kempnerpulse.reports.job_file import JobFile
 
 from .plain import write_csv
 
 _SQL_TYPES = {"int": "BIGINT", "float": "DOUBLE", "bool": "BOOLEAN"}
 
 
-def _rows(paths: Sequence[Path]) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+def _rows(paths: Sequence[Path]) -> Iterator[tuple[Row, Row]]:
     for path in paths:
         with JobFile(path) as job:
             for record, extras in job._records_with_extras():
@@ -29,14 +31,14 @@ def _rows(paths: Sequence[Path]) -> Iterator[tuple[dict[str, Any], dict[str, Any
 
 def export_csv(paths: Sequence[Path], out: TextIO) -> None:
     """With the further columns that an import needs to arrive at the same figures."""
-    rows = (row | extras for row, extras in _rows(paths))
+    rows = ({**row, **extras} for row, extras in _rows(paths))
     write_csv((*canonical_field_names(), *EXTRA_COLUMNS), rows, out)
 
 
 def export_jsonl(paths: Sequence[Path], out: TextIO) -> None:
     for row, extras in _rows(paths):
         label = {"simulated": True} if extras["simulated"] else {}
-        out.write(json.dumps(row | label, separators=(",", ":")) + "\n")
+        out.write(json.dumps({**row, **label}, separators=(",", ":")) + "\n")
 
 
 def export_parquet(paths: Sequence[Path], simulated: bool, destination: Path) -> None:

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import json
 import math
 from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import h5py
 import numpy as np
 
-from kempnerpulse.archive.jobfile import hdf5
+from kempnerpulse.archive.jobfile import hdf5, read
 from kempnerpulse.archive.jobfile.header import damaged
-from kempnerpulse.archive.jobfile.resummarise import phases_to_lend, stored_blocks
+from kempnerpulse.archive.jobfile.resummarise import phases_to_lend
 from kempnerpulse.core.metrics import gpu as fields
+from kempnerpulse.core.metrics import host
+from kempnerpulse.core.metrics.catalogue import GPU_STREAM, HOST_STREAM
 from kempnerpulse.reports.model import Report
 from kempnerpulse.summary.phases import NO_PHASE, Outline, step_outlines
-from kempnerpulse.summary.series import Array
+from kempnerpulse.summary.series import Array, Block
 
 from .downsample import Envelope, Series, bin_edges
 
@@ -59,7 +61,7 @@ class Samples:
         assert report["file"], "only a profiled run that has ended has samples"
         try:
             with hdf5.read(report["file"]) as file:
-                self._read(report, file["nodes"], file.attrs.get("pruned_interval_seconds", 0))
+                self._read(report, file["nodes"])
         except (OSError, KeyError, RuntimeError) as error:
             raise damaged(report["file"], error) from error
 
@@ -76,11 +78,11 @@ class Samples:
     def bins_per_column(self) -> int:
         return math.ceil((len(self.edges) - 1) / _MOST_HEAT_COLUMNS)
 
-    def _read(self, report: Report, nodes: h5py.Group, thinned_seconds: float) -> None:
+    def _read(self, report: Report, nodes: h5py.Group) -> None:
         start, end = report["job"]["start_unix_seconds"], report["job"]["end_unix_seconds"]
         assert start is not None, "a run with a job file has started"
         names = [node["name"] for node in report["nodes"]]
-        clocks = {name: _clock(nodes[name], start, thinned_seconds) for name in names}
+        clocks = {name: _clock(nodes[name], start) for name in names}
         self.edges = bin_edges(
             min([0, *(round(clock.first) for clock in clocks.values())]),
             max([(end or start) - start, *(clock.last for clock in clocks.values())]),
@@ -88,30 +90,33 @@ class Samples:
         gpus = Counter(gpu["node"] for gpu in report["gpus"])
         for name, clock in clocks.items():
             node = nodes[name]
-            self._add_host(node.get("host"), clock)
-            self._add_gpus(node.get("gpu"), clock, gpus[name])
-            steps = step_outlines(hdf5.read_table(node, "steps"), clock.shift_seconds + start)
+            self._add_host(node, clock)
+            self._add_gpus(node, clock, gpus[name])
+            steps = step_outlines(read.step_rows(node), clock.shift_seconds + start)
             self._add_steps(_stretches(steps, start, clock))
             if not self.phases:  # As in the report, the first node that names any speaks for all.
                 named = [phase for phase in phases_to_lend([node]) if phase.name != NO_PHASE]
                 self.phases = _stretches(named, start, clock)
 
-    def _add_host(self, table: h5py.Group | None, clock: _Clock) -> None:
+    def _add_host(self, node: h5py.Group, clock: _Clock) -> None:
         cores, memory = (Series(self.edges, clock.longest_gap_seconds) for _ in range(2))
-        for monotonic, columns in stored_blocks(table, ("cpu_seconds", "memory_bytes"), ()):
-            cores.add_counter(monotonic + clock.shift_seconds, columns["cpu_seconds"])
-            memory.add_gauge(monotonic + clock.shift_seconds, columns["memory_bytes"])
+        for block in _blocks(node, HOST_STREAM.name, (host.CPU_SECONDS.name, host.MEMORY.name)):
+            times = block.monotonic + clock.shift_seconds
+            cores.add_counter(times, block.column(host.CPU_SECONDS.name))
+            memory.add_gauge(times, block.column(host.MEMORY.name))
         self.series["cores"].include(cores)
         self.series["memory_bytes"].include(memory)
 
-    def _add_gpus(self, table: h5py.Group | None, clock: _Clock, count: int) -> None:
+    def _add_gpus(self, node: h5py.Group, clock: _Clock, count: int) -> None:
         keys = (*_GPU_GAUGES, "counted_watts")
         gpus = [
             {key: Series(self.edges, clock.longest_gap_seconds) for key in keys}
             for _ in range(count)
         ]
-        for monotonic, columns in stored_blocks(table, _GPU_COLUMNS, (count,)):
-            times, busy = monotonic + clock.shift_seconds, columns[fields.BUSY.name]
+        for block in _blocks(node, GPU_STREAM.name, _GPU_COLUMNS):
+            times = block.monotonic + clock.shift_seconds
+            columns = {name: block.column(name) for name in _GPU_COLUMNS}
+            busy = columns[fields.BUSY.name]
             # MIG has no busy time.
             columns[fields.BUSY.name] = np.where(np.isnan(busy), columns[fields.ENGINE.name], busy)
             for at, gpu in enumerate(gpus):
@@ -135,11 +140,15 @@ class Samples:
             self._steps[step.name] = Stretch(step.name, min(start, step.start), max(end, step.end))
 
 
-def _clock(node: h5py.Group, start_unix_seconds: float, thinned_seconds: float) -> _Clock:
-    recipe = json.loads(node.attrs["recipe"])
-    first, last, longest_gap_seconds = recipe["span"]
-    shift, first, last = (t - start_unix_seconds for t in (recipe["to_unix_seconds"], first, last))
-    return _Clock(shift, first, last, longest_gap_seconds + thinned_seconds)
+def _clock(node: h5py.Group, start_unix_seconds: float) -> _Clock:
+    *times, longest_gap_seconds = read.clock(node)
+    shift, first, last = (time - start_unix_seconds for time in times)
+    return _Clock(shift, first, last, longest_gap_seconds)
+
+
+def _blocks(node: h5py.Group, stream_name: str, names: Collection[str]) -> Iterator[Block]:
+    if stream := read.streams(node).get(stream_name):
+        yield from read.blocks(node, stream, names)
 
 
 def _stretches(outlines: list[Outline], start_unix_seconds: float, clock: _Clock) -> list[Stretch]:

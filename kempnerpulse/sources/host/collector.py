@@ -1,0 +1,76 @@
+"""What a host collector is. docs/architecture.md shows how to add one.
+
+Each is a file of this directory, named in `registry.py`, with one function:
+
+    def open_collector(job: JobScope, roots: Roots) -> Collector | None
+
+None means that this node has nothing to read. The job's cgroup may not exist yet at that moment.
+A collector that raises loses only its own reading, and the report names the gap. `read` runs in
+the sampler's main thread, so it must not block, and may use only the standard library.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from kempnerpulse.core.metrics.model import Metric, Row, Stream, Table
+
+
+class Roots(NamedTuple):
+    """Where /proc and /sys are, so that tests can run a collector on a tree of files."""
+
+    proc: str = "/proc"
+    sys: str = "/sys"
+
+
+class _Source(Protocol):
+    @property
+    def name(self) -> str:
+        """What a report calls it when it fails."""
+
+    @property
+    def slow(self) -> bool:
+        """True to be read only every 10 to 30 s, and when a step or phase starts or ends."""
+
+    def close(self) -> None:
+        """Let go of whatever it holds open."""
+
+
+class Collector(_Source, Protocol):
+    """Gives one value of each metric at a time. They become columns of the host's stream."""
+
+    @property
+    def metrics(self) -> tuple[Metric, ...]: ...
+
+    def read(self) -> Sequence[float]:
+        """The values now, in the order of `metrics`. NaN is "not measured"."""
+
+
+@runtime_checkable
+class StreamCollector(_Source, Protocol):
+    """Gives its metrics for each of several entities, such as cores, in a stream of its own."""
+
+    @property
+    def stream(self) -> Stream: ...
+
+    @property
+    def entities(self) -> Sequence[str]:
+        """Their names, which stay the same for the whole run."""
+
+    def read(self) -> Sequence[float]:
+        """The stream's metrics for the first entity, then for the second, and so on."""
+
+
+@runtime_checkable
+class TableCollector(_Source, Protocol):
+    """Gives rows that come at no fixed times, such as one for each process."""
+
+    @property
+    def table(self) -> Table: ...
+
+    def read(self) -> Sequence[Row]:
+        """The rows that are new or have changed since the last call."""
+
+
+AnyCollector = Collector | StreamCollector | TableCollector

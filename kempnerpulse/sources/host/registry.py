@@ -1,0 +1,22 @@
+"""The host collectors, each by the name of its file in this directory."""
+
+from __future__ import annotations
+
+from importlib import import_module
+
+from .collector import AnyCollector, Roots
+from .scope import JobScope
+
+COLLECTORS = (
+    "cpu",
+    "memory",
+    "rapl",
+)
+
+
+def open_collector(name: str, job: JobScope, roots: Roots) -> AnyCollector | None:
+    """Load one of `COLLECTORS` and open it. None if this node has nothing for it to read."""
+    collector: AnyCollector | None = import_module(f".{name}", __package__).open_collector(
+        job, roots
+    )
+    return collector
