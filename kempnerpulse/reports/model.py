@@ -7,7 +7,8 @@ from 0 to 1, and None means "not measured".
 from typing import Literal, TypedDict
 
 from kempnerpulse.core.job import Source
-from kempnerpulse.summary.model import Activity, Basis, Gap, GpuSummary, SamplerCost, Trend
+from kempnerpulse.sampler.events import SamplerCost
+from kempnerpulse.summary.model import Activity, Basis, Gap, GpuSummary, Trend
 
 # Each has a rule in findings/rules.py and a row in docs/findings.md.
 FindingId = Literal[

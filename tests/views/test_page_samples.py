@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kempnerpulse.core.metrics import gpu as fields
+from kempnerpulse.core.metrics.model import Metric
 from kempnerpulse.views.html.bands import phase_bands, step_lanes
 from kempnerpulse.views.html.downsample import Series, bin_edges
 from kempnerpulse.views.html.job import job_page
@@ -145,3 +146,26 @@ def test_steps_that_run_at_once_get_lanes_and_the_longest_stay():
     assert step_lanes([first, second, batch]) == [[batch], [first, second]]
     lanes = step_lanes([Stretch(str(n), 0, n) for n in range(5000)])
     assert [lane[0].name for lane in lanes] == ["4999", "4998", "4997", "4996"]
+
+
+def test_a_declared_metric_is_drawn_as_its_kind_and_unit_ask(store):
+    metrics = [
+        Metric("sent_bytes", "bytes", "counter", "Sent"),
+        Metric("wait_seconds", "seconds", "counter", "Waiting", scope="node", slow=True),
+        Metric("inlet_celsius", "celsius", "gauge", "Inlet"),
+        Metric("errors", "count", "counter", "Errors"),
+        Metric("hidden", "count", "gauge", "Hidden", show=("table",)),
+    ]
+
+    def host(t):
+        slow = {"wait_seconds": t / 4} if t % 30 == 0 else {}
+        return slow | {"sent_bytes": 3 * 2**20 * t, "inlet_celsius": -5, "errors": 0, "hidden": 1}
+
+    path = store_run(store, a_job(), host=host, metrics=metrics, step=1, longest_gap_seconds=3)
+    drawn = figures(path)
+    means = {title: set(line(figure, "mean")[1]) for title, figure in drawn.items()}
+    assert means == {"Sent": {3}, "Waiting": {25}, "Inlet": {-5}}
+    assert drawn["Inlet"]["layout"]["yaxis"]["range"][0] < -5
+    page = job_page([full_report(path)])
+    assert "MiB a second" in page
+    assert "% of the time on the whole node, with other jobs" in page

@@ -8,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kempnerpulse.core import units
+from kempnerpulse.core.metrics.model import Metric
 from kempnerpulse.reports.model import Report
 from kempnerpulse.summary.series import Array
 from kempnerpulse.views.phrases import gpu_label
 
 from .bands import phase_bands, phase_colours, step_lanes
+from .downsample import Envelope
 from .page import OTHERS_COLOUR, Figure
 from .samples import Samples, Stretch
 
@@ -48,12 +50,14 @@ class Timelines:
         )
         self.phase_colours = phase_colours(self._samples.phases)
         self._phases = phase_bands(self._samples.phases)
-        self.plots = [*self._bands(), *self._gpus(), *self._hosts()]
+        self.plots = [*self._bands(), *self._gpus(), *self._hosts(), *self._metrics()]
 
     def _gpus(self) -> Iterator[Plot]:
         gpus = self._report["gpus"]
         each, noun = (" per GPU", "GPU") if len(gpus) > 1 else ("", "")
-        for plot in self._timeline("busy", "GPU activity", "% of the time", "%", 0.01, noun):
+        for plot in self._timeline(
+            self._samples.series["busy"], "GPU activity", "% of the time", "%", 0.01, noun
+        ):
             plot.figure["layout"]["yaxis"] |= {"range": [0, 104], "dtick": 25}
             plot.keys[0] = Key("busy", _MEAN)
             plot.figure["data"][2]["name"] = "busy"
@@ -68,11 +72,19 @@ class Timelines:
             yield self._heat_map()
         split = any(gpu["shared"] or gpu["mig_instance"] is not None for gpu in gpus)
         watts = "W for the whole board" if split else f"W{each}"
-        yield from self._timeline("gpu_watts", "GPU power", watts, " W", 1, noun)
+        yield from self._timeline(
+            self._samples.series["gpu_watts"], "GPU power", watts, " W", 1, noun
+        )
         capacity = _common([gpu["memory_total_bytes"] for gpu in gpus])
         limit = capacity and ("capacity", capacity / 2**30)
         yield from self._timeline(
-            "gpu_mebibytes", "GPU memory", f"GiB{each}", " GiB", 1024, noun, limit
+            self._samples.series["gpu_mebibytes"],
+            "GPU memory",
+            f"GiB{each}",
+            " GiB",
+            1024,
+            noun,
+            limit,
         )
 
     def _hosts(self) -> Iterator[Plot]:
@@ -80,19 +92,45 @@ class Timelines:
         each, noun = (" per node", "node") if len(nodes) > 1 else ("", "")
         cpus = _common([node["cpus"] for node in nodes])
         yield from self._timeline(
-            "cores", "CPU", f"cores in use{each}", "", 1, noun, cpus and ("allocated", cpus)
+            self._samples.series["cores"],
+            "CPU",
+            f"cores in use{each}",
+            "",
+            1,
+            noun,
+            cpus and ("allocated", cpus),
         )
         allocated = _common([node["memory_limit_bytes"] for node in nodes])
         peak = np.fmax.reduce(self._samples.series["memory_bytes"].high)
         unit, size = ("GiB", 2**30) if (allocated or peak) >= 2**30 else ("MiB", 2**20)
         limit = allocated and ("allocated", allocated / size)
         yield from self._timeline(
-            "memory_bytes", "Memory", f"{unit}{each}, without cache", f" {unit}", size, noun, limit
+            self._samples.series["memory_bytes"],
+            "Memory",
+            f"{unit}{each}, without cache",
+            f" {unit}",
+            size,
+            noun,
+            limit,
         )
+
+    def _metrics(self) -> Iterator[Plot]:
+        """A plot of each declared metric that asks for one, unless it was zero throughout."""
+        several = len(self._report["nodes"]) > 1
+        for metric, series in self._samples.metrics.items():
+            highest = float(np.fmax.reduce(np.fmax(series.high, -series.low)))
+            if highest > 0:
+                scale, suffix, unit = _axis(metric, highest)
+                if metric.scope == "node":
+                    unit += " on the whole node, with other jobs"
+                elif several:
+                    unit += " per node"
+                noun = "node" if several else ""
+                yield from self._timeline(series, metric.label, unit, suffix, scale, noun)
 
     def _timeline(
         self,
-        key: str,
+        series: Envelope,
         title: str,
         unit: str,
         suffix: str,
@@ -101,7 +139,6 @@ class Timelines:
         limit: Any = None,
     ) -> Iterator[Plot]:
         """The mean within the range of all readings; nothing, if there were none."""
-        series = self._samples.series[key]
         if not series.measured:
             return
         low, mean, high = series.low / scale, series.mean() / scale, series.high / scale
@@ -122,7 +159,11 @@ class Timelines:
             shapes.append(_rule(across, _LIMIT, "4px,3px") | {"layer": "above"})
             keys.append(Key(f"{limit[0]}: {round(limit[1], 1):,g}{suffix}", _LIMIT, "dashed"))
             top = max(top, limit[1])
-        yaxis = {"range": [0, 1.08 * top or 1], "ticksuffix": suffix, "nticks": 5}
+        yaxis = {
+            "range": [1.08 * min(0, float(np.nanmin(low))), 1.08 * max(0, top) or 1],
+            "ticksuffix": suffix,
+            "nticks": 5,
+        }
         layout = self._layout(yaxis, shapes=shapes, hovermode="x unified")
         yield Plot(title, unit, {"data": data, "layout": layout}, 150, keys)
 
@@ -257,6 +298,23 @@ class Timelines:
 
     def _centres(self) -> Array:
         return (self._samples.edges[:-1] + self.bin_seconds / 2) / self._seconds
+
+
+def _axis(metric: Metric, highest: float) -> tuple[float, str, str]:
+    """What to divide a metric's values by, the suffix of its ticks, and its unit in words.
+
+    A counter is drawn as its rate, so one that counts seconds becomes a share of the time.
+    """
+    is_rate = metric.kind == "counter"
+    if is_rate and metric.unit == "seconds":
+        return 0.01, "%", "% of the time"
+    if not is_rate and metric.unit == "fraction":
+        return 0.01, "%", "%"
+    scale, unit = 1, metric.unit
+    if metric.unit == "bytes":
+        sizes = (2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB")
+        scale, unit = next((size for size in sizes if highest >= size[0]), (1, "B"))
+    return scale, "", f"{unit} a second" if is_rate else unit
 
 
 def _rule(place: Figure, colour: str, dash: str) -> Figure:

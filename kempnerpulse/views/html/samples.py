@@ -16,6 +16,7 @@ from kempnerpulse.archive.jobfile.resummarise import phases_to_lend
 from kempnerpulse.core.metrics import gpu as fields
 from kempnerpulse.core.metrics import host
 from kempnerpulse.core.metrics.catalogue import GPU_STREAM, HOST_STREAM
+from kempnerpulse.core.metrics.model import Metric, Stream
 from kempnerpulse.reports.model import Report
 from kempnerpulse.summary.phases import NO_PHASE, Outline, step_outlines
 from kempnerpulse.summary.series import Array, Block
@@ -34,13 +35,15 @@ _GPU_COLUMNS = (*_GPU_GAUGES.values(), fields.ENGINE.name, fields.ENERGY.name)
 
 
 class Stretch(NamedTuple):
+    """A step or one piece of a phase, in seconds since the job's start."""
+
     name: str
     start: float
     end: float
 
 
 class _Clock(NamedTuple):
-    """One node's."""
+    """One node's clock, in seconds since the job's start."""
 
     shift_seconds: float  # From its monotonic time to the page's.
     first: float
@@ -49,10 +52,11 @@ class _Clock(NamedTuple):
 
 
 class Samples:
-    """Read a node and a block at a time, so that any job fits in memory."""
+    """All that a page draws of a job file, read a node and a block at a time to fit in memory."""
 
     def __init__(self, report: Report) -> None:
         self.series: dict[str, Envelope] = defaultdict(lambda: Envelope(self.edges))
+        self.metrics: dict[Metric, Envelope] = {}  # The declared metrics that ask for a plot.
         self.phases: list[Stretch] = []
         self.gpus_per_row = max(1, math.ceil(len(report["gpus"]) / _MOST_HEAT_ROWS))
         self.heat: list[Array] = []  # For each row, the busy fraction of its least busy GPU.
@@ -92,6 +96,7 @@ class Samples:
             node = nodes[name]
             self._add_host(node, clock)
             self._add_gpus(node, clock, gpus[name])
+            self._add_metrics(node, clock)
             steps = step_outlines(read.step_rows(node), clock.shift_seconds + start)
             self._add_steps(_stretches(steps, start, clock))
             if not self.phases:  # As in the report, the first node that names any speaks for all.
@@ -133,6 +138,26 @@ class Samples:
                 row = np.fmin(self.heat.pop(), row)
             self.heat.append(row)
             self._gpus_read += 1
+
+    def _add_metrics(self, node: h5py.Group, clock: _Clock) -> None:
+        for stream in read.streams(node).values():
+            for metric in stream.metrics:
+                if "plot" in metric.show:
+                    envelope = self.metrics.setdefault(metric, Envelope(self.edges))
+                    for series in self._each_entity(node, stream, metric, clock):
+                        envelope.include(series)
+
+    def _each_entity(
+        self, node: h5py.Group, stream: Stream, metric: Metric, clock: _Clock
+    ) -> list[Series]:
+        gap_seconds = metric.longest_gap_seconds(clock.longest_gap_seconds)
+        add = Series.add_counter if metric.kind == "counter" else Series.add_gauge
+        entities: defaultdict[int, Series] = defaultdict(lambda: Series(self.edges, gap_seconds))
+        for block in read.blocks(node, stream, [metric.name]):
+            times = block.monotonic + clock.shift_seconds
+            for at, values in enumerate(block.column(metric.name).reshape(len(times), -1).T):
+                add(entities[at], times, values)
+        return list(entities.values())
 
     def _add_steps(self, steps: list[Stretch]) -> None:
         for step in steps:
