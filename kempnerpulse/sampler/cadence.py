@@ -1,4 +1,4 @@
-"""When to sample."""
+"""When the sampler takes its samples."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _EARLY = 0.95  # So that what is due every 10 s is not put off by a tick that co
 
 
 class Cadence:
-    """Ticks lie on a grid from the start, so a late one does not push back the rest."""
+    """The times of ticks. They lie on a grid from the start, so a late one delays no other."""
 
     def __init__(self, settings: SamplerSettings) -> None:
         self._settings = settings
@@ -23,15 +23,17 @@ class Cadence:
 
     @property
     def longest_gap_seconds(self) -> float:
-        """Samples further apart than this say nothing of the time between them."""
+        """How far apart two samples may be and still stand for the time between them."""
         configured = self._settings.interval_seconds, self._settings.late_interval_seconds
         return 3 * max(*configured, self._longest_seconds, 1)
 
     @property
     def slow_pause_seconds(self) -> float:
+        """The least time between two readings of what is costly or rarely changes."""
         return _EARLY * self.slow_seconds
 
     def interval_seconds(self) -> float:
+        """The time between ticks now, which grows once the job has run for a while."""
         late = time.monotonic() - self.origin >= self._settings.late_after_seconds
         wanted = self._settings.late_interval_seconds if late else self._settings.interval_seconds
         return max(wanted, self._least_seconds)

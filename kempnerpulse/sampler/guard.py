@@ -22,19 +22,24 @@ _EXIT_SECONDS = 2.0
 
 
 class Halt(Exception):
-    """The job goes on, unsampled."""
+    """Raised to stop sampling. The job goes on."""
 
 
 class Guard:
+    """Checks every few seconds that the run goes on, kpulse is on, and the spool has room."""
+
     def __init__(self, run: SpooledRun, scope: JobScope, most_mebibytes: float) -> None:
         self._run, self._scope, self._most_mebibytes = run, scope, most_mebibytes
-        self._due, self._counted_bytes = time.monotonic() + _PAUSE_SECONDS, 0
+        self._due = time.monotonic() + _PAUSE_SECONDS
+        self._counted_bytes = 0
 
     def check(self) -> None:
+        """Raise Halt if sampling must stop."""
         if time.monotonic() < self._due:
             return
-        self._due, spool = time.monotonic() + _PAUSE_SECONDS, self._run.spool
-        if self._run.over():  # And no signal came.
+        self._due = time.monotonic() + _PAUSE_SECONDS
+        spool = self._run.spool
+        if self._run.over():  # The epilog's signal did not reach us.
             self._scope.ended = True
         elif switched_off(spool):
             raise Halt("kpulse was switched off")
@@ -49,9 +54,10 @@ class Guard:
 
 
 class DriverLock:
-    """A thread that the driver never lets go of keeps its process, and so this lock, for ever.
+    """Keeps new samplers away from a GPU driver in which an earlier one is stuck.
 
-    Later samplers then leave the GPUs alone, or each job would add a process that cannot die.
+    A thread that the driver never lets go of keeps its process, and so this lock, for ever.
+    Without it, each job would add another process that cannot die.
     """
 
     def __init__(self, spool: str) -> None:
@@ -70,6 +76,7 @@ class DriverLock:
             self._inside = False
 
     def take_if_stuck(self) -> None:
+        """Take the lock if our own thread is still inside the driver."""
         if self._inside:
             with suppress(OSError):
                 lock = os.open(self._path, os.O_RDONLY | os.O_CREAT, 0o600)

@@ -17,6 +17,8 @@ from .tuning import IdlePower
 
 
 class IdleAgreement:
+    """This sampler's hold on the node's file of idle power."""
+
     def __init__(self, spool: str) -> None:
         self._fd = -1
         with suppress(OSError):
@@ -28,7 +30,7 @@ class IdleAgreement:
             self._fd = fd
 
     def settle(self, proposed: IdlePower) -> IdlePower:
-        """What the node's samplers use: `proposed`, unless another spoke first."""
+        """The idle power of the node's samplers: `proposed`, unless one was written before."""
         try:
             if not os.fstat(self._fd).st_size:
                 os.write(self._fd, json.dumps(proposed._asdict()).encode() + b"\n")

@@ -41,6 +41,7 @@ _CGROUP_PATIENCE_SECONDS = 30.0
 
 
 def main(sys_root: str = "/sys") -> None:
+    """Record one run, from the prolog that started us until the job ends."""
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
     run, log = SpooledRun(sys.argv[1]), node_log(f"job {os.environ.get('SLURM_JOB_ID')}")
     try:
@@ -66,6 +67,7 @@ def _settings(path: str, log: Log) -> Settings:
 
 
 def _admit(run: SpooledRun, settings: Settings, env: Mapping[str, str], log: Log) -> bool:
+    """Whether to sample this job: its partition is covered, and the spool has room."""
     if settings.private:
         os.chmod(run.spool, 0o700)
     if not settings.sampler.covers(env.get("SLURM_JOB_PARTITION")):
@@ -86,7 +88,8 @@ def _record(
     started = os.stat(run.start).st_mtime
     job, node = job_from_environment(env, started, started), hostname_in(env)
     journal = Journal(run.journal, log)
-    names, request = allocated_names(env), read_request(env, settings.plugin)
+    names = allocated_names(env)
+    request = read_request(env, settings.plugin)
     cpus = cpus_on_node(env, job["nodes"].index(node)) if node in job["nodes"] else None
     journal.declare(
         {
@@ -139,6 +142,7 @@ def _record(
 def _follow(
     recording: Recording, cgroup: JobCgroup, journal: Journal, receiver: AnnotationReceiver
 ) -> None:
+    """Sample until the job ends or sampling must stop, and close the journal."""
     give_up_at = time.monotonic() + _CGROUP_PATIENCE_SECONDS
     try:
         recording.run(lambda: cgroup.found or time.monotonic() > give_up_at)

@@ -12,6 +12,8 @@ _ROOM_TO_RECOVER = 4  # Halving the interval doubles the cost, which must still 
 
 
 class Overhead:
+    """Counts ticks, and slows the cadence down while the sampler uses too much CPU time."""
+
     def __init__(self, cadence: Cadence, budget_fraction: float) -> None:
         self.ticks = self.missed_ticks = 0
         self.slowed = False
@@ -29,7 +31,7 @@ class Overhead:
         self.ticks += 1
 
     def due(self, now: float) -> bool:
-        """Whether there is enough to judge by."""
+        """Whether enough time has passed to judge the sampler's cost."""
         if self._window is None:
             return now - self._cadence.origin >= _START_UP_SECONDS
         return now - self._window[0] >= max(_SHORTEST_WINDOW_SECONDS, 1.9 * self._grid[0])
@@ -39,10 +41,9 @@ class Overhead:
         before, self._window = self._window, (now, cpu_seconds)
         if before is None:
             return False
-        used, allowed = (
-            cpu_seconds - before[1],
-            self._budget_fraction * job_cpus * (now - before[0]),
-        )
+        then, cpu_seconds_then = before
+        used = cpu_seconds - cpu_seconds_then
+        allowed = self._budget_fraction * job_cpus * (now - then)
         if used > allowed and self._cadence.slow_down():
             self.slowed = True
             return True

@@ -1,7 +1,7 @@
-"""kpulse's own cgroups. What a hook starts is born in slurmd's, whose memory it must not use up.
+"""kpulse's own cgroups, which keep its processes from using up slurmd's memory.
 
-They lie beside the cgroup that holds the jobs, since a CPU weight ranks only among siblings.
-A process that Slurm did not start stays where its owner put it.
+Whatever a hook starts is born in slurmd's cgroup. Ours lie beside the one that holds the jobs,
+since a CPU weight ranks only among siblings. A process that Slurm did not start is not moved.
 """
 
 from __future__ import annotations
@@ -15,6 +15,8 @@ from kempnerpulse.core.log import Log
 
 
 class OwnCgroup(NamedTuple):
+    """The name and the limits of one of our cgroups."""
+
     name: str
     memory_mebibytes: int
     cpu_weight: int  # Everyone else has 100.
@@ -29,7 +31,7 @@ _CAPPED = {"memory", "cpu"}
 
 
 def enter(cgroup: OwnCgroup, spool: str, log: Log, sys_root: str = "/sys") -> None:
-    """Move in, and leave links through which the hooks start later processes there at once."""
+    """Move into a cgroup, and leave links by which the hooks start later processes in it."""
     try:
         with open("/proc/self/cgroup") as file:
             membership = file.read()
@@ -48,7 +50,7 @@ def enter(cgroup: OwnCgroup, spool: str, log: Log, sys_root: str = "/sys") -> No
 
 
 def places(cgroup: OwnCgroup, membership: str, root: str) -> Iterator[str]:
-    """Where a process with this /proc/self/cgroup has yet to move, in each hierarchy."""
+    """The cgroup's directories that a process with this /proc/self/cgroup has yet to enter."""
     unified = os.path.exists(f"{root}/cgroup.controllers")
     paths = dict(line.split(":", 2)[1:] for line in membership.splitlines())
     capped = [h for h in paths if (h == _UNIFIED if unified else _CAPPED & set(h.split(",")))]

@@ -16,6 +16,8 @@ _LONGEST_REQUEST = 256  # As in the plugin.
 
 
 class Request(NamedTuple):
+    """What a job asked for, and the words that the site does not allow."""
+
     interval_seconds: float | None = None
     off: bool = False
     report: bool = False
@@ -23,7 +25,7 @@ class Request(NamedTuple):
 
 
 def read_request(env: Mapping[str, str], allowed: PluginSettings) -> Request:
-    """Of `off` and `interval`, the last one holds, so a command line overrides a script."""
+    """The job's request. The last of `off` and `interval` holds, so a command beats a script."""
     request, words = Request(), env.get("SPANK_KPULSE", "")
     if len(words) > _LONGEST_REQUEST:
         return Request(refused=(words[:_LONGEST_REQUEST],))
@@ -38,7 +40,7 @@ def read_request(env: Mapping[str, str], allowed: PluginSettings) -> Request:
 
 
 def objection(word: str, allowed: PluginSettings) -> str | None:
-    """Why a user may not ask for this."""
+    """Why a user may not ask for this word, or None if they may."""
     switches = {"off": allowed.allow_off, "report": allowed.allow_report}
     finest, coarsest = allowed.finest_interval_seconds, allowed.coarsest_interval_seconds
     if word in switches:
@@ -57,6 +59,7 @@ def _seconds(word: str) -> float | None:
 
 
 def main() -> None:
+    """Tell the plugin whether the words are allowed."""
     config, words = sys.argv[1:]
     allowed = load_settings(config).plugin
     first = next(filter(None, (objection(word, allowed) for word in words.split(","))), None)

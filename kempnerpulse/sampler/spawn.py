@@ -15,6 +15,8 @@ _PASSED_ON = ("PATH", "KPULSE_STORE", "SLURM_CONF")
 
 
 class PublisherStarter:
+    """Starts the node's publisher of live reports, and again whenever it has gone."""
+
     def __init__(self, spool: str, config: str, interval_seconds: float) -> None:
         self._spool, self._config, self._interval_seconds = spool, config, interval_seconds
         self._due = time.monotonic() + min(_FIRST_SECONDS, interval_seconds)
@@ -26,7 +28,7 @@ class PublisherStarter:
 
 
 def start_sealer(spool: str, config: str) -> None:
-    """If a journal waits that nobody writes to: the node's last job may be long gone."""
+    """Start the sealer if a journal waits that nobody writes to, as after a crash or a reboot."""
     if not all(run.sampling() for run in SpooledRun.having(spool, ".journal")):
         _start("sealer", "sealer.lock", spool, config)
 

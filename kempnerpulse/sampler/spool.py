@@ -21,6 +21,8 @@ _STEP_SECONDS = 1.0
 
 
 class SpooledRun:
+    """The paths of one run's files in the spool, and what they tell of it."""
+
     def __init__(self, base: str) -> None:
         self.spool, self.key = os.path.split(base)
         self.raw_id, _, self.restarts = self.key.rpartition(".")
@@ -30,11 +32,13 @@ class SpooledRun:
 
     @classmethod
     def having(cls, spool: str, suffix: str) -> list[SpooledRun]:
+        """The runs that have a file with this suffix."""
         names = sorted(name for name in os.listdir(spool) if name.endswith(suffix))
         return [cls(os.path.join(spool, name.removesuffix(suffix))) for name in names]
 
     @classmethod
     def ended(cls, spool: str) -> list[SpooledRun]:
+        """The runs whose epilog has run."""
         return cls.having(spool, ".end")
 
     def claim(self) -> int | None:
@@ -53,11 +57,13 @@ class SpooledRun:
         return None
 
     def over(self) -> bool:
+        """Whether the run has ended, or has left the spool."""
         # In the order in which they come and go, so that none slips by.
         exists = os.path.exists
         return exists(self.end) or exists(self.done) or not exists(self.start)
 
     def sampling(self) -> bool:
+        """Whether a sampler holds the run."""
         with suppress(FileNotFoundError), open(self.start) as file:
             return not try_lock(file.fileno(), fcntl.LOCK_SH)
         return False
@@ -83,20 +89,22 @@ class SpooledRun:
         return start, end
 
     def last_written(self) -> float:
+        """When the journal last grew, or else when the prolog ran."""
         return os.stat(self.journal if os.path.exists(self.journal) else self.start).st_mtime
 
     def rebooted(self) -> bool:
+        """Whether the node has booted again since the prolog."""
         with open("/proc/sys/kernel/random/boot_id") as file:
             return self._prolog_clock()[:1] not in ([], [file.read().strip()])
 
     def epilog_environment(self) -> dict[str, str]:
-        """With the prolog's restart count: a requeue raises it before the epilog runs."""
+        """The epilog's environment, with the prolog's restart count, which a requeue raises."""
         with open(self.end, errors="replace", newline="") as file:
             env = dict(item.partition("=")[::2] for item in file.read().split("\0"))
         return env | {"SLURM_JOB_RESTART_COUNT": self.restarts}
 
     def remove(self) -> None:
-        """All at once, as others see it: without its journal, a run would be sealed as empty."""
+        """Remove the run's files. Others must see it go at once, or they would seal it empty."""
         with suppress(FileNotFoundError):
             os.rename(self.end, self.done)
         for path in (self.journal, self.pid, self.start, f"{self.end}ing", self.done):
@@ -110,16 +118,18 @@ class SpooledRun:
 
 
 def switched_off(spool: str) -> bool:
+    """Whether the node's copy of the kill switch is set."""
     return os.path.exists(f"{spool}/off")
 
 
 def disk_is_full(spool: str) -> bool:
+    """Whether the spool's disk is down to the room that we leave to others."""
     disk = os.statvfs(spool)
     return disk.f_bavail < min(_RESERVE_BYTES / disk.f_frsize, disk.f_blocks / 20)
 
 
 def spool_is_full(spool: str, most_mebibytes: float) -> bool:
-    """Logs have their own limit."""
+    """Whether the runs' files have reached their limit or filled the disk. Logs are not counted."""
     blocks = 0
     with os.scandir(spool) as entries:
         for entry in entries:
@@ -130,6 +140,7 @@ def spool_is_full(spool: str, most_mebibytes: float) -> bool:
 
 
 def try_lock(fd: int, mode: int) -> bool:
+    """Take a lock if it is free, and return whether it was."""
     try:
         fcntl.flock(fd, mode | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -138,6 +149,7 @@ def try_lock(fd: int, mode: int) -> bool:
 
 
 def wait_for_lock(fd: int, mode: int, seconds: float) -> bool:
+    """Try for a lock for some time, and return whether it was taken."""
     give_up_at = time.monotonic() + seconds
     while not (locked := try_lock(fd, mode)) and time.monotonic() < give_up_at:
         time.sleep(0.02)

@@ -19,6 +19,8 @@ from .tuning import IdlePower, Lookup, Tuning
 
 
 class Tuner:
+    """Pins the sampler and sets its scheduling class, as the calibration and the job allow."""
+
     def __init__(self, scope: JobScope, settings: Settings, log: Log, fixed: Tuning | None) -> None:
         self.tuning, self.source = fixed or Tuning(), "built-in"
         self.idle: IdlePower | None = None  # None until it is settled.
@@ -33,7 +35,7 @@ class Tuner:
 
     @property
     def job_cpus(self) -> int:
-        """On this node. The cpuset is larger where the site does not constrain cores."""
+        """How many CPUs the job has here. Its cpuset is larger if cores are not constrained."""
         return min(filter(None, (len(self._scope.cpus), self._granted_cpus)), default=1)
 
     def confine(self) -> None:
@@ -60,7 +62,7 @@ class Tuner:
         return before != (self.tuning, self.source)
 
     def release(self) -> None:
-        """The last sample must not queue for one busy CPU."""
+        """Undo the tuning, so that the last sample does not queue for one busy CPU."""
         self._pin(self._scope.cpus)
         self._batch(False)
         self._settle_idle()
@@ -93,7 +95,7 @@ class Tuner:
 
 
 def _granted_cpus() -> int | None:
-    """What Slurm gave the job here, as a step or a hook is told it."""
+    """The number of CPUs that Slurm gave the job here, from a step's or a hook's environment."""
     env = os.environ
     if count := parse_int(env.get("SLURM_CPUS_ON_NODE")):
         return count

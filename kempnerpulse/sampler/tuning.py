@@ -36,19 +36,22 @@ _LARGEST_TABLE_BYTES = 1 << 18
 
 
 class Tuning(NamedTuple):
-    """The defaults are the built-in settings."""
+    """The settings that a calibration chooses among. The defaults are the built-in ones."""
 
     placement: str = "any"  # Which of the allocation's CPUs the sampler runs on.
     scheduling: str = "normal"  # Of the thread that reads the host. GPU threads are always batch.
     slow_seconds: float = 10  # Between readings of what rarely changes or costs much.
 
     def place(self, cpus: frozenset[int]) -> frozenset[int]:
+        """Those of the job's CPUs on which the sampler runs."""
         if self.placement == "any":
             return cpus
         return frozenset({min(cpus) if self.placement == "first" else max(cpus)})
 
 
 class IdlePower(NamedTuple):
+    """What the node's CPUs and memory draw when nothing runs. None is unknown."""
+
     cpu_watts: float | None = None
     memory_watts: float | None = None
 
@@ -93,12 +96,12 @@ def _checked_row(row: Any) -> tuple[AllocationClass, Tuning]:
 
 
 def fingerprint(machine: Mapping[str, object]) -> str:
-    """A short name, which may collide: the table repeats the whole description."""
+    """A short name for a kind of machine. It may collide, so the table repeats the description."""
     return f"{zlib.crc32(json.dumps([FORMAT, machine], sort_keys=True).encode()):08x}"
 
 
 class Lookup:
-    """Reads the stores in a thread that nothing waits for, since a store may hang.
+    """Finds the published calibration, in a thread that nothing waits for: a store may hang.
 
     A mount may even ignore SIGKILL. So the samplers that share a `spool` take turns: one that is
     stuck keeps the lock, and the others wait for it where their exit can end the wait.
@@ -154,18 +157,19 @@ class Lookup:
 
 
 def read_table(store: str, topology: Topology, account: str | None) -> Table:
-    """This machine's. FileNotFoundError if it has none; any of `UNUSABLE` if it is no good."""
+    """This machine's table. FileNotFoundError if there is none; one of `UNUSABLE` if it is bad."""
     machine = describe_machine(topology)
     path = f"{store}/calibration/{fingerprint(machine)}/current/table.json"
     # A link could lead root to a device, which merely opening can set off.
     with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
         status = os.fstat(file.fileno())
-        if status.st_mode & stat.S_IWOTH or not _keeps(status.st_uid, store, account):
+        if status.st_mode & stat.S_IWOTH or not _is_trusted_writer(status.st_uid, store, account):
             raise ValueError("someone other than the store's keeper could have written it")
         return Table.checked(json.loads(file.read(_LARGEST_TABLE_BYTES)), machine)
 
 
-def _keeps(uid: int, store: str, account: str | None) -> bool:
+def _is_trusted_writer(uid: int, store: str, account: str | None) -> bool:
+    """Whether this user may write the store's calibration: root, we, its owner or its account."""
     if uid in (0, os.geteuid(), os.stat(store).st_uid):
         return True
     return account is not None and uid == pwd.getpwnam(account).pw_uid

@@ -13,6 +13,8 @@ _PEAK_WINDOW_SECONDS = 9.5  # A tick of the late cadence, so that early and late
 
 
 class ActivityTotals:
+    """Adds up active time, idle time at both ends, and the pauses in between."""
+
     def __init__(self, span: Span) -> None:
         self._longest_gap_seconds = span.longest_gap_seconds
         self._seconds = self._active_seconds = 0.0
@@ -52,6 +54,8 @@ class ActivityTotals:
 
 
 class GaugeActivity(ActivityTotals):
+    """The activity of a gauge, which is active while it reads at least some value."""
+
     def __init__(self, span: Span) -> None:
         super().__init__(span)
         self._intervals = Intervals()

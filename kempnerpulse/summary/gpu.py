@@ -19,7 +19,8 @@ from .series import Array, Bins, Gauge, Intervals, Span, TrendLine, whole
 
 _MIB = 2**20
 _ACTIVE_FRACTION = 0.01
-_UPLOAD_SECONDS = 120  # Memory traffic for no longer may only have been the input.
+# Memory traffic this brief may just be the input being loaded, so it does not count as work.
+_UPLOAD_SECONDS = 120
 _MEMORY_BUSY = "gpu_memory_copy_engine_busy_time_fraction"
 _GAUGES = (
     fields.SM,
@@ -33,6 +34,8 @@ _GAUGES = (
 
 
 class GpuTotals:
+    """Takes in one GPU's samples block by block, and gives its summary."""
+
     def __init__(
         self,
         device: DeviceDescription,
@@ -44,10 +47,8 @@ class GpuTotals:
         self._device, self._span, self._power_trend = device, span, power
         self._gauges = {field: Gauge(span) for field in _GAUGES}
         self._busy, self._sampled, self._power = Gauge(span, busy), Gauge(span), Gauge(span)
-        self._classes, self._health = (
-            ClassShares(span, weights),
-            HealthTotals(device["model"], span),
-        )
+        self._classes = ClassShares(span, weights)
+        self._health = HealthTotals(device["model"], span)
         self._activity, self._memory_activity = GaugeActivity(span), GaugeActivity(span)
         self._idle_joules = self._idle_seconds = 0.0
         self._intervals = Intervals()
@@ -57,7 +58,7 @@ class GpuTotals:
 
     @property
     def joules(self) -> Bins:
-        """A counter that never moved while the board drew power is stuck, or was cached."""
+        """The energy by the hour: from the counter, or from power if the counter never moved."""
         stuck = self._counted.total == 0 and self._integrated.measured
         return self._integrated if stuck else self._counted
 

@@ -47,6 +47,8 @@ def classify(columns: Mapping[str, Array], weights: Weights) -> dict[str, Array]
 
 
 class ClassShares:
+    """Adds up the time that one GPU spent in each class."""
+
     def __init__(self, span: Span, weights: Weights) -> None:
         self._longest_gap_seconds, self._weights = span.longest_gap_seconds, weights
         self._intervals = Intervals()
@@ -66,6 +68,7 @@ class ClassShares:
             self._last = labels[first_match[sampled > 0][-1]]
 
     def shares(self) -> dict[str, float]:
+        """Each class's share of the sampled time, largest first."""
         total = sum(self._seconds.values())
         shares = {label: seconds / total for label, seconds in self._seconds.items() if seconds}
         return dict(sorted(shares.items(), key=lambda item: -item[1])) or {self._last: 1.0}

@@ -23,6 +23,7 @@ def hours_of(job: Job) -> list[tuple[float, float]]:
 
 
 def summarise(job: Job, parts: Sequence[Part]) -> Summary:
+    """A job's summary, from the parts of those of its nodes that reported."""
     nodes, job = [part["node"] for part in parts], job.copy()
     if job["gpus"] is None:
         # Slurm counts no GPU for a job that holds only a shard of one.
@@ -58,7 +59,7 @@ def summarise(job: Job, parts: Sequence[Part]) -> Summary:
 
 
 def node_memory_bytes(job: Job, node: NodeSummary) -> float | None:
-    """A node's part of the job's memory. A cgroup's limit may be padded, or the node's all."""
+    """A node's part of the job's memory. Its cgroup's limit may be padded, or the whole node's."""
     limit, asked = node["memory_limit_bytes"], job["memory_bytes"]
     if asked is None:
         return limit
@@ -82,14 +83,14 @@ class Use(NamedTuple):
 
 
 def _use(pairs: Iterable[tuple[float | None, float | None]]) -> Use:
-    """What was not measured is left out of both parts."""
+    """The sums of used and available amounts. What was not measured is left out of both."""
     known = [(used, available) for used, available in pairs if used is not None]
     complete = all(available is not None for _, available in known)
     return Use(total(u for u, _ in known), total(a for _, a in known) if complete else None)
 
 
 def cpu_use(job: Job, nodes: Sequence[NodeSummary]) -> Use:
-    """CPU seconds. Where a node's last reading came early, only the time until then counts."""
+    """CPU seconds used and allocated. A node whose last reading came early counts until then."""
 
     def available(node: NodeSummary) -> float | None:
         seconds = job["elapsed_seconds"]
@@ -102,17 +103,17 @@ def cpu_use(job: Job, nodes: Sequence[NodeSummary]) -> Use:
 
 
 def memory_use(job: Job, nodes: Sequence[NodeSummary]) -> Use:
-    """Peak bytes."""
+    """Peak and allocated bytes."""
     return _use((node["memory_peak_bytes"], node_memory_bytes(job, node)) for node in nodes)
 
 
 def gpu_use(nodes: Sequence[NodeSummary]) -> Use:
-    """Busy GPUs. Activity on a shared device is not this job's, and is left out."""
+    """Busy and measured GPUs. Activity on a shared device is not this job's, and is left out."""
     return _use((g["busy_fraction"], 1) for node in nodes for g in node["gpus"] if not g["shared"])
 
 
 def covered(seconds: float, node: NodeSummary) -> float:
-    """As a share of the time that the job held the node."""
+    """Some seconds as a share of the time that the job held the node."""
     return min(1.0, ratio(seconds, node["held_seconds"]) or 0.0)
 
 
@@ -125,4 +126,5 @@ def coverage(job: Job, nodes: Sequence[NodeSummary]) -> tuple[float | None, floa
 
 
 def is_simulated(nodes: Sequence[NodeSummary]) -> bool:
+    """Whether any of the GPUs was simulated."""
     return any(gpu["simulated"] for node in nodes for gpu in node["gpus"])

@@ -27,12 +27,16 @@ class Hourly(TypedDict):
 
 
 class Gap(TypedDict):
+    """The time lost from one source for one cause."""
+
     source: str
     cause: str
     seconds: float
 
 
 class Health(TypedDict):
+    """Signs of a fault in one GPU during the run. None is unknown."""
+
     status: str  # CRIT, WARN, HOT, OK or unknown.
     xid_errors: int | None
     last_xid_code: int | None
@@ -44,6 +48,8 @@ class Health(TypedDict):
 
 
 class Activity(TypedDict):
+    """When a GPU or a node worked, and when it stood idle."""
+
     active_seconds: float
     idle_start_seconds: float
     idle_tail_seconds: float
@@ -73,6 +79,8 @@ class Stretch(TypedDict):
 
 
 class GpuSummary(TypedDict):
+    """The figures of one GPU or MIG instance. None is unknown."""
+
     index: int
     uuid: str
     model: str
@@ -120,6 +128,8 @@ class Stats(TypedDict):
 
 
 class NodeSummary(TypedDict):
+    """The figures of one node. None is unknown."""
+
     name: str
     complete: bool  # The counters were read after the last step had ended.
     opted_out: bool
@@ -160,6 +170,8 @@ class Part(TypedDict):
 
 
 class Summary(TypedDict):
+    """All that reports and the ledger need of a run. It lies at the head of the job file."""
+
     format_version: int
     job: Job
     nodes: list[NodeSummary]

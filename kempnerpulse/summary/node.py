@@ -49,6 +49,7 @@ class NodeFacts:
 
     @property
     def node_share(self) -> float | None:
+        """The share of the node's CPUs that was set aside for the job, if that is known."""
         if not self.node_cpus or not self.reserved:
             return None
         # A cpuset of the whole node may only mean that the site does not constrain cores.
@@ -57,7 +58,7 @@ class NodeFacts:
 
 
 class _RaplShare:
-    """The job's part of one node-wide counter. Shares of one node never sum to more than it."""
+    """The job's part of one node-wide energy counter. All jobs' parts never exceed the whole."""
 
     def __init__(self, facts: NodeFacts, span: Span, idle_watts: float | None) -> None:
         self._facts, self._idle_watts = facts, idle_watts
@@ -164,6 +165,7 @@ class NodeTotals:
             gpu.add(times, {name: column[:, at] for name, column in columns.items()})
 
     def part(self) -> Part:
+        """The node's part of the summary, from the samples so far."""
         phases = (self._stretch(phase) for phase in self._phases)
         return Part(
             node=self._summary(),

@@ -77,7 +77,7 @@ def phase_outlines(annotations: Sequence[Annotation], to_unix_seconds: float) ->
 def borrow_phases(
     lent: Sequence[Outline], annotations: Sequence[Annotation], to_unix_seconds: float
 ) -> list[Outline]:
-    """Another node's phases, with this node's tokens. Steps are the same on all."""
+    """Another node's phases, with the tokens that this node counted in each."""
     outlines = [Outline(outline.name, outline.pieces) for outline in lent]
     starts = sorted((start, at) for at, one in enumerate(outlines) for start, _ in one.pieces)
     before = 0

@@ -100,16 +100,20 @@ class Span:
         self._parts = np.linspace(first, max(last, first + 0.001), _TREND_POINTS + 1)
 
     def mark(self, times: Iterable[float]) -> None:
+        """Note times at which `Bins.within` will be asked to cut."""
         for time in times:
             self._marks.setdefault(time, len(self._marks))
 
     def parts_until(self, time: float) -> int:
+        """How many of the trends' parts begin before a time."""
         return int(np.searchsorted(self._parts, time))
 
     def hours(self) -> Bins:
+        """Empty bins, one for each clock hour."""
         return Bins(self._hours, self._marks)
 
     def parts(self) -> Bins:
+        """Empty bins, one for each point of a trend."""
         return Bins(self._parts, self._marks)
 
 
@@ -166,4 +170,5 @@ class Gauge:
 
 
 def whole(value: float | None, factor: float = 1) -> int | None:
+    """A value times a factor as a whole number, or None if it is unknown."""
     return None if value is None else round(value * factor)

@@ -33,6 +33,8 @@ Planner = Callable[[], AbstractContextManager[GpuPlan]]
 
 
 class Outcome(NamedTuple):
+    """How a profiled command ended, and where its profile is."""
+
     exit_code: int  # Negative: killed by that signal.
     job_file: Path | None
 

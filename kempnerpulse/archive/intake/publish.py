@@ -16,7 +16,7 @@ from kempnerpulse.summary.node import NodeFacts
 
 
 def own_files(job_id: str, settings: Settings) -> list[Path]:
-    """An id's files in the store that `publish_journals` writes to."""
+    """The files of an id in the store that `publish_journals` writes to."""
     store = Store.writable(settings)
     with as_service_account(store.rules(settings)):
         return store.find(job_id)

@@ -16,6 +16,7 @@ from kempnerpulse.summary.series import BLOCK_ROWS
 
 
 def create(path: str | os.PathLike[str], userblock_bytes: int = 0) -> h5py.File:
+    """Open a new file for writing."""
     # h5dump 1.10 cannot open a later format. With a chunk cache, a full disk is a segfault.
     return h5py.File(
         path,
@@ -28,12 +29,14 @@ def create(path: str | os.PathLike[str], userblock_bytes: int = 0) -> h5py.File:
 
 
 def read(path: str | os.PathLike[str]) -> h5py.File:
+    """Open a file for reading."""
     return h5py.File(path, "r", locking=False)  # Files are immutable, and NFS locks hang.
 
 
 def series(
     group: h5py.Group, name: str, shape: tuple[int, ...], dtype: DTypeLike, shuffle: bool = True
 ) -> h5py.Dataset:
+    """A new dataset along time, compressed and checksummed, in which unwritten rows are NaN."""
     return group.create_dataset(
         name,
         shape,
@@ -70,7 +73,7 @@ def attributes(source: h5py.HLObject) -> dict[str, Any]:
 
 
 def write_text(group: h5py.Group, name: str, text: str) -> None:
-    """A dataset of one string, since an attribute cannot be compressed."""
+    """Store one string as a dataset, since an attribute cannot be compressed."""
     group.create_dataset(name, data=_strings([text]), compression="gzip", fletcher32=True)
 
 

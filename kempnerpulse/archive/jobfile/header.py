@@ -20,25 +20,29 @@ _LONGEST_HEAD = 80
 
 
 def compact_json(value: object) -> str:
+    """JSON without spaces. NaN is refused, since other parsers cannot read it."""
     return json.dumps(value, separators=(",", ":"), allow_nan=False)
 
 
 def encode(summary: Summary) -> bytes:
+    """The summary as it is stored."""
     return zlib.compress(compact_json(summary).encode())
 
 
 def size_for(encoded: bytes) -> int:
-    """HDF5 wants a power of two."""
+    """The size of a user block that holds an encoded summary. HDF5 wants a power of two."""
     return max(512, 1 << (len(encoded) + _LONGEST_HEAD - 1).bit_length())
 
 
 def write(path: Path, encoded: bytes) -> None:
+    """Put the first line and the summary into a finished file's user block."""
     numbers = VERSION, len(encoded), zlib.crc32(encoded), path.stat().st_size
     with path.open("r+b") as file:
         file.write(_MAGIC + b" %d %d %d %d\n" % numbers + encoded)
 
 
 def read_summary(path: str | os.PathLike[str]) -> Summary:
+    """A job file's summary, with defaults for the keys that older releases did not write."""
     try:
         with open(path, "rb") as file:
             magic, *numbers = file.readline(_LONGEST_HEAD).split() or [b""]
@@ -65,4 +69,5 @@ def read_summary(path: str | os.PathLike[str]) -> Summary:
 
 
 def damaged(path: str | os.PathLike[str], cause: object) -> KpulseError:
+    """The error for a job file that cannot be read."""
     return KpulseError(f"{path} is damaged: {cause}. Restore it from a backup.")

@@ -24,7 +24,7 @@ from .write import note_parts
 
 
 class Parts:
-    """What some parts hold, read without their samples."""
+    """The parts of one run, read without their samples, and ready to be merged."""
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self._nodes: dict[str, tuple[Path, Part]] = {}
@@ -50,6 +50,7 @@ class Parts:
         return job
 
     def publish(self, job: Job, store: Store, private: bool, tag: str = "") -> Path:
+        """Write the job file into the store, and return its path."""
         names = [name for name in job["nodes"] if name in self._nodes]
         if partial := len(names) < len(job["nodes"]):
             tag += f".partial{len(names)}"  # A new name, since a job file never changes.
@@ -85,7 +86,7 @@ class Parts:
         return parts
 
     def _groups(self, names: Sequence[str]) -> Iterator[h5py.Group]:
-        """Each is open until the next is asked for."""
+        """The nodes' groups. Each stays open until the next is asked for."""
         for name in names:
             with hdf5.read(self._nodes[name][0]) as file:
                 yield file["nodes"][name]

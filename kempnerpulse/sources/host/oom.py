@@ -10,8 +10,10 @@ _LINGER_SECONDS = 2.0
 
 
 class OomEvents:
-    """An event reaches the cgroup whose limit was hit, and all below it: so the most that any
-    one of the job's cgroups heard is a lower bound.
+    """Counts the job's out-of-memory events, through an eventfd for each of its cgroups.
+
+    An event reaches the cgroup whose limit was hit and all below it, so the most that any one of
+    them heard is a lower bound.
     """
 
     def __init__(self) -> None:
@@ -20,6 +22,7 @@ class OomEvents:
         self._gone_at: dict[str, float] = {}
 
     def follow(self, directory: str) -> None:
+        """Listen to one more cgroup."""
         if directory in self._heard:
             return
         events = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
@@ -33,6 +36,7 @@ class OomEvents:
             os.close(events)
 
     def count(self) -> int:
+        """The lower bound so far."""
         for directory, (events, total) in list(self._heard.items()):
             with suppress(BlockingIOError):
                 total += os.eventfd_read(events)

@@ -48,6 +48,7 @@ class ProcessTree:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
 
     def start(self, command: Sequence[str]) -> None:
+        """Start the command, with the signals that it would have had from a shell."""
         if not command[0]:
             raise FileNotFoundError(errno.ENOENT, "the command is empty")
         ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)

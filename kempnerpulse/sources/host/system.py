@@ -32,6 +32,7 @@ def clock_offset_microseconds() -> int | None:
 
 
 def user_name() -> str:
+    """The caller's name, or their uid if it has none."""
     try:
         return pwd.getpwuid(os.getuid()).pw_name
     except KeyError:
@@ -39,7 +40,7 @@ def user_name() -> str:
 
 
 def executable_name(pid: int) -> str | None:
-    """Only the name: arguments hold secrets."""
+    """The name of a process's program, without its arguments, which may hold secrets."""
     try:
         name = os.path.basename(os.readlink(f"/proc/{pid}/exe".encode()))
     except OSError:

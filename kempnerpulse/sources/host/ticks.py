@@ -9,12 +9,14 @@ TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 
 
 class CpuTicks(NamedTuple):
+    """The busy and the idle time of one CPU, or of all, in clock ticks."""
+
     busy: int
     idle: int
 
     @classmethod
     def parse(cls, line: bytes | str) -> CpuTicks:
-        """A `cpu` line of /proc/stat. Guest time is already inside user time."""
+        """Read a `cpu` line of /proc/stat. Guest time is already inside user time."""
         ticks = [int(cell) for cell in line.split()[1:9]]
         idle = ticks[3] + sum(ticks[4:5])
         return cls(sum(ticks) - idle, idle)

@@ -29,6 +29,8 @@ class AllocationClass(NamedTuple):
 
 
 class Topology(NamedTuple):
+    """The machine's CPUs, grouped by socket, NUMA node and L3 cache."""
+
     sockets: Groups = ()
     numa_nodes: Groups = ()
     l3_groups: Groups = ()
@@ -63,7 +65,10 @@ class Topology(NamedTuple):
 def describe_machine(
     topology: Topology, sys_root: str = "/sys", proc_root: str = "/proc"
 ) -> dict[str, object]:
-    """What a measurement depends on. Twin nodes give the same answer, inside a job or outside."""
+    """The facts of this machine on which a calibration depends.
+
+    Identical nodes give the same answer, inside a job or outside.
+    """
     # The first CPU's lines only: the kernel is slow to write them all. Arm's model comes last.
     first, *_ = _head(f"{proc_root}/cpuinfo", 1024).split("\n\n")
     lines = (line.partition(":") for line in first.splitlines())
