@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from kempnerpulse.admin.install.plan import Wishes, plan_removal, plan_setup
-from kempnerpulse.admin.install.site import concerns
+from kempnerpulse.admin.install.plan import SetupOptions, plan_removal, plan_setup
+from kempnerpulse.admin.install.site import setup_warnings
 
 from .options import chosen, site_options, warn
 
@@ -32,9 +32,11 @@ def command(prefix: str, user: str | None, remove: bool, dry_run: bool, **parts:
         raise click.UsageError("--user goes with --system.")
     if not prefix:
         raise click.UsageError("--prefix needs a directory.")
-    wishes = Wishes(Path(os.path.abspath(prefix)), chosen("config"), chosen("store"), user, **parts)
+    options = SetupOptions(
+        Path(os.path.abspath(prefix)), chosen("config"), chosen("store"), user, **parts
+    )
     os.umask(0o022)
-    plan = plan_removal(wishes) if remove else plan_setup(wishes)
+    plan = plan_removal(options) if remove else plan_setup(options)
     for change in plan.changes:
         if not dry_run:
             change.make()
@@ -42,8 +44,8 @@ def command(prefix: str, user: str | None, remove: bool, dry_run: bool, **parts:
     if not plan.changes:
         warn("Nothing needs to change.")
     if plan.settings:
-        for concern in concerns(plan.settings, plan.slurm, wishes.prefix, not dry_run):
-            warn(f"Warning: {concern}")
+        for warning in setup_warnings(plan.settings, plan.slurm, options.prefix, not dry_run):
+            warn(f"Warning: {warning}")
     for advice in plan.advice:
         warn(advice)
     if plan.lines:

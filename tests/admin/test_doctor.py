@@ -10,7 +10,7 @@ import pytest
 from kempnerpulse.admin.doctor import gpus as gpu_checks
 from kempnerpulse.admin.doctor import node, slurm
 from kempnerpulse.admin.doctor.check import Site
-from kempnerpulse.admin.doctor.isolation import run_apart
+from kempnerpulse.admin.doctor.isolation import run_in_children
 from kempnerpulse.admin.install import hooks
 from kempnerpulse.admin.install.changes import Binding
 from kempnerpulse.admin.install.slurmconf import SlurmConf
@@ -53,7 +53,7 @@ def failures(output):
     ],
 )
 def test_slurms_settings(values, expected):
-    assert list(problems(slurm.settings(site_with(**values), Settings()))) == expected
+    assert list(problems(slurm.slurm_settings(site_with(**values), Settings()))) == expected
 
 
 def test_hooks_that_would_not_profile(tmp_path):
@@ -121,10 +121,10 @@ def test_a_task_that_breaks_keeps_what_it_found():
         yield "found"
         os._exit(1)
 
-    outcomes = run_apart({"dies": dies, "raises": lambda: [1 / 0], "fine": lambda: [1]}, 60)
-    assert (outcomes["dies"].items, bool(outcomes["dies"].trouble)) == (["found"], True)
-    assert "ZeroDivisionError" in outcomes["raises"].trouble
-    assert (outcomes["fine"].items, outcomes["fine"].trouble) == ([1], None)
+    outcomes = run_in_children({"dies": dies, "raises": lambda: [1 / 0], "fine": lambda: [1]}, 60)
+    assert (outcomes["dies"].items, bool(outcomes["dies"].error)) == (["found"], True)
+    assert "ZeroDivisionError" in outcomes["raises"].error
+    assert (outcomes["fine"].items, outcomes["fine"].error) == ([1], None)
 
 
 def test_a_hung_store_is_a_finding(store):

@@ -14,6 +14,8 @@ from kempnerpulse.sources.slurm.controller import NodeState
 
 
 class Check(NamedTuple):
+    """One result of `kpulse doctor`. A warning or a failure has a remedy."""
+
     id: str
     status: Literal["ok", "warning", "failed", "skipped"]
     message: str
@@ -24,23 +26,27 @@ Checks = Iterator[Check]
 
 
 def ok(name: str, message: str) -> Check:
+    """The result of a check that passed."""
     return Check(name, "ok", message)
 
 
 def skipped(name: str, message: str) -> Check:
+    """The result of a check that cannot be made here."""
     return Check(name, "skipped", message)
 
 
 def warning(name: str, message: str, remedy: str) -> Check:
-    """kpulse works, and something is lost."""
+    """The result of a check after which kpulse still works, but something is lost."""
     return Check(name, "warning", message, remedy)
 
 
 def failed(name: str, message: str, remedy: str) -> Check:
+    """The result of a check that found kpulse broken or unsafe."""
     return Check(name, "failed", message, remedy)
 
 
-def weakness(name: str, path: str | Path) -> Checks:
+def only_root_can_change(name: str, path: str | Path) -> Checks:
+    """A failed check if a user other than root can change `path`, else nothing."""
     if weak := changeable_by_users(str(path)):
         yield failed(
             name,
@@ -51,16 +57,19 @@ def weakness(name: str, path: str | Path) -> Checks:
 
 
 class Site(NamedTuple):
+    """What doctor has read of the configuration and of Slurm before the checks begin."""
+
     config: str | None
     settings: Settings | None  # None if the configuration is broken.
-    slurm: SlurmConf | None  # The controller's, and None if it does not answer.
+    slurm: SlurmConf | None  # The controller's settings, or None if it does not answer.
     nodes: list[NodeState]
     node: NodeState | None  # This machine, if it runs jobs.
 
     def hook_patterns(self, hook: str) -> list[str]:
+        """Slurm's values of Prolog= or Epilog=, as absolute paths or globs."""
         slurm = self.slurm
         return [slurm.located(value) for value in slurm.values.get(hook, [])] if slurm else []
 
     def hook_files(self, hook: str) -> list[Path]:
         """kpulse's hooks on this machine that Slurm runs."""
-        return [path for one in self.hook_patterns(hook) for path in hooks.reached(hook, one)]
+        return [path for one in self.hook_patterns(hook) for path in hooks.run_by(hook, one)]

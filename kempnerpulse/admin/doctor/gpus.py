@@ -22,7 +22,7 @@ from kempnerpulse.sources.gpu.terms import BackendKind, ReaderError
 from kempnerpulse.sources.slurm.gres import read_gres_conf, resolve_allocation
 from kempnerpulse.sources.slurm.node_state import NodeState
 
-from .check import Check, Checks, Site, failed, ok, skipped, warning, weakness
+from .check import Check, Checks, Site, failed, ok, only_root_can_change, skipped, warning
 
 _WINDOW_SECONDS = 0.3  # Rates need two readings.
 _LEADING = {
@@ -112,7 +112,11 @@ def dcgm(site: Site, settings: Settings) -> Checks:
         return
     if not gpu.dcgm and not gpu.exporter_url:
         yield skipped("dcgm", "Neither DCGM nor its exporter is configured.")
-    if gpu.dcgm and os.path.isabs(gpu.dcgmi) and (weak := list(weakness("dcgm", gpu.dcgmi))):
+    if (
+        gpu.dcgm
+        and os.path.isabs(gpu.dcgmi)
+        and (weak := list(only_root_can_change("dcgm", gpu.dcgmi)))
+    ):
         yield from weak  # And root does not run it.
     elif gpu.dcgm and (uuids := dcgm_uuids(gpu.dcgmi)):
         yield ok("dcgm", f"DCGM's host engine has {count(len(uuids), 'GPU')}.")

@@ -1,4 +1,4 @@
-"""The configuration, and the Python that runs kpulse."""
+"""Checks of the configuration, and of the Python that runs kpulse."""
 
 from __future__ import annotations
 
@@ -20,17 +20,18 @@ from kempnerpulse.core.trust import changeable_by_users
 from kempnerpulse.core.version import __version__
 from kempnerpulse.ledger.pricing.carbon import grid_intensity
 
-from .check import Checks, Site, failed, ok, skipped, warning, weakness
+from .check import Checks, Site, failed, ok, only_root_can_change, skipped, warning
 
 
 def configuration(site: Site, settings: Settings) -> Checks:
+    """Check the configuration file, the service account and the carbon settings."""
     if not site.config:
         remedy = "Run kpulse setup with --system and --store."
         yield warning("configuration", f"There is no {SITE_FILE}, so the defaults apply.", remedy)
     else:
         yield ok("configuration", f"{site.config} is valid.")
-        yield from weakness("configuration.trust", site.config)
-        if os.geteuid() == 0 and not succeeds_as(_a_user(), "test", "-r", site.config):
+        yield from only_root_can_change("configuration.trust", site.config)
+        if os.geteuid() == 0 and not succeeds_as(_ordinary_user(), "test", "-r", site.config):
             yield failed(
                 "configuration.readable",
                 f"Users cannot read {site.config}, so none of their commands work.",
@@ -52,6 +53,7 @@ def configuration(site: Site, settings: Settings) -> Checks:
 
 
 def python(site: Site, settings: Settings) -> Checks:
+    """Check that users can run this installation, and that only root can change it."""
     if any(distributions(name="kempnerpulse")):
         yield failed(
             "installation.clash",
@@ -60,7 +62,7 @@ def python(site: Site, settings: Settings) -> Checks:
         )
     if os.geteuid() != 0:
         yield skipped("installation.users", "Only root can try this Python as another user.")
-    elif runs_kpulse(_a_user(), sys.executable):
+    elif runs_kpulse(_ordinary_user(), sys.executable):
         yield ok("installation.users", f"Users can run kpulse {__version__} in {sys.prefix}.")
     else:
         yield failed(
@@ -68,28 +70,31 @@ def python(site: Site, settings: Settings) -> Checks:
             f"Users cannot run kpulse with {sys.executable} ({Path(sys.executable).resolve()}).",
             "Install it with umask 022, and with a Python outside root's home.",
         )
-    if weak := next(filter(changeable_by_users, _suspects()), None):
-        yield from weakness("installation.trust", weak)
+    if changeable := next(filter(changeable_by_users, _paths_to_examine()), None):
+        yield from only_root_can_change("installation.trust", changeable)
     else:
         yield ok("installation.trust", "Only root can change this Python and its packages.")
 
 
-def _a_user() -> pwd.struct_passwd:
+def _ordinary_user() -> pwd.struct_passwd:
     return pwd.getpwnam("nobody")
 
 
-def _suspects() -> Iterator[str]:
-    """What `python -I` may load, less the files that are plainly root's alone."""
+def _paths_to_examine() -> Iterator[str]:
+    """What `python -I` may load, except for the files that plainly only root can change."""
     personal = {*os.environ.get("PYTHONPATH", "").split(":"), python_site.getusersitepackages()}
-    roots = [path for path in sys.path[0 if sys.flags.safe_path else 1 :] if path not in personal]
+    # Unless safe_path is set, the first entry is the script's directory or the current one.
+    search_path = sys.path if sys.flags.safe_path else sys.path[1:]
+    roots = [path for path in search_path if path not in personal]
     roots.append(str(Path(__file__).parents[2]))
     yield from (sys.executable, f"{sys.prefix}/pyvenv.cfg", f"{sys.prefix}/bin/kpulse", *roots)
     for root in roots:
-        for directory, folders, files in os.walk(root):
+        for directory, subdirectories, files in os.walk(root):
             # No module or package has such a name, and installers leave open locks under them.
-            folders[:] = [name for name in folders if not name.startswith(".")]
-            for name in (*folders, *(name for name in files if not name.startswith("."))):
+            subdirectories[:] = [name for name in subdirectories if not name.startswith(".")]
+            for name in (*subdirectories, *(name for name in files if not name.startswith("."))):
                 with suppress(FileNotFoundError):
-                    status = os.lstat(path := os.path.join(directory, name))
+                    path = os.path.join(directory, name)
+                    status = os.lstat(path)
                     if status.st_uid or status.st_mode & (stat.S_IWGRP | stat.S_IWOTH):
                         yield path

@@ -1,4 +1,4 @@
-"""A compute node's spool, cgroups, energy counters and calibration."""
+"""Checks of a compute node's spool, cgroups, energy counters and calibration."""
 
 from __future__ import annotations
 
@@ -18,12 +18,13 @@ from kempnerpulse.sampler.tuning import UNUSABLE, read_table
 from kempnerpulse.sources.host.rapl import Rapl
 from kempnerpulse.sources.host.topology import Topology
 
-from .check import Checks, Site, failed, ok, skipped, warning, weakness
+from .check import Checks, Site, failed, ok, only_root_can_change, skipped, warning
 
-_STUCK_SECONDS = 300  # The sealer waits up to 240 for the controller.
+_STUCK_SECONDS = 300  # The sealer waits up to 240 s for the controller.
 
 
 def log_lines(spool: str) -> list[str]:
+    """The lines of a spool's log, oldest first, the rotated ones included."""
     lines = []
     for name in ("kpulse.log.1", "kpulse.log"):
         with suppress(FileNotFoundError):
@@ -32,9 +33,11 @@ def log_lines(spool: str) -> list[str]:
 
 
 def spool(site: Site, settings: Settings) -> Checks:
+    """Check that the spool is root's, has room, and holds no run that should have left it."""
     path = settings.spool
-    yield from weakness("spool.trust", path)
-    if systemd.booted() and not all(systemd.enabled(u.name) for u in systemd.shipped(False, True)):
+    yield from only_root_can_change("spool.trust", path)
+    units = systemd.shipped_units(sync=False, node=True)
+    if systemd.is_running() and not all(systemd.is_enabled(unit.name) for unit in units):
         message = "What a reboot or an absent store leaves here waits for this node's next job."
         yield warning("spool.units", message, "Run kpulse setup with --system.")
     if not os.path.exists(path):
@@ -68,12 +71,14 @@ def _is_stuck(run: SpooledRun) -> bool:
 
 
 def cgroups(site: Site, settings: Settings, root: str = "/sys/fs/cgroup") -> Checks:
+    """Check that jobs' cgroups have the counters, and that samplers can enter their own."""
     unified = Path(root, "cgroup.controllers")
     if unified.exists():
-        version, absent = 2, {"cpu", "cpuset", "memory"} - set(unified.read_text().split())
+        version = 2
+        absent = {"cpu", "cpuset", "memory"} - set(unified.read_text().split())
     else:
-        wanted = ("cpuacct", "cpuset", "memory")
-        version, absent = 1, {name for name in wanted if not Path(root, name).is_dir()}
+        version = 1
+        absent = {name for name in ("cpuacct", "cpuset", "memory") if not Path(root, name).is_dir()}
     gather = site.slurm.value("JobAcctGatherType") if site.slurm else "cgroup"
     if absent:
         yield warning(
@@ -103,6 +108,7 @@ def cgroups(site: Site, settings: Settings, root: str = "/sys/fs/cgroup") -> Che
 
 
 def rapl(site: Site, settings: Settings, sys_root: str = "/sys") -> Checks:
+    """Check whether RAPL measures the energy of the CPUs and the memory."""
     reading = Rapl(sys_root).read()
     if not math.isnan(reading.node_package_joules):
         memory = "is modelled" if math.isnan(reading.node_dram_joules) else "too"
@@ -118,7 +124,9 @@ def rapl(site: Site, settings: Settings, sys_root: str = "/sys") -> Checks:
 
 
 def calibration(site: Site, settings: Settings) -> Checks:
-    store, remedy = settings.store_path, "Run kpulse calibrate here, while the node is idle."
+    """Check whether a published calibration fits this node."""
+    store = settings.store_path
+    remedy = "Run kpulse calibrate here, while the node is idle."
     if not glob.glob(f"{glob.escape(store)}/calibration/*/current"):
         yield skipped("calibration", "None is published, so samplers use the built-in settings.")
         return

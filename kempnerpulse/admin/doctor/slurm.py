@@ -1,4 +1,4 @@
-"""Slurm's settings, the hooks that they name, and the plugin."""
+"""Checks of Slurm's settings, the hooks that they name, and the plugin."""
 
 from __future__ import annotations
 
@@ -18,24 +18,25 @@ from kempnerpulse.admin.install.slurmconf import SlurmConf
 from kempnerpulse.core.config import SITE_FILE, Settings
 from kempnerpulse.sources.slurm.client import run_slurm
 
-from .check import Checks, Site, failed, ok, skipped, warning, weakness
+from .check import Checks, Site, failed, ok, only_root_can_change, skipped, warning
 
 _SETUP = "Run kpulse setup again."
 
 
-def settings(site: Site, ours: Settings) -> Checks:
+def slurm_settings(site: Site, settings: Settings) -> Checks:
+    """Check Slurm's settings, and that kpulse's agree with them on privacy and partitions."""
     if not (slurm := site.slurm):
         return
     yield ok("slurm", f"Slurm {slurm.value('SLURM_VERSION')} of {slurm.value('ClusterName')}.")
-    yield from losses(slurm)
-    if slurm.has("PrivateData", "jobs") and site.settings and not ours.private:
+    yield from _costly_settings(slurm)
+    if slurm.has("PrivateData", "jobs") and site.settings and not settings.private:
         yield failed(
             "slurm.privacy",
             "Slurm hides jobs from other users (PrivateData=jobs), and kpulse shows them.",
             "Set `private = true`. Doctor then says how to close what is in the store already.",
         )
     known = {partition for node in site.nodes for partition in node.partitions}
-    named = {*ours.sampler.only_partitions, *ours.sampler.skip_partitions}
+    named = {*settings.sampler.only_partitions, *settings.sampler.skip_partitions}
     if known and named - known:
         yield warning(
             "slurm.partitions",
@@ -44,8 +45,8 @@ def settings(site: Site, ours: Settings) -> Checks:
         )
 
 
-def losses(slurm: SlurmConf) -> Checks:
-    """As in docs/safety.md."""
+def _costly_settings(slurm: SlurmConf) -> Checks:
+    """A warning for each Slurm setting that costs measurements, as docs/safety.md lists them."""
     tasks = slurm.value("TaskPlugin")
     if not slurm.has("PrologFlags", "Contain"):
         yield warning(
@@ -83,89 +84,97 @@ def losses(slurm: SlurmConf) -> Checks:
         )
 
 
-def installed_hooks(site: Site, ours: Settings) -> Checks:
+def installed_hooks(site: Site, settings: Settings) -> Checks:
+    """Check that Slurm runs kpulse's prolog and epilog, and that they would work."""
     if not site.slurm:
         yield skipped("hooks", "Only the controller can say which hooks Slurm runs.")
         return
     for hook in hooks.HOOKS:
-        name, patterns = f"hooks.{hook}", site.hook_patterns(hook)
-        absent = [pattern for pattern in patterns if not glob.glob(pattern)]
+        name = f"hooks.{hook}"
+        absent = [pattern for pattern in site.hook_patterns(hook) if not glob.glob(pattern)]
         if absent and not site.node:
             yield skipped(name, f"{absent[0]} is not on this machine, which runs no jobs.")
             continue
-        faults = list(_wiring(name, hook, site, absent))
+        faults = list(_check_slurm_runs_it(name, hook, site, absent))
         for path in site.hook_files(hook):
-            faults += _contents(name, hook, path, site, ours)
+            faults += _check_script(name, hook, path, site, settings)
         yield from faults or [ok(name, f"Slurm runs {site.hook_files(hook)[0]}.")]
 
 
-def _wiring(name: str, hook: str, site: Site, absent: list[str]) -> Checks:
+def _check_slurm_runs_it(name: str, hook: str, site: Site, absent: list[str]) -> Checks:
+    """Failures unless Slurm runs kpulse's hook exactly once. `absent` names missing files."""
     for pattern in absent:
         remedy = "Put it there (kpulse setup writes kpulse's), then resume the node."
         yield failed(name, f"{pattern} is missing, so the next job drains this node.", remedy)
-    reached = site.hook_files(hook)
-    run = [Path(path) for pattern in site.hook_patterns(hook) for path in glob.glob(pattern)]
-    for path in dict.fromkeys(run + reached):
+    kpulse_hooks = site.hook_files(hook)
+    named = [Path(path) for pattern in site.hook_patterns(hook) for path in glob.glob(pattern)]
+    for path in dict.fromkeys(named + kpulse_hooks):
         if not path.stat().st_mode & 0o111:
-            harm = "the next job drains this node" if path in run else "no job is profiled"
+            harm = "the next job drains this node" if path in named else "no job is profiled"
             yield failed(name, f"{path} is not executable, so {harm}.", f"chmod 755 {path}")
-        if path in reached or hooks.reached(hook, glob.escape(str(path))):
-            yield from weakness(name, path)
-    if not reached and not absent:
+        if path in kpulse_hooks or hooks.run_by(hook, glob.escape(str(path))):
+            yield from only_root_can_change(name, path)
+    if not kpulse_hooks and not absent:
         yield failed(
             name,
             f"Slurm does not run kpulse's {hook}.",
             "Put the lines that kpulse setup prints in slurm.conf, and run scontrol reconfigure.",
         )
-    elif len(reached) > 1:
-        twice = " and ".join(map(str, reached))
+    elif len(kpulse_hooks) > 1:
+        twice = " and ".join(map(str, kpulse_hooks))
         yield failed(name, f"Slurm runs both {twice}.", "Keep one of them.")
 
 
-def _contents(name: str, hook: str, path: Path, site: Site, ours: Settings) -> Checks:
-    if not (bound := hooks.binding_of(path)):
+def _check_script(name: str, hook: str, path: Path, site: Site, settings: Settings) -> Checks:
+    """The faults of an installed hook's own text and of the programs that it names."""
+    if not (binding := hooks.binding_of(path)):
         yield failed(name, f"{path} does nothing, as kpulse setup --remove leaves it.", _SETUP)
-    elif not os.access(bound.python, os.X_OK):
-        yield failed(name, f"{path} runs {bound.python}, which is missing.", _SETUP)
-    elif os.path.dirname(bound.python) != os.path.dirname(sys.executable):
-        yield from weakness(name, bound.python)
+    elif not os.access(binding.python, os.X_OK):
+        yield failed(name, f"{path} runs {binding.python}, which is missing.", _SETUP)
+    elif os.path.dirname(binding.python) != os.path.dirname(sys.executable):
+        yield from only_root_can_change(name, binding.python)
         yield warning(
             name,
             f"{path} runs another installation, which this one has not examined.",
-            f"Run {bound.python} -m kempnerpulse doctor.",
+            f"Run {binding.python} -m kempnerpulse doctor.",
         )
     else:
-        if os.fsdecode(path.read_bytes()) != hooks.script(hook, bound):
+        if os.fsdecode(path.read_bytes()) != hooks.script(hook, binding):
             yield warning(name, f"{path} was edited, or is of another release.", _SETUP)
         if site.settings:
-            yield from _drift(name, path, bound, site, ours)
-        if not shutil.which("squeue", path=bound.search_path):
+            yield from _check_paths_agree(name, path, binding, site, settings)
+        if not shutil.which("squeue", path=binding.search_path):
             lost = "so jobs lack their name, state and limit until the next sync"
             yield warning(name, f"{path} finds no squeue, {lost}.", _SETUP)
 
 
-def _drift(name: str, path: Path, bound: Binding, site: Site, ours: Settings) -> Checks:
+def _check_paths_agree(
+    name: str, path: Path, binding: Binding, site: Site, settings: Settings
+) -> Checks:
+    """A warning for each path in which a hook differs from this command's settings."""
     pairs = {
-        "configuration": (bound.config or SITE_FILE, site.config or SITE_FILE),
-        "store": (bound.store or ours.store_path, ours.store_path),
-        "spool": (bound.spool, ours.spool),
+        "configuration": (binding.config or SITE_FILE, site.config or SITE_FILE),
+        "store": (binding.store or settings.store_path, settings.store_path),
+        "spool": (binding.spool, settings.spool),
     }
-    for what, (theirs, mine) in pairs.items():
-        if theirs != mine:
-            message = f"{path} uses the {what} {theirs}, and this command {mine}."
+    for what, (in_hook, in_command) in pairs.items():
+        if in_hook != in_command:
+            message = f"{path} uses the {what} {in_hook}, and this command {in_command}."
             yield warning(name, message, f"If the hook's is out of date: {_SETUP.lower()}")
 
 
-def plugin(site: Site, ours: Settings) -> Checks:
+def plugin(site: Site, settings: Settings) -> Checks:
+    """Check that the plugin, if there is one, is safe and that Slurm can load it."""
     lines = list(_plugstack(site.slurm.plugstack)) if site.slurm else []
     named = [(kind, path) for kind, path in lines if os.path.basename(path) == PLUGIN]
     if not named:
         yield skipped("plugin", "The plugin, which is optional, is not installed.")
         return
-    (kind, path), *_ = named
+    kind, path = named[0]
     stacks = (stack for word, stack in lines if word == "include" and "kpulse" in stack)
-    if weak := [check for file in (path, *stacks) for check in weakness("plugin", file)]:
-        yield from weak  # And root does not load it.
+    files = (path, *stacks)
+    if failures := [check for file in files for check in only_root_can_change("plugin", file)]:
+        yield from failures  # It is not tried, since root would have to load it.
     elif kind == "required":
         message = "The plugin is `required`, so no job starts once it fails to load."
         yield warning("plugin", message, "Make it `optional` in plugstack.conf.")
@@ -177,7 +186,7 @@ def plugin(site: Site, ours: Settings) -> Checks:
 
 
 def _plugstack(path: Path, depth: int = 0) -> Iterator[tuple[str, str]]:
-    """Each line's first word and file, through includes."""
+    """The first word and the file of each line of a plugstack.conf, and of those it includes."""
     with suppress(FileNotFoundError):
         for kind, name in re.findall(r"(?m)^\s*(\w+)[ \t]+([^\s#]+)", path.read_text()):
             if kind != "include":

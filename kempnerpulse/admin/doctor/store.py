@@ -1,4 +1,4 @@
-"""The store: who can write and read it, and whether it is kept up."""
+"""Checks of the store: who can write and read it, and whether it is kept up to date."""
 
 from __future__ import annotations
 
@@ -25,58 +25,62 @@ _LATE_SYNC_SECONDS = 3600
 _TIMER = "Run kpulse sync as root, and check kpulse-sync.timer (kpulse setup --sync)."
 
 
-def store(site: Site, settings: Settings) -> Checks:
+def check_store(site: Site, settings: Settings) -> Checks:
+    """Check the store's permissions, its free space, the switch and the last sync."""
     if settings.store is None:
         remedy = "Set `store` to a shared directory, and run kpulse setup."
         yield failed("store", "No store is configured, so no job is sealed.", remedy)
         return
-    account, root = service_account(settings), Store(settings.store)
-    owner = account.pw_uid if account else 0
+    account = service_account(settings)
+    store = Store(settings.store)
+    owner_uid = account.pw_uid if account else 0
     with as_service_account(settings):
-        if not root.root.is_dir():
+        if not store.root.is_dir():
             remedy = "Mount its file system, or run kpulse setup to create it."
-            yield failed("store", f"There is no store at {root.root}.", remedy)
+            yield failed("store", f"There is no store at {store.root}.", remedy)
             return
-        yield from _ownership(root, owner, settings)
-        if os.geteuid() == owner:
-            yield from _writing(root, settings)
+        yield from _ownership(store, owner_uid, settings)
+        if os.geteuid() == owner_uid:
+            yield from _writing(store, settings)
         else:
-            yield skipped("store", f"Only root can try writing to {root.root}.")
+            yield skipped("store", f"Only root can try writing to {store.root}.")
         if settings.private:
-            yield from _privacy(root)
-        yield from switch(root)
+            yield from _privacy(store)
+        yield from switch(store)
         try:
-            yield _last_sync(root)
-            if stale := len(list(PendingParts.stale(root))):
+            yield _last_sync(store)
+            if stale := len(list(PendingParts.stale(store))):
                 message = f"{count(stale, 'run')} still waiting for a node that never reported."
                 yield warning("store.waiting", message, _TIMER)
         except PermissionError:
             yield skipped("store.sync", "Only admins may read the ledger.")
 
 
-def switch(root: Store) -> Checks:
-    if not is_on(root):
+def switch(store: Store) -> Checks:
+    """A warning if kpulse is switched off, else nothing."""
+    if not is_on(store):
         yield warning("store.switch", "kpulse is switched off.", "kpulse switch on")
 
 
-def _ownership(root: Store, owner: int, settings: Settings) -> Checks:
-    # The service account's group is the admins'.
-    others, closing = (stat.S_IWOTH, "o-w") if owner else (stat.S_IWOTH | stat.S_IWGRP, "go-w")
-    for path in (root.root, root.jobs, root.pending_parts, root.ledger):
+def _ownership(store: Store, owner_uid: int, settings: Settings) -> Checks:
+    # A service account's group is that of the admins, who may write.
+    forbidden_bits = stat.S_IWOTH if owner_uid else stat.S_IWOTH | stat.S_IWGRP
+    chmod = "o-w" if owner_uid else "go-w"
+    for path in (store.root, store.jobs, store.pending_parts, store.ledger):
         with suppress(FileNotFoundError, PermissionError):
             status = path.stat()
-            if status.st_uid not in (0, owner) or status.st_mode & others:
+            if status.st_uid not in (0, owner_uid) or status.st_mode & forbidden_bits:
                 yield failed(
                     "store.trust",
                     f"Users can write to {path}, and so forge or delete records.",
-                    f"chown {settings.user or 'root'} {path}; chmod {closing} {path}",
+                    f"chown {settings.user or 'root'} {path}; chmod {chmod} {path}",
                 )
 
 
-def _writing(root: Store, settings: Settings) -> Checks:
+def _writing(store: Store, settings: Settings) -> Checks:
     writer = settings.user or "root"
     try:
-        for directory in filter(Path.is_dir, (root.jobs, root.pending_parts, root.root)):
+        for directory in filter(Path.is_dir, (store.jobs, store.pending_parts, store.root)):
             with tempfile.NamedTemporaryFile(dir=directory, prefix=".doctor-", buffering=0) as file:
                 file.write(b"kpulse")
                 os.fsync(file.fileno())
@@ -87,18 +91,18 @@ def _writing(root: Store, settings: Settings) -> Checks:
             f"Make room, mount it read-write, or give it to {writer} on the file server.",
         )
         return
-    free_bytes = shutil.disk_usage(root.root).free
-    message = f"{writer} can write to {root.root}, which has {size(free_bytes)} free."
+    free_bytes = shutil.disk_usage(store.root).free
+    message = f"{writer} can write to {store.root}, which has {size(free_bytes)} free."
     if free_bytes < _LEAST_FREE_BYTES:
         yield warning("store", message, "Make room; see kpulse prune.")
     else:
         yield ok("store", message)
     if settings.private:
-        yield _acls(root)
+        yield _acls(store)
 
 
-def _acls(root: Store) -> Check:
-    with tempfile.NamedTemporaryFile(dir=root.root, prefix=".doctor-") as file:
+def _acls(store: Store) -> Check:
+    with tempfile.NamedTemporaryFile(dir=store.root, prefix=".doctor-") as file:
         open_to_owner(Path(file.name), 1)
         with suppress(OSError):
             os.getxattr(file.name, "system.posix_acl_access")
@@ -110,8 +114,8 @@ def _acls(root: Store) -> Check:
     )
 
 
-def _privacy(root: Store) -> Checks:
-    for path in (root.jobs, root.ledger):
+def _privacy(store: Store) -> Checks:
+    for path in (store.jobs, store.ledger):
         with suppress(FileNotFoundError):
             if path.stat().st_mode & stat.S_IROTH:
                 yield failed(
@@ -121,9 +125,9 @@ def _privacy(root: Store) -> Checks:
                 )
 
 
-def _last_sync(root: Store) -> Check:
-    """Every sync leaves a snapshot of the nodes, with or without accounting."""
-    nodes = LedgerFiles(root).nodes
+def _last_sync(store: Store) -> Check:
+    """Check the age of the last snapshot of the nodes, which every sync leaves."""
+    nodes = LedgerFiles(store).nodes
     if not (months := listed(nodes)):
         return warning("store.sync", "There has been no sync yet.", _TIMER)
     age_seconds = max(0, time.time() - (nodes / months[-1]).stat().st_mtime)

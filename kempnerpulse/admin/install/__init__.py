@@ -1,1 +1,1 @@
-"""Installing kpulse on a cluster. Each part plans its changes, and none is made until all have."""
+"""Installs kpulse on a cluster. Each part plans its changes, and none is made until all have."""

@@ -1,4 +1,7 @@
-"""Changes to a machine. What is already as it should be needs none."""
+"""The changes that setup can plan for a machine's files.
+
+Each function returns a list, which is empty if the file is already as it should be.
+"""
 
 from __future__ import annotations
 
@@ -12,16 +15,18 @@ from typing import NamedTuple
 from kempnerpulse.archive.store.atomic import replacing
 from kempnerpulse.core.errors import KpulseError
 
-SHIPPED = Path(__file__).with_name("slurm")
+SHIPPED = Path(__file__).with_name("slurm")  # The units, the first configuration and the plugin.
 
 
 class Change(NamedTuple):
-    what: str  # In the imperative.
+    """One planned change: how to tell the admin of it, and the function that makes it."""
+
+    what: str  # In the imperative, such as "write PATH".
     make: Callable[[], object]
 
 
 class Binding(NamedTuple):
-    """What hooks, units and the plugin are tied to, since they get no environment of ours."""
+    """The paths that setup writes into hooks, units and the plugin, which get no environment."""
 
     config: str | None
     store: str | None  # None follows the configuration's.
@@ -31,13 +36,14 @@ class Binding(NamedTuple):
 
 
 def is_ours(path: Path, mark: str) -> bool:
+    """Whether kpulse wrote this file, as the text `mark` in it shows."""
     with suppress(OSError), open(path, "rb") as file:
         return mark.encode() in file.read(1 << 20)
     return False
 
 
 def write(path: Path, content: str | bytes, mode: int, mark: str) -> list[Change]:
-    """Write a file of kpulse's, which is known by holding `mark`."""
+    """Plan to write a file of kpulse's. One that exists is replaced only if it holds `mark`."""
     data = os.fsencode(content)
     if path.exists() and not is_ours(path, mark):
         raise KpulseError(f"{path} exists and is not kpulse's. Move it, or choose another place.")
@@ -54,8 +60,9 @@ def write(path: Path, content: str | bytes, mode: int, mark: str) -> list[Change
 
 
 def edit(path: Path, text: str) -> list[Change]:
-    """Change a file of the site's, keeping its owner, its mode and any link to it."""
-    path, data = path.resolve(), os.fsencode(text)
+    """Plan to change a file of the site's, keeping its owner, its mode and any link to it."""
+    path = path.resolve()
+    data = os.fsencode(text)
     if data == (path.read_bytes() if path.exists() else b""):
         return []
 
@@ -63,11 +70,13 @@ def edit(path: Path, text: str) -> list[Change]:
         with replacing(path) as temporary:
             temporary.write_bytes(data)
             if path.exists():
-                os.chown(temporary, (old := path.stat()).st_uid, old.st_gid)
+                old = path.stat()
+                os.chown(temporary, old.st_uid, old.st_gid)
                 temporary.chmod(old.st_mode)
 
     return [Change(f"edit {path}", make)]
 
 
 def delete(path: Path, mark: str) -> list[Change]:
+    """Plan to delete a file, if it holds `mark`."""
     return [Change(f"delete {path}", path.unlink)] if is_ours(path, mark) else []

@@ -1,4 +1,4 @@
-"""All that `kpulse setup` would do."""
+"""The plan of all that `kpulse setup` would change, which is made before anything is changed."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ from .slurmconf import SlurmConf
 
 
 @dataclass(frozen=True)
-class Wishes:
+class SetupOptions:
+    """The options of `kpulse setup`."""
+
     prefix: Path
     config: str | None = None
     store: str | None = None
@@ -28,6 +30,8 @@ class Wishes:
 
 @dataclass
 class Plan:
+    """The changes to make, in order, and what to tell the admin afterwards."""
+
     slurm: SlurmConf | None
     changes: list[Change] = field(default_factory=list)
     advice: list[str] = field(default_factory=list)  # What is left to the admin.
@@ -35,51 +39,53 @@ class Plan:
     lines: str = ""  # For slurm.conf.
 
 
-def plan_setup(wishes: Wishes) -> Plan:
-    plan, prefix = Plan(SlurmConf.here()), wishes.prefix
-    settings, binding = _configure(wishes, plan)
+def plan_setup(options: SetupOptions) -> Plan:
+    """The plan to install what the options ask for."""
+    plan = Plan(SlurmConf.here())
+    prefix = options.prefix
+    settings, binding = _configure(options, plan)
     if settings.store:
         plan.changes += site.make_store(settings)
     plan.changes += hooks.install(prefix, binding)
     lines = slurmconf.wanted_lines(prefix, plan.slurm)
     plan.changes += lines.changes
-    if wishes.plugin:
+    if options.plugin:
         plan.changes += plugin.install(prefix, binding)
-    plan.changes += systemd.install(systemd.shipped(wishes.sync, wishes.system), binding)
-    if wishes.slurm:  # Last, so that slurm.conf never names a hook that is not there.
+    plan.changes += systemd.install(systemd.shipped_units(options.sync, options.system), binding)
+    if options.slurm:  # Last, so that slurm.conf never names a hook that is not there.
         slurm = _editable(plan.slurm)
         plan.changes += slurmconf.add_lines(slurm, lines)
-        if wishes.plugin:
+        if options.plugin:
             plan.changes += slurmconf.add_line(slurm.plugstack, plugin.include_line(prefix))
         plan.advice.append(
             f"Once every node has {prefix}, give them Slurm's files, and run `scontrol "
             "reconfigure` and `kpulse doctor`. These lines are then in force:"
         )
     else:
-        if wishes.plugin:
+        if options.plugin:
             plan.advice.append(f"Add this line to plugstack.conf: {plugin.include_line(prefix)}")
         plan.advice.append(
             f"Once every node has {prefix}, put these lines in slurm.conf in place of any with "
             "the same keys, and run `scontrol reconfigure` and `kpulse doctor`:"
         )
-    plan.settings, plan.lines = settings, str(lines)
+    plan.settings = settings
+    plan.lines = str(lines)
     return plan
 
 
-def plan_removal(wishes: Wishes) -> Plan:
-    """It reads no configuration, so a broken one is no obstacle."""
-    plan, prefix = Plan(SlurmConf.here()), wishes.prefix
-    if (
-        not any(is_ours(prefix / hook, hooks.mark(hook)) for hook in hooks.HOOKS)
-        and prefix.exists()
-    ):
+def plan_removal(options: SetupOptions) -> Plan:
+    """The plan to undo a setup. It reads no configuration, so a broken one is no obstacle."""
+    plan = Plan(SlurmConf.here())
+    prefix = options.prefix
+    has_hook = any(is_ours(prefix / hook, hooks.mark(hook)) for hook in hooks.HOOKS)
+    if prefix.exists() and not has_hook:
         raise KpulseError(f"{prefix} holds no hook of kpulse's. Check --prefix.")
-    plan.changes += hooks.retire(prefix) + plugin.remove(prefix)
-    plan.changes += systemd.remove(systemd.shipped(wishes.sync, wishes.system))
-    if wishes.slurm:
+    plan.changes += hooks.disable(prefix) + plugin.remove(prefix)
+    plan.changes += systemd.remove(systemd.shipped_units(options.sync, options.system))
+    if options.slurm:
         slurm = _editable(plan.slurm)
         for path in filter(None, (slurm.path, slurm.plugstack)):
-            plan.changes += slurmconf.take_back(path)
+            plan.changes += slurmconf.undo_edits(path)
     plan.advice += [
         "The store, the spool and the configuration are kept.",
         f"Slurm drains a node whose hook is missing. Delete {prefix} only when slurm.conf no "
@@ -88,34 +94,37 @@ def plan_removal(wishes: Wishes) -> Plan:
     return plan
 
 
-def _configure(wishes: Wishes, plan: Plan) -> tuple[Settings, Binding]:
-    path, store = find_file(wishes.config), wishes.store or os.environ.get("KPULSE_STORE")
-    if wishes.system and not (path and os.path.lexists(path)):
+def _configure(options: SetupOptions, plan: Plan) -> tuple[Settings, Binding]:
+    """The settings and the binding. If `--system` finds no configuration, one joins the plan."""
+    path = find_file(options.config)
+    store = options.store or os.environ.get("KPULSE_STORE")
+    if options.system and not (path and os.path.lexists(path)):
         path = path or SITE_FILE
         if not store:
             raise KpulseError(f"There is no {path} yet. Name a shared directory with --store.")
         private = bool(plan.slurm and plan.slurm.has("PrivateData", "jobs"))
         settings = Settings(
-            store=os.path.abspath(store), user=wishes.user or "kpulse", private=private
+            store=os.path.abspath(store), user=options.user or "kpulse", private=private
         )
         plan.changes += site.first_configuration(Path(path), settings)
         if not plan.slurm:
             plan.advice.append(
                 f"Slurm's settings are not here. If it hides jobs, set `private = true` in {path}."
             )
-        own = True
+        store_is_in_file = True
     else:
         settings = load_settings(path, store)
-        own = not store and settings.store is not None
-        if wishes.system and store and path:  # A repeat of the first run changes nothing.
-            own = site.names_store(Path(path), settings.store_path)
-    if wishes.user and wishes.user != settings.user:
+        store_is_in_file = not store and settings.store is not None
+        if options.system and store and path:  # A repeat of the first run changes nothing.
+            store_is_in_file = site.names_store(Path(path), settings.store_path)
+    if options.user and options.user != settings.user:
         raise KpulseError(f"Setup does not change a configuration. Set `user` in {path} instead.")
-    store = None if own else settings.store_path
+    store = None if store_is_in_file else settings.store_path
     return settings, Binding(path, store, settings.spool, hooks.search_path())
 
 
 def _editable(slurm: SlurmConf | None) -> SlurmConf:
+    """Slurm's settings, if their file is the site's own and not a configless node's copy."""
     if not slurm or not slurm.path or slurm.path.is_relative_to("/run/slurm"):
         raise KpulseError(
             "--slurm needs the site's slurm.conf. Run it on the controller, or set SLURM_CONF."

@@ -1,4 +1,4 @@
-"""The configuration and the store, and whether others can use them."""
+"""Plans the first configuration and the store, and checks whether others can use them."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ _PATIENCE_SECONDS = 60
 
 
 def first_configuration(path: Path, settings: Settings) -> list[Change]:
+    """Plan to write the shipped configuration, with this site's store, user and privacy."""
     text = (SHIPPED / "config.toml").read_text()
     for key in ("store", "user", "private"):
         line = _line(key, getattr(settings, key)).replace("\\", r"\\")
@@ -31,6 +32,7 @@ def first_configuration(path: Path, settings: Settings) -> list[Change]:
 
 
 def names_store(config: Path, store: str) -> bool:
+    """Whether a configuration names this store, on the line that setup would write."""
     return _line("store", store) in os.fsdecode(config.read_bytes()).splitlines()
 
 
@@ -39,8 +41,9 @@ def _line(key: str, value: object) -> str:
 
 
 def make_store(settings: Settings) -> list[Change]:
-    """One that holds anything is left as it is."""
-    store, account = Path(settings.store_path), service_account(settings)
+    """Plan to make the store, owned by the service account. One that holds anything stays as is."""
+    store = Path(settings.store_path)
+    account = service_account(settings)
     owner = account if os.geteuid() == 0 else None
     if store.is_dir() and (not owner or store.stat().st_uid == owner.pw_uid or os.listdir(store)):
         return []
@@ -60,8 +63,10 @@ def _make_store(settings: Settings, owner: pwd.struct_passwd | None) -> None:
         ) from None
 
 
-def concerns(settings: Settings, slurm: SlurmConf | None, prefix: Path, made: bool) -> list[str]:
-    """What would keep this installation from working for others, or make it unsafe."""
+def setup_warnings(
+    settings: Settings, slurm: SlurmConf | None, prefix: Path, store_made: bool
+) -> list[str]:
+    """A sentence for each thing that would make this installation unsafe, or useless to users."""
     found = []
     if settings.store is None:
         found.append(
@@ -80,10 +85,10 @@ def concerns(settings: Settings, slurm: SlurmConf | None, prefix: Path, made: bo
     if os.geteuid() != 0:
         return found
     for path in (str(prefix), sys.executable, str(SHIPPED.parent.parent), settings.spool):
-        if weak := changeable_by_users(path):
+        if changeable := changeable_by_users(path):
             found.append(
-                f"Another user can change {weak}, and so {path}, which root uses around every "
-                "job. Put it where only root can write before you switch the hooks on."
+                f"Another user can change {changeable}, and so {path}, which root uses around "
+                "every job. Put it where only root can write before you switch the hooks on."
             )
     account = service_account(settings) or pwd.getpwnam("nobody")
     if not runs_kpulse(account, sys.executable):
@@ -91,16 +96,18 @@ def concerns(settings: Settings, slurm: SlurmConf | None, prefix: Path, made: bo
             f"The user {account.pw_name} cannot run {sys.executable}. Install kpulse with a "
             "Python that every user can read, outside root's home."
         )
-    if settings.user and made and not succeeds_as(account, "test", "-w", settings.store_path):
+    if settings.user and store_made and not succeeds_as(account, "test", "-w", settings.store_path):
         found.append(f"The service account {settings.user} cannot write to {settings.store_path}.")
     return found
 
 
 def runs_kpulse(account: pwd.struct_passwd, python: str) -> bool:
+    """Whether that account can start kpulse with that Python."""
     return succeeds_as(account, python, "-I", "-m", "kempnerpulse", "--version")
 
 
 def succeeds_as(account: pwd.struct_passwd, *command: str) -> bool:
+    """Whether a command exits with 0 when that account runs it. Only root can ask."""
     groups = os.getgrouplist(account.pw_name, account.pw_gid)
     try:
         done = subprocess.run(

@@ -1,4 +1,4 @@
-"""systemd units: kpulse-sync for one machine, and the others for every node."""
+"""Plans the systemd units: kpulse-sync for one machine, and the others for every node."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import re
 import subprocess
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from kempnerpulse.core.errors import KpulseError
 
@@ -16,50 +17,63 @@ DIRECTORY = Path("/etc/systemd/system")
 _MARK = "# kpulse unit: written by kpulse setup. Change it with `systemctl edit`."
 
 
-def shipped(sync: bool, node: bool) -> list[Path]:
+def shipped_units(sync: bool, node: bool) -> list[Path]:
+    """The package's unit files: kpulse-sync's if `sync`, and the others if `node`."""
     units = sorted([*SHIPPED.glob("*.service"), *SHIPPED.glob("*.timer")])
     return [unit for unit in units if (sync if unit.stem == "kpulse-sync" else node)]
 
 
-def booted() -> bool:
+def is_running() -> bool:
+    """Whether systemd runs this machine, which it does not while an image is being built."""
     return os.path.isdir("/run/systemd/system")
 
 
-def enabled(unit: str) -> bool:
+def is_enabled(unit: str) -> bool:
+    """Whether a unit is enabled, as the links in systemd's directory show."""
     return any(DIRECTORY.glob(f"*.wants/{unit}"))
 
 
 def install(units: list[Path], binding: Binding) -> list[Change]:
+    """Plan to write and enable units."""
     changes = []
     for unit in units:
-        changes += write(DIRECTORY / unit.name, _bound(unit.read_text(), binding), 0o644, _MARK)
-    if changes and booted():
+        changes += write(DIRECTORY / unit.name, _unit_text(unit.read_text(), binding), 0o644, _MARK)
+    if changes and is_running():
         changes.append(_systemctl("daemon-reload"))
     for unit in units:
-        if "[Install]" in unit.read_text() and not enabled(unit.name):
-            now = ["--now"] * (booted() and unit.suffix == ".timer")
-            changes.append(_systemctl("enable", *now, unit.name))
+        if "[Install]" in unit.read_text() and not is_enabled(unit.name):
+            changes.append(_switch_unit("enable", unit.name))
     return changes
 
 
 def remove(units: list[Path]) -> list[Change]:
-    """A service that is at work finishes it."""
+    """Plan to disable and delete units. A service that is at work finishes first."""
     names = [unit.name for unit in units if is_ours(DIRECTORY / unit.name, _MARK)]
-    changes = [
-        _systemctl("disable", *["--now"] * (booted() and name.endswith(".timer")), name)
-        for name in filter(enabled, names)
-    ]
-    changes += [change for name in names for change in delete(DIRECTORY / name, _MARK)]
-    return changes + [_systemctl("daemon-reload")] * bool(names and booted())
+    changes = [_switch_unit("disable", name) for name in names if is_enabled(name)]
+    for name in names:
+        changes += delete(DIRECTORY / name, _MARK)
+    if names and is_running():
+        changes.append(_systemctl("daemon-reload"))
+    return changes
 
 
-def _bound(template: str, binding: Binding) -> str:
+def _switch_unit(verb: Literal["enable", "disable"], name: str) -> Change:
+    """Plan to enable or disable a unit. A timer also starts or stops at once."""
+    if is_running() and name.endswith(".timer"):
+        return _systemctl(verb, "--now", name)
+    return _systemctl(verb, name)
+
+
+def _unit_text(template: str, binding: Binding) -> str:
+    """A shipped unit with this installation's command and environment filled in."""
     words = [binding.python, "-I", "-m", "kempnerpulse"]
     for option, value in (("--config", binding.config), ("--store", binding.store)):
-        words += [option, value] if value else []
+        if value:
+            words += [option, value]
     command = " ".join(_quoted(word) for word in words)
     env = {"PATH": binding.search_path, "SLURM_CONF": os.environ.get("SLURM_CONF")}
-    lines = "".join(f"Environment={_quoted(f'{k}={v}')}\n" for k, v in env.items() if v)
+    assignments = [f"{name}={value}" for name, value in env.items() if value]
+    lines = "".join(f"Environment={_quoted(assignment)}\n" for assignment in assignments)
     text = template.replace("/opt/kpulse/bin/kpulse", command)
     return f"{_MARK}\n" + text.replace("[Service]\n", f"[Service]\n{lines}")
 
