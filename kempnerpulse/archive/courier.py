@@ -1,4 +1,4 @@
-"""For --kpulse=report: put a job's report beside its output.
+"""The courier, which serves --kpulse=report: it puts a job's report beside its output.
 
 `python -I -m kempnerpulse.archive.courier JOB_FILE CONFIG`, in the epilog's environment. It is
 a process of its own, since the user's directory may hang and the sealer has other jobs to serve.
@@ -28,15 +28,23 @@ from .store.atomic import as_service_account, replacing, service_account
 
 _SEALER_WAITS_SECONDS = 2.0  # So that a burst of jobs does not become a burst of couriers.
 _PATIENCE_SECONDS = 60
-_FACTS = ("UID", "GID", "ID", "WORK_DIR", "STDOUT", "SLUID")
+_PASSED_VARIABLES = (
+    "SLURM_JOB_UID",
+    "SLURM_JOB_GID",
+    "SLURM_JOB_ID",
+    "SLURM_JOB_WORK_DIR",
+    "SLURM_JOB_STDOUT",
+    "SLURM_JOB_SLUID",
+)
+_NO_ARRAY_TASK = 0xFFFFFFFE  # The task id that Slurm gives a job outside an array.
 
 
 def send_report(job_file: Path, env: Mapping[str, str], config: str) -> None:
     """Start the courier, which logs its own failures."""
-    facts = {name: env.get(name, "") for name in (f"SLURM_JOB_{fact}" for fact in _FACTS)}
+    passed = {name: env.get(name, "") for name in _PASSED_VARIABLES}
     courier = subprocess.Popen(
         [sys.executable, "-I", "-m", "kempnerpulse.archive.courier", job_file, config],
-        env={**facts, "KPULSE_STORE": os.environ.get("KPULSE_STORE", ""), "LANG": "C.UTF-8"},
+        env={**passed, "KPULSE_STORE": os.environ.get("KPULSE_STORE", ""), "LANG": "C.UTF-8"},
         cwd="/",
         stdin=subprocess.DEVNULL,
     )
@@ -45,34 +53,50 @@ def send_report(job_file: Path, env: Mapping[str, str], config: str) -> None:
 
 
 def output_file(job: Job, env: Mapping[str, str]) -> Path:
-    """The batch script's output, with Slurm's patterns filled in."""
+    """The path of the batch script's output, with Slurm's file name patterns filled in."""
     pattern = env.get("SLURM_JOB_STDOUT") or "slurm-%j.out"
-    task = int(job["array_task_id"] or 0xFFFFFFFE)  # What Slurm gives a job outside an array.
-    numbers = {"j": int(job["raw_id"]), "J": int(job["raw_id"]), "r": job["restart_count"]}
-    numbers |= {"A": int(job["array_job_id"] or job["raw_id"]), "a": task, "b": task % 10}
-    numbers |= {"n": 0, "t": 0}
-    words = {"%": "%", "s": "batch", "x": job["name"], "u": job["user"], "N": job["nodes"][0]}
-    words["S"] = env.get("SLURM_JOB_SLUID")
+    task = int(job["array_task_id"] or _NO_ARRAY_TASK)
+    numbers = {
+        "j": int(job["raw_id"]),
+        "J": int(job["raw_id"]),
+        "r": job["restart_count"],
+        "A": int(job["array_job_id"] or job["raw_id"]),
+        "a": task,
+        "b": task % 10,
+        "n": 0,
+        "t": 0,
+    }
+    words = {
+        "%": "%",
+        "s": "batch",
+        "x": job["name"],
+        "u": job["user"],
+        "N": job["nodes"][0],
+        "S": env.get("SLURM_JOB_SLUID"),
+    }
 
     def fill(match: re.Match[str]) -> str:
-        if match[2] in numbers:
-            return str(numbers[match[2]]).zfill(min(int(match[1] or 0), 10))
-        return words.get(match[2]) or match[0]
+        width, letter = match.groups()
+        if letter in numbers:
+            return str(numbers[letter]).zfill(min(int(width or 0), 10))
+        return words.get(letter) or match[0]
 
-    literal = "\\" in pattern
+    literal = "\\" in pattern  # To Slurm, a backslash anywhere turns all patterns off.
     name = pattern.replace("\\", "") if literal else re.sub(r"%([0-9]{0,9})(.)", fill, pattern)
     return Path(env["SLURM_JOB_WORK_DIR"], name)
 
 
 def _write(report: bytes, job: Job, env: Mapping[str, str]) -> None:
-    """Beside the output and as readable as it; without such a file, in the work directory."""
+    """Save the report beside the job's output and with its mode, else in the work directory."""
     run = f".{job['restart_count']}" if job["restart_count"] else ""
-    name, output = f"kpulse-{job['id']}{run}.txt", output_file(job, env)
+    name = f"kpulse-{job['id']}{run}.txt"
+    output = output_file(job, env)
     with suppress(OSError):
-        if stat.S_ISREG(mode := output.stat().st_mode):
+        mode = output.stat().st_mode
+        if stat.S_ISREG(mode):
             return _save(report, output.with_name(name), mode & 0o666)
     directory = Path(env["SLURM_JOB_WORK_DIR"])
-    directory.stat()  # One that the user has removed is not made again.
+    directory.stat()  # It raises if the user has removed the directory, so none is made again.
     return _save(report, directory / name, 0o600)
 
 
@@ -84,16 +108,17 @@ def _save(report: bytes, path: Path, mode: int) -> None:
 
 
 def _write_as_owner(report: bytes, job: Job, env: Mapping[str, str]) -> None:
-    """Root never opens a path that the job chose.
+    """Save the report from a child that runs as the job's owner.
 
-    The child starts no program: one that changed its user without doing so cannot be traced by
-    that user, who would otherwise hold a process on the node outside any job.
+    Root never opens a path that the job chose. The child starts no program: a process that changed
+    its user without doing so cannot be traced by that user, who would otherwise hold a process on
+    the node outside any job.
     """
     uid, gid = int(env["SLURM_JOB_UID"]), int(env["SLURM_JOB_GID"])
     groups = [gid]
     with suppress(KeyError):
         groups = os.getgrouplist(pwd.getpwuid(uid).pw_name, gid)
-    hear, tell = os.pipe()
+    read_end, write_end = os.pipe()
     if not (child := os.fork()):
         try:
             if os.geteuid() == 0:
@@ -102,21 +127,21 @@ def _write_as_owner(report: bytes, job: Job, env: Mapping[str, str]) -> None:
             os.setuid(uid)
             os.umask(0)
             _write(report, job, env)
-            os.write(tell, b"done")
+            os.write(write_end, b"done")
         except Exception as error:
-            os.write(tell, ascii(str(error)).encode()[:1000])
+            os.write(write_end, ascii(str(error)).encode()[:1000])
         finally:
             os._exit(0)
-    os.close(tell)
-    if not select.select([hear], [], [], _PATIENCE_SECONDS)[0]:
+    os.close(write_end)
+    if not select.select([read_end], [], [], _PATIENCE_SECONDS)[0]:
         os.kill(child, signal.SIGKILL)
         raise KpulseError(f"its directory gave no answer in {_PATIENCE_SECONDS} s")
-    if (answer := os.read(hear, 1000).decode()) != "done":
+    if (answer := os.read(read_end, 1000).decode()) != "done":
         raise KpulseError(answer or "the writer was killed")
 
 
 def _render(job_file: Path, config: str, settings: Settings) -> bytes:
-    """As the service account, which can read the file even where its owner cannot."""
+    """The report's text. The service account makes it, since the owner may be unable to."""
     account = service_account(settings) if os.geteuid() == 0 else None
     done = subprocess.run(
         [sys.executable, "-I", "-m", "kempnerpulse", "report", job_file],
@@ -133,6 +158,7 @@ def _render(job_file: Path, config: str, settings: Settings) -> bytes:
 
 
 def main() -> None:
+    """Run the courier, as `send_report` starts it."""
     job_file, config = Path(sys.argv[1]), sys.argv[2]
     signal.alarm(3 * _PATIENCE_SECONDS)  # The store can hang too.
     try:

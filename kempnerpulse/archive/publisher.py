@@ -1,8 +1,8 @@
 """The node's one publisher: `python -I -m kempnerpulse.archive.publisher SPOOL CONFIG`.
 
-It follows the journals of running jobs, and puts their summaries in the store. A store that
-hangs holds this process alone, and not for long.
-A sampler starts it, holding live.lock; it ends with the last job.
+It follows the journals of running jobs, and puts their summaries in the store for live reports.
+It is a process of its own so that a store that hangs delays no sampler. A sampler starts it with
+live.lock held, and it ends with the node's last job.
 """
 
 from __future__ import annotations
@@ -21,27 +21,30 @@ from kempnerpulse.sampler.spool import SpooledRun
 from .node.deliver import site_store
 from .node.watchdog import run_watched, yield_to_jobs
 from .store.atomic import as_service_account
-from .store.live import live_file, open_live, remove_live, write_live
+from .store.live import live_file, make_private_live_directories, remove_live, write_live
 from .switch import follow_switch
 
 if TYPE_CHECKING:
     from .node.live_summary import LiveSummary
 
 _POLL_SECONDS = 2.0
-_YOUNGEST_SECONDS = 15.0
+_FIRST_UPDATE_SECONDS = 15.0  # A run's age at its first update, unless the interval is shorter.
 
 
 class Publisher:
+    """Keeps the live files of one node's running jobs up to date."""
+
     def __init__(self, spool: str, settings: Settings) -> None:
-        self._spool, self._settings = spool, settings
+        self._spool = spool
+        self._settings = settings
         self._summaries: dict[str, LiveSummary] = {}
         self._due: dict[str, float] = {}
         self._files: dict[str, Path] = {}
-        self._complained: set[str] = set()
+        self._logged_failures: set[str] = set()
         self._switch_due = 0.0
 
-    def round(self) -> bool:
-        """False once no job is left."""
+    def publish_due(self) -> bool:
+        """Write the updates that are due, and remove those of ended runs. False if none runs."""
         if time.monotonic() >= self._switch_due:
             follow_switch(self._spool, self._settings)
             self._switch_due = time.monotonic() + self._settings.sampler.live_interval_seconds
@@ -49,41 +52,43 @@ class Publisher:
         running = {run.key: run for run in runs if run.sampling()}
         for key in self._due.keys() - running.keys():
             self._forget(key)
-        interval = self._settings.sampler.live_interval_seconds
+        interval_seconds = self._settings.sampler.live_interval_seconds
         for key, run in running.items():
             try:
                 if key not in self._due:
-                    age = max(0, time.time() - os.stat(run.start).st_mtime)
-                    self._due[key] = time.monotonic() + min(interval, _YOUNGEST_SECONDS) - age
+                    age_seconds = max(0, time.time() - os.stat(run.start).st_mtime)
+                    first_seconds = min(interval_seconds, _FIRST_UPDATE_SECONDS)
+                    self._due[key] = time.monotonic() + first_seconds - age_seconds
                 if time.monotonic() >= self._due[key]:
-                    self._due[key] = time.monotonic() + interval
+                    self._due[key] = time.monotonic() + interval_seconds
                     self._publish(run)
             except Exception as error:
                 self._summaries.pop(key, None)
-                if key not in self._complained:
+                if key not in self._logged_failures:
                     node_log(f"run {key}")(f"its live report is not up to date: {error!r}")
-                self._complained.add(key)
+                self._logged_failures.add(key)
         return bool(running)
 
     def _publish(self, run: SpooledRun) -> None:
-        from .node.live_summary import (
-            LiveSummary,  # Only after numpy has been told to start no threads.
-        )
+        # Imported here, after `yield_to_jobs` has told numpy to start no threads.
+        from .node.live_summary import LiveSummary
 
         if run.key not in self._summaries:
             self._summaries[run.key] = LiveSummary(run.journal)
         job, part = self._summaries[run.key].catch_up()
-        store, private = site_store(self._settings), self._settings.private
-        self._files[run.key] = path = live_file(store, job, part["node"]["name"], private)
+        store = site_store(self._settings)
+        private = self._settings.private
+        path = live_file(store, job, part["node"]["name"], private)
+        self._files[run.key] = path
         with as_service_account(self._settings):
             if private:
-                open_live(store, job)
+                make_private_live_directories(store, job)
             write_live(path, job, part, private)
 
     def _forget(self, key: str) -> None:
         del self._due[key]
         self._summaries.pop(key, None)
-        self._complained.discard(key)
+        self._logged_failures.discard(key)
         if path := self._files.pop(key, None):
             with as_service_account(self._settings):
                 remove_live(path)
@@ -92,7 +97,7 @@ class Publisher:
 def _serve(spool: str, config: str) -> bool:
     settings = load_settings(config)
     publisher = Publisher(spool, settings)
-    while publisher.round():
+    while publisher.publish_due():
         time.sleep(min(_POLL_SECONDS, settings.sampler.live_interval_seconds or _POLL_SECONDS))
         with suppress(Exception):
             if load_settings(config) != settings:  # A sampler starts another, with the new ones.
@@ -101,8 +106,10 @@ def _serve(spool: str, config: str) -> bool:
 
 
 def main() -> None:
+    """Run the publisher, as a sampler starts it."""
     spool, config = sys.argv[1:]
-    yield_to_jobs(spool, log := node_log("publisher"))
+    log = node_log("publisher")
+    yield_to_jobs(spool, log)
     run_watched(lambda: _serve(spool, config), config, log)
 
 

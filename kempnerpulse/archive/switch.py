@@ -22,6 +22,7 @@ from .store.paths import Store
 
 
 def is_on(store: Store) -> bool:
+    """Whether kpulse is switched on, which it is unless the store's file says `off`."""
     store.require()
     try:
         return (store.root / "switch").read_bytes().strip() != b"off"
@@ -30,6 +31,7 @@ def is_on(store: Store) -> bool:
 
 
 def set_switch(settings: Settings, on: bool) -> None:
+    """Switch kpulse on or off for the whole site."""
     store = Store(settings.store_path)
     with as_service_account(settings):
         store.require()
@@ -38,18 +40,24 @@ def set_switch(settings: Settings, on: bool) -> None:
 
 
 def follow_switch(spool: str, settings: Settings) -> None:
-    """A store that cannot be read changes nothing, and nor does an empty mount point."""
-    store, copy = Store(settings.store_path), Path(spool, "off")
+    """Copy the switch from the store to a node's spool.
+
+    A store that cannot be read changes nothing, and nor does an empty mount point.
+    """
+    store = Store(settings.store_path)
+    marker = Path(spool, "off")
     with suppress(OSError, KpulseError):
         with as_service_account(settings):
-            on, mounted = is_on(store), bool(os.listdir(store.root))
+            on = is_on(store)
+            mounted = bool(os.listdir(store.root))
         if on and mounted:
-            copy.unlink(missing_ok=True)
-        elif not on and not copy.exists():
-            copy.touch()
+            marker.unlink(missing_ok=True)
+        elif not on and not marker.exists():
+            marker.touch()
 
 
 def main() -> None:
+    """Follow the switch once, as the prolog asks while kpulse is off."""
     spool, config = sys.argv[1:]
 
     def work() -> bool:

@@ -115,7 +115,7 @@ def sacct(
     personal = not store.is_configured(settings)
     with TextFile(file) as dump:
         runs = read_dump(dump, columns=columns, zone=zone, delimiter=delimiter, day_first=day_first)
-        records, new = import_runs(reading(dump, runs), store, store.rules(settings))
+        records, new = import_runs(reading(dump, runs), store, store.writer_settings(settings))
         for warning in dump.warnings():
             warn(warning)
     if not records:

@@ -125,21 +125,21 @@ def test_one_node_wins_a_meeting_and_a_repeat_changes_nothing(store):
         assert pending.has_all(job)
         won, lost = pending.claim("n1"), pending.claim("n2")
         assert lost is None
-        published.add(won.conclude(Settings(), lambda _: None))
+        published.add(won.finish(Settings(), lambda _: None))
     assert published == set(store.glob("jobs/*/*/*"))
     assert len(published) == 1
 
 
 def test_a_repeated_epilog_adds_no_run(store):
-    published = leave_part(store, a_job(), "n1").conclude(Settings(), lambda _: None)
+    published = leave_part(store, a_job(), "n1").finish(Settings(), lambda _: None)
     again = a_job(start=MARCH + 70, seconds=0)
     write_part((pending := PendingParts.of(Store(store), again)).part("n1"), again)
-    assert pending.conclude(Settings(), lambda _: None) == published
+    assert pending.finish(Settings(), lambda _: None) == published
 
 
 def test_a_failed_job_did_not_exit_with_0(store):
     job = a_job(state="FAILED", exit_code=0)
-    leave_part(store, job, "n1").conclude(Settings(), lambda _: None)
+    leave_part(store, job, "n1").finish(Settings(), lambda _: None)
     assert kpulse_json("report", "1")[0]["job"]["exit_code"] is None
 
 

@@ -18,7 +18,7 @@ import pytest
 from kempnerpulse.archive.jobfile.header import read_summary
 from kempnerpulse.archive.jobfile.merge import Parts
 from kempnerpulse.archive.jobfile.write import seal
-from kempnerpulse.archive.node.deliver import deliver, describe
+from kempnerpulse.archive.node.deliver import deliver, read_ended_run
 from kempnerpulse.archive.node.pending_parts import STALE_SECONDS, PendingParts, finish_abandoned
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.archive.store.user_index import latest_file
@@ -150,7 +150,7 @@ def test_two_nodes_that_finish_at_once_make_one_file_100_times(tmp_path, store):
             PendingParts.has_all = both_see if job_id % 2 else has_all
             run = spool_run(tmp_path / node, str(job_id), node, "n[1-2]", start=start)
             together.wait()
-            deliver(run, describe(run), Settings(store=str(store)))
+            deliver(run, read_ended_run(run), Settings(store=str(store)))
 
     nodes = [FORK.Process(target=finish, args=[node]) for node in ("n1", "n2")]
     for node in nodes:
@@ -173,7 +173,7 @@ def test_a_sealer_killed_at_any_stage_leaves_one_whole_file(tmp_path, store, con
     spool, start, stages = tmp_path / "n2", int(time.time()) - 70, set()
     store.mkdir()
     first = spool_run(tmp_path / "n1", node="n1", nodes="n[1-2]", start=start)
-    deliver(first, describe(first), Settings(store=str(store)))
+    deliver(first, read_ended_run(first), Settings(store=str(store)))
     shutil.copytree(store, tmp_path / "before")
     while True:
         run = spool_run(spool, node="n2", nodes="n[1-2]", start=start)
@@ -213,7 +213,7 @@ def test_a_merger_killed_while_completing_a_partial_file(tmp_path, store, monkey
     start, settings = int(time.time()) - 70, Settings(store=str(store))
     for node in ("n1", "n2"):
         run = spool_run(tmp_path / node, node=node, nodes="n[1-2]", start=start)
-        deliver(run, describe(run), settings)
+        deliver(run, read_ended_run(run), settings)
         if node == "n1":
             sync_later(store)
     (partial,) = store.glob("jobs/*/*/*")

@@ -101,8 +101,8 @@ import sys
 from kempnerpulse.archive.store import paths, user_index
 from kempnerpulse.core.job import job_from_environment
 site, job = paths.Store(sys.argv[1]), job_from_environment({"SLURM_JOB_ID": "77"}, 0, 1)
-(path := site.job_file(job, site.hide(job))).touch(0o640)
-user_index.remember(site, job | {"uid": 5001}, path, True)
+(path := site.job_file(job, site.prepare_private(job))).touch(0o640)
+user_index.index_run(site, job | {"uid": 5001}, path, True)
 """
     lab.sh(f"mount -t ramfs -o mode=755 ramfs {own_store}")
     try:

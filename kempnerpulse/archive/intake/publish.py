@@ -18,7 +18,7 @@ from kempnerpulse.summary.node import NodeFacts
 def own_files(job_id: str, settings: Settings) -> list[Path]:
     """The files of an id in the store that `publish_journals` writes to."""
     store = Store.writable(settings)
-    with as_service_account(store.rules(settings)):
+    with as_service_account(store.writer_settings(settings)):
         return store.find(job_id)
 
 
@@ -30,11 +30,11 @@ def publish_journals(scratch: Path, job: Job, settings: Settings, tag: str) -> P
         with open(scratch / f"{node}.journal", "rb") as journal:
             seal(journal, job, NodeFacts(node, start, end, job["cpus"], reserved=False), part)
     store = Store.writable(settings)
-    writer = store.rules(settings)
+    writer = store.writer_settings(settings)
     if writer.user and os.geteuid() == 0:
         for path in (*parts, scratch):
             shutil.chown(path, writer.user)
     with as_service_account(writer):
         if writer.private:
-            tag += store.hide(job)
+            tag += store.prepare_private(job)
         return Parts(parts).publish(job, store, settings.private, tag)

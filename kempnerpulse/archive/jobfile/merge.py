@@ -11,7 +11,7 @@ import h5py
 
 from kempnerpulse.archive.store.atomic import open_to_owner, replacing
 from kempnerpulse.archive.store.paths import Store
-from kempnerpulse.archive.store.user_index import remember
+from kempnerpulse.archive.store.user_index import index_run
 from kempnerpulse.core.job import Job
 from kempnerpulse.core.record_terms import SCHEMA_VERSION
 from kempnerpulse.core.version import __version__
@@ -73,7 +73,7 @@ class Parts:
             if private and job["uid"] is not None:
                 open_to_owner(temporary, job["uid"])
             store.link(job, path)
-        remember(store, job, path, private)
+        index_run(store, job, path, private)
         return path
 
     def _with_phases(self, names: Sequence[str]) -> list[Part]:

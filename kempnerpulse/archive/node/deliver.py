@@ -1,4 +1,4 @@
-"""One ended run, from the spool to the store. Every step can be repeated after a kill."""
+"""Takes one ended run from the spool to the store. Every step can be repeated after a kill."""
 
 from __future__ import annotations
 
@@ -35,8 +35,8 @@ class StillCompleting(Exception):
     """Slurm has not yet decided the job's state, or does not answer."""
 
 
-class Ended(NamedTuple):
-    """What one node knows of a run."""
+class EndedRun(NamedTuple):
+    """What one node knows of an ended run. The counts are those of this node alone."""
 
     job: Job
     node: str
@@ -44,34 +44,41 @@ class Ended(NamedTuple):
     gpus: int
 
 
-def describe(run: SpooledRun) -> Ended | None:
-    """From the epilog, else from the sampler. None if neither left a word."""
-    env, (start, end) = run.epilog_environment(), run.span()
+def read_ended_run(run: SpooledRun) -> EndedRun | None:
+    """A run's facts from its epilog, else from its journal. None if neither names a job."""
+    env = run.epilog_environment()
+    start, end = run.span()
     if env.get("SLURM_JOB_ID"):
-        job, node = job_from_environment(env, start, end), hostname_in(env)
+        job = job_from_environment(env, start, end)
+        node = hostname_in(env)
         cpus = cpus_on_node(env, [*job["nodes"], node].index(node))
-        ended = Ended(job, node, cpus, len(set(allocated_names(env))))
-    elif not (declared := _declared(run)):
-        return None
+        ended = EndedRun(job, node, cpus, len(set(allocated_names(env))))
+    elif declared := _from_journal(run):
+        ended = declared
+        end = max(start, end)
+        ended.job["end_unix_seconds"] = end
+        ended.job["elapsed_seconds"] = end - start
     else:
-        ended, end = declared, max(start, end)
-        ended.job["end_unix_seconds"], ended.job["elapsed_seconds"] = end, end - start
+        return None
     if ended.node not in ended.job["nodes"]:
         ended.job["nodes"].append(ended.node)
     return ended
 
 
-def _declared(run: SpooledRun) -> Ended | None:
+def _from_journal(run: SpooledRun) -> EndedRun | None:
     if os.path.exists(run.journal):
         with open(run.journal, "rb") as journal:
             for stream, payload in JournalReader(journal):
                 if stream == EVENTS and (event := json.loads(payload))["kind"] == "run":
-                    return Ended(event["job"], event["node"], event["cpus"], event["gpus"])
+                    return EndedRun(event["job"], event["node"], event["cpus"], event["gpus"])
     return None
 
 
 def site_store(settings: Settings) -> Store:
-    """A node never makes the store: it would make it on its own disk, under a missing mount."""
+    """The configured store, once it is known to exist and to be safe to write to.
+
+    A node never makes the store: under a missing mount, it would make it on its own disk.
+    """
     if settings.store is None:
         raise KpulseError("the configuration names no store")
     with as_service_account(settings):
@@ -82,10 +89,10 @@ def site_store(settings: Settings) -> Store:
     return Store(settings.store)
 
 
-def deliver(run: SpooledRun, ended: Ended, settings: Settings) -> Path | None:
-    """The job file, if this node's part was the last."""
+def deliver(run: SpooledRun, ended: EndedRun, settings: Settings) -> Path | None:
+    """Seal this node's part into the store. If it was the last, merge and return the job file."""
     store = site_store(settings)
-    # Here, so that a sealer with nothing to seal never loads h5py.
+    # Imported here, so that a sealer with nothing to seal never loads h5py.
     from kempnerpulse.archive.jobfile.write import seal
     from kempnerpulse.summary.node import NodeFacts
 
@@ -99,38 +106,40 @@ def deliver(run: SpooledRun, ended: Ended, settings: Settings) -> Path | None:
     with as_service_account(settings):
         leftover = pending.claim(f"{node}-stale") if pending.left_by_earlier_run(job) else None
     if leftover:
-        leftover.conclude(settings, lambda _: None)
+        leftover.finish(settings, lambda _: None)
 
-    exists = os.path.exists(run.journal)
+    has_journal = os.path.exists(run.journal)
     with (
-        open(run.journal, "rb") if exists else io.BytesIO() as journal,
+        open(run.journal, "rb") if has_journal else io.BytesIO() as journal,
         as_service_account(settings),
     ):
+        # A sealer that was killed after it had claimed the parts goes on from there.
         claimed: PendingParts | None = pending.claimed_by(node)
         if claimed and not claimed.path.exists():
-            pending.open(settings.private)
+            pending.make_parent(settings.private)
             if not pending.part(node).exists():
                 seal(journal, job, facts, pending.part(node))
             claimed = pending.claim(node) if pending.has_all(job) else None
     if not claimed:
         return None
-    return claimed.conclude(settings, lambda job: _settled_entry(job, run.times()[1]))
+    return claimed.finish(settings, lambda job: _settled_entry(job, run.times()[1]))
 
 
 def _settled_entry(job: Job, epilog_unix_seconds: float) -> QueueEntry | None:
+    """The controller's entry for a run. Raises StillCompleting while that is worth waiting for."""
     from .pending_parts import ask_controller
 
-    patient = 0 <= time.time() - epilog_unix_seconds < _SETTLE_PATIENCE_SECONDS
+    may_wait = 0 <= time.time() - epilog_unix_seconds < _SETTLE_PATIENCE_SECONDS
     job = job.copy()  # The clock may have been stepped since the job began.
     job["end_unix_seconds"] = max(job["end_unix_seconds"], epilog_unix_seconds)
     try:
         entry = ask_controller(job)
     except SlurmUnavailable as error:
-        if patient and not isinstance(error, NoSlurm):
+        if may_wait and not isinstance(error, NoSlurm):
             raise StillCompleting from None
         node_log(f"job {job['raw_id']}")(f"name and state stay unknown: {error}")
         return None
     same_run = entry and entry.restart_count == job["restart_count"]
-    if entry and same_run and entry.state in UNSETTLED_STATES - {"RUNNING"} and patient:
+    if entry and same_run and entry.state in UNSETTLED_STATES - {"RUNNING"} and may_wait:
         raise StillCompleting
     return entry

@@ -1,4 +1,4 @@
-"""Runs whose epilog never came, and what killed processes leave on a node.
+"""Recovers runs whose epilog never came, and removes what killed processes leave on a node.
 
 recovered/KEY  in the spool says that a run was sealed without its epilog, which may still come
 """
@@ -15,13 +15,17 @@ from kempnerpulse.core.annotate import job_address
 from kempnerpulse.sampler.spool import SpooledRun
 from kempnerpulse.sources.slurm.client import UNSETTLED_STATES, SlurmUnavailable, query_queue
 
-_EPILOG_SECONDS = 5.0  # From a sampler's end, before anybody asks where the epilog is.
+_EPILOG_SECONDS = 5.0  # How long after a sampler's end its epilog counts as missing.
 _DAY_SECONDS = 86400.0
 _HOLDING_STATES = UNSETTLED_STATES | {"SUSPENDED", "STOPPED", "RESIZING"}
 
 
-def is_suspect(run: SpooledRun, thorough: bool) -> bool:
-    """Asking the controller about every run after every job would be a burden on it."""
+def may_have_missed_epilog(run: SpooledRun, thorough: bool) -> bool:
+    """Whether to ask the controller if this run has ended.
+
+    Asking about every run after every job would be a burden on it, so only a `thorough` sealer
+    does.
+    """
     if run.over():
         return False
     if thorough or run.rebooted():
@@ -31,7 +35,10 @@ def is_suspect(run: SpooledRun, thorough: bool) -> bool:
 
 
 def has_ended(run: SpooledRun) -> bool:
-    """A sampler's death does not say so: its job may run on, and end with an epilog."""
+    """Whether the job has left this node, by a reboot or by the controller's word.
+
+    A dead sampler does not show that: its job may run on, and end with an epilog.
+    """
     if run.rebooted():
         return True
     try:
@@ -47,19 +54,24 @@ def has_ended(run: SpooledRun) -> bool:
     )
 
 
-def adopt(run: SpooledRun) -> None:
-    """Stand in for the epilog. The run ends with its last sample."""
-    ended = run.last_written()
+def end_without_epilog(run: SpooledRun) -> None:
+    """Mark a run as ended at its last sample, as its epilog would have."""
+    end_unix_seconds = run.last_written()
     with suppress(OSError):
-        (folder := Path(run.spool, "recovered")).mkdir(exist_ok=True)
-        (folder / run.key).touch()
+        directory = Path(run.spool, "recovered")
+        directory.mkdir(exist_ok=True)
+        (directory / run.key).touch()
     with suppress(FileExistsError):
         Path(run.end).touch(0o600, exist_ok=False)
-        os.utime(run.end, (ended, ended))
+        os.utime(run.end, (end_unix_seconds, end_unix_seconds))
 
 
 def is_late_epilog(run: SpooledRun) -> bool:
-    """True once. After a requeue, an epilog has the next run's count."""
+    """Whether this is the epilog of a run that was already sealed without it.
+
+    It removes the record of that, so it is true only once. After a requeue, an epilog has the next
+    run's restart count, so both counts are tried.
+    """
     if not os.path.exists(run.start) and run.restarts.isdigit():
         for restarts in (int(run.restarts), int(run.restarts) - 1):
             with suppress(FileNotFoundError):
@@ -69,7 +81,7 @@ def is_late_epilog(run: SpooledRun) -> bool:
 
 
 def remove_dead_socket(raw_id: str, node: str) -> None:
-    """The job's next run may be listening there by now."""
+    """Remove a job's annotation socket, unless the job's next run is listening there by now."""
     address = job_address(raw_id, node)
     with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as probe:
         try:
@@ -78,7 +90,8 @@ def remove_dead_socket(raw_id: str, node: str) -> None:
             os.unlink(address)
 
 
-def sweep(spool: str) -> None:
+def remove_leftovers(spool: str) -> None:
+    """Finish the removals that a killed sealer began, and remove markers that are a day old."""
     for run in SpooledRun.having(spool, ".done"):
         if os.path.exists(run.end):  # A repeated epilog.
             os.unlink(run.end)

@@ -1,4 +1,4 @@
-"""What the sealer and the publisher share: they yield to jobs, and no store can hold them."""
+"""Keeps the node's background programs from slowing jobs, and from hanging with the store."""
 
 from __future__ import annotations
 
@@ -17,6 +17,10 @@ from kempnerpulse.sampler.own_cgroups import SEALER, enter
 
 
 def yield_to_jobs(spool: str, log: Log) -> None:
+    """Move this process to the sealer's cgroup, at the lowest priority.
+
+    It exits instead if other users could change the spool.
+    """
     try:
         require_trusted(spool, "spool")
     except KpulseError as error:
@@ -30,7 +34,11 @@ def yield_to_jobs(spool: str, log: Log) -> None:
 
 
 def open_lock(path: str) -> int:
-    """The lock that this process was born holding as its standard output, else the same file."""
+    """A descriptor of a lock file.
+
+    A hook starts the sealer with the lock already held, as its standard output. The descriptor then
+    takes that lock over.
+    """
     lock = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
     if os.path.sameopenfile(lock, 1):
         os.dup2(1, lock, inheritable=False)
@@ -40,10 +48,11 @@ def open_lock(path: str) -> int:
 
 
 def run_watched(work: Callable[[], bool], config: str | None, log: Log) -> bool:
-    """Do `work` in a child, which is killed once it has used no CPU for the store's patience.
+    """Do `work` in a child process, and return whether it succeeded.
 
-    Nothing inside a process can end a call into a hung file system. If even SIGKILL cannot,
-    the child keeps its lock, so that no other joins it.
+    The child is killed once it has used no CPU for `store_patience_seconds`, since nothing inside a
+    process can end a call into a hung file system. If even SIGKILL cannot end it, the child keeps
+    its lock, so that no other starts.
     """
     settings = Settings()
     with suppress(KpulseError):
@@ -54,16 +63,18 @@ def run_watched(work: Callable[[], bool], config: str | None, log: Log) -> bool:
         if not (child := os.fork()):
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             try:
-                os._exit(not work())
+                os._exit(0 if work() else 1)
             except Exception as error:
                 log(str(error) if isinstance(error, KpulseError) else f"stopped: {error!r}")
             finally:
                 os._exit(1)
-        cpu_clock, used = (~child << 3) | 2, -1  # As clock_getcpuclockid(3) gives it.
+        cpu_clock = (~child << 3) | 2  # The child's, as clock_getcpuclockid(3) gives it.
+        last_cpu_nanoseconds = -1
         while not (ended := os.waitpid(child, os.WNOHANG))[0]:
             if signal.sigtimedwait([signal.SIGCHLD], patience_seconds):
                 continue
-            if used == (used := time.clock_gettime_ns(cpu_clock)):
+            cpu_nanoseconds = time.clock_gettime_ns(cpu_clock)
+            if cpu_nanoseconds == last_cpu_nanoseconds:
                 os.kill(child, signal.SIGKILL)
                 signal.sigtimedwait([signal.SIGCHLD], 1)
                 log(
@@ -71,6 +82,7 @@ def run_watched(work: Callable[[], bool], config: str | None, log: Log) -> bool:
                     "Journals stay in the spool for the next try."
                 )
                 return False
+            last_cpu_nanoseconds = cpu_nanoseconds
         return ended[1] == 0
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)

@@ -12,6 +12,15 @@ from pathlib import Path
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 
+# The layout of an ACL as an extended attribute, from Linux's posix_acl.h and posix_acl_xattr.h.
+_ACL_VERSION = 2
+_ACL_USER_OBJ = 0x01
+_ACL_USER = 0x02
+_ACL_GROUP_OBJ = 0x04
+_ACL_MASK = 0x10
+_ACL_OTHER = 0x20
+_ACL_NO_ID = 0xFFFFFFFF
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
@@ -38,6 +47,7 @@ def _fsync(path: Path) -> None:
 
 
 def service_account(settings: Settings) -> pwd.struct_passwd | None:
+    """The account that the configuration names to write the store, or None if it names none."""
     try:
         return pwd.getpwnam(settings.user) if settings.user else None
     except KeyError:
@@ -49,7 +59,10 @@ def service_account(settings: Settings) -> pwd.struct_passwd | None:
 
 @contextmanager
 def as_service_account(settings: Settings) -> Iterator[None]:
-    """Root writes to the store as the service account, which works under root_squash."""
+    """Act as the service account for a while, if the caller is root.
+
+    Under root_squash, root itself cannot write to the store.
+    """
     account = service_account(settings) if os.geteuid() == 0 else None
     umask = os.umask(0o022)
     groups, gid = (os.getgroups(), os.getegid()) if account else ([], 0)
@@ -68,24 +81,23 @@ def as_service_account(settings: Settings) -> Iterator[None]:
 
 
 def make_directory(path: Path, private: bool) -> Path:
-    """A directory that, on a private site, only the service account and its group may enter."""
+    """Make a directory. On a private site, only the service account and its group may enter it."""
     path.parent.mkdir(parents=True, exist_ok=True)
     path.mkdir(0o750 if private else 0o755, exist_ok=True)
     return path
 
 
 def open_to_owner(path: Path, uid: int) -> None:
-    """Let one more user read a 0640 file or a 0750 directory. It needs POSIX ACLs."""
-    read = 5 if path.is_dir() else 4
-    anyone = 0xFFFFFFFF
-    owner, user, group, mask, other = 0x01, 0x02, 0x04, 0x10, 0x20
+    """Let a job's owner read a 0640 file or a 0750 directory. It does nothing without ACLs."""
+    read = os.R_OK | os.X_OK if path.is_dir() else os.R_OK
     entries = [
-        (owner, read | 2, anyone),
-        (user, read, uid),
-        (group, read, anyone),
-        (mask, read, anyone),
-        (other, 0, anyone),
+        (_ACL_USER_OBJ, read | os.W_OK, _ACL_NO_ID),
+        (_ACL_USER, read, uid),
+        (_ACL_GROUP_OBJ, read, _ACL_NO_ID),
+        (_ACL_MASK, read, _ACL_NO_ID),
+        (_ACL_OTHER, 0, _ACL_NO_ID),
     ]
-    acl = struct.pack("<I", 2) + b"".join(struct.pack("<HHI", *entry) for entry in entries)
+    acl = struct.pack("<I", _ACL_VERSION)
+    acl += b"".join(struct.pack("<HHI", *entry) for entry in entries)
     with suppress(OSError):
         os.setxattr(path, "system.posix_acl_access", acl)

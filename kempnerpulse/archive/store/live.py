@@ -1,6 +1,6 @@
 """Running jobs' summaries in the store: live/RAWID/CLUSTER.RESTARTS.NODE.json, one per node.
 
-On a private site, anyone could try ids there, so each user's own directory has a live/ instead.
+On a private site, anyone could try ids there, so each user directory has its own live/ instead.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypedDict
 
 from kempnerpulse.core.job import Job
 from kempnerpulse.summary.model import VERSION, Part, fill_defaults
@@ -26,84 +26,115 @@ from .user_index import make_user_directory
 _ABANDONED_SECONDS = 86400
 
 
+class LiveUpdate(TypedDict):
+    """The contents of one live file: what one node has measured of a running job so far."""
+
+    format_version: int
+    job: Job  # It ends with the node's latest sample.
+    part: Part
+
+
 class LiveRun(NamedTuple):
-    job: Job  # Until the oldest of its nodes' updates.
+    """The latest updates from all the nodes of a running job that have published one."""
+
+    job: Job  # It ends with the oldest of those updates.
     parts: list[Part]
 
 
 def live_file(store: Store, job: Job, node: str, private: bool = False) -> Path:
+    """The path of a node's live file for a job."""
     name = f"{safe_name(job['cluster'])}.{job['restart_count']}.{safe_name(node)}.json"
     root = store.user_directory(job["uid"]) if private and job["uid"] is not None else store.root
     return root / "live" / job["raw_id"] / name
 
 
-def open_live(store: Store, job: Job) -> None:
-    """Prepare a private site's directories. That live/ is closed tells readers where to look."""
+def make_private_live_directories(store: Store, job: Job) -> None:
+    """Make the job owner's user directory, and the store's own live/, closed to listing.
+
+    The closed live/ stays empty. It tells readers to look in the user directories.
+    """
     (store.root / "live").mkdir(0o751, exist_ok=True)
     if job["uid"] is not None:
         make_user_directory(store, job["uid"], private=True)
 
 
 def write_live(path: Path, job: Job, part: Part, private: bool) -> None:
-    """Never synced: the next one is less than a minute away."""
+    """Replace a live file. It is not synced to disk, since the next one follows soon."""
     path.parent.parent.mkdir(0o751 if private else 0o755, exist_ok=True)
     path.parent.mkdir(0o750 if private else 0o755, exist_ok=True)
     temporary = path.with_suffix(".tmp")
     temporary.touch(0o640 if private else 0o644)
-    for closed in (path.parent, temporary) if private and job["uid"] is not None else ():
-        open_to_owner(closed, job["uid"] or 0)
-    temporary.write_text(json.dumps({"format_version": VERSION, "job": job, "part": part}))
+    if private and job["uid"] is not None:
+        open_to_owner(path.parent, job["uid"])
+        open_to_owner(temporary, job["uid"])
+    temporary.write_text(json.dumps(LiveUpdate(format_version=VERSION, job=job, part=part)))
     temporary.rename(path)
 
 
 def remove_live(path: Path) -> None:
+    """Remove a live file, and the job's directory if no other node has a file there."""
     with suppress(OSError):
         path.unlink(missing_ok=True)
         path.parent.rmdir()
 
 
 def remove_abandoned(store: Store) -> None:
-    """What nodes left as they died."""
-    for folder in (*store.root.glob("live/*"), *store.root.glob("users/*/own/live/*")):
+    """Remove the live files of jobs that have not been updated for a day, as when a node died."""
+    for directory in (*store.root.glob("live/*"), *store.root.glob("users/*/own/live/*")):
         with suppress(OSError):
-            if folder.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
-                shutil.rmtree(folder, ignore_errors=True)
+            if directory.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                shutil.rmtree(directory, ignore_errors=True)
 
 
 def is_live(store: Store, raw_id: str = "") -> bool:
-    """Whether that job, or without an id any job, may have a running summary."""
-    return any(map(os.path.isdir, _folders(store, raw_id)))
+    """Whether that job, or without an id any job, may have a live file."""
+    return any(map(os.path.isdir, _live_directories(store, raw_id)))
 
 
-def _folders(store: Store, raw_id: str) -> Iterator[Path]:
+def read_live(store: Store, raw_id: str) -> LiveRun | None:
+    """The running job with this id. If several runs have live files, the one updated last."""
+    runs: dict[tuple[str, int], list[LiveUpdate]] = defaultdict(list)
+    for update in _read_updates(store, raw_id):
+        runs[update["job"]["cluster"], update["job"]["restart_count"]].append(update)
+    if not runs:
+        return None
+    updates = max(runs.values(), key=lambda run: max(map(_end_unix_seconds, run)))
+    job = min(updates, key=_end_unix_seconds)["job"]
+    parts = {update["part"]["node"]["name"]: update["part"] for update in updates}
+    for part in parts.values():
+        fill_defaults(part["node"])
+    return LiveRun(job, [parts[name] for name in job["nodes"] if name in parts])
+
+
+def _end_unix_seconds(update: LiveUpdate) -> float:
+    return update["job"]["end_unix_seconds"]
+
+
+def _read_updates(store: Store, raw_id: str) -> Iterator[LiveUpdate]:
+    """Every live file of this id that the caller may read, and whose format we know."""
+    for directory in _live_directories(store, raw_id):
+        for path in _json_files(directory):
+            try:
+                update: LiveUpdate = json.loads(path.read_text())
+            except (OSError, ValueError):  # It was just removed, or cut short by a crash.
+                continue
+            if update["format_version"] <= VERSION:
+                yield update
+
+
+def _live_directories(store: Store, raw_id: str) -> Iterator[Path]:
+    """The directories that may hold a job's live files, whether they exist or not."""
     yield store.root / "live" / raw_id
     yield store.user_directory(os.geteuid()) / "live" / raw_id
     with suppress(OSError):
-        if not (store.root / "live").stat().st_mode & stat.S_IROTH:  # Only admins get further.
+        private = not (store.root / "live").stat().st_mode & stat.S_IROTH
+        if private:  # Only admins can list users/.
             for uid in filter(str.isdigit, os.listdir(store.root / "users")):
                 if int(uid) != os.geteuid():
                     yield store.user_directory(int(uid)) / "live" / raw_id
 
 
-def _updates(folder: Path) -> list[Path]:
+def _json_files(directory: Path) -> list[Path]:
     with suppress(OSError):
-        return [folder / name for name in os.listdir(folder) if name.endswith(".json")]
+        return [directory / name for name in os.listdir(directory) if name.endswith(".json")]
     return []
-
-
-def read_live(store: Store, raw_id: str) -> LiveRun | None:
-    """The run of this id that reported last."""
-    runs: dict[tuple[str, int], list[dict[str, Any]]] = defaultdict(list)
-    with suppress(OSError):
-        for path in (p for folder in _folders(store, raw_id) for p in _updates(folder)):
-            with suppress(OSError, ValueError):  # Just removed, or cut short by a crash.
-                if (update := json.loads(path.read_text()))["format_version"] <= VERSION:
-                    runs[update["job"]["cluster"], update["job"]["restart_count"]].append(update)
-    if not runs:
-        return None
-    updates = max(runs.values(), key=lambda run: max(u["job"]["end_unix_seconds"] for u in run))
-    job = min((update["job"] for update in updates), key=lambda job: job["end_unix_seconds"])
-    parts = {update["part"]["node"]["name"]: update["part"] for update in updates}
-    for part in parts.values():
-        fill_defaults(part["node"])
-    return LiveRun(job, [parts[name] for name in job["nodes"] if name in parts])

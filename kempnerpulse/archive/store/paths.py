@@ -3,11 +3,13 @@
 jobs/CLUSTER/THOUSAND/RAWID@START.h5   a run; THOUSAND is the id without its last three digits
 jobs/CLUSTER/THOUSAND/123_7@START.id   a link to it, from its id in an array or a het job
 meetings/                              parts of runs whose nodes have not all reported
-users/UID/own/                         a user's directory, with links to their runs
-ledger/
+users/UID/own/                         a user directory, with links to that user's runs
+ledger/                                a row for each run, for statements and analysis
+
+Each jobs/CLUSTER/THOUSAND is called a bucket.
 
 On a private site, users can pass through the directories but not list them, and a job file's name
-has a random part. They find their own runs through their directory.
+has a random part. They find their own runs through their user directory.
 """
 
 from __future__ import annotations
@@ -27,16 +29,18 @@ from .atomic import as_service_account
 
 
 def safe_name(text: str) -> str:
-    """Any text as one visible file name."""
+    """Any text, quoted so that it is a single file name and not a hidden one."""
     return re.sub(r"^\.", "%2E", quote(text, safe="+", errors="replace"))[:120] or "%00"
 
 
 class Store:
+    """The paths of one store, and the search for job files in it."""
+
     def __init__(self, root: str | os.PathLike[str]) -> None:
         self.root = Path(root)
-        self.jobs, self.pending_parts, self.ledger = (
-            self.root / name for name in ("jobs", "meetings", "ledger")
-        )
+        self.jobs = self.root / "jobs"
+        self.pending_parts = self.root / "meetings"
+        self.ledger = self.root / "ledger"
 
     @classmethod
     def writable(cls, settings: Settings) -> Store:
@@ -48,29 +52,32 @@ class Store:
         return cls(path if allowed else personal_store())
 
     def is_configured(self, settings: Settings) -> bool:
+        """Whether this is the store that the settings name, and not the caller's personal one."""
         return self.root == Path(settings.store_path)
 
-    def rules(self, settings: Settings) -> Settings:
-        """To write by. A personal store has no service account, and hides nothing."""
+    def writer_settings(self, settings: Settings) -> Settings:
+        """The settings to write with. A personal store has no service account and no privacy."""
         return settings if self.is_configured(settings) else Settings()
 
     def job_file(self, job: Job, tag: str = "") -> Path:
+        """The path of a run's job file. The tag follows its start time in the name."""
         name = f"{job['raw_id']}@{int(job['start_unix_seconds'])}{tag}.h5"
         return self._bucket(job["cluster"], job["raw_id"]) / name
 
     def user_directory(self, uid: int) -> Path:
+        """The directory with the links to one user's runs."""
         return self.root / "users" / str(uid) / "own"
 
     def visible(self) -> Store:
-        """What the caller may list: all of it or, on a private site, their own runs."""
-        return self._own() if self.hides_others() else self
+        """The store as the caller may list it: all of it or, on a private site, their own runs."""
+        return self._own_runs() if self.hides_others() else self
 
     def hides_others(self) -> bool:
-        """Whether the site is private, and the caller none of its admins."""
+        """Whether the site is private, and the caller is not one of its admins."""
         return os.access(self.jobs, os.X_OK) and not os.access(self.jobs, os.R_OK)
 
-    def hide(self, job: Job) -> str:
-        """Make a private run's buckets, and return a tag with which nobody can guess its name."""
+    def prepare_private(self, job: Job) -> str:
+        """Make a private run's buckets, and return a tag that makes its file name unguessable."""
         self.root.mkdir(parents=True, exist_ok=True)
         for job_id in (job["raw_id"], job["id"]):
             bucket = self._bucket(job["cluster"], job_id)
@@ -79,7 +86,7 @@ class Store:
         return f".{os.urandom(8).hex()}"
 
     def link(self, job: Job, path: Path) -> None:
-        """Let the run be found by the id that its owner knows."""
+        """Link a job file under the id that its owner knows, such as 123_7, if that differs."""
         if job["id"] != job["raw_id"]:
             bucket = self._bucket(job["cluster"], job["id"])
             bucket.mkdir(parents=True, exist_ok=True)
@@ -88,25 +95,31 @@ class Store:
                 link.symlink_to(os.path.relpath(path, bucket))
 
     def find(self, job_id: str) -> list[Path]:
-        """Every run of an id. The id of an array or heterogeneous job finds all its members."""
+        """The job files of an id. That of an array or heterogeneous job finds all its members."""
         members = r"([_+]\d+)?" if job_id.isdigit() else ""
         pattern = re.compile(rf"{re.escape(job_id)}@.*\.h5|{re.escape(job_id)}{members}@.*\.id")
-        with self._reading():
+        with self._explaining_errors():
             try:
                 return self._search(_thousand(job_id), pattern)
             except PermissionError:
                 if not os.access(self.jobs, os.X_OK):
                     raise
-                return self._own()._search(_thousand(job_id), pattern)
+                return self._own_runs()._search(_thousand(job_id), pattern)
 
     def _search(self, thousand: str, pattern: re.Pattern[str]) -> list[Path]:
         buckets = (self.jobs / cluster / thousand for cluster in _directories(self.jobs))
-        found = (s / name for s in buckets for name in _names(s) if pattern.fullmatch(name))
+        found = (
+            bucket / name
+            for bucket in buckets
+            for name in _names(bucket)
+            if pattern.fullmatch(name)
+        )
         return sorted({path.resolve() for path in found if path.exists()})
 
-    def _own(self) -> Store:
-        gate = (directory := self.user_directory(os.geteuid())).parent
-        if os.path.exists(gate) and not os.access(gate, os.X_OK):
+    def _own_runs(self) -> Store:
+        """The caller's user directory, which is laid out like a store."""
+        directory = self.user_directory(os.geteuid())
+        if os.path.exists(directory.parent) and not os.access(directory.parent, os.X_OK):
             raise KpulseError(
                 f"The store {self.root} is private, and its file system has no POSIX ACLs to let "
                 "you read your own jobs. Ask an admin for the report."
@@ -114,8 +127,8 @@ class Store:
         return _UserDirectory(directory)
 
     def buckets(self) -> dict[str, int]:
-        """Each directory of job files, as CLUSTER/THOUSAND, and when it last changed."""
-        with self._reading():
+        """Each bucket, as CLUSTER/THOUSAND, and when it last changed in Unix nanoseconds."""
+        with self._explaining_errors():
             return {
                 f"{cluster}/{entry.name}": entry.stat().st_mtime_ns
                 for cluster in _directories(self.jobs)
@@ -124,11 +137,13 @@ class Store:
             }
 
     def files_in(self, bucket: str) -> list[str]:
-        with self._reading():
+        """The names of the job files in a bucket."""
+        with self._explaining_errors():
             return [name for name in _names(self.jobs / bucket) if name.endswith(".h5")]
 
     def require(self) -> None:
-        with self._reading():
+        """Raise KpulseError if the store does not exist or cannot be read."""
+        with self._explaining_errors():
             if not _names(self.root) and not self.root.exists():
                 raise KpulseError(
                     f"There is no store at {self.root}. Name the site's with --store, "
@@ -139,7 +154,7 @@ class Store:
         return self.jobs / safe_name(cluster) / _thousand(job_id)
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
@@ -150,12 +165,13 @@ class Store:
 
 
 class _UserDirectory(Store):
-    """Links alone, and none before the user's first job."""
+    """A user directory read as a store. It holds only links, and appears with the first job."""
 
     def require(self) -> None:
-        pass
+        """Do nothing: a user who has run no job has no directory, and that is no error."""
 
     def files_in(self, bucket: str) -> list[str]:
+        """The names of the links in a bucket whose job files still exist."""
         return [name for name in super().files_in(bucket) if (self.jobs / bucket / name).exists()]
 
 

@@ -1,4 +1,4 @@
-"""Each user's runs, found without the ledger.
+"""Links in each user directory, by which that user's runs are found without the ledger.
 
 users/UID/own/latest                a link to the run that ended last
 users/UID/own/NAME/START@RAWID.id   a link to each run of a job name; NAME is its checksum
@@ -21,47 +21,58 @@ from .atomic import open_to_owner
 from .paths import Store
 
 
-def remember(store: Store, job: Job, path: Path, private: bool) -> None:
-    """An index is a convenience, so its failure never keeps a job file from the store."""
+def index_run(store: Store, job: Job, path: Path, private: bool) -> None:
+    """Link a job file from its owner's user directory.
+
+    The index is only a convenience, so a failure here is ignored and the job file stays.
+    """
     if job["uid"] is None:
         return
     with suppress(OSError):
-        home = make_user_directory(store, job["uid"], private)
+        directory = make_user_directory(store, job["uid"], private)
         if private:
-            own = Store(home)
-            (link := own.jobs / path.relative_to(store.jobs)).parent.mkdir(
-                parents=True, exist_ok=True
-            )
-            _point(link, path)
+            own = Store(directory)
+            link = own.jobs / path.relative_to(store.jobs)
+            link.parent.mkdir(parents=True, exist_ok=True)
+            _replace_link(link, path)
             own.link(job, link)
-        _point(home / "latest", path)
+        _replace_link(directory / "latest", path)
         if job["name"]:
-            (folder := home / _checksum(job["name"])).mkdir(exist_ok=True)
-            _point(folder / f"{int(job['start_unix_seconds']):012d}@{job['raw_id']}.id", path)
+            by_name = directory / _checksum(job["name"])
+            by_name.mkdir(exist_ok=True)
+            _replace_link(
+                by_name / f"{int(job['start_unix_seconds']):012d}@{job['raw_id']}.id", path
+            )
 
 
 def latest_file(store: Store, uid: int) -> Path | None:
+    """The job file of the user's run that ended last, if there is one."""
     link = store.user_directory(uid) / "latest"
     return link.resolve() if os.path.exists(link) else None
 
 
 def files_of_same_name(store: Store, uid: int | None, name: str | None, most: int) -> list[Path]:
-    """The latest runs under this job's name, or under another with the same checksum."""
+    """Links to the user's latest runs with this job name, oldest first.
+
+    Runs of another name with the same checksum are among them.
+    """
     if uid is not None and name:
         with suppress(OSError):
-            folder = store.user_directory(uid) / _checksum(name)
-            names = sorted(name for name in os.listdir(folder) if name.endswith(".id"))
-            return [folder / name for name in names[-most:]]
+            by_name = store.user_directory(uid) / _checksum(name)
+            names = sorted(name for name in os.listdir(by_name) if name.endswith(".id"))
+            return [by_name / name for name in names[-most:]]
     return []
 
 
 def make_user_directory(store: Store, uid: int, private: bool) -> Path:
-    gate = (directory := store.user_directory(uid)).parent
-    gate.parent.mkdir(0o751 if private else 0o755, exist_ok=True)
+    """Make a user directory if it is missing, and return it."""
+    directory = store.user_directory(uid)
+    parent = directory.parent  # users/UID, whose permissions guard all that is below it.
+    parent.parent.mkdir(0o751 if private else 0o755, exist_ok=True)
     if not directory.exists():
-        gate.mkdir(0o750 if private else 0o755, exist_ok=True)
+        parent.mkdir(0o750 if private else 0o755, exist_ok=True)
         if private:
-            open_to_owner(gate, uid)
+            open_to_owner(parent, uid)
         directory.mkdir(exist_ok=True)
     return directory
 
@@ -70,7 +81,7 @@ def _checksum(name: str) -> str:
     return f"{zlib.crc32(name.encode(errors='replace')):08x}"
 
 
-def _point(link: Path, target: Path) -> None:
+def _replace_link(link: Path, target: Path) -> None:
     temporary = link.with_name(f".{os.urandom(8).hex()}.tmp")
     temporary.symlink_to(os.path.relpath(target, link.parent))
     temporary.rename(link)
