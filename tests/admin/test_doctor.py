@@ -76,7 +76,7 @@ def test_hooks_that_would_not_profile(tmp_path):
     assert "/gone, which is missing" in said(
         hooks.install(tmp_path, binding._replace(python="/gone"))
     )
-    assert "does nothing" in said(hooks.retire(tmp_path))
+    assert "does nothing" in said(hooks.disable(tmp_path))
 
 
 def test_cgroup_versions_and_rapl(tmp_path):

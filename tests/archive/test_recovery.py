@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -60,7 +61,8 @@ def test_a_sealer_that_lives_through_an_upgrade_leaves_its_run_to_the_next(spool
                 (installed / "kempnerpulse").symlink_to(ROOT / "kempnerpulse")
             finally:
                 fcntl.flock(sampler, fcntl.LOCK_UN)
-            assert "kept in the spool for the next try: ModuleNotFoundError" in old.stderr.read()
+            log = old.stderr.read()
+    assert re.search("kept in the spool for the next try: (Import|ModuleNotFound)Error", log), log
     assert spooled(spool) == files
 
     subprocess.run(sealer, cwd=installed, check=True, capture_output=True)
