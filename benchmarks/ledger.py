@@ -32,7 +32,7 @@ def a_month(scratch):
     from kempnerpulse.archive.jobfile.header import read_summary
     from kempnerpulse.archive.store.paths import Store
     from kempnerpulse.ledger.database import Ledger, stage
-    from kempnerpulse.ledger.new_job_files import ledger_profile
+    from kempnerpulse.ledger.profile import profile_of
     from kempnerpulse.summary.job import hours_of
     from tests.support.runs import MARCH, a_job, a_run, steady_gpu, steady_host, store_run
 
@@ -72,9 +72,7 @@ def a_month(scratch):
         measured |= {"memory_peak_bytes": noise.randrange(2**33), "unmetered_cpu_seconds": None}
         health = {"uuid": f"GPU-{gpus}", "node": facts["node_list"], "model": "A100"}
         measured["gpu_health"] = [health | {"status": noise.choice(["OK"] * 99 + ["HOT"])}] * gpus
-        profiles.append(
-            ledger_profile(f"lab/0/{number}.h5", sample) | runs[-1]._asdict() | measured
-        )
+        profiles.append(profile_of(f"lab/0/{number}.h5", sample) | runs[-1]._asdict() | measured)
     with Ledger(Store(scratch / "small")) as ledger, open(scratch / "staged", "w") as staged:
         stage(runs, staged)
         ledger.add_accounting(staged.name)

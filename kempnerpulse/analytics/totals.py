@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from kempnerpulse.core.maths import ratio
 from kempnerpulse.ledger.pricing.prices import JOULES_PER_KWH
-from kempnerpulse.ledger.rollup import Label, Totals, roll_up
+from kempnerpulse.ledger.rollup import Label, Totals, TotalsRow, roll_up
 
 from . import columns
 from .columns import FIELDS, WHO, By, at_least
@@ -71,7 +69,7 @@ def _hardware(workload: Workload, kind: str) -> tuple[float | None, HardwareStat
     return ratio(used, float(size @ seconds)), stats
 
 
-def logs_metrics(workload: Workload, row: dict[str, Any]) -> LogsMetricsDTO:
+def logs_metrics(workload: Workload, row: TotalsRow) -> LogsMetricsDTO:
     """`row` is the workload's as a whole, as `Totals` gives it."""
     ((users,),) = aggregate(workload, workload.runs, [], [f"count(DISTINCT {WHO})"])
     (core_use, cores), (gpu_use, gpus) = _hardware(workload, "core"), _hardware(workload, "gpu")
@@ -83,8 +81,10 @@ def logs_metrics(workload: Workload, row: dict[str, Any]) -> LogsMetricsDTO:
     )
 
 
-def energy_metrics(workload: Workload, row: dict[str, Any]) -> EnergyMetricsDTO:
+def energy_metrics(workload: Workload, row: TotalsRow) -> EnergyMetricsDTO:
     kwh, watts = row["energy_kwh"], None
+    if kwh is None:
+        raise Empty(ResultStatus.NO_DATA)
     if not workload.exists(f"{workload.runs} WHERE begins IS NULL"):
         since, until = period(workload)
         watts = kwh * JOULES_PER_KWH / (until - since)

@@ -70,7 +70,6 @@ class KpiDataProvider(BaseDataProvider):
 
     @answers
     def get_energy_metrics(self) -> EnergyMetricsDTO:
-        _known(self._row()["energy_kwh"])
         return totals.energy_metrics(self.workload, self._row())
 
     @answers

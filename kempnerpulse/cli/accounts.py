@@ -52,7 +52,7 @@ def command(
     with current_ledger(Store(settings.store_path), warn) as ledger:
         groups, parents = (
             rollup.roll_up(ledger, settings, keys, selection),
-            ledger.files.recall("parents"),
+            ledger.files.account_parents.read(),
         )
         if selection.bounded and (undated := rollup.count_undated(ledger, selection)):
             warn(f"Left out: {count(undated, 'run')} without a date.")

@@ -18,6 +18,7 @@ from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.errors import KpulseError
 
 from .files import LedgerFiles, Manifest, MonthFile, unique_name
+from .profile import Profile
 from .resolve import resolve_facts, resolve_sql
 from .schema import ACCOUNTING, FACTS, PROFILE
 
@@ -79,7 +80,7 @@ class Ledger(ExitStack):
                 [staged, ACCOUNTING],
             )
 
-    def add_profiles(self, profiles: Iterable[Mapping[str, object]]) -> int:
+    def add_profiles(self, profiles: Iterable[Profile]) -> int:
         table = self.table_of(profiles, PROFILE)
         query = f"INSERT INTO facts (profile) SELECT record FROM {table} record"
         return int(self.db.execute(query).fetchall()[0][0])

@@ -4,51 +4,52 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from kempnerpulse.archive.jobfile.header import read_summary
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.errors import KpulseError
-from kempnerpulse.summary.model import Summary
 
 from .files import LedgerFiles
-from .run_row import profile_facts
+from .profile import Profile, profile_of
 
-_SETTLED_NANOSECONDS = 120 * 10**9  # A younger directory may change again within the same stamp.
-
-
-def ledger_profile(file: str, summary: Summary) -> dict[str, Any]:
-    return profile_facts(summary) | {"file": file, "summarised_unix_seconds": time.time()}
+# A directory that changed more recently may change again without getting a new time stamp.
+_SETTLED_NANOSECONDS = 120 * 10**9
 
 
 class NewJobFiles:
-    """A bucket is listed only if its time stamp changed since sync last saw all of it."""
+    """The profile records of the job files that no sync has read.
+
+    A bucket is listed only if its time stamp has changed since a sync last read all of it.
+    """
 
     def __init__(self, store: Store, files: LedgerFiles, warn: Callable[[str], None]) -> None:
-        self._store, self._files, self._warn = store, files, warn
-        self._stamps = files.recall("shelves")
-        self._seen: dict[str, dict[str, Any]] = {}
+        self._store = store
+        self._files = files
+        self._warn = warn
+        self._stamps = files.bucket_stamps.read()
+        self._seen_by_bucket: dict[str, dict[str, int]] = {}  # Only of buckets with a new file.
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
+    def __iter__(self) -> Iterator[Profile]:
         for bucket, stamp in self._store.buckets().items():
             if self._stamps.get(bucket) == stamp:
                 continue
-            seen = self._files.recall(f"shelves/{bucket}")
+            seen = self._files.files_seen(bucket).read()
             self._stamps[bucket] = stamp if time.time_ns() - stamp > _SETTLED_NANOSECONDS else None
             for name in self._store.files_in(bucket):
                 if name in seen:
                     continue
                 try:
-                    yield ledger_profile(
-                        f"{bucket}/{name}", read_summary(self._store.jobs / bucket / name)
-                    )
-                    seen[name], self._seen[bucket] = 1, seen
+                    summary = read_summary(self._store.jobs / bucket / name)
                 except KpulseError as error:
                     self._stamps[bucket] = None
                     self._warn(f"Left out: {error}")
+                    continue
+                yield profile_of(f"{bucket}/{name}", summary)
+                seen[name] = 1
+                self._seen_by_bucket[bucket] = seen
 
     def remember(self) -> None:
-        """Call once they are saved."""
-        for bucket, seen in self._seen.items():
-            self._files.remember(f"shelves/{bucket}", seen)
-        self._files.remember("shelves", self._stamps)
+        """Note these files as read. Call it only once their records are saved."""
+        for bucket, seen in self._seen_by_bucket.items():
+            self._files.files_seen(bucket).write(seen)
+        self._files.bucket_stamps.write(self._stamps)

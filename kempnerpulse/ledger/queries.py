@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import heapq
 import math
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Literal, NamedTuple, TypedDict, cast
 
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import Settings
@@ -17,9 +16,11 @@ from kempnerpulse.core.maths import ratio
 from .database import Ledger
 from .new_job_files import NewJobFiles
 from .pricing.prices import JOULES_PER_KWH
-from .run_row import RunRow, bill_for
+from .profile import Profile
+from .run_row import RunRow, bill_for, job_number
 
 FILTERS = ("account", "user", "partition", "qos", "cluster", "gpu_model", "state", "name")
+# The choices of `kpulse jobs --sort`, each with its column or its priced figure.
 SORTS = {
     "start": "begins",
     "elapsed": "elapsed_seconds",
@@ -32,26 +33,35 @@ SORTS = {
     "co2": "co2_kg",
     "cost": "cost",
 }
-_PRICED = ("energy_kwh", "co2_kg", "cost")
-_USAGE = """* EXCLUDE (accounting, profile), profile.hours AS hours, profile.complete AS complete"""
+_Priced = Literal["energy_kwh", "co2_kg", "cost"]
+_PRICED: tuple[_Priced, ...] = ("energy_kwh", "co2_kg", "cost")
+# The columns of a `RunRow`: a stored row, without the two records that it was made from.
+_RUN_ROW = "* EXCLUDE (accounting, profile), profile.hours AS hours, profile.complete AS complete"
 
 
 class Selection(NamedTuple):
+    """Which runs to read: those that overlap a period, in Unix seconds, and pass the filters."""
+
     since: float = -math.inf
     until: float = math.inf
-    filters: Mapping[str, Sequence[str]] = {}  # By column: the keys are SQL, and never typed.
+    # The values to keep, by column. The keys go into SQL, so they never come from a user.
+    filters: Mapping[str, Sequence[str]] = {}
     undated: bool = False  # Only the runs that have no date.
 
     @property
     def bounded(self) -> bool:
+        """True if the period has a start or an end."""
         return math.isfinite(self.since) or math.isfinite(self.until)
 
     def where(self, period: bool = True) -> tuple[str, dict[str, object]]:
-        """A run of no length belongs to the period that it begins in; an undated one to none."""
-        conditions, parameters = (
-            ["counted" + " AND begins IS NULL" * self.undated],
-            dict[str, object](),
-        )
+        """The SQL condition and its parameters. Without `period`, only the filters apply.
+
+        A run of no length belongs to the period that it begins in, and an undated one to none.
+        """
+        conditions = ["counted"]
+        parameters: dict[str, object] = {}
+        if self.undated:
+            conditions.append("begins IS NULL")
         for name, values in self.filters.items():
             if values:
                 conditions.append(f"list_contains(${name}_is, coalesce(\"{name}\", 'unknown'))")
@@ -62,6 +72,34 @@ class Selection(NamedTuple):
             )
             parameters |= {"since": self.since, "until": self.until}
         return " AND ".join(conditions), parameters
+
+
+class ListedRun(TypedDict):
+    """A run as `kpulse jobs` prints it. Its keys and their order are public."""
+
+    id: str
+    account: str | None
+    user: str | None
+    partition: str | None
+    qos: str | None
+    cluster: str | None
+    gpu_model: str | None
+    state: str | None
+    name: str | None
+    start_unix_seconds: float | None
+    elapsed_seconds: float | None
+    cpus: int | None
+    gpus: int | None
+    core_hours: float | None
+    gpu_hours: float | None
+    cpu_efficiency: float | None
+    memory_efficiency: float | None
+    gpu_efficiency: float | None
+    energy_kwh: float | None
+    co2_kg: float | None
+    cost: float | None
+    profiled: bool
+    simulated: bool
 
 
 @contextmanager
@@ -79,58 +117,85 @@ def current_ledger(store: Store, warn: Callable[[str], None]) -> Iterator[Ledger
         yield ledger
 
 
-def runs_of(store: Store, job_id: str, profiles: Sequence[Mapping[str, object]]) -> list[RunRow]:
+def run_rows(ledger: Ledger, clauses: str, parameters: Mapping[str, object]) -> Iterator[RunRow]:
+    """The rows of a loaded ledger that SQL's WHERE, ORDER BY and LIMIT `clauses` choose."""
+    rows = ledger.rows(f"SELECT {_RUN_ROW} FROM runs {clauses}", parameters)
+    return cast(Iterator[RunRow], rows)
+
+
+def runs_of(store: Store, job_id: str, profiles: Sequence[Profile]) -> list[RunRow]:
     """The runs of an id, or of its members, joined to `profiles` if sync has not yet done so."""
-    number = int(match[0]) if (match := re.match(r"\d{1,18}", job_id)) else -1
+    number = job_number(job_id)
+    where = """WHERE (counted OR file IS NOT NULL) AND (number = $number OR raw_number = $number)
+        AND ($id IN (id, CAST(number AS VARCHAR))
+            OR (raw_id = $id AND start_unix_seconds IS NOT NULL))"""
     with Ledger(store) as ledger:
         ledger.add_profiles(profiles)
         ledger.load(number)
-        query = f"""SELECT {_USAGE} FROM runs WHERE (counted OR file IS NOT NULL)
-            AND (number = $number OR raw_number = $number) AND
-            ($id IN (id, CAST(number AS VARCHAR))
-            OR (raw_id = $id AND start_unix_seconds IS NOT NULL))"""
-        return list(ledger.rows(query, {"number": number, "id": job_id}))
+        return list(run_rows(ledger, where, {"number": number, "id": job_id}))
 
 
 def unprofiled_runs(store: Store, user: str, name: str, most: int) -> list[RunRow]:
     """A user's latest runs of one job name that are known only from accounting."""
     where, parameters = Selection(filters={"user": [user], "name": [name]}).where()
+    clauses = f"WHERE {where} AND file IS NULL ORDER BY begins DESC LIMIT {most:d}"
     with Ledger(store) as ledger:
         ledger.load()
-        query = f"""SELECT {_USAGE} FROM runs WHERE {where} AND file IS NULL
-            ORDER BY begins DESC LIMIT {most:d}"""
-        return list(ledger.rows(query, parameters))
+        return list(run_rows(ledger, clauses, parameters))
 
 
 def list_runs(
     ledger: Ledger, settings: Settings, selection: Selection, sort: str, reverse: bool, limit: int
-) -> list[dict[str, Any]]:
-    """Largest first, and unknown last. A limit of 0 is none."""
-    (where, parameters), key = selection.where(), SORTS[sort]
-    query = f"SELECT {_USAGE} FROM runs WHERE {where}"
-    if key not in _PRICED:
-        query += f" ORDER BY {key} {'ASC' if reverse else 'DESC'} NULLS LAST, raw_number DESC, id"
-        query += f" LIMIT {limit:d}" * bool(limit)
-    rows = (_listed(run, settings) for run in ledger.rows(query, parameters))
-    if key not in _PRICED:
-        return list(rows)
-
-    def rank(row: dict[str, Any]) -> float:
-        return math.inf if row[key] is None else float(row[key] if reverse else -row[key])
-
-    return heapq.nsmallest(limit, rows, key=rank) if limit else sorted(rows, key=rank)
+) -> list[ListedRun]:
+    """The selected runs, the largest by `sort` first and the unknown last. 0 is no limit."""
+    where, parameters = selection.where()
+    key = SORTS[sort]
+    if key in _PRICED:  # The ledger holds no prices, so every run is priced here and then sorted.
+        runs = (_listed(run, settings) for run in run_rows(ledger, f"WHERE {where}", parameters))
+        return _sorted_by_price(runs, key, reverse, limit)
+    direction = "ASC" if reverse else "DESC"
+    clauses = f"WHERE {where} ORDER BY {key} {direction} NULLS LAST, raw_number DESC, id"
+    if limit:
+        clauses += f" LIMIT {limit:d}"
+    return [_listed(run, settings) for run in run_rows(ledger, clauses, parameters)]
 
 
-def _listed(run: RunRow, settings: Settings) -> dict[str, Any]:
+def _sorted_by_price(
+    runs: Iterator[ListedRun], key: _Priced, reverse: bool, limit: int
+) -> list[ListedRun]:
+    def rank(run: ListedRun) -> float:
+        value = run[key]
+        if value is None:
+            return math.inf
+        return value if reverse else -value
+
+    return heapq.nsmallest(limit, runs, key=rank) if limit else sorted(runs, key=rank)
+
+
+def _listed(run: RunRow, settings: Settings) -> ListedRun:
     bill = bill_for(run, settings)
-    facts = "id", *FILTERS, "start_unix_seconds", "elapsed_seconds", "cpus", "gpus"
-    return {name: run[name] for name in facts} | {
-        "core_hours": ratio(run["core_seconds"], 3600),
-        "gpu_hours": ratio(run["gpu_seconds"], 3600),
-        **{f"{what}_efficiency": run[f"{what}_efficiency"] for what in ("cpu", "memory", "gpu")},
-        "energy_kwh": ratio(bill.total_joules, JOULES_PER_KWH),
-        "co2_kg": ratio(bill.grams, 1000),
-        "cost": bill.cost,
-        "profiled": run["file"] is not None,
-        "simulated": run["simulated"],
-    }
+    return ListedRun(
+        id=run["id"],
+        account=run["account"],
+        user=run["user"],
+        partition=run["partition"],
+        qos=run["qos"],
+        cluster=run["cluster"],
+        gpu_model=run["gpu_model"],
+        state=run["state"],
+        name=run["name"],
+        start_unix_seconds=run["start_unix_seconds"],
+        elapsed_seconds=run["elapsed_seconds"],
+        cpus=run["cpus"],
+        gpus=run["gpus"],
+        core_hours=ratio(run["core_seconds"], 3600),
+        gpu_hours=ratio(run["gpu_seconds"], 3600),
+        cpu_efficiency=run["cpu_efficiency"],
+        memory_efficiency=run["memory_efficiency"],
+        gpu_efficiency=run["gpu_efficiency"],
+        energy_kwh=ratio(bill.total_joules, JOULES_PER_KWH),
+        co2_kg=ratio(bill.grams, 1000),
+        cost=bill.cost,
+        profiled=run["file"] is not None,
+        simulated=run["simulated"],
+    )

@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
-from typing import Any
 
 from kempnerpulse.archive.jobfile.resummarise import resummarise
 from kempnerpulse.archive.store.atomic import as_service_account
@@ -20,20 +19,25 @@ from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.sources.slurm.client import run_slurm
 
 from .database import Ledger
-from .new_job_files import ledger_profile
+from .profile import Profile, profile_of
 
 
 def rebuild_shard(settings: Settings, shards: int, shard: int) -> tuple[int, list[str]]:
-    """Its rows supersede the older ones of the same files, and touch nothing else."""
-    store, problems = Store(settings.store_path), []
+    """Summarise one share of the job files again. Returns how many, and what went wrong.
 
-    def profiles() -> Iterator[dict[str, Any]]:
-        for file in (
+    The new records replace the older ones of the same files, and touch nothing else.
+    """
+    store = Store(settings.store_path)
+    problems: list[str] = []
+
+    def profiles() -> Iterator[Profile]:
+        files = (
             f"{bucket}/{name}" for bucket in store.buckets() for name in store.files_in(bucket)
-        ):
+        )
+        for file in files:
             if zlib.crc32(file.encode()) % shards == shard:
                 try:
-                    yield ledger_profile(file, resummarise(store.jobs / file))
+                    yield profile_of(file, resummarise(store.jobs / file))
                 except KpulseError as error:
                     problems.append(f"Left as it was: {error}")
 
@@ -44,6 +48,7 @@ def rebuild_shard(settings: Settings, shards: int, shard: int) -> tuple[int, lis
 
 
 def finish_rebuild(settings: Settings) -> None:
+    """Compact what the shards saved into the months."""
     with (
         as_service_account(settings),
         Ledger(Store(settings.store_path), settings.private) as ledger,
@@ -52,7 +57,9 @@ def finish_rebuild(settings: Settings) -> None:
 
 
 def rebuild_here(settings: Settings, warn: Callable[[str], None]) -> int:
-    shards, count = min(16, len(os.sched_getaffinity(0))), 0
+    """Rebuild on this machine's CPUs. Returns how many job files were summarised."""
+    shards = min(16, len(os.sched_getaffinity(0)))
+    count = 0
     with ProcessPoolExecutor(shards, get_context("spawn")) as pool:
         for done, problems in pool.map(partial(rebuild_shard, settings, shards), range(shards)):
             count += done
@@ -63,7 +70,7 @@ def rebuild_here(settings: Settings, warn: Callable[[str], None]) -> int:
 
 
 def submit_rebuild(shards: int, site_arguments: Sequence[str]) -> tuple[str, str]:
-    """The ids of the array, and of the job that follows it."""
+    """Submit a rebuild to Slurm. Returns the ids of the array and of the job that finishes it."""
     sync = shlex.join([sys.executable, "-m", "kempnerpulse", "sync", *site_arguments, "--rebuild"])
 
     def submit(script: str, *options: str) -> str:
@@ -71,6 +78,5 @@ def submit_rebuild(shards: int, site_arguments: Sequence[str]) -> tuple[str, str
         return run_slurm("sbatch", *fixed, *options, f"--wrap={script}").strip().partition(";")[0]
 
     array = submit(f"{sync} --shard $SLURM_ARRAY_TASK_ID {shards}", f"--array=0-{shards - 1}")
-    return array, submit(
-        f"{sync} --finish", f"--dependency=afterok:{array}", "--kill-on-invalid-dep=yes"
-    )
+    last = submit(f"{sync} --finish", f"--dependency=afterok:{array}", "--kill-on-invalid-dep=yes")
+    return array, last

@@ -170,7 +170,7 @@ SELECT m.* EXCLUDE (a, p, row, recorded_cpu_seconds, unmetered_gpus), f.previous
     coalesce(state IN ('FAILED', 'TIMEOUT', 'OUT_OF_MEMORY', 'NODE_FAIL', 'BOOT_FAIL', 'DEADLINE'), false) AS failed,
     CASE WHEN cpu_from_accounting THEN recorded_cpu_seconds ELSE p.cpu_seconds END AS cpu_seconds,
     CASE WHEN cpu_from_accounting THEN recorded_cpu_seconds / nullif(core_seconds, 0)
-        WHEN p.complete THEN p.cpu_seconds / nullif(core_seconds, 0)
+        WHEN p.complete AND core_seconds IS NOT NULL THEN p.cpu_seconds / nullif(core_seconds, 0)
         ELSE p.cpu_efficiency END AS cpu_efficiency,
     coalesce(p.memory_peak_bytes, a.memory_peak_bytes) AS memory_peak_bytes,
     coalesce(p.memory_efficiency, coalesce(p.memory_peak_bytes, a.memory_peak_bytes) / nullif(memory_bytes, 0)) AS memory_efficiency,

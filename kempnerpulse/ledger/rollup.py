@@ -1,4 +1,4 @@
-"""Statements: priced sums by account or any other key, by month, and up the hierarchy."""
+"""Roll-ups: priced sums by account or any other key, by month, and up the hierarchy."""
 
 from __future__ import annotations
 
@@ -6,121 +6,174 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Literal, NamedTuple, TypedDict
 
 from kempnerpulse.core.config import Factors, Settings
-from kempnerpulse.core.maths import ratio
-from kempnerpulse.summary.model import QUANTITIES
+from kempnerpulse.core.maths import product, ratio
 
 from .database import Ledger
 from .pricing.carbon import grid_intensity
-from .pricing.prices import JOULES_PER_KWH, STEADY, factors_for, price
+from .pricing.prices import JOULES_PER_KWH, factors_for, price
 from .queries import Selection
-from .sums import load_intensity, sums
+from .sums import GroupSums, RunSum, load_intensity, sums
 
 KEYS = ("account", "user", "partition", "qos", "gpu_model", "cluster", "month")
 OTHERS = "Others"
 
-Label = tuple[str, ...]
+Label = tuple[str, ...]  # A group's value for each key.
+
+# What a group adds up: the ledger's sums, and what pricing makes of them.
+Sum = Literal[
+    RunSum,
+    "joules",
+    "metered_joules",
+    "failed_joules",
+    "grams",
+    "embodied_grams",
+    "cost",
+    "unknown_energy_gpu_seconds",  # Of GPUs with neither a meter nor rated watts.
+    "unpriced_unsized_core_seconds",  # Left out of a node's figures, for want of the node's size.
+]
+
+
+class TotalsRow(TypedDict):
+    """The figures of a group, as `kpulse accounts` prints them. docs/accounts.md defines them."""
+
+    jobs: int
+    runs: int
+    core_hours: float | None
+    gpu_hours: float | None
+    cpu_efficiency: float | None
+    memory_efficiency: float | None
+    gpu_efficiency: float | None
+    idle_gpu_hours: float | None
+    energy_kwh: float | None
+    failed_energy_kwh: float | None
+    measured_energy_fraction: float | None
+    co2_kg: float | None
+    embodied_co2_kg: float | None
+    cost: float | None
+    unknown_energy_core_hours: float
+    unknown_energy_gpu_hours: float
+    simulated: bool
 
 
 @dataclass
 class Totals:
-    """Everything in here can be added, so groups are merged before anything is divided."""
+    """The sums of a group of runs. They can be added, so groups are merged before any division."""
 
-    sums: dict[str, float] = field(default_factory=dict)
+    sums: dict[Sum, float] = field(default_factory=dict)  # Without those that no run knows.
+    # The factors that priced them, by partition and GPU model.
     factors: dict[tuple[str | None, str | None], Factors] = field(default_factory=dict)
 
-    def add(self, values: Mapping[str, Any]) -> None:
-        for name, value in values.items():
-            if isinstance(value, int | float):
-                self.sums[name] = self.sums.get(name, 0) + value
+    def add(self, amounts: Iterable[tuple[Sum, float | None]]) -> None:
+        """Add each amount that is known to the sum of its name."""
+        for name, amount in amounts:
+            if amount is not None:
+                self.sums[name] = self.sums.get(name, 0) + amount
 
     @classmethod
     def of(cls, parts: Iterable[Totals]) -> Totals:
+        """Several groups as one."""
         merged = cls()
         for part in parts:
-            merged.add(part.sums)
+            merged.add(part.sums.items())
             for place, factors in part.factors.items():
                 if factors.watts_per_gpu is not None or place not in merged.factors:
                     merged.factors[place] = factors
         return merged
 
-    def row(self) -> dict[str, Any]:
+    def row(self) -> TotalsRow:
+        """The figures that follow from the sums."""
         get = self.sums.get
-        idle_seconds = (
-            None if get("gpu_judged") is None else get("gpu_judged", 0) - get("gpu_used", 0)
+        idle_gpu_seconds = get("judged_gpu_seconds")
+        if idle_gpu_seconds is not None:
+            idle_gpu_seconds -= get("used_gpu_seconds", 0)
+        return TotalsRow(
+            jobs=int(get("jobs", 0)),
+            runs=int(get("runs", 0)),
+            core_hours=ratio(get("core_seconds"), 3600),
+            gpu_hours=ratio(get("gpu_seconds"), 3600),
+            cpu_efficiency=ratio(get("used_core_seconds"), get("judged_core_seconds")),
+            memory_efficiency=ratio(get("used_byte_seconds"), get("judged_byte_seconds")),
+            gpu_efficiency=ratio(get("used_gpu_seconds"), get("judged_gpu_seconds")),
+            idle_gpu_hours=ratio(idle_gpu_seconds, 3600),
+            energy_kwh=ratio(get("joules"), JOULES_PER_KWH),
+            failed_energy_kwh=ratio(get("failed_joules"), JOULES_PER_KWH),
+            measured_energy_fraction=ratio(get("metered_joules"), get("joules")),
+            co2_kg=ratio(get("grams"), 1000),
+            embodied_co2_kg=ratio(get("embodied_grams"), 1000),
+            cost=get("cost"),
+            unknown_energy_core_hours=get("unknown_energy_core_seconds", 0) / 3600,
+            unknown_energy_gpu_hours=get("unknown_energy_gpu_seconds", 0) / 3600,
+            simulated=bool(get("simulated_runs")),
         )
-        return {
-            "jobs": int(get("jobs", 0)),
-            "runs": int(get("runs", 0)),
-            "core_hours": ratio(get("core_seconds"), 3600),
-            "gpu_hours": ratio(get("gpu_seconds"), 3600),
-            "cpu_efficiency": ratio(get("cpu_used"), get("cpu_judged")),
-            "memory_efficiency": ratio(get("memory_used"), get("memory_judged")),
-            "gpu_efficiency": ratio(get("gpu_used"), get("gpu_judged")),
-            "idle_gpu_hours": ratio(idle_seconds, 3600),
-            "energy_kwh": ratio(get("joules"), JOULES_PER_KWH),
-            "failed_energy_kwh": ratio(get("failed_joules"), JOULES_PER_KWH),
-            "measured_energy_fraction": ratio(get("metered_joules"), get("joules")),
-            "co2_kg": ratio(get("grams"), 1000),
-            "embodied_co2_kg": ratio(get("embodied_grams"), 1000),
-            "cost": get("cost"),
-            "unknown_energy_core_hours": get("cpu_unknown", 0) / 3600,
-            "unknown_energy_gpu_hours": get("gpu_unknown", 0) / 3600,
-            "simulated": bool(get("simulated")),
-        }
+
+
+class Branch(NamedTuple):
+    """An account in the hierarchy, with the totals of itself and of all beneath it."""
+
+    account: str
+    parent: str | None
+    depth: int
+    totals: Totals
 
 
 def roll_up(
     ledger: Ledger, settings: Settings, keys: Sequence[str], selection: Selection
 ) -> dict[Label, Totals]:
-    """Totals by label, the largest first; months in their own order."""
-    grid, groups = grid_intensity(settings.carbon), defaultdict[Label, Totals](Totals)
+    """The totals of each group, the largest first. Months as the first key keep their order."""
+    grid = grid_intensity(settings.carbon)
     load_intensity(ledger, grid)
     columns = [key for key in keys if key != "month"]
-    for month, period in _months(ledger, selection) if "month" in keys else [("", selection)]:
-        for row in sums(ledger, grid, columns, period):
-            label = tuple(month if key == "month" else row[key] or _absent(key) for key in keys)
-            _add_priced(groups[label], row, settings)
+    periods = _months(ledger, selection) if "month" in keys else [("", selection)]
+    groups: defaultdict[Label, Totals] = defaultdict(Totals)
+    for month, period in periods:
+        for found in sums(ledger, grid, columns, period):
+            values = found.keys | {"month": month}
+            label = tuple(values[key] or _name_if_absent(key) for key in keys)
+            _add_priced(groups[label], found, settings)
 
-    def rank(label: Label) -> tuple[object, ...]:
-        size = groups[label].sums.get
-        month = label[0] if keys[:1] == ["month"] else ""
-        return month, -size("joules", 0), -size("core_seconds", 0), label
+    def rank(label: Label) -> tuple[str, float, float, Label]:
+        summed = groups[label].sums
+        month = label[0] if keys and keys[0] == "month" else ""
+        return month, -summed.get("joules", 0), -summed.get("core_seconds", 0), label
 
     return {label: groups[label] for label in sorted(groups, key=rank)}
 
 
-def _absent(key: str) -> str:
+def _name_if_absent(key: str) -> str:
     return "none or untyped" if key == "gpu_model" else "unknown"
 
 
-def _add_priced(totals: Totals, row: dict[str, Any], settings: Settings) -> None:
-    grid = grid_intensity(settings.carbon)
-    factors = factors_for(settings, row["partition"], row["gpu_model"])
-    weighted = {
-        name: row[f"weighted_{name}"] if grid.times else row[name] * grid.fallback
-        for name in (*QUANTITIES, *STEADY)
-        if row.get(name) is not None
-    }
-    bill = price(row, weighted, factors)
-    priced = {
+def _add_priced(totals: Totals, found: GroupSums, settings: Settings) -> None:
+    place = found.keys["partition"], found.keys["gpu_model"]
+    factors = factors_for(settings, *place)
+    amounts: dict[str, float] = {str(name): amount for name, amount in found.sums.items()}
+    bill = price(amounts, found.weighted, factors)
+    priced: dict[Sum, float | None] = {
         "joules": bill.total_joules,
-        "failed_joules": bill.total_joules and bill.total_joules * row["failed"],
-        "gpu_unknown": row.get("unmetered_gpu_seconds") if factors.watts_per_gpu is None else None,
+        "metered_joules": bill.metered_joules,
+        "failed_joules": product(bill.total_joules, 1 if found.failed else 0),
+        "grams": bill.grams,
+        "embodied_grams": bill.embodied_grams,
+        "cost": bill.cost,
     }
+    unmetered_gpu_seconds = found.sums.get("unmetered_gpu_seconds")
+    if factors.watts_per_gpu is None:
+        priced["unknown_energy_gpu_seconds"] = unmetered_gpu_seconds
     if not factors.cores_per_node and (factors.node_base_watts or factors.embodied_kg_per_node):
-        priced["unsized_unpriced"] = row.get("unsized_core_seconds")
-    totals.add(row | bill._asdict() | priced)
-    place = row["partition"], row["gpu_model"]
-    if row.get("unmetered_gpu_seconds"):
+        priced["unpriced_unsized_core_seconds"] = found.sums.get("unsized_core_seconds")
+    totals.add(found.sums.items())
+    totals.add(priced.items())
+    if unmetered_gpu_seconds:
         totals.factors[place] = factors
-    else:  # A GPU's rating was not used, so the statement does not name it.
+    else:  # No GPU's rated watts were used, so the statement does not name them.
         totals.factors.setdefault(place, factors._replace(watts_per_gpu=None))
 
 
 def _months(ledger: Ledger, selection: Selection) -> Iterator[tuple[str, Selection]]:
+    """The selection cut into the months of the local time zone, each with its name."""
     where, parameters = selection.where()
     query = f"SELECT min(begins), max(stops), count(*) - count(begins) FROM runs WHERE {where}"
     ((first, last, undated),) = ledger.db.execute(query, parameters).fetchall()
@@ -139,14 +192,15 @@ def _months(ledger: Ledger, selection: Selection) -> Iterator[tuple[str, Selecti
 
 
 def count_undated(ledger: Ledger, selection: Selection) -> int:
+    """How many runs pass the filters and have no date, so that no period holds them."""
     where, parameters = selection._replace(undated=True).where(period=False)
-    return int(
-        ledger.db.execute(f"SELECT count(*) FROM runs WHERE {where}", parameters).fetchall()[0][0]
-    )
+    query = f"SELECT count(*) FROM runs WHERE {where}"
+    ((count,),) = ledger.db.execute(query, parameters).fetchall()
+    return int(count)
 
 
 def top(groups: Mapping[Label, Totals], count: int) -> dict[Label, Totals]:
-    """The `count` that used most energy, and the rest as one row."""
+    """The `count` groups that used most energy, and the rest as one."""
     largest = set(sorted(groups, key=lambda label: -groups[label].sums.get("joules", 0))[:count])
     kept = {label: totals for label, totals in groups.items() if label in largest}
     if rest := [totals for label, totals in groups.items() if label not in largest]:
@@ -155,11 +209,9 @@ def top(groups: Mapping[Label, Totals], count: int) -> dict[Label, Totals]:
     return kept
 
 
-def tree(
-    groups: Mapping[Label, Totals], parents: Mapping[str, str]
-) -> Iterator[tuple[str, str | None, int, Totals]]:
-    """Each account with all beneath it, depth first: its name, parent, depth and totals."""
-    beneath: dict[Label, list[Totals]] = defaultdict(list)
+def tree(groups: Mapping[Label, Totals], parents: Mapping[str, str]) -> Iterator[Branch]:
+    """The accounts of `groups` and their ancestors, depth first."""
+    beneath: defaultdict[Label, list[Totals]] = defaultdict(list)  # By the path from the root.
     for (account,), totals in groups.items():
         path = [account]
         while path[0] != "root" and (parent := parents.get(path[0], "root")) not in path:
@@ -167,4 +219,6 @@ def tree(
         for depth in range(len(path)):
             beneath[tuple(path[: depth + 1])].append(totals)
     for label in sorted(beneath):
-        yield label[-1], label[-2] if label[1:] else None, len(label) - 1, Totals.of(beneath[label])
+        *ancestors, account = label
+        above = ancestors[-1] if ancestors else None
+        yield Branch(account, above, len(ancestors), Totals.of(beneath[label]))

@@ -1,109 +1,132 @@
-"""A run as the ledger holds it: flat facts and amounts, ready to be priced.
+"""A run's row in the ledger: flat facts and amounts, ready to be priced.
 
-`profile_facts` is what the ledger keeps of a job file. `ledger/resolve.sql` joins that to
-accounting; `run_row_of` gives the same columns for a profile alone, so that most reports need no
-ledger.
+resolve.sql makes the row from a run's accounting record and its profile. `run_row_of` makes the
+same row from a profile alone, so that most reports need not open the ledger. Change a rule in
+both: tests/ledger/test_run_row.py holds that they agree.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import re
+import time
 
 from kempnerpulse.core.config import Settings
-from kempnerpulse.core.maths import ratio, total
-from kempnerpulse.summary.job import (
-    cpu_use,
-    gpu_use,
-    hours_of,
-    is_simulated,
-    memory_use,
-    node_memory_bytes,
-)
-from kempnerpulse.summary.model import QUANTITIES, NodeSummary, Summary
+from kempnerpulse.core.maths import product, ratio
+from kempnerpulse.summary.model import QUANTITIES, Summary
 
 from .pricing.carbon import grid_intensity
-from .pricing.prices import STEADY, Bill, factors_for, price
+from .pricing.prices import STEADY, Amounts, Bill, factors_for, price
+from .profile import RunFacts, profile_details, run_facts
 
-RunRow = dict[str, Any]
-
+FAILED_STATES = ("FAILED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "DEADLINE")
 _GIB = 2**30
 
 
-def profile_facts(summary: Summary) -> dict[str, Any]:
-    job, nodes, amounts = summary["job"], summary["nodes"], summary["hourly"]["amounts"]
-    cpu, memory = cpu_use(job, nodes), memory_use(job, nodes)
-    unmetered = (node for node in nodes if not node["memory_metered"])
-    return {
-        **job,
-        "node_list": ",".join(job["nodes"]),
-        "node_count": len(job["nodes"]),
-        "nodes_reported": len(nodes),
-        "complete": len(nodes) == len(job["nodes"]) and all(node["complete"] for node in nodes),
-        "simulated": is_simulated(nodes),
-        "cpu_seconds": cpu.used,
-        "cpu_efficiency": cpu.efficiency,
-        "memory_peak_bytes": memory.used,
-        "memory_efficiency": memory.efficiency,
-        "gpu_efficiency": gpu_use(nodes).efficiency,
-        "metered_gpus": sum(g["energy_joules"] is not None for node in nodes for g in node["gpus"]),
-        # What was asked for, else what was used.
-        "unmetered_bytes": total(
-            node_memory_bytes(job, n) or n["memory_peak_bytes"] for n in unmetered
-        ),
-        "node_share": total(node["node_share"] for node in nodes),
-        **{name: sum(amounts[name]) if name in amounts else None for name in QUANTITIES},
-        "hours": [
-            {"begins": begins, "stops": stops} | {q: values[at] for q, values in amounts.items()}
-            for at, (begins, stops) in enumerate(hours_of(job))
-        ],
-        "workload_classes": _class_shares(nodes),
-        "gpu_health": [
-            {"uuid": g["board_uuid"], "node": node["name"], "model": g["model"]}
-            | {"status": g["health"]["status"]}
-            for node in nodes
-            for g in node["gpus"]
-        ],
-    }
+class RunRow(RunFacts):
+    """One run, with the columns that resolve.sql gives. None is unknown."""
+
+    # Only accounting knows these.
+    group: str | None
+    gid: int | None
+    cancelled_by_uid: int | None
+    eligible_unix_seconds: float | None
+
+    counted: bool  # False if another row bills the same time.
+    failed: bool
+    # Where the run lies, in Unix seconds. One that never started lies at its submission.
+    begins: float | None
+    stops: float | None
+    previous_stops: float | None  # When the same job's previous run stopped, if it had one.
+    core_seconds: float | None  # Allocated × elapsed, as is `gpu_seconds`.
+    gpu_seconds: float | None
+    cpu_from_accounting: bool  # The profile lacks some CPU time, so accounting's is used.
+
+    # The amounts whose energy is modelled: see `STEADY`.
+    accounted_cpu_seconds: float | None
+    unmetered_gib_seconds: float | None
+    unmetered_gpu_seconds: float | None
+    node_seconds: float | None
+    unsized_core_seconds: float | None
+
+    # How the row is found: by the `job_number` of its id and raw id, in the file of its month.
+    number: int
+    raw_number: int
+    month: str  # Of `begins`, in UTC, or "undated".
 
 
-def _class_shares(nodes: Sequence[NodeSummary]) -> list[dict[str, Any]]:
-    """The mean over the job's GPUs. Activity on a shared device is not this job's."""
-    own = [g["workload_classes"] for node in nodes for g in node["gpus"] if not g["shared"]]
-    return [
-        {"name": name, "fraction": sum(shares.get(name, 0) for shares in own) / len(own)}
-        for name in sorted({name for shares in own for name in shares})
-    ]
+def job_number(job_id: str) -> int:
+    """The number that an id starts with, or -1. The ledger's SQL has a macro of the same name."""
+    digits = re.match(r"[0-9]+", job_id)
+    return int(digits[0]) if digits and int(digits[0]) < 2**63 else -1
 
 
-def run_row_of(summary: Summary) -> RunRow:
-    run = profile_facts(summary)
+def run_row_of(summary: Summary, file: str | None = None) -> RunRow:
+    """The row of a run that has a profile and no accounting record."""
+    job = summary["job"]
+    facts = run_facts(summary, file)
+    details = profile_details(summary)
+    elapsed_seconds = float(job["elapsed_seconds"])
 
-    def held(level: float | None) -> float | None:
-        return None if level is None else float(level * run["elapsed_seconds"])
+    # A run of no length held nothing, even if its size is unknown.
+    core_seconds = product(job["cpus"], elapsed_seconds) if elapsed_seconds else 0.0
+    gpu_seconds = product(job["gpus"], elapsed_seconds) if elapsed_seconds else 0.0
 
-    whole = run["memory_bytes"] if run["memory_joules"] is None else None
-    unmetered_gpus = 0 if run["source"] == "import" else (run["gpus"] or 0) - run["metered_gpus"]
-    return run | {
-        "begins": run["start_unix_seconds"],
-        "stops": run["end_unix_seconds"],
-        "core_seconds": held(run["cpus"]),
-        "gpu_seconds": held(run["gpus"]),
-        "accounted_cpu_seconds": None,
-        "unmetered_gib_seconds": held(ratio(whole or run["unmetered_bytes"], _GIB)),
-        "unmetered_gpu_seconds": held(unmetered_gpus if unmetered_gpus > 0 else None),
-        "node_seconds": held(run["node_share"]),
-        "unsized_core_seconds": held(run["cpus"] if run["node_share"] is None else None),
-        "cpu_from_accounting": False,
-    }
+    # A complete profile is judged against all that is billed, and any other against what it saw.
+    if facts["complete"] and core_seconds is not None:
+        facts["cpu_efficiency"] = ratio(facts["cpu_seconds"], core_seconds)
+    facts["gpu_model"] = job["gpu_model"] and job["gpu_model"].lower()
+
+    # Without any meter, the memory of nodes that did not report is modelled too.
+    unmetered_bytes = details["unmetered_bytes"]
+    if facts["memory_joules"] is None and job["memory_bytes"] is not None:
+        unmetered_bytes = job["memory_bytes"]
+
+    # An imported log says nothing of GPUs beyond those that it measured.
+    unmetered_gpus = (
+        0 if job["source"] == "import" else (job["gpus"] or 0) - details["metered_gpus"]
+    )
+
+    return RunRow(
+        **facts,
+        group=None,
+        gid=None,
+        cancelled_by_uid=None,
+        eligible_unix_seconds=None,
+        counted=True,
+        failed=job["state"] in FAILED_STATES,
+        begins=job["start_unix_seconds"],
+        stops=job["end_unix_seconds"],
+        previous_stops=None,
+        core_seconds=core_seconds,
+        gpu_seconds=gpu_seconds,
+        cpu_from_accounting=False,
+        accounted_cpu_seconds=None,
+        unmetered_gib_seconds=product(ratio(unmetered_bytes, _GIB), elapsed_seconds),
+        unmetered_gpu_seconds=unmetered_gpus * elapsed_seconds if unmetered_gpus > 0 else None,
+        node_seconds=product(details["node_share"], elapsed_seconds),
+        unsized_core_seconds=core_seconds if details["node_share"] is None else None,
+        number=job_number(job["id"]),
+        raw_number=job_number(job["raw_id"]),
+        month=time.strftime("%Y-%m", time.gmtime(job["start_unix_seconds"])),
+    )
+
+
+def amounts_of(run: RunRow) -> Amounts:
+    """Everything of a run that has a price."""
+    amounts = {"core_seconds": run["core_seconds"], "gpu_seconds": run["gpu_seconds"]}
+    amounts.update({name: run[name] for name in QUANTITIES})
+    amounts.update({name: run[name] for name in STEADY})
+    return amounts
 
 
 def bill_for(run: RunRow, settings: Settings) -> Bill:
-    grid, hours = grid_intensity(settings.carbon), run["hours"] or ()
-    steady = grid.mean(run["begins"], run["stops"])
-    weighted = {name: run[name] * steady for name in STEADY if run[name] is not None}
-    means = [grid.mean(hour["begins"], hour["stops"]) for hour in hours]
+    """A run's energy, CO₂ and cost. What was measured has the carbon intensity of its hour."""
+    grid = grid_intensity(settings.carbon)
+    over_the_run = grid.mean(run["begins"], run["stops"])
+    weighted: dict[str, float | None] = {name: product(run[name], over_the_run) for name in STEADY}
+    hours = [(hour, grid.mean(hour["begins"], hour["stops"])) for hour in run["hours"] or ()]
     for name in QUANTITIES:
         if run[name] is not None:
-            weighted[name] = sum(hour[name] * mean for hour, mean in zip(hours, means, strict=True))
-    return price(run, weighted, factors_for(settings, run["partition"], run["gpu_model"]))
+            weighted[name] = sum((hour[name] or 0) * intensity for hour, intensity in hours)
+    factors = factors_for(settings, run["partition"], run["gpu_model"])
+    return price(amounts_of(run), weighted, factors)

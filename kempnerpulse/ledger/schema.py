@@ -1,41 +1,42 @@
-"""The two kinds of fact that a ledger row is made from."""
+"""The SQL types of what the ledger stores, derived from the Python types of its records."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import get_args, get_type_hints
+from collections.abc import Mapping
+from types import UnionType
+from typing import Literal, Union, get_args, get_origin, get_type_hints, is_typeddict
 
 from kempnerpulse.sources.sacct.model import AccountedRun
-from kempnerpulse.summary.model import QUANTITIES
 
-_SQL_TYPES = {str: "VARCHAR", int: "BIGINT", float: "DOUBLE", bool: "BOOLEAN"}
+from .profile import Profile
 
-
-def sql_types(record: type) -> dict[str, str]:
-    hints = get_type_hints(record).items()
-    return {
-        name: "VARCHAR[]" if hint == list[str] else _SQL_TYPES[(get_args(hint) or [hint])[0]]
-        for name, hint in hints
-    }
+_SCALAR_TYPES: dict[object, str] = {str: "VARCHAR", int: "BIGINT", float: "DOUBLE", bool: "BOOLEAN"}
 
 
-def _struct(columns: dict[str, str]) -> str:
-    return "STRUCT(" + ", ".join(f'"{name}" {kind}' for name, kind in columns.items()) + ")"
+def sql_types(record: object) -> dict[str, str]:
+    """The SQL type of each field of a NamedTuple or a TypedDict."""
+    return {name: _sql_type(hint) for name, hint in get_type_hints(record).items()}
 
 
-def _all(kind: str, names: Iterable[str]) -> dict[str, str]:
-    return dict.fromkeys(names, kind)
+def _sql_type(hint: object) -> str:
+    origin, arguments = get_origin(hint), get_args(hint)
+    if origin in (Union, UnionType):  # Written as `X | None`. Every SQL type allows NULL.
+        return _sql_type(arguments[0])
+    if origin is Literal:
+        return _sql_type(type(arguments[0]))
+    if origin is list:
+        return f"{_sql_type(arguments[0])}[]"
+    if is_typeddict(hint):
+        return _struct(sql_types(hint))
+    return _SCALAR_TYPES[hint]
+
+
+def _struct(fields: Mapping[str, str]) -> str:
+    return "STRUCT(" + ", ".join(f'"{name}" {kind}' for name, kind in fields.items()) + ")"
 
 
 ACCOUNTING = sql_types(AccountedRun)
-PROFILE = ACCOUNTING | {
-    **_all("VARCHAR", ("file", "source")),
-    **_all("BIGINT", ("nodes_reported", "metered_gpus")),
-    **_all("BOOLEAN", ("complete", "simulated")),
-    **_all("DOUBLE", ("cpu_efficiency", "memory_efficiency", "gpu_efficiency")),
-    **_all("DOUBLE", ("summarised_unix_seconds", "unmetered_bytes", "node_share", *QUANTITIES)),
-    "hours": _struct(_all("DOUBLE", ("begins", "stops", *QUANTITIES))) + "[]",
-    "workload_classes": "STRUCT(name VARCHAR, fraction DOUBLE)[]",
-    "gpu_health": _struct(_all("VARCHAR", ("uuid", "node", "model", "status"))) + "[]",
-}
+# resolve.sql looks for every field of accounting in a profile too. Those that it lacks are NULL.
+PROFILE = ACCOUNTING | sql_types(Profile)
+# A fact is an accounting record, a profile record, or the pair that a stored row was made from.
 FACTS = f"accounting {_struct(ACCOUNTING)}, profile {_struct(PROFILE)}"

@@ -2,29 +2,55 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
 
-from kempnerpulse.summary.model import QUANTITIES
+from kempnerpulse.summary.model import QUANTITIES, Quantity
 
 from .database import Ledger
 from .pricing.carbon import Intensity
-from .pricing.prices import STEADY
+from .pricing.prices import STEADY, Steady
 from .queries import Selection
 
-_SPREAD_EVENLY = {
+# What the ledger adds up. Each efficiency is summed in two parts: what was used, and what was
+# allocated to the runs whose efficiency is known, which are called judged.
+RunSum = Literal[
+    "runs",
+    "jobs",
+    "simulated_runs",
+    "runs_without_hours",
+    "core_seconds",
+    "gpu_seconds",
+    "used_core_seconds",
+    "judged_core_seconds",
+    "used_byte_seconds",
+    "judged_byte_seconds",
+    "used_gpu_seconds",
+    "judged_gpu_seconds",
+    "unknown_energy_core_seconds",
+    Steady,
+    Quantity,
+]
+
+# The SQL of a run's amounts that are taken to be spread evenly over it.
+_SPREAD_EVENLY: dict[RunSum, str] = {
     "core_seconds": "core_seconds",
     "gpu_seconds": "gpu_seconds",
-    "cpu_used": "cpu_efficiency * core_seconds",
-    "cpu_judged": "CASE WHEN cpu_efficiency IS NOT NULL THEN core_seconds END",
-    "memory_used": "memory_efficiency * memory_bytes * elapsed_seconds",
-    "memory_judged": "if(memory_efficiency IS NULL, NULL, memory_bytes * elapsed_seconds)",
-    "gpu_used": "gpu_efficiency * gpu_seconds",
-    "gpu_judged": "CASE WHEN gpu_efficiency IS NOT NULL THEN gpu_seconds END",
-    "cpu_unknown": "CASE WHEN cpu_seconds IS NULL AND cpu_joules IS NULL THEN core_seconds END",
-} | {name: name for name in STEADY}
+    "used_core_seconds": "cpu_efficiency * core_seconds",
+    "judged_core_seconds": "if(cpu_efficiency IS NULL, NULL, core_seconds)",
+    "used_byte_seconds": "memory_efficiency * memory_bytes * elapsed_seconds",
+    "judged_byte_seconds": "if(memory_efficiency IS NULL, NULL, memory_bytes * elapsed_seconds)",
+    "used_gpu_seconds": "gpu_efficiency * gpu_seconds",
+    "judged_gpu_seconds": "if(gpu_efficiency IS NULL, NULL, gpu_seconds)",
+    "unknown_energy_core_seconds": (
+        "if(cpu_seconds IS NULL AND cpu_joules IS NULL, core_seconds, NULL)"
+    ),
+    **{name: name for name in STEADY},
+}
+_MEASURED_BY_HOUR: dict[RunSum, str] = {name: name for name in QUANTITIES}
 
-# A profile's hours lie on the node's clock; keep them inside the run as accounting has it.
+# A row for each hour of each profile in {runs}, with {columns} of its run. The hours are on the
+# node's clock, so they are cut to the run as accounting has it.
 PROFILE_HOURS = f"""
     SELECT {{columns}}, {", ".join(f"hour.{name}" for name in QUANTITIES)},
         least(greatest(hour.begins, run_begins), run_stops) AS begins,
@@ -35,80 +61,116 @@ PROFILE_HOURS = f"""
     )"""
 
 
+class GroupSums(NamedTuple):
+    """The sums of runs that share their keys and their prices."""
+
+    keys: dict[str, str | None]  # Those that were asked for, and `partition` and `gpu_model`.
+    failed: bool
+    sums: dict[RunSum, float]  # Without those that no run knows.
+    weighted: dict[str, float]  # Each amount of energy × the carbon intensity at its time.
+
+
+class _Pieces(NamedTuple):
+    """Spans of time to add up, whole runs or their hours, as SQL."""
+
+    source: str
+    counts: Mapping[RunSum, str]  # Aggregates, which count a piece whole.
+    amounts: Mapping[RunSum, str]  # Of one piece. They are split at the edges of the period.
+
+
 def load_intensity(ledger: Ledger, grid: Intensity) -> None:
-    if grid.times:
-        # A first step long ago carries the fall-back, so that every time finds a step.
-        before = grid.times[0] - 4e9
-        columns = (
-            [before, *grid.times],
-            [grid.fallback, *grid.grams],
-            [-4e9 * grid.fallback, *grid.integrals],
-        )
-        ledger.db.execute(
-            """CREATE OR REPLACE TABLE grid AS SELECT
-            unnest(string_split(?, ' '))::DOUBLE AS moment,
-            unnest(string_split(?, ' '))::DOUBLE AS grams,
-            unnest(string_split(?, ' '))::DOUBLE AS integral""",
-            [" ".join(map(repr, column)) for column in columns],
-        )
+    """Make the table `grid` of the intensity's steps, which `sums` needs with a carbon file."""
+    if not grid.times:
+        return
+    # A first step long ago carries the fall-back, so that every time finds a step.
+    long_ago_seconds = 4e9
+    columns = (
+        [grid.times[0] - long_ago_seconds, *grid.times],
+        [grid.fallback, *grid.grams],
+        [-long_ago_seconds * grid.fallback, *grid.integrals],
+    )
+    ledger.db.execute(
+        """CREATE OR REPLACE TABLE grid AS SELECT
+        unnest(string_split(?, ' '))::DOUBLE AS moment,
+        unnest(string_split(?, ' '))::DOUBLE AS grams,
+        unnest(string_split(?, ' '))::DOUBLE AS integral""",
+        [" ".join(map(repr, column)) for column in columns],
+    )
 
 
 def sums(
     ledger: Ledger, grid: Intensity, keys: Sequence[str], selection: Selection
-) -> Iterator[dict[str, Any]]:
-    """Rows by `keys` and by what prices depend on. With a carbon file, they also have each amount
-    weighted by the intensity, as `weighted_AMOUNT`. A group may come in several rows.
-    """
-    groups = ", ".join(
-        f'"{key}"' for key in dict.fromkeys([*keys, "partition", "gpu_model", "failed"])
-    )
+) -> Iterator[GroupSums]:
+    """The selected runs, summed by `keys` and by what prices depend on. A group may come twice."""
+    keys = list(dict.fromkeys([*keys, "partition", "gpu_model"]))
     where, parameters = selection.where()
-    first = "previous_stops IS NULL" + " OR previous_stops <= $since" * selection.bounded
-    counts = f"""count(*) AS runs, count_if({first}) AS jobs, bool_or(simulated) AS simulated,
-        count(*) - count(core_seconds) AS runs_without_hours"""
-    by_hour = selection.bounded or bool(grid.times)
-    amounts = _SPREAD_EVENLY | ({} if by_hour else {name: name for name in QUANTITIES})
-    runs = f"FROM runs WHERE {where}"
-    yield from ledger.rows(
-        _summed(runs, groups, counts, amounts, STEADY, selection, grid), parameters
-    )
-    if by_hour:
-        near = " AND begins < $until AND stops >= $since" * selection.bounded
-        profiled = f"(FROM runs WHERE {selection.where(period=False)[0]}{near})"
-        hours = PROFILE_HOURS.format(columns=groups, runs=profiled)
-        inside = (
-            " WHERE begins < $until AND (stops > $since OR begins >= $since)" * selection.bounded
-        )
-        amounts = {name: name for name in QUANTITIES}
-        query = _summed(
-            f"FROM ({hours}){inside}", groups, "0 AS runs", amounts, QUANTITIES, selection, grid
-        )
-        yield from ledger.rows(query, parameters)
+    groups = ", ".join(f'"{key}"' for key in [*keys, "failed"])
 
-
-def _summed(
-    pieces: str,
-    groups: str,
-    counts: str,
-    amounts: dict[str, str],
-    weighted: Sequence[str],
-    selection: Selection,
-    grid: Intensity,
-) -> str:
-    """A piece that crosses an edge of the period is split by time, so that periods add up."""
-    share, left, right = "", "begins", "stops"
+    # A job counts with its first run in the period.
+    first_run = "previous_stops IS NULL"
     if selection.bounded:
-        left, right = "greatest(begins, $since)", "least(stops, $until)"
-        inside = f"coalesce(({right} - {left}) / nullif(stops - begins, 0), 1)"
-        pieces = f"SELECT *, {inside} AS share FROM ({pieces})"
-        share = " * share"
-    totals = [f"sum(({amount}){share}) AS {name}" for name, amount in amounts.items()]
+        first_run += " OR previous_stops <= $since"
+    counts: dict[RunSum, str] = {
+        "runs": "count(*)",
+        "jobs": f"count_if({first_run})",
+        "simulated_runs": "count_if(simulated)",
+        "runs_without_hours": "count(*) - count(core_seconds)",
+    }
+    runs = f"FROM runs WHERE {where}"
+    if selection.bounded or grid.times:  # Then it matters in which hour energy was used.
+        hours = _Pieces(_hours_in_period(groups, selection), {}, _MEASURED_BY_HOUR)
+        all_pieces = [_Pieces(runs, counts, _SPREAD_EVENLY), hours]
+    else:
+        all_pieces = [_Pieces(runs, counts, _SPREAD_EVENLY | _MEASURED_BY_HOUR)]
+
+    for pieces in all_pieces:
+        names = [*pieces.counts, *pieces.amounts]
+        for row in ledger.rows(_summed(pieces, groups, selection, grid), parameters):
+            known = {name: row[name] for name in names if row[name] is not None}
+            weighted: dict[str, float] = {
+                name: row[f"weighted_{name}"] if grid.times else amount * grid.fallback
+                for name, amount in known.items()
+                if _has_energy(name)
+            }
+            yield GroupSums({key: row[key] for key in keys}, row["failed"], known, weighted)
+
+
+def _has_energy(name: RunSum) -> bool:
+    return name in STEADY or name in QUANTITIES
+
+
+def _hours_in_period(columns: str, selection: Selection) -> str:
+    runs = f"FROM runs WHERE {selection.where(period=False)[0]}"
+    inside = "true"
+    if selection.bounded:
+        runs += " AND begins < $until AND stops >= $since"
+        inside = "begins < $until AND (stops > $since OR begins >= $since)"
+    return f"FROM ({PROFILE_HOURS.format(columns=columns, runs=f'({runs})')}) WHERE {inside}"
+
+
+def _summed(pieces: _Pieces, groups: str, selection: Selection, grid: Intensity) -> str:
+    """The query of the sums. A piece that crosses an edge is split by time, so periods add up."""
+    source = pieces.source
+    begins, stops = "begins", "stops"
+    times_share = ""
+    if selection.bounded:
+        begins, stops = "greatest(begins, $since)", "least(stops, $until)"
+        share = f"coalesce(({stops} - {begins}) / nullif(stops - begins, 0), 1)"
+        source = f"SELECT *, {share} AS share FROM ({source})"
+        times_share = " * share"
+    columns = [f"{count} AS {name}" for name, count in pieces.counts.items()]
+    columns += [f"sum(({sql}){times_share}) AS {name}" for name, sql in pieces.amounts.items()]
     if grid.times:
-        pieces = f"""
+        # The mean intensity from t0 to t1 is the difference of its integrals, over the length.
+        source = f"""
             SELECT piece.*, coalesce(
                 (b.integral + (t1 - b.moment) * b.grams - a.integral - (t0 - a.moment) * a.grams)
                     / nullif(t1 - t0, 0), a.grams, {grid.fallback!r}) AS intensity
-            FROM (SELECT *, {left} AS t0, {right} AS t1 FROM ({pieces})) piece
+            FROM (SELECT *, {begins} AS t0, {stops} AS t1 FROM ({source})) piece
             ASOF LEFT JOIN grid a ON t0 >= a.moment ASOF LEFT JOIN grid b ON t1 >= b.moment"""
-        totals += [f"sum({name}{share} * intensity) AS weighted_{name}" for name in weighted]
-    return f"SELECT {groups}, {counts}, {', '.join(totals)} FROM ({pieces}) GROUP BY {groups}"
+        columns += [
+            f"sum({name}{times_share} * intensity) AS weighted_{name}"
+            for name in pieces.amounts
+            if _has_energy(name)
+        ]
+    return f"SELECT {groups}, {', '.join(columns)} FROM ({source}) GROUP BY {groups}"

@@ -72,7 +72,7 @@ def import_runs(runs: Iterable[AccountedRun], store: Store, settings: Settings) 
 def sync(settings: Settings, since: float | None, warn: Callable[[str], None]) -> Synced:
     store, now = Store(settings.store_path), time.time()
     with as_service_account(settings):
-        progress = LedgerFiles(store).recall("accounting")
+        progress = LedgerFiles(store).synced_until.read()
     history = History(warn)  # As root: PrivateData hides other users' jobs.
     cluster, nodes, parents = history.cluster, history.nodes(), history.account_parents()
     synced_until = progress.get(cluster or "")
@@ -89,9 +89,9 @@ def sync(settings: Settings, since: float | None, warn: Callable[[str], None]) -
             if cluster and nodes:
                 _save_snapshot(ledger, cluster, nodes, now)
             if parents:
-                ledger.files.remember("parents", ledger.files.recall("parents") | parents)
+                ledger.files.account_parents.write(ledger.files.account_parents.read() | parents)
             if cluster and history.has_accounting and (since or 0) <= (synced_until or now):
-                ledger.files.remember("accounting", progress | {cluster: now})
+                ledger.files.synced_until.write(progress | {cluster: now})
             ledger.compact()
     return Synced(profiles, records, len(nodes))
 

@@ -11,7 +11,8 @@ from kempnerpulse.archive.store.live import is_live
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
-from kempnerpulse.ledger.run_row import RunRow, profile_facts
+from kempnerpulse.ledger.profile import is_complete, profile_of
+from kempnerpulse.ledger.run_row import RunRow
 from kempnerpulse.summary.model import Summary
 
 from .build import build_report
@@ -110,20 +111,21 @@ def _is_one_whole_run(job: str, summaries: dict[Path, Summary]) -> bool:
     """
     if len(summaries) != 1:
         return False
-    (facts,) = map(profile_facts, summaries.values())
-    has_slurm_facts = facts["complete"] and facts["state"] and facts["submit_unix_seconds"]
+    (summary,) = summaries.values()
+    facts = summary["job"]
+    complete = is_complete(facts, summary["nodes"])
+    has_slurm_facts = complete and facts["state"] and facts["submit_unix_seconds"]
     is_only_run = is_path(job) or (facts["id"] == job and not facts["restart_count"])
     return bool(facts["source"] != "hooks" or (has_slurm_facts and is_only_run))
 
 
 def _ledger_runs(store: Store, job_id: str, summaries: dict[Path, Summary]) -> list[RunRow]:
     """The ledger's rows of this id, joined to those of the job files that lie in this store."""
-    from kempnerpulse.ledger.new_job_files import ledger_profile
     from kempnerpulse.ledger.queries import runs_of
 
     jobs = store.jobs.resolve()
     own = {str(p.relative_to(jobs)): s for p, s in summaries.items() if p.is_relative_to(jobs)}
-    return runs_of(store, job_id, [ledger_profile(file, summary) for file, summary in own.items()])
+    return runs_of(store, job_id, [profile_of(file, summary) for file, summary in own.items()])
 
 
 def _order(report: Report) -> tuple[int, str, float]:

@@ -25,7 +25,7 @@ from .terminal.screen import Screen
 def _omissions(total: Totals) -> Iterator[str]:
     if runs := int(total.sums.get("runs_without_hours", 0)):
         yield f"Hours and cost leave out {units.count(runs, 'run')} of unknown length or size."
-    if seconds := total.sums.get("unsized_unpriced"):
+    if seconds := total.sums.get("unpriced_unsized_core_seconds"):
         hours = units.figure(seconds / 3600)
         yield f"Figures for a node leave out {hours} core-hours; set energy.cores_per_node."
     if mixed := sorted({model for _, model in total.factors if model and "+" in model}):

@@ -115,8 +115,8 @@ def test_keys_pairs_filters_and_top(history):
 
 def test_the_tree(history, store):
     assert "kpulse sync" in kpulse("accounts", "--tree", status=1).stderr
-    LedgerFiles(Store(store)).remember(
-        "parents", {"optics": "physics", "physics": "science", "biology": "science"}
+    LedgerFiles(Store(store)).account_parents.write(
+        {"optics": "physics", "physics": "science", "biology": "science"}
     )
     assert core_hours("--tree") == [
         ("root", 10),

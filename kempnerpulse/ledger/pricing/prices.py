@@ -1,13 +1,13 @@
 """From stored facts to joules, grams and money, with the site's factors of today.
 
-Everything here is linear, so it prices one run or the sums of a million alike.
+Everything here is linear, so the price of a sum of runs is the sum of their prices.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from kempnerpulse.core.config import Factors, Settings
 from kempnerpulse.core.gpu_models import best_match, board_share, rated_watts
@@ -17,25 +17,30 @@ JOULES_PER_KWH = 3.6e6
 _YEAR_SECONDS = 365.25 * 86400
 
 Component = Literal["gpu", "cpu", "memory", "base"]
-Amounts = Mapping[str, float | None]
+Amounts = Mapping[str, float | None]  # By the name of a run's column. None is unknown.
 
-# Amounts that are taken to be spread evenly over a run, beside the hourly series of a profile.
-STEADY = (
-    "accounted_cpu_seconds",  # What accounting knows of and no sample does.
-    "unmetered_gib_seconds",
-    "unmetered_gpu_seconds",
-    "node_seconds",
-    "unsized_core_seconds",  # On nodes whose size was not seen.
-)
+# The amounts whose energy is modelled, and taken to be spread evenly over a run.
+Steady = Literal[
+    "accounted_cpu_seconds",  # CPU time that accounting has and the samples lack.
+    "unmetered_gib_seconds",  # Memory without an energy meter.
+    "unmetered_gpu_seconds",  # GPUs that gave no energy.
+    "node_seconds",  # The job's share of its nodes.
+    "unsized_core_seconds",  # Cores on nodes whose size is not known.
+]
+STEADY: tuple[Steady, ...] = get_args(Steady)
 
 
 class Term(NamedTuple):
+    """How one amount adds to a run's energy."""
+
     component: Component
-    joules_per_unit: float | None
+    joules_per_unit: float | None  # None if the site has no figure for it.
     metered: bool = False
 
 
 class Bill(NamedTuple):
+    """The energy, CO₂ and cost of some amounts. None: no amount of it is known and priced."""
+
     joules: dict[str, float]  # By term, before PUE.
     total_joules: float | None
     metered_joules: float
@@ -56,12 +61,14 @@ def factors_for(settings: Settings, partition: str | None, gpu_model: str | None
         values |= {key: value for key, value in override._asdict().items() if value is not None}
     if values["watts_per_gpu"] is None:
         values["watts_per_gpu"] = rated_watts(gpu_model)
-    elif by_model.watts_per_gpu is None or board_share(name) == 1:  # The figure is a board's.
+    elif by_model.watts_per_gpu is None or board_share(name) == 1:
+        # The configured watts are a whole board's, and the job may have held a MIG slice of it.
         values["watts_per_gpu"] *= board_share(gpu_model)
     return Factors(**values)
 
 
 def energy_terms(factors: Factors) -> dict[str, Term]:
+    """The term of each amount that energy is made of."""
     base_watts = factors.node_base_watts or None
     return {
         "gpu_joules": Term("gpu", 1, metered=True),
@@ -77,14 +84,16 @@ def energy_terms(factors: Factors) -> dict[str, Term]:
 
 
 def price(amounts: Amounts, weighted: Amounts, factors: Factors) -> Bill:
-    """`weighted` holds each amount × the grid's intensity when it was used."""
-    terms, pue = energy_terms(factors), factors.pue or 1
+    """The bill for `amounts`. `weighted` has each × the grid's g/kWh at the time of its use."""
+    terms = energy_terms(factors)
+    pue = factors.pue or 1
     rates = {name: term.joules_per_unit for name, term in terms.items()}
     joules = _products(amounts, rates)
     total_joules = product(total(joules.values()), pue)
     kwh = product(total_joules, 1 / JOULES_PER_KWH)
-    per_second = 1000 / (_YEAR_SECONDS * (factors.lifespan_years or 1))
-    embodied = {
+    # Embodied kilograms are written off over the lifespan.
+    grams_per_kg_second = 1000 / (_YEAR_SECONDS * (factors.lifespan_years or 1))
+    embodied_kg = {
         "node_seconds": factors.embodied_kg_per_node,
         "unsized_core_seconds": _per_core(factors.embodied_kg_per_node, factors),
         "gpu_seconds": factors.embodied_kg_per_gpu,
@@ -95,12 +104,14 @@ def price(amounts: Amounts, weighted: Amounts, factors: Factors) -> Bill:
         "kwh": factors.per_kwh,
     }
     return Bill(
-        joules,
-        total_joules,
-        pue * sum(value for name, value in joules.items() if terms[name].metered),
-        product(total(_products(weighted, rates).values()), pue / JOULES_PER_KWH),
-        product(total(_products(amounts, embodied).values()), per_second),
-        total(_products({**amounts, "kwh": kwh}, charges).values()),
+        joules=joules,
+        total_joules=total_joules,
+        metered_joules=pue * sum(value for name, value in joules.items() if terms[name].metered),
+        grams=product(total(_products(weighted, rates).values()), pue / JOULES_PER_KWH),
+        embodied_grams=product(
+            total(_products(amounts, embodied_kg).values()), grams_per_kg_second
+        ),
+        cost=total(_products({**amounts, "kwh": kwh}, charges).values()),
     )
 
 
@@ -109,5 +120,6 @@ def _per_core(per_node: float | None, factors: Factors) -> float | None:
 
 
 def _products(amounts: Amounts, rates: Amounts) -> dict[str, float]:
+    """Each amount × its rate, where both are known."""
     products = {name: product(amounts.get(name), rate) for name, rate in rates.items()}
     return {name: value for name, value in products.items() if value is not None}

@@ -154,16 +154,16 @@ def _states_by_month(ask: Request) -> View:
 
 
 def _kpi(ask: Request) -> View:
-    row = totals.consumers(ask.workload)[()].row()
-    logs = totals.logs_metrics(ask.workload, row)
-    row |= {"users": logs.user_count}
+    whole = totals.consumers(ask.workload)[()].row()
+    logs = totals.logs_metrics(ask.workload, whole)
+    row: layout.Row = {**whole, "users": logs.user_count}
     for kind in ("core", "gpu"):
         stats = getattr(logs, f"{kind}_stats")
         row[f"{kind}_capacity"] = stats and stats.avg
         row[f"{kind}_utilization"] = getattr(logs, f"{kind}_utilization")
     del row["simulated"]
     lines = [{"figure": heading(name), "value": cell(name, value)} for name, value in row.items()]
-    return View([row], layout.table(lines).show, [*unknown_energy(row), *uncovered(ask.workload)])
+    return View([row], layout.table(lines).show, [*unknown_energy(whole), *uncovered(ask.workload)])
 
 
 def _consumers(ask: Request) -> View:

@@ -49,7 +49,7 @@ def dashboard(workload: Workload, resolution: Resolution | None) -> str:
     total, summed = whole.row(), whole.sums.get
     listed = groups if accounts else rollup.top(groups, _ROWS)  # A statement names everyone.
     rows = [{key: name} | sums.row() for (name,), sums in listed.items()]
-    shown = [name for name in _COLUMNS if total[name] is not None]
+    shown = [name for name in _COLUMNS if total.get(name) is not None]
     span, clusters = _optional(period, workload), sorted(filter(None, workload.extent.clusters))
     return render(
         "dashboard.html",
@@ -65,14 +65,14 @@ def dashboard(workload: Workload, resolution: Resolution | None) -> str:
         undated=rollup.count_undated(workload.ledger, workload.selection),
         caveats=[*unknown_energy(total), *uncovered(workload)],
         judged={
-            "CPU": ratio(summed("cpu_judged"), summed("core_seconds")),
-            "GPU": ratio(summed("gpu_judged"), summed("gpu_seconds")),
+            "CPU": ratio(summed("judged_core_seconds"), summed("core_seconds")),
+            "GPU": ratio(summed("judged_gpu_seconds"), summed("gpu_seconds")),
         },
         key=key,
         total=total,
         headers=[heading(name) for name in (key, *shown)],
         rows=[[cell(name, row[name]) for name in (key, *shown)] for row in rows],
-        footer=["Total", *(cell(name, total[name]) for name in shown)],
+        footer=["Total", *(cell(name, total.get(name)) for name in shown)],
         logs=totals.logs_metrics(workload, total),
         currency=workload.settings.cost.currency,
         notes=Statement(workload.settings, workload.selection, [key], groups).notes(),

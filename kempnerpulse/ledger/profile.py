@@ -1,0 +1,225 @@
+"""What the ledger keeps of a job file: its profile record.
+
+The types here also give the record's SQL types (see `schema`). A field may be added, and then
+reads as None from older files of the ledger. None may be renamed or removed.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from typing import TypedDict
+
+from kempnerpulse.core.job import Job, Source
+from kempnerpulse.core.maths import total
+from kempnerpulse.summary.job import (
+    cpu_use,
+    gpu_use,
+    hours_of,
+    is_simulated,
+    memory_use,
+    node_memory_bytes,
+)
+from kempnerpulse.summary.model import NodeSummary, Quantity, Summary
+
+
+class Hour(TypedDict):
+    """What a run used in its part of one clock hour. None was not measured."""
+
+    begins: float  # In Unix seconds, as is `stops`.
+    stops: float
+    gpu_joules: float | None
+    cpu_joules: float | None
+    memory_joules: float | None
+    unmetered_cpu_seconds: float | None
+
+
+class ClassShare(TypedDict):
+    """The share of the GPUs' sampled time that one workload class had."""
+
+    name: str
+    fraction: float
+
+
+class GpuStatus(TypedDict):
+    """The health of one GPU board during a run."""
+
+    uuid: str
+    node: str
+    model: str
+    status: str
+
+
+class RunFacts(TypedDict):
+    """The fields that a profile record and a run's row both have. None is unknown."""
+
+    # Accounting has these too, and `AccountedRun` explains them.
+    id: str
+    raw_id: str | None
+    cluster: str | None
+    name: str | None
+    user: str | None
+    uid: int | None
+    account: str | None
+    partition: str | None
+    qos: str | None
+    state: str | None
+    exit_code: int | None
+    exit_signal: int | None
+    submit_unix_seconds: float | None
+    start_unix_seconds: float | None
+    end_unix_seconds: float | None
+    elapsed_seconds: float | None
+    time_limit_seconds: float | None
+    node_list: str | None
+    node_count: int | None
+    cpus: int | None
+    gpus: int | None
+    gpu_model: str | None
+    memory_bytes: int | None
+    cpu_seconds: float | None
+    memory_peak_bytes: int | None
+
+    file: str | None  # The job file, relative to the store's jobs/.
+    complete: bool | None  # Every node reported, and read its counters after the last step.
+    simulated: bool
+    cpu_efficiency: float | None
+    memory_efficiency: float | None
+    gpu_efficiency: float | None
+    gpu_joules: float | None
+    cpu_joules: float | None
+    memory_joules: float | None
+    unmetered_cpu_seconds: float | None  # CPU time on nodes whose CPUs have no energy meter.
+    hours: list[Hour] | None  # The last four, hour by hour.
+
+
+class ProfileDetails(TypedDict):
+    """The fields of a profile record that a run's row does not repeat."""
+
+    source: Source
+    nodes_reported: int
+    summarised_unix_seconds: float  # Of two records of one file, the later counts.
+    metered_gpus: int  # How many GPUs gave their energy.
+    unmetered_bytes: float | None  # The job's memory on nodes whose memory has no energy meter.
+    node_share: float | None  # How many nodes the job's shares of them add up to.
+    workload_classes: list[ClassShare]
+    gpu_health: list[GpuStatus]
+
+
+class Profile(RunFacts, ProfileDetails):
+    """The record that the ledger stores for a job file."""
+
+
+def profile_of(file: str, summary: Summary) -> Profile:
+    """The record of a job file, whose path is given relative to the store's jobs/."""
+    return {**run_facts(summary, file), **profile_details(summary)}
+
+
+def is_complete(job: Job, nodes: Sequence[NodeSummary]) -> bool:
+    """True if every node reported, and read its counters after the last step had ended."""
+    return len(nodes) == len(job["nodes"]) and all(node["complete"] for node in nodes)
+
+
+def run_facts(summary: Summary, file: str | None) -> RunFacts:
+    """The job's facts, and the totals of what was measured on the nodes that reported."""
+    job = summary["job"]
+    nodes = summary["nodes"]
+    cpu = cpu_use(job, nodes)
+    memory = memory_use(job, nodes)
+    amounts = summary["hourly"]["amounts"]
+    return RunFacts(
+        id=job["id"],
+        raw_id=job["raw_id"],
+        cluster=job["cluster"],
+        name=job["name"],
+        user=job["user"],
+        uid=job["uid"],
+        account=job["account"],
+        partition=job["partition"],
+        qos=job["qos"],
+        state=job["state"],
+        exit_code=job["exit_code"],
+        exit_signal=job["exit_signal"],
+        submit_unix_seconds=job["submit_unix_seconds"],
+        start_unix_seconds=job["start_unix_seconds"],
+        end_unix_seconds=job["end_unix_seconds"],
+        elapsed_seconds=job["elapsed_seconds"],
+        time_limit_seconds=job["time_limit_seconds"],
+        node_list=",".join(job["nodes"]),
+        node_count=len(job["nodes"]),
+        cpus=job["cpus"],
+        gpus=job["gpus"],
+        gpu_model=job["gpu_model"],
+        memory_bytes=job["memory_bytes"],
+        cpu_seconds=cpu.used,
+        memory_peak_bytes=None if memory.used is None else round(memory.used),
+        file=file,
+        complete=is_complete(job, nodes),
+        simulated=is_simulated(nodes),
+        cpu_efficiency=cpu.efficiency,
+        memory_efficiency=memory.efficiency,
+        gpu_efficiency=gpu_use(nodes).efficiency,
+        gpu_joules=total(amounts.get("gpu_joules", ())),
+        cpu_joules=total(amounts.get("cpu_joules", ())),
+        memory_joules=total(amounts.get("memory_joules", ())),
+        unmetered_cpu_seconds=total(amounts.get("unmetered_cpu_seconds", ())),
+        hours=_hours(summary),
+    )
+
+
+def profile_details(summary: Summary) -> ProfileDetails:
+    """What the ledger needs of a job file to model its energy and to analyse its GPUs."""
+    job = summary["job"]
+    nodes = summary["nodes"]
+    return ProfileDetails(
+        source=job["source"],
+        nodes_reported=len(nodes),
+        summarised_unix_seconds=time.time(),
+        metered_gpus=sum(g["energy_joules"] is not None for node in nodes for g in node["gpus"]),
+        # What was asked for, or else what was used.
+        unmetered_bytes=total(
+            node_memory_bytes(job, node) or node["memory_peak_bytes"]
+            for node in nodes
+            if not node["memory_metered"]
+        ),
+        node_share=total(node["node_share"] for node in nodes),
+        workload_classes=_class_shares(nodes),
+        gpu_health=[
+            GpuStatus(
+                uuid=gpu["board_uuid"],
+                node=node["name"],
+                model=gpu["model"],
+                status=gpu["health"]["status"],
+            )
+            for node in nodes
+            for gpu in node["gpus"]
+        ],
+    )
+
+
+def _hours(summary: Summary) -> list[Hour]:
+    amounts = summary["hourly"]["amounts"]
+
+    def amount(quantity: Quantity, at: int) -> float | None:
+        return amounts[quantity][at] if quantity in amounts else None
+
+    return [
+        Hour(
+            begins=begins,
+            stops=stops,
+            gpu_joules=amount("gpu_joules", at),
+            cpu_joules=amount("cpu_joules", at),
+            memory_joules=amount("memory_joules", at),
+            unmetered_cpu_seconds=amount("unmetered_cpu_seconds", at),
+        )
+        for at, (begins, stops) in enumerate(hours_of(summary["job"]))
+    ]
+
+
+def _class_shares(nodes: Sequence[NodeSummary]) -> list[ClassShare]:
+    """Each class's mean share over the job's GPUs. A shared GPU's activity is not the job's."""
+    own = [g["workload_classes"] for node in nodes for g in node["gpus"] if not g["shared"]]
+    return [
+        ClassShare(name=name, fraction=sum(shares.get(name, 0) for shares in own) / len(own))
+        for name in sorted({name for shares in own for name in shares})
+    ]
