@@ -1,15 +1,15 @@
-"""Numbers with their units, for people."""
+"""Numbers with their units, as text for people. What is unknown is a dash."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 UNKNOWN = "–"
 
 
 def figure(value: float | None) -> str:
-    """Three significant digits or the whole number, never an exponent."""
+    """A number with three significant digits, or whole if it is longer. It has no exponent."""
     if value is None:
         return UNKNOWN
     if value == 0 or abs(value) >= 99.95:
@@ -18,51 +18,71 @@ def figure(value: float | None) -> str:
     return f"{value:.{2 - exponent}f}"
 
 
-def _scaled(value: float | None, step: float, units: Sequence[str]) -> str:
-    if value is None:
-        return UNKNOWN
-    power = 0
-    while abs(value) >= step and power < len(units) - 1:
-        value, power = value / step, power + 1
-    return f"{figure(value)} {units[power]}"
+def _scaled(value: float, step: float, units: Sequence[str]) -> str:
+    """A value in the largest unit that it reaches. Each unit is `step` times the one before."""
+    at = 0
+    while abs(value) >= step and at < len(units) - 1:
+        value /= step
+        at += 1
+    return f"{figure(value)} {units[at]}"
 
 
 def quantity(number: float | None) -> str:
-    """A count: exact while it is short, then 12.3M."""
-    if number is None or number < 1e5:
-        return UNKNOWN if number is None else f"{number:,.0f}"
+    """A whole number: exact while it is short, and then as in 12.3M."""
+    if number is None:
+        return UNKNOWN
+    if number < 1e5:
+        return f"{number:,.0f}"
     return _scaled(number, 1000, ("", "k", "M", "G", "T")).replace(" ", "")
 
 
 def percent(fraction: float | None) -> str:
+    """A fraction as whole per cent. One that would round to 0% without being 0 is "<1%"."""
     if fraction is None:
         return UNKNOWN
     return "<1%" if 0 < fraction <= 0.005 else f"{fraction:.0%}"
 
 
 def size(size_bytes: float | None) -> str:
+    """A size in powers of 1024, as in 1.50 GiB."""
+    if size_bytes is None:
+        return UNKNOWN
     return _scaled(size_bytes, 1024, ("B", "KiB", "MiB", "GiB", "TiB", "PiB"))
 
 
 def energy(joules: float | None) -> str:
-    return _scaled(None if joules is None else joules / 3.6, 1000, ("mWh", "Wh", "kWh", "MWh"))
+    """An energy in watt-hours, as in 3.47 kWh."""
+    if joules is None:
+        return UNKNOWN
+    return _scaled(joules / 3.6, 1000, ("mWh", "Wh", "kWh", "MWh"))
 
 
 def mass(grams: float | None) -> str:
-    return _scaled(None if grams is None else grams * 1000, 1000, ("mg", "g", "kg", "t"))
+    """A mass, as in 1.39 kg."""
+    if grams is None:
+        return UNKNOWN
+    return _scaled(grams * 1000, 1000, ("mg", "g", "kg", "t"))
 
 
 def money(amount: float | None) -> str:
+    """An amount with two decimals, and without its currency."""
     return UNKNOWN if amount is None else f"{amount:,.2f}"
 
 
 def power(watts: float | None) -> str:
-    if watts is None or watts >= 10_000:
-        return _scaled(watts, 1000, ("W", "kW", "MW"))
-    return f"{watts:,.0f} W"
+    """A power: in whole watts up to 10 kW, and then as in 12.3 kW."""
+    if watts is None:
+        return UNKNOWN
+    return f"{watts:,.0f} W" if watts < 10_000 else _scaled(watts, 1000, ("W", "kW", "MW"))
+
+
+def temperature(celsius: float | None) -> str:
+    """A temperature in whole degrees, as in 71 C."""
+    return UNKNOWN if celsius is None else f"{celsius:.0f} C"
 
 
 def duration(seconds: float | None) -> str:
+    """A length of time, as in 0.25 s, 3m 20s or 25h 00m."""
     if seconds is None:
         return UNKNOWN
     if seconds < 59.95:
@@ -73,8 +93,41 @@ def duration(seconds: float | None) -> str:
 
 
 def moment(unix_seconds: float | None) -> str:
+    """A date and time in the local zone."""
     return UNKNOWN if unix_seconds is None else time.strftime("%F %T", time.localtime(unix_seconds))
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    """A number with its noun, which gains an s unless the number is 1."""
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
+def _mean_count(number: float) -> str:
+    """A count that may be a mean or a rate, so that 0.4 is not rounded to none."""
+    return quantity(number) if number >= 100 or number == round(number) else figure(number)
+
+
+_BY_UNIT: dict[str, Callable[[float], str]] = {
+    "seconds": duration,
+    "bytes": size,
+    "count": _mean_count,
+    "fraction": percent,
+    "W": power,
+    "J": energy,
+    "celsius": temperature,
+}
+# The rates that have a unit of their own. Seconds in each second are a share of the time.
+_RATE_UNITS = {"seconds": "fraction", "J": "W"}
+
+
+def spell(value: float | None, unit: str, per_second: bool = False) -> str:
+    """A metric's value, written as suits its unit. An unknown unit simply follows the number.
+
+    With `per_second`, the value is a counter's rate: bytes then give "1.50 MiB/s", joules give
+    watts, and seconds give a percentage of the time.
+    """
+    if value is None:
+        return UNKNOWN
+    if per_second:
+        return spell(value, _RATE_UNITS[unit]) if unit in _RATE_UNITS else f"{spell(value, unit)}/s"
+    return _BY_UNIT[unit](value) if unit in _BY_UNIT else f"{figure(value)} {unit}".rstrip()

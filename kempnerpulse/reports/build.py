@@ -13,6 +13,7 @@ from kempnerpulse.core.slurm_syntax import expand_hostlist
 from kempnerpulse.ledger.pricing.prices import factors_for
 from kempnerpulse.ledger.run_row import RunRow, bill_for, run_row_of
 from kempnerpulse.summary.job import coverage, covered, cpu_use, memory_use
+from kempnerpulse.summary.metrics import job_metrics
 from kempnerpulse.summary.model import GpuSummary, NodeSummary, Summary
 
 from .findings import add_findings
@@ -56,6 +57,7 @@ def build_report(
         for node in nodes
         for gpu in node["gpus"]
     ]
+    metrics = job_metrics(job, nodes)
     bill = bill_for(run, settings)
     factors = factors_for(settings, run["partition"], run["gpu_model"])
     report: Report = {
@@ -81,7 +83,8 @@ def build_report(
         "carbon": carbon_of(bill, run, settings.carbon),
         "cost": {"total": bill.cost, "currency": settings.cost.currency},
         "factors": cast(AppliedFactors, factors._asdict()),
-        "trends": job_trends(nodes),
+        "metrics": metrics,
+        "trends": job_trends(nodes, metrics),
         "step_count": summary["step_count"] if summary else None,
         "steps": priced_steps(summary, run, factors) if summary else [],
         "phases": priced_phases(summary, run, factors) if summary else [],
@@ -213,6 +216,7 @@ def _node(job: Job, node: NodeSummary) -> NodeReport:
         "trends": node["trends"],
         "sampler": node["sampler"],
         "coverage_fraction": covered(node["sampled_seconds"], node),
+        "metrics": node["metrics"],
     }
 
 

@@ -8,7 +8,7 @@ from typing import Literal, TypedDict
 
 from kempnerpulse.core.job import Source
 from kempnerpulse.sampler.events import SamplerCost
-from kempnerpulse.summary.model import Activity, Basis, Gap, GpuSummary, Trend
+from kempnerpulse.summary.model import Activity, Basis, Gap, GpuSummary, Stats, Trend
 
 # Each has a rule in findings/rules.py and a row in docs/findings.md.
 FindingId = Literal[
@@ -161,6 +161,7 @@ class NodeReport(TypedDict):
     trends: dict[str, Trend]
     sampler: SamplerCost | None
     coverage_fraction: float
+    metrics: dict[str, Stats]
 
 
 class GpuReport(GpuSummary):
@@ -312,6 +313,7 @@ class Report(TypedDict):
     carbon: Carbon
     cost: Cost
     factors: AppliedFactors
+    metrics: dict[str, Stats]  # The declared metrics, by name.
     trends: dict[str, Trend]
     step_count: int | None
     steps: list[StepReport]

@@ -4,16 +4,25 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from textwrap import wrap
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from kempnerpulse.core import units
 from kempnerpulse.ledger.pricing.prices import JOULES_PER_KWH
-from kempnerpulse.reports.model import Coverage, GpuReport, Memory, Report, Suggestion, Waste
+from kempnerpulse.reports.model import (
+    Coverage,
+    GpuReport,
+    JobFacts,
+    Memory,
+    Report,
+    Suggestion,
+    Waste,
+)
 from kempnerpulse.reports.wording import gpu_name, hardware_errors, listed
-from kempnerpulse.summary.model import Health
+from kempnerpulse.summary.model import Health, Stats
 
 SIMULATED = "SIMULATED GPUs: their activity and energy are not from real hardware."
 NODES_FAULT = "the node's fault, not yours"
+WHOLE_NODE = "A figure of the whole node includes other jobs that ran there."
 
 _MOST_GAPS = 3
 _SPIKE_MARGIN_BYTES = 64 * 2**20
@@ -33,6 +42,11 @@ def title(report: Report) -> str:
     job = report["job"]
     run = f"run {job['restart_count'] + 1}" if job["restart_count"] else None
     return "  ".join(filter(None, (f"Job {job['id']}", job["name"], run)))
+
+
+def run_name(job: JobFacts) -> str:
+    """The job's id, and which run this is if it was requeued."""
+    return f"{job['id']} run {job['restart_count'] + 1}" if job["restart_count"] else job["id"]
 
 
 def state(report: Report) -> str:
@@ -83,6 +97,18 @@ def gpu_label(report: Report, gpu: GpuReport) -> str:
     """A GPU's name in a table. A star marks one that was shared, and `notes` explains it."""
     name = gpu_name(gpu, report["job"])
     return f"{name}*" if gpu["shared"] else name
+
+
+def metric_label(stats: Stats) -> str:
+    """A declared metric's label, marked if the metric is the whole node's and not the job's."""
+    return f"{stats['label']} (whole node)" if stats["scope"] == "node" else stats["label"]
+
+
+def grade(efficiency: float) -> Literal["good", "warn", "bad"]:
+    """How an efficiency is judged, which decides its colour."""
+    if efficiency >= 0.7:
+        return "good"
+    return "warn" if efficiency >= 0.25 else "bad"
 
 
 def efficiencies(report: Report) -> Iterator[Efficiency]:
@@ -137,7 +163,7 @@ def health(gpu_health: Health) -> str:
     if gpu_health["throttled_fraction"]:
         found.append(f"throttled {units.percent(gpu_health['throttled_fraction'])} of the time")
     if gpu_health["temperature_peak_celsius"] is not None:
-        found.append(f"peak {gpu_health['temperature_peak_celsius']:.0f} C")
+        found.append(f"peak {units.temperature(gpu_health['temperature_peak_celsius'])}")
     return ", ".join(found)
 
 

@@ -7,6 +7,8 @@
 Leaving the block fails on any console error or warning, exception, dialog or network request.
 """
 
+import html
+import re
 import shutil
 from contextlib import contextmanager
 
@@ -53,6 +55,12 @@ def opened(path, **options):
         yield page
         page.evaluate("0")  # Hear what is still on its way.
         assert not faults, faults
+
+
+def text_of_page(source):
+    """The words of a page in one line, without a browser."""
+    visible = re.sub(r"(?s)<(script|style)\b.*?</\1>", "", source)
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", visible)).split())
 
 
 def wait_until_drawn(page):

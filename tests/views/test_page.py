@@ -1,15 +1,20 @@
 """A job's page, as its reader sees it."""
 
-import html
-import re
-
 import pytest
 
 from kempnerpulse.core.config import load_settings
 from kempnerpulse.reports.find import find_reports
 from kempnerpulse.views.html.job import job_page
 from tests.support import kpulse, public
-from tests.support.browser import HOSTILE, PHONE, marks_drawn, opened, overflows, wait_until_drawn
+from tests.support.browser import (
+    HOSTILE,
+    PHONE,
+    marks_drawn,
+    opened,
+    overflows,
+    text_of_page,
+    wait_until_drawn,
+)
 from tests.support.runs import a_job, a_run, load, steady_host, store_run
 from tests.support.training import full_report, training_run
 
@@ -27,8 +32,7 @@ def saved(tmp_path):
 
 
 def text_of(*reports):
-    page = re.sub(r"(?s)<(script|style)\b.*?</\1>", "", job_page(reports))
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", page)).split())
+    return text_of_page(job_page(reports))
 
 
 def finding(finding_id, kwh, text="Evidence."):

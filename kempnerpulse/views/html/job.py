@@ -2,47 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from kempnerpulse.archive.jobfile.prune import how_pruned
 from kempnerpulse.core.errors import KpulseError
-from kempnerpulse.core.maths import ratio
-from kempnerpulse.ledger.pricing.prices import Component
 from kempnerpulse.reports.model import Report
 from kempnerpulse.views import phrases
+from kempnerpulse.views.sections.energy import ENERGY_TITLE
+from kempnerpulse.views.sections.job import job_sections
 
 from .job_plots import Timelines
-from .overview import Overview, run_name
+from .overview import Overview
 from .page import OTHERS_COLOUR, SERIES_COLOURS, render
-from .tables import run_tables
 
-_ENERGY_LABELS: dict[Component, str] = {
-    "gpu": "GPU",
-    "cpu": "CPU",
-    "memory": "Memory",
-    "base": "Node base",
-}
-
-
-class EnergyPart(NamedTuple):
-    label: str
-    basis: str
-    joules: float | None
-    share: float | None
-    colour: str
+# By the labels of the energy section, so that a part has the same colour on every page.
+_ENERGY_COLOURS = dict(zip(("GPU", "CPU", "Memory", "Node base"), SERIES_COLOURS, strict=False))
 
 
 class Run:
-    """What the template needs of one run, beyond its report."""
+    """What the template needs of one run."""
 
     def __init__(self, report: Report) -> None:
         self.report = report
-        self.tables = run_tables(report)
-        self.energy = list(_energy_parts(report))
+        self.sections = job_sections(report)[::-1]  # A page goes from the whole to the parts.
         self.timelines: Timelines | None = None
-        self.pruned: str | None = None
+        self.pruned_note: str | None = None
         self.why_no_timelines = "This run has no samples to draw."
         if report["live"]:
             self.why_no_timelines = "The job is still running. Its timelines come when it ends."
@@ -52,11 +37,17 @@ class Run:
             self.why_no_timelines = "This run was not profiled, so it has no samples to draw."
         else:
             try:
-                if how := how_pruned(Path(report["file"])):
-                    self.pruned = self.why_no_timelines = f"Pruned: its samples were {how}."
-                self.timelines = None if how == "dropped" else Timelines(report)
+                self._read_timelines(Path(report["file"]))
             except KpulseError as error:  # The figures come from the summary, and still hold.
                 self.why_no_timelines = str(error)
+
+    def _read_timelines(self, file: Path) -> None:
+        how = how_pruned(file)
+        if how:
+            self.pruned_note = f"Pruned: its samples were {how}."
+            self.why_no_timelines = self.pruned_note
+        if how != "dropped":
+            self.timelines = Timelines(self.report)
 
 
 def job_page(reports: Sequence[Report]) -> str:
@@ -64,21 +55,11 @@ def job_page(reports: Sequence[Report]) -> str:
     if not reports:
         raise KpulseError("There is no run to show.")
     overview = Overview(reports) if len(reports) > 1 else None
-    runs = [Run(report) for report in (overview.in_full if overview else reports)]
-    return render("job.html", overview=overview, runs=runs, phrases=phrases, run_name=run_name)
-
-
-def _energy_parts(report: Report) -> Iterator[EnergyPart]:
-    energy, total = report["energy"], report["energy"]["total_joules"]
-    absent = {
-        "gpu": not (report["job"]["gpus"] or report["gpus"]),
-        "base": energy["base"]["joules"] is None,
-    }
-    for (key, label), colour in zip(_ENERGY_LABELS.items(), SERIES_COLOURS, strict=False):
-        if not absent.get(key):
-            joules, basis = energy[key]["joules"], str(energy[key]["basis"] or "not measured")
-            basis += ", on simulated GPUs" * (key == "gpu" and report["simulated"])
-            yield EnergyPart(label, basis, joules, ratio(joules, total), colour)
-    if total and energy["pue"] and energy["pue"] > 1:
-        share = 1 - 1 / energy["pue"]
-        yield EnergyPart("Facility", f"PUE {energy['pue']:g}", total * share, share, OTHERS_COLOUR)
+    return render(
+        "job.html",
+        overview=overview,
+        runs=[Run(report) for report in (overview.in_full if overview else reports)],
+        phrases=phrases,
+        energy_title=ENERGY_TITLE,
+        energy_colour=lambda label: _ENERGY_COLOURS.get(label, OTHERS_COLOUR),
+    )

@@ -4,30 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from rich.table import Table
-
 from kempnerpulse.core import units
 from kempnerpulse.core.job import whole_id
+from kempnerpulse.core.maths import ratio
+from kempnerpulse.ledger.pricing.prices import JOULES_PER_KWH
 from kempnerpulse.reports import arrays
 from kempnerpulse.reports.model import Report, Waste
 from kempnerpulse.views import phrases
+from kempnerpulse.views.phrases import Efficiency
+from kempnerpulse.views.sections.runs import members_section, requeued_section
 
 from .advice import show_findings, show_suggestion
-from .job import bars, show_heading, show_report
-from .outliers import Column, Row, add_rows, add_spread
+from .job import efficiency_bars, show_heading, show_report
 from .screen import Screen
+from .tables import show_section
 
-_MOST_IN_FULL, _MOST_LISTED, _MOST_WORST = 3, 8, 5
-_COLUMNS = (
-    Column("Time", "elapsed_seconds", units.duration),
-    Column("CPU", "cpu_efficiency", units.percent),
-    Column("Memory", "memory_efficiency", units.percent),
-    Column("GPU", "gpu_busy_fraction", units.percent),
-    Column("Energy", "total_joules", units.energy),
-)
+_MOST_RUNS_IN_FULL = 3
 
 
 def show_reports(reports: Sequence[Report], screen: Screen) -> None:
+    """Print each job of these reports, with a rule between one and the next."""
     for at, (kind, runs) in enumerate(arrays.group_runs(reports)):
         if at:
             screen.rule(style="dim")
@@ -36,97 +32,75 @@ def show_reports(reports: Sequence[Report], screen: Screen) -> None:
         elif kind == "requeued":
             _show_requeued(runs, screen)
         else:
-            _show_members(kind, runs, screen)
-
-
-def _row(name: str, report: Report) -> Row:
-    return [name, report["job"]["state"] or "unknown"], arrays.figures(report)._asdict()
-
-
-def _table(noun: str, reports: Sequence[Report], screen: Screen) -> tuple[Table, list[Column]]:
-    gpus = any(report["job"]["gpus"] or report["gpus"] for report in reports)
-    columns = [column for column in _COLUMNS if gpus or column.header != "GPU"]
-    return screen.table(noun, "State", *(column.header for column in columns), left=2), columns
-
-
-def _footprint(whole: arrays.Figures, currency: str | None) -> str:
-    spent: Waste = {
-        "gpu_hours": whole.gpu_hours,
-        "core_hours": whole.core_hours,
-        "memory_gib_hours": None,
-        "energy_kwh": (whole.total_joules or 0) / 3.6e6,
-        "co2_grams": whole.co2_grams,
-        "cost": whole.cost,
-    }
-    return f"In all: {phrases.waste(spent, currency) or 'nothing'}"
+            _show_members(runs, screen, is_array=kind == "array")
 
 
 def _show_requeued(runs: list[Report], screen: Screen) -> None:
-    for report in runs if len(runs) <= _MOST_IN_FULL else runs[-1:]:
+    for report in runs if len(runs) <= _MOST_RUNS_IN_FULL else runs[-1:]:
         show_report(report, screen)
         screen.rule(style="dim")
-    whole, (table, columns) = arrays.totals(runs), _table("Run", runs, screen)
     screen.line(f"All {len(runs)} runs of job {runs[0]['job']['id']}", "bold")
-    add_rows(table, columns, [_row(str(at), run) for at, run in enumerate(runs, 1)], screen)
-    screen.row(table, "total", "", *(c.spell(getattr(whole, c.key)) for c in columns), style="bold")
-    screen.show(table)
-    screen.line(_footprint(whole, runs[0]["cost"]["currency"]))
+    show_section(requeued_section(runs), screen)
+    screen.line(_in_all(arrays.totals(runs), runs[0]["cost"]["currency"]))
 
 
-def _show_members(kind: arrays.GroupKind, members: list[Report], screen: Screen) -> None:
-    first, whole = members[0], arrays.totals(members)
-    job_id, noun = whole_id(first["job"]["id"]), "task" if kind == "array" else "component"
-    what = "Array" if kind == "array" else "Heterogeneous job"
-    title = f"{what} {job_id}  {first['job']['name'] or ''}"
-    states = arrays.states(members)
-    state = (
-        ", ".join(f"{n:,} {name}" for name, n in states.most_common())
-        if len(states) > 1
-        else next(iter(states))
-    )
-    show_heading(
-        title.strip(), state, {**first, "simulated": any(m["simulated"] for m in members)}, screen
-    )
+def _show_members(members: list[Report], screen: Screen, is_array: bool) -> None:
+    """Print an array's tasks, or a heterogeneous job's components, as one job."""
+    first = members[0]
+    noun = "task" if is_array else "component"
+    kind = "Array" if is_array else "Heterogeneous job"
+    title = f"{kind} {whole_id(first['job']['id'])}  {first['job']['name'] or ''}".strip()
+    show_heading(title, _states(members), any(member["simulated"] for member in members), screen)
+    if owner := phrases.owner(first):
+        screen.line(owner)
     count = units.count(len({member["job"]["id"] for member in members}), noun)
-    screen.line(
-        f"{count}, each with {' · '.join(phrases.resources(first))}" if kind == "array" else count
-    )
+    screen.line(f"{count}, each with {' · '.join(phrases.resources(first))}" if is_array else count)
+
+    totals = arrays.totals(members)
     screen.line()
-    screen.show(bars(_efficiencies(whole), screen))
+    screen.show(efficiency_bars(_efficiencies(totals), screen))
     screen.line()
-    screen.show(_members(noun, members, screen))
-    screen.line(_footprint(whole, first["cost"]["currency"]))
+    show_section(members_section(members, noun), screen)
+    screen.line(_in_all(totals, first["cost"]["currency"]))
+
     if findings := arrays.common_findings(members):
         show_findings(findings, first["cost"]["currency"], screen)
-    if kind == "array":
+    if is_array:
         show_suggestion(arrays.common_suggestion(members), screen)
     screen.line()
     if unprofiled := sum(not member["profiled"] for member in members):
         screen.line(f"{unprofiled:,} NOT PROFILED: from accounting, with modelled energy.", "dim")
-    screen.line(
-        f"For one {noun} in full: kpulse report {arrays.worst_first(members)[0]['job']['id']}",
-        "dim",
-    )
+    worst = arrays.worst_first(members)[0]
+    screen.line(f"For one {noun} in full: kpulse report {worst['job']['id']}", "dim")
 
 
-def _efficiencies(whole: arrays.Figures) -> Iterator[tuple[str, float | None, str]]:
-    yield "CPU", whole.cpu_efficiency, f"of {units.figure(whole.core_hours)} core-hours"
-    yield (
-        "Memory",
-        whole.memory_efficiency,
-        f"largest peak {units.size(whole.memory_peak_bytes)}",
-    )
-    if whole.gpu_hours:
-        yield "GPU", whole.gpu_busy_fraction, f"of {units.figure(whole.gpu_hours)} GPU-hours"
-    yield "Time", whole.time_efficiency, "of the limits"
+def _states(members: list[Report]) -> str:
+    """The state that all members are in, or else how many are in each."""
+    counts = arrays.states(members).most_common()
+    if len(counts) == 1:
+        return counts[0][0]
+    return ", ".join(f"{count:,} {state}" for state, count in counts)
 
 
-def _members(noun: str, members: list[Report], screen: Screen) -> Table:
-    table, columns = _table(noun.title(), members, screen)
-    if len(members) > _MOST_LISTED:
-        started = [member for member in members if member["job"]["elapsed_seconds"]] or members
-        add_spread(table, columns, [_row("", member) for member in started], screen)
-        screen.row(table, "Worst", style="bold")
-        members = arrays.worst_first(members)[:_MOST_WORST]
-    add_rows(table, columns, [_row(member["job"]["id"], member) for member in members], screen)
-    return table
+def _efficiencies(totals: arrays.Figures) -> Iterator[Efficiency]:
+    core_hours = units.figure(totals.core_hours)
+    yield Efficiency("CPU", totals.cpu_efficiency, f"of {core_hours} core-hours")
+    peak = units.size(totals.memory_peak_bytes)
+    yield Efficiency("Memory", totals.memory_efficiency, f"largest peak {peak}")
+    if totals.gpu_hours:
+        gpu_hours = units.figure(totals.gpu_hours)
+        yield Efficiency("GPU", totals.gpu_busy_fraction, f"of {gpu_hours} GPU-hours")
+    yield Efficiency("Time", totals.time_efficiency, "of the limits")
+
+
+def _in_all(totals: arrays.Figures, currency: str | None) -> str:
+    """What the runs used together, in the words that a finding has for its waste."""
+    used: Waste = {
+        "gpu_hours": totals.gpu_hours,
+        "core_hours": totals.core_hours,
+        "memory_gib_hours": None,
+        "energy_kwh": ratio(totals.total_joules, JOULES_PER_KWH),
+        "co2_grams": totals.co2_grams,
+        "cost": totals.cost,
+    }
+    return f"In all: {phrases.waste(used, currency) or 'nothing'}"

@@ -1,102 +1,78 @@
-"""Time in the terminal: sparklines, steps and phases."""
+"""A run's trends as sparklines."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TypeVar
+from textwrap import wrap
+from typing import NamedTuple
 
 from rich.table import Table
 
 from kempnerpulse.core import units
-from kempnerpulse.reports.model import Report, StepReport
+from kempnerpulse.reports.model import Report
+from kempnerpulse.reports.trends import BUILT_IN_TRENDS
 from kempnerpulse.summary.model import Trend
-from kempnerpulse.summary.phases import NO_PHASE
+from kempnerpulse.views import phrases
 
 from .screen import Screen
 
-S = TypeVar("S", bound=StepReport)
-
 _LEVELS = "▁▂▃▄▅▆▇█"
-_MOST_STEPS, _MOST_PHASES = 5, 8
-_TRENDS: dict[str, tuple[str, Callable[[float], str]]] = {
-    "gpu_busy_fraction": ("GPU", units.percent),
-    "gpu_watts": ("Power", units.power),
-    "cpu_cores": ("CPU", lambda cores: f"{units.figure(cores)} cores"),
-    "memory_bytes": ("Memory", units.size),
-}
+_DOUBLE_WIDTH_COLUMNS = 132  # From this width on, a point takes two characters.
+_REMARK_COLUMNS = 24  # For "up to …" and the space between the columns.
 
 
-def sparkline(points: Trend, top: float) -> str:
-    """From zero to `top`. What was not sampled is blank."""
-    last = len(_LEVELS) - 1
-    return "".join(
-        " " if p is None else _LEVELS[min(last, round(last * p / top)) if top else 0]
-        for p in points
-    )
+class _Line(NamedTuple):
+    """One trend, described."""
+
+    label: str
+    full_scale: float  # Of the sparkline, unless a point is higher.
+    highest: str  # Its highest point, in words.
 
 
-def trends(report: Report, screen: Screen) -> Table:
+def trends_table(report: Report, screen: Screen) -> Table:
+    """A sparkline for each trend.
+
+    All start in the same column, so that they line up in time. A label that is too long to stand
+    before its line therefore stands above it.
+    """
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
     table.add_column(style="cyan", no_wrap=True)
-    tops = {
-        "gpu_busy_fraction": 1,
-        "cpu_cores": report["job"]["cpus"],
-        "memory_bytes": report["memory"]["limit_bytes"],
-    }
+    point_width = 2 if screen.width >= _DOUBLE_WIDTH_COLUMNS else 1
     for name, points in report["trends"].items():
-        label, spell = _TRENDS[name]
-        if known := [point for point in points if point is not None]:
-            wide = [point for point in points for _ in range(2 if screen.width >= 132 else 1)]
-            line = sparkline(wide, max(tops.get(name) or 0, *known))
-            screen.row(table, label, line, f"up to {spell(max(known))}")
+        known = [point for point in points if point is not None]
+        if not known:
+            continue
+        line = _describe(report, name, max(known))
+        label = line.label
+        label_room = screen.width - point_width * len(points) - _REMARK_COLUMNS
+        if name not in BUILT_IN_TRENDS and len(label) > label_room:
+            for part in wrap(label, point_width * len(points)):
+                screen.row(table, "", screen.text(part, "bold default"))
+            label = ""
+        drawn = sparkline(points, max(line.full_scale, *known), point_width)
+        screen.row(table, label, drawn, f"up to {line.highest}")
     return table
 
 
-def _use(report: Report, stretch: StepReport) -> list[str]:
-    cells = [units.duration(stretch["seconds"]), units.percent(stretch["cpu_efficiency"])]
-    cells += [units.percent(stretch["gpu_busy_fraction"])] * bool(report["gpus"])
-    return [*cells, units.energy(stretch["total_joules"])]
+def _describe(report: Report, name: str, highest: float) -> _Line:
+    if built_in := BUILT_IN_TRENDS.get(name):
+        full_scale = built_in.full_scale(report) or 0
+        return _Line(built_in.label, full_scale, units.spell(highest, built_in.unit))
+    stats = report["metrics"][name]
+    is_rate = stats["kind"] == "counter"
+    is_share = stats["unit"] == ("seconds" if is_rate else "fraction")
+    text = units.spell(highest, stats["unit"], per_second=is_rate)
+    if len(report["job"]["nodes"]) > 1:
+        text += " a node"
+    return _Line(phrases.metric_label(stats), 1 if is_share else 0, text)
 
 
-def _use_headers(report: Report) -> list[str]:
-    return ["Time", "CPU", *["GPU"] * bool(report["gpus"]), "Energy"]
+def sparkline(points: Trend, top: float, point_width: int) -> str:
+    """The points as blocks, on a scale from zero to `top`. What was not sampled is blank."""
 
+    def block(point: float | None) -> str:
+        if point is None:
+            return " "
+        return _LEVELS[round((len(_LEVELS) - 1) * point / top) if point > 0 else 0]
 
-def _longest(stretches: list[S], most: int) -> list[S]:
-    kept = sorted(stretches, key=lambda stretch: -stretch["seconds"])[:most]
-    return [stretch for stretch in stretches if stretch in kept]
-
-
-def steps(report: Report, screen: Screen) -> Table:
-    shown, start = _longest(report["steps"], _MOST_STEPS), report["job"]["start_unix_seconds"]
-    some = (
-        f" ({len(shown)} longest of {report['step_count']:,})"
-        if len(shown) < (report["step_count"] or 0)
-        else ""
-    )
-    table = screen.table(f"Step{some}", "Nodes", "After", *_use_headers(report))
-    if [step["name"] for step in shown] != ["batch"]:  # That alone says nothing new.
-        for step in shown:
-            after = units.duration(round(max(0, step["start_unix_seconds"] - (start or 0))))
-            screen.row(table, step["name"], step["nodes"], after, *_use(report, step))
-    return table
-
-
-def phases(report: Report, screen: Screen) -> Table:
-    brief_seconds = (report["job"]["elapsed_seconds"] or 0) / 100  # Before the first mark.
-    every = [p for p in report["phases"] if p["name"] != NO_PHASE or p["seconds"] > brief_seconds]
-    shown = _longest(every, _MOST_PHASES)
-    some = f" ({len(shown)} longest of {len(every)})" * (len(shown) < len(every))
-    tokens = any(phase["tokens"] for phase in every)
-    steps = any(phase["steps"] for phase in every)
-    headers = (["Tokens", "J/token"] if tokens else []) + (["Steps", "J/step"] if steps else [])
-    table = screen.table(f"Phase{some}", *_use_headers(report), *headers)
-    for phase in shown:
-        cells = _use(report, phase)
-        if tokens:
-            cells += units.quantity(phase["tokens"]), units.figure(phase["joules_per_token"])
-        if steps:
-            cells += units.quantity(phase["steps"]), units.figure(phase["joules_per_step"])
-        screen.row(table, phase["name"], *cells)
-    return table
+    return "".join(block(point) * point_width for point in points)

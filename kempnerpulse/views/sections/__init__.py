@@ -1,0 +1,1 @@
+"""Tables for people, each described once. The terminal and the page both draw them."""

@@ -1,0 +1,106 @@
+"""The section on a run's energy, with the CO₂ and the cost that follow from it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from kempnerpulse.core import units
+from kempnerpulse.core.maths import ratio
+from kempnerpulse.reports.model import ComponentEnergy, Report
+from kempnerpulse.views import phrases
+
+from .model import Row, Section
+
+ENERGY_TITLE = "Energy"
+
+
+class _Part(NamedTuple):
+    """What one kind of hardware drew, before PUE."""
+
+    label: str  # As in the middle of a sentence.
+    joules: float | None
+    basis: str
+
+
+def energy_section(report: Report, brief: bool) -> Section:
+    """Where the energy went.
+
+    The full table has a bar for each part's share, and gives the total in a note. The brief one has
+    no headers, and lists the totals below the parts, each with its heading in the first column.
+    """
+    parts = _parts(report)
+    if brief:
+        return Section(ENERGY_TITLE, [], 2, _brief_rows(report, parts))
+    headers = ["Part", "Energy", "Share", "Basis"]
+    return Section(ENERGY_TITLE, headers, 1, _share_rows(report, parts), _notes(report, parts))
+
+
+def _parts(report: Report) -> list[_Part]:
+    def part(label: str, component: ComponentEnergy, remark: str = "") -> _Part:
+        return _Part(label, component["joules"], (component["basis"] or "not measured") + remark)
+
+    energy = report["energy"]
+    parts = []
+    if phrases.has_gpus(report):
+        remark = ", on simulated GPUs" if report["simulated"] else ""
+        parts.append(part("GPU", energy["gpu"], remark))
+    parts += part("CPU", energy["cpu"]), part("memory", energy["memory"])
+    if energy["base"]["joules"] is not None:
+        parts.append(part("node base", energy["base"]))
+    return parts
+
+
+def _share_rows(report: Report, parts: list[_Part]) -> list[Row]:
+    """A row for each part, and one for what PUE adds, so that the shares make a whole."""
+    total_joules = report["energy"]["total_joules"]
+    pue = report["energy"]["pue"] or 1
+    if total_joules and pue > 1:
+        parts = [*parts, _Part("facility", total_joules * (1 - 1 / pue), f"PUE {pue:g}")]
+    rows = []
+    for label, joules, basis in parts:
+        share = ratio(joules, total_joules)
+        share_text = "" if share is None else units.percent(share)
+        cells = label[0].upper() + label[1:], units.energy(joules), share_text, basis
+        rows.append(Row(cells, bar_fraction=share))
+    return rows
+
+
+def _notes(report: Report, parts: list[_Part]) -> list[str]:
+    if report["energy"]["total_joules"] is None:
+        return []
+    total = f"{units.energy(report['energy']['total_joules'])} in all"
+    if any(part.joules is None for part in parts):
+        total += ", without what was not measured"
+    carbon = report["carbon"]
+    notes = [f"{total}: {units.mass(carbon['grams'])} of CO₂ {_intensity(report)}."]
+    if carbon["embodied_grams"] is not None:
+        embodied = units.mass(carbon["embodied_grams"])
+        notes.append(f"Its share of making the hardware is {embodied} more.")
+    return notes
+
+
+def _brief_rows(report: Report, parts: list[_Part]) -> list[Row]:
+    rows = [
+        Row(("" if at else ENERGY_TITLE, part.label, units.energy(part.joules), part.basis))
+        for at, part in enumerate(parts)
+    ]
+    energy = report["energy"]
+    remark = f"with PUE {energy['pue']:g}"
+    unmeasured = [part.label for part in parts if part.joules is None]
+    if unmeasured and energy["total_joules"]:
+        remark += f"; leaves out {' and '.join(unmeasured)}"
+    rows.append(Row(("", "total", units.energy(energy["total_joules"]), remark), "total"))
+    carbon = report["carbon"]
+    rows.append(Row(("CO₂", "", units.mass(carbon["grams"]), _intensity(report)), "total"))
+    if carbon["embodied_grams"] is not None:
+        embodied = units.mass(carbon["embodied_grams"])
+        rows.append(Row(("", "embodied", embodied, "apart: its share of making the hardware")))
+    cost = report["cost"]
+    if cost["total"] is not None:
+        rows.append(Row(("Cost", "", units.money(cost["total"]), cost["currency"] or ""), "total"))
+    return rows
+
+
+def _intensity(report: Report) -> str:
+    carbon = report["carbon"]
+    return f"at {units.figure(carbon['grams_per_kwh'])} g/kWh ({carbon['source']})"

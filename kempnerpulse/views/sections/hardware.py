@@ -1,0 +1,83 @@
+"""The sections with a row for each node, and for each GPU."""
+
+from __future__ import annotations
+
+from kempnerpulse.core import units
+from kempnerpulse.core.gpu_models import short_model
+from kempnerpulse.reports.model import GpuReport, NodeReport, Report
+from kempnerpulse.views import phrases
+
+from .model import Column, Section, brief_columns, section_of
+from .shorten import ranked_section, spread_section
+
+GPUS_TITLE = "GPUs"
+
+_MOST_BRIEF_NODES = 4
+_MOST_BRIEF_GPUS = 8
+
+
+def nodes_section(report: Report, brief: bool) -> Section:
+    """The nodes. An imported log has no figures of them, and one node's repeat the job's."""
+    columns: list[Column[NodeReport]] = [
+        Column("Node", lambda node: node["name"], left=True),
+        Column("CPUs", lambda node: node["cpus"], units.quantity),
+        Column("CPU time", lambda node: node["cpu_seconds"], units.duration),
+        Column("CPU use", _cpu_use, units.percent),
+        Column("Peak memory", lambda node: node["memory_peak_bytes"], units.size),
+        Column("Cache", lambda node: node["memory_cache_bytes"], units.size),
+        Column("Sampled", lambda node: node["coverage_fraction"], units.percent),
+    ]
+    nodes = [] if report["coverage"]["host_fraction"] is None else report["nodes"]
+    if not brief:
+        return ranked_section("Nodes", columns, nodes, _cpu_use, "with the least CPU use")
+    columns = brief_columns(columns)
+    if len(nodes) > _MOST_BRIEF_NODES:
+        return spread_section("Nodes", columns, nodes, "node", [_cpu_use])
+    return section_of("Nodes", columns, nodes if len(report["job"]["nodes"]) > 1 else [])
+
+
+def gpus_section(report: Report, brief: bool) -> Section:
+    """The GPUs."""
+    columns: list[Column[GpuReport]] = [
+        Column("GPU", lambda gpu: phrases.gpu_label(report, gpu), left=True),
+        Column("Model", lambda gpu: short_model(gpu["model"]) or None, left=True),
+        Column("Busy", _busy, units.percent),
+        Column("SM", _sm, units.percent),
+        Column("Tensor", lambda gpu: gpu["tensor_fraction"], units.percent),
+        Column("DRAM", lambda gpu: gpu["dram_fraction"], units.percent),
+        Column("Real Utilization", lambda gpu: gpu["real_utilization"], units.percent, detail=True),
+        Column("Peak memory", _peak_memory, units.size, brief_header="Memory"),
+        Column("Power", lambda gpu: gpu["power_watts"], units.power),
+        Column("Energy", lambda gpu: gpu["energy_joules"], units.energy),
+        Column("Health", _health, detail=True),
+    ]
+    gpus = report["gpus"]
+    if not brief:
+        return ranked_section(GPUS_TITLE, columns, gpus, _busy, "least busy")
+    columns = brief_columns(columns)
+    if len(gpus) > _MOST_BRIEF_GPUS:
+        return spread_section(GPUS_TITLE, columns, gpus, "GPU", [_busy, _sm])
+    return section_of(GPUS_TITLE, columns, gpus)
+
+
+def _cpu_use(node: NodeReport) -> float | None:
+    return node["cpu_efficiency"]
+
+
+def _busy(gpu: GpuReport) -> float | None:
+    return gpu["busy_fraction"]
+
+
+def _sm(gpu: GpuReport) -> float | None:
+    return gpu["sm_fraction"]
+
+
+def _peak_memory(gpu: GpuReport) -> float | None:
+    return gpu["memory_peak_bytes"]
+
+
+def _health(gpu: GpuReport) -> str | None:
+    status = gpu["health"]["status"]
+    if status == "unknown":
+        return None
+    return status if status == "OK" else f"{status}: {phrases.health(gpu['health'])}"

@@ -1,0 +1,81 @@
+"""A `Section` is a titled table whose cells are already text, and a `Column` says how to fill it.
+
+Any output can therefore draw a section without knowing what it is about.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Generic, Literal, NamedTuple, TypeVar
+
+from kempnerpulse.core import units
+
+T = TypeVar("T")
+T_contra = TypeVar("T_contra", contravariant=True)
+
+Cell = str | float | None
+# A statistic is the most, the median or the least of many rows. A heading names the rows below it.
+RowKind = Literal["plain", "statistic", "heading", "total"]
+
+
+class Column(NamedTuple, Generic[T_contra]):
+    """One column of a table that has a row for each item of some type."""
+
+    header: str
+    value: Callable[[T_contra], Cell]
+    spell: Callable[[float], str] = units.figure  # For numbers. Text is shown as it is.
+    left: bool = False  # It holds names, which are aligned left. Such columns come first.
+    brief_header: str | None = None  # The header in a brief table, if that is another.
+    detail: bool = False  # A brief table leaves it out.
+
+    def text(self, cell: Cell) -> str:
+        """One of this column's values, as it is shown."""
+        if cell is None:
+            return units.UNKNOWN
+        return cell if isinstance(cell, str) else self.spell(cell)
+
+
+class Row(NamedTuple):
+    """One row of a section. Its cells may hold users' text, which the output must escape."""
+
+    cells: Sequence[str]
+    kind: RowKind = "plain"
+    bar_fraction: float | None = None  # The length of its bar, in a table that has bars.
+
+
+class Section(NamedTuple):
+    """A titled table, ready to be drawn."""
+
+    title: str
+    headers: Sequence[str]
+    left: int  # How many of the first columns are aligned left.
+    rows: Sequence[Row]
+    notes: Sequence[str] = ()
+
+
+def row_of(columns: Sequence[Column[T]], item: T, kind: RowKind = "plain") -> Row:
+    """The row of one item."""
+    return Row([column.text(column.value(item)) for column in columns], kind)
+
+
+def section_of(
+    title: str, columns: Sequence[Column[T]], items: Iterable[T], notes: Sequence[str] = ()
+) -> Section:
+    """A section with a row for each item."""
+    headers = [column.header for column in columns]
+    rows = [row_of(columns, item) for item in items]
+    return Section(title, headers, sum(column.left for column in columns), rows, notes)
+
+
+def brief_columns(columns: Iterable[Column[T]]) -> list[Column[T]]:
+    """The columns of a brief table, which has to fit a terminal of 80 characters."""
+    return [
+        column._replace(header=column.brief_header or column.header)
+        for column in columns
+        if not column.detail
+    ]
+
+
+def known_columns(columns: Iterable[Column[T]], items: Sequence[T]) -> list[Column[T]]:
+    """The columns in which at least one of the items has a value."""
+    return [column for column in columns if any(column.value(item) is not None for item in items)]

@@ -1,0 +1,101 @@
+"""The sections with a row for each of Slurm's steps, and for each phase that the job named."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from kempnerpulse.core import units
+from kempnerpulse.reports.model import PhaseReport, Report, StepReport
+from kempnerpulse.summary.phases import NO_PHASE
+
+from .model import Column, Section, brief_columns, section_of
+from .shorten import ranked_section
+
+S = TypeVar("S", bound=StepReport)
+
+_MOST_BRIEF_STEPS = 5
+_MOST_BRIEF_PHASES = 8
+_NEGLIGIBLE_FRACTION = 0.01  # Of the run, for the time before the first phase.
+
+
+def steps_section(report: Report, brief: bool) -> Section:
+    """The steps. A brief report leaves out a lone batch step, which repeats the job's figures."""
+
+    def start_seconds(step: StepReport) -> float:
+        seconds = _seconds_into_run(report, step)
+        return round(seconds) if brief else seconds
+
+    columns: list[Column[StepReport]] = [
+        Column("Step", lambda step: step["name"], left=True),
+        Column("Nodes", lambda step: step["nodes"], str),
+        Column("Starts at", start_seconds, units.duration, brief_header="After"),
+        *_use_columns(report),
+    ]
+    steps = report["steps"]
+    if not brief:
+        return ranked_section("Steps", columns, steps, _rank, "longest", report["step_count"])
+    if [step["name"] for step in steps] == ["batch"]:
+        steps = []
+    return _longest("Steps", columns, steps, _MOST_BRIEF_STEPS, report["step_count"] or 0)
+
+
+def phases_section(report: Report, brief: bool) -> Section:
+    """The phases, with the tokens and training steps that they counted."""
+    phases = report["phases"]
+    if brief:
+        least_seconds = _NEGLIGIBLE_FRACTION * (report["job"]["elapsed_seconds"] or 0)
+        phases = [p for p in phases if p["name"] != NO_PHASE or p["seconds"] > least_seconds]
+    no_tokens = not any(phase["tokens"] for phase in phases)
+    no_steps = not any(phase["steps"] for phase in phases)
+    columns: list[Column[PhaseReport]] = [
+        Column("Phase", lambda phase: phase["name"], left=True),
+        Column("Starts at", lambda p: _seconds_into_run(report, p), units.duration, detail=True),
+        *_use_columns(report),
+        Column("Tokens", lambda phase: phase["tokens"], units.quantity, detail=no_tokens),
+        Column("J/token", lambda phase: phase["joules_per_token"], detail=no_tokens),
+        Column("Steps", lambda phase: phase["steps"], units.quantity, detail=no_steps),
+        Column("J/step", lambda phase: phase["joules_per_step"], detail=no_steps),
+    ]
+    if not brief:
+        return ranked_section("Phases", columns, phases, _rank, "longest")
+    return _longest("Phases", columns, phases, _MOST_BRIEF_PHASES, len(phases))
+
+
+def _use_columns(report: Report) -> list[Column[StepReport]]:
+    """The columns that steps and phases share."""
+    return [
+        Column("Time", lambda part: part["seconds"], units.duration),
+        Column("CPU use", lambda part: part["cpu_efficiency"], units.percent, brief_header="CPU"),
+        Column(
+            "GPU busy",
+            lambda part: part["gpu_busy_fraction"],
+            units.percent,
+            brief_header="GPU",
+            detail=not report["gpus"],
+        ),
+        Column("GPU energy", lambda part: part["gpu_joules"], units.energy, detail=True),
+        Column("Energy", lambda part: part["total_joules"], units.energy),
+    ]
+
+
+def _seconds_into_run(report: Report, part: StepReport) -> float:
+    job_start = report["job"]["start_unix_seconds"]
+    assert job_start is not None, "a run that has steps or phases has started"
+    return max(0, part["start_unix_seconds"] - job_start)
+
+
+def _rank(part: StepReport) -> float:
+    """The longest rank first."""
+    return -part["seconds"]
+
+
+def _longest(
+    title: str, columns: Sequence[Column[S]], parts: Sequence[S], most: int, total_count: int
+) -> Section:
+    """A brief table of the longest parts, in their order in time."""
+    kept = sorted(parts, key=_rank)[:most]
+    first, *others = brief_columns(columns)
+    if len(kept) < total_count:
+        first = first._replace(header=f"{first.header} ({len(kept)} longest of {total_count:,})")
+    return section_of(title, [first, *others], [part for part in parts if part in kept])
