@@ -159,7 +159,8 @@ def _render(job_file: Path, config: str, settings: Settings) -> bytes:
 
 def main() -> None:
     """Run the courier, as `send_report` starts it."""
-    job_file, config = Path(sys.argv[1]), sys.argv[2]
+    job_file = Path(sys.argv[1])
+    config = sys.argv[2]
     signal.alarm(3 * _PATIENCE_SECONDS)  # The store can hang too.
     try:
         settings = load_settings(config)

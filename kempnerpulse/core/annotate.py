@@ -1,4 +1,4 @@
-"""Telling the job's sampler what the job is doing. This runs inside users' programs."""
+"""Tells the job's sampler what the job is doing. This code runs inside users' programs."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import threading
 import time
 from contextlib import closing, suppress
 from operator import index
-from typing import Any
+from typing import SupportsIndex, TypedDict
 
 DIRECTORY = "/run/kpulse"
 RUN_VARIABLE = "KPULSE_ANNOTATIONS"  # Set by `kpulse run`, which is not root.
@@ -23,27 +23,43 @@ _DATAGRAM = _socket.SOCK_DGRAM | _socket.SOCK_NONBLOCK
 
 
 def job_address(job_id: str, node: str) -> str:
+    """The path of the socket on which a job's sampler listens."""
     return f"{DIRECTORY}/{job_id}.{node}"
 
 
+class _Message(TypedDict, total=False):
+    """One datagram to a sampler. It has only what the program has named since the last one."""
+
+    phase: str
+    at: float  # When the phase changed, on the monotonic clock.
+    request_id: str
+    step: int
+    iteration: int
+    tokens: int
+
+
 class _Channel:
-    """What one sampler has not been told yet."""
+    """The way to one sampler, with the annotations that have not been sent to it yet."""
 
     def __init__(self, address: str) -> None:
         self._address = address
-        self._unsent: dict[str, object] = {}
+        self._unsent: _Message = {}
         self._tokens = 0
-        self._phase: object = None
+        self._phase: str | None = None
         self._stepping = False
         self._due = 0.0
 
-    def add(self, facts: dict[str, object], tokens: int) -> None:
+    def add(self, facts: _Message, tokens: int) -> None:
+        """Take the facts of one call, and send what has gathered if that is due."""
         now = time.monotonic()
-        if facts.get("phase", self._phase) != self._phase:
+        if "phase" in facts and facts["phase"] != self._phase:
             self.flush()  # What came before belongs to the phase before.
-            self._phase, self._due, self._unsent["at"] = facts["phase"], now, now
-        if "step" in facts and not self._stepping:  # Steps are counted from the first.
-            self._stepping, self._due = True, now
+            self._phase = facts["phase"]
+            self._unsent["at"] = now
+            self._due = now
+        if "step" in facts and not self._stepping:
+            self._stepping = True
+            self._due = now  # The sampler counts steps from the first, so that one goes at once.
         self._unsent.update(facts)
         self._tokens += tokens
         if now >= self._due:
@@ -51,7 +67,7 @@ class _Channel:
             self.flush()
 
     def flush(self) -> bool:
-        """What cannot be sent now goes with the next message."""
+        """Send what has gathered, and return whether that worked. If not, it goes next time."""
         if self._unsent or self._tokens:
             message = json.dumps(self._unsent | {"tokens": self._tokens}).encode()
             try:
@@ -60,7 +76,8 @@ class _Channel:
                     sender.sendto(message, self._address)
             except OSError:
                 return False
-            self._unsent, self._tokens = {}, 0
+            self._unsent = {}
+            self._tokens = 0
         return True
 
 
@@ -69,11 +86,13 @@ _lock = threading.RLock()
 
 
 def _connect() -> list[_Channel]:
-    env, addresses = os.environ, [os.environ.get(RUN_VARIABLE)]
+    """A channel to each sampler of this process: the job's, and that of `kpulse run`."""
+    env = os.environ
+    addresses = [env.get(RUN_VARIABLE)]
     if job_id := env.get("SLURM_JOB_ID"):
         node = env.get("SLURMD_NODENAME") or os.uname().nodename.partition(".")[0]
         addresses.append(job_address(job_id, node))
-    if workers := sys.modules.get("multiprocessing.util"):  # They exit without atexit.
+    if workers := sys.modules.get("multiprocessing.util"):  # Its workers skip atexit.
         workers.Finalize(None, flush, exitpriority=0)
     return [_Channel(address) for address in addresses if address]
 
@@ -96,20 +115,23 @@ def annotate(
         _channels = _connect()
     if not _channels:
         return
-    facts: dict[str, object] = {}
-    for name, text in (("phase", phase), ("request_id", request_id)):
-        if text is not None and (label := _label(text)) is not None:
-            facts[name] = label[:LONGEST_TEXT]
-    for name, number in (("step", step), ("iteration", iteration)):
-        if (count := _count(number)) is not None:
-            facts[name] = count
-    count = _count(tokens) or 0
+    facts: _Message = {}
+    if phase is not None and (label := _label(phase)) is not None:
+        facts["phase"] = label[:LONGEST_TEXT]
+    if request_id is not None and (label := _label(request_id)) is not None:
+        facts["request_id"] = label[:LONGEST_TEXT]
+    if (count := _count(step)) is not None:
+        facts["step"] = count
+    if (count := _count(iteration)) is not None:
+        facts["iteration"] = count
+    token_count = _count(tokens) or 0
     with _lock:
         for channel in _channels:
-            channel.add(facts, count)
+            channel.add(facts, token_count)
 
 
-# Only strange values are guarded: what the program's own signal handlers raise must get through.
+# These two catch exceptions only around values of other types than str and int, so that what the
+# program's own signal handlers raise gets through.
 def _label(text: object) -> str | None:
     if type(text) is str:
         return text
@@ -118,26 +140,29 @@ def _label(text: object) -> str | None:
     return None
 
 
-def _count(number: Any) -> int | None:
+def _count(number: SupportsIndex | float | None) -> int | None:
     if number is not None and type(number) is not int:
         with suppress(Exception):
-            number = (
-                int(number) if isinstance(number, float) and number.is_integer() else index(number)
-            )
+            if not isinstance(number, float):
+                number = index(number)
+            elif number.is_integer():
+                number = int(number)
     return number if type(number) is int and 0 <= number <= LARGEST_NUMBER else None
 
 
 def flush() -> bool:
-    """Send what is waiting. True if a sampler has heard everything."""
+    """Send what is waiting. True if at least one sampler has been sent everything."""
     with _lock:
-        heard = [channel.flush() for channel in _channels or ()]
-    return any(heard)
+        sent = [channel.flush() for channel in _channels or ()]
+    return any(sent)
 
 
-def _forget() -> None:
+def _reset_after_fork() -> None:
+    """Drop the parent's channels in a child, so that no token is sent twice."""
     global _channels, _lock
-    _channels, _lock = None, threading.RLock()  # The parent sends its own tokens.
+    _channels = None
+    _lock = threading.RLock()
 
 
 atexit.register(flush)
-os.register_at_fork(after_in_child=_forget)
+os.register_at_fork(after_in_child=_reset_after_fork)

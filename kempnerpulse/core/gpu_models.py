@@ -1,4 +1,4 @@
-"""GPU models, as Slurm's GRES types and NVIDIA's product names spell them."""
+"""Matches GPU models, as Slurm's GRES types and the makers' product names spell them."""
 
 from __future__ import annotations
 
@@ -49,38 +49,44 @@ _RATED_WATTS = {
     "mi250": 500,
     "mi300x": 750,
 }
+_BRANDS = ("NVIDIA", "Tesla", "GeForce")
 
 
 def _words(name: str) -> frozenset[str]:
-    return frozenset(
-        re.findall(
-            r"\d+(?=ti\b|ada\b)|ti\b|ada\b|[a-z0-9]+", re.sub(r"[rg]tx|_", " ", name.lower())
-        )
-    )
+    """The lower-case words of a model, without RTX or GTX: `2080` and `ti` for `rtx2080ti`."""
+    text = re.sub(r"[rg]tx|_", " ", name.lower())
+    return frozenset(re.findall(r"\d+(?=ti\b|ada\b)|ti\b|ada\b|[a-z0-9]+", text))
 
 
 def best_match(model: str | None, names: Iterable[str]) -> str | None:
     """The most specific name whose words are all in `model`: `a100` fits `NVIDIA A100-SXM4`."""
-    words = _words("" if "+" in (model or "") else model or "")  # No name fits several models.
+    if not model or "+" in model:  # A job with several models has them joined by "+".
+        return None
+    words = _words(model)
     fitting = [name for name in names if _words(name) and _words(name) <= words]
     return max(fitting, key=lambda name: len(_words(name)), default=None)
 
 
 def rated_watts(model: str | None) -> float | None:
+    """A model's rated power, or a MIG slice's share of it. None for an unknown model."""
     name = best_match(model, _RATED_WATTS)
     return None if name is None else _RATED_WATTS[name] * board_share(model)
 
 
 def board_share(model: str | None) -> float:
-    """3/7 for `a100_3g.20gb`, and 1 for a whole board."""
+    """The share of a board that a model stands for: 3/7 for `a100_3g.20gb`, and 1 without MIG."""
     slices = re.search(r"(?<![0-9a-z])(\d)g[._]", (model or "").lower())
-    return int(slices[1]) / (4 if "a30" in _words(model or "") else 7) if slices else 1
+    if not slices:
+        return 1
+    slices_per_board = 4 if "a30" in _words(model or "") else 7
+    return int(slices[1]) / slices_per_board
 
 
 def short_model(model: str) -> str:
-    """`NVIDIA A100-SXM4-80GB MIG 1g.10gb` as `A100 1g.10gb`."""
+    """A product name without brand and form: `A100 1g.10gb` for `NVIDIA A100-SXM4 MIG 1g.10gb`."""
     board, _, instance = model.partition(" MIG ")
-    words = [w for w in board.replace("-", " ").split() if w not in ("NVIDIA", "Tesla", "GeForce")]
-    number = next((at for at, word in enumerate(words) if any(map(str.isdigit, word))), len(words))
-    variant = [word for word in words[number + 1 :] if word in ("Ti", "Ada")]
-    return " ".join([*words[: number + 1], *variant, instance]).strip()
+    words = [word for word in board.replace("-", " ").split() if word not in _BRANDS]
+    with_digits = (index for index, word in enumerate(words) if any(map(str.isdigit, word)))
+    number_at = next(with_digits, len(words))
+    variant = [word for word in words[number_at + 1 :] if word in ("Ti", "Ada")]
+    return " ".join([*words[: number_at + 1], *variant, instance]).strip()

@@ -14,7 +14,10 @@ Source = Literal["hooks", "run", "import"]
 
 
 class Job(TypedDict):
-    """A run is identified by cluster, raw id and start. Unknown facts are None."""
+    """The facts of one run of a job. Those that are unknown are None.
+
+    Its cluster, raw id and start identify a run.
+    """
 
     cluster: str
     raw_id: str
@@ -46,7 +49,7 @@ class Job(TypedDict):
 
 
 def check_job_id(text: str) -> str:
-    """Ids become file names, so they are held to a safe alphabet."""
+    """The text, if it can be a job id. Ids become file names, so few characters are allowed."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_+.-]{0,79}", text):
         raise KpulseError(
             f"{text!r} is not a job id. Ids look like 123, 123_7 or 123+1; "
@@ -56,17 +59,24 @@ def check_job_id(text: str) -> str:
 
 
 def whole_id(job_id: str) -> str:
-    """The array's id of a task, and the heterogeneous job's of a component."""
+    """The id of the array or heterogeneous job that a member is part of: 123 for 123_7 or 123+1."""
     return re.sub(r"^(\d+)[_+].*", r"\1", job_id)
 
 
 def require_one_member(job_id: str, found_ids: Iterable[str]) -> None:
-    if len(ids := list(dict.fromkeys(found_ids))) > 1:
+    """Raise KpulseError if the ids found under `job_id` are of more than one task or component."""
+    ids = list(dict.fromkeys(found_ids))
+    if len(ids) > 1:
         raise KpulseError(f"Job {job_id} has {len(ids)} members; name one, such as {ids[0]}.")
 
 
-def job_from_environment(env: Mapping[str, str], start: float, end: float) -> Job:
-    """Read a hook's environment. It has no name, array ids or limits: the merge adds those."""
+def job_from_environment(
+    env: Mapping[str, str], start_unix_seconds: float, end_unix_seconds: float
+) -> Job:
+    """The job as a hook's environment describes it.
+
+    The environment has no name, array ids or limits. The merge adds those from the controller.
+    """
 
     def text(name: str) -> str | None:
         value = env.get(f"SLURM_{name}")
@@ -92,9 +102,9 @@ def job_from_environment(env: Mapping[str, str], start: float, end: float) -> Jo
         exit_code=parse_int(code),
         exit_signal=parse_int(signal) or None,
         submit_unix_seconds=None,
-        start_unix_seconds=start,
-        end_unix_seconds=max(start, end),
-        elapsed_seconds=max(0.0, end - start),
+        start_unix_seconds=start_unix_seconds,
+        end_unix_seconds=max(start_unix_seconds, end_unix_seconds),
+        elapsed_seconds=max(0.0, end_unix_seconds - start_unix_seconds),
         time_limit_seconds=None,
         nodes=expand_hostlist(text("JOB_NODELIST") or text("NODELIST") or hostname_in(env)),
         cpus=sum(expand_counts(text("JOB_CPUS_PER_NODE") or "")) or None,
@@ -106,5 +116,6 @@ def job_from_environment(env: Mapping[str, str], start: float, end: float) -> Jo
 
 
 def cpus_on_node(env: Mapping[str, str], node_index: int) -> int | None:
+    """How many CPUs a hook's job has on the node at this place in its node list, if known."""
     counts = expand_counts(env.get("SLURM_JOB_CPUS_PER_NODE", ""))
     return counts[node_index] if node_index < len(counts) else None

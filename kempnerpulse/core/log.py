@@ -1,4 +1,4 @@
-"""Messages from processes that nobody watches. The logging module would cost a mebibyte."""
+"""The log of the programs that run on a node. The logging module would cost them a mebibyte."""
 
 from __future__ import annotations
 
@@ -12,7 +12,10 @@ Log = Callable[[str], None]
 
 
 def node_log(subject: str) -> Log:
-    """Log to syslog, and to standard error, which the hooks point at the spool's log."""
+    """A function that logs messages about `subject` to syslog and to standard error.
+
+    The hooks point standard error at the spool's log.
+    """
 
     def log(message: str) -> None:
         line = f"{subject}: {message}".encode(errors="replace").decode().replace("\0", "")

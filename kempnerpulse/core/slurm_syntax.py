@@ -1,4 +1,4 @@
-"""Slurm's ways of writing lists, durations and sizes. What cannot be read is None."""
+"""Parsers for Slurm's lists, durations and sizes. What cannot be read gives None."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ _UNIT_BYTES = {unit: 1024**power for power, unit in enumerate("KMGTP", 1)}
 
 
 def expand_hostlist(text: str) -> list[str]:
-    """`n[01-03,7],gpu1` as names. Also reads `File=/dev/nvidia[0-3]`."""
+    """The names in a host list such as `n[01-03,7],gpu1`, or the files in `/dev/nvidia[0-3]`."""
     return [name for item in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", text) for name in _expand(item)]
 
 
@@ -38,17 +38,18 @@ def count_hosts(text: str) -> int:
 
 
 def expand_counts(text: str) -> list[int]:
-    """`4(x2),8` as [4, 4, 8]."""
+    """The numbers in a list with repeats: [4, 4, 8] for `4(x2),8`."""
     pairs = re.findall(r"(\d+)(?:\(x(\d+)\))?", text)
     return [int(count) for count, times in pairs for _ in range(int(times or 1))]
 
 
 def parse_int(text: str | None) -> int | None:
+    """The number in a text of ASCII digits, and None for anything else, such as `N/A`."""
     return int(text) if text and text.isascii() and text.isdigit() else None
 
 
 def parse_duration(text: str) -> float | None:
-    """`[days-][hours:]minutes:seconds[.fraction]` in seconds."""
+    """The seconds in `[days-][hours:]minutes:seconds[.fraction]`."""
     match = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+(?:\.\d+)?)", text)
     if not match:
         return None
@@ -57,16 +58,21 @@ def parse_duration(text: str) -> float | None:
 
 
 def parse_bytes(text: str, default_unit: str = "M") -> int | None:
+    """The bytes in a size such as `4G`. Slurm's units are powers of 1024."""
     match = re.fullmatch(r"(\d+(?:\.\d+)?)([KMGTP]?)", text)
     return round(float(match[1]) * _UNIT_BYTES[match[2] or default_unit]) if match else None
 
 
 def parse_tres(text: str) -> dict[str, str]:
+    """The value of each name in a TRES list such as `cpu=4,mem=8G`."""
     return dict(item.split("=", 1) for item in text.split(",") if "=" in item)
 
 
 def count_gpus(tres: dict[str, str]) -> int | None:
-    """The untyped total, else the sum of the typed counts: adding both counts GPUs twice."""
+    """The GPUs in a TRES list: the untyped total, else the sum of the typed counts.
+
+    Adding both would count each GPU twice.
+    """
     if "gres/gpu" in tres:
         return parse_int(tres["gres/gpu"])
     typed = [parse_int(count) or 0 for name, count in tres.items() if name.startswith("gres/gpu:")]

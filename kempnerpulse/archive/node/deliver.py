@@ -98,7 +98,8 @@ def deliver(run: SpooledRun, ended: EndedRun, settings: Settings) -> Path | None
 
     from .pending_parts import PendingParts
 
-    job, node = ended.job, ended.node
+    job = ended.job
+    node = ended.node
     facts = NodeFacts(
         node, job["start_unix_seconds"], job["end_unix_seconds"], ended.cpus, ended.gpus
     )

@@ -179,7 +179,7 @@ def ask_controller(job: Job) -> QueueEntry | None:
             and submitted.isdigit()
             and int(submitted) > job["end_unix_seconds"] + _CLOCK_SLACK_SECONDS
         )
-        if entry.fields["JobID"] == job["raw_id"] and not later_job:
+        if entry.raw_id == job["raw_id"] and not later_job:
             return entry if entry.restart_count >= job["restart_count"] else None
     return None
 

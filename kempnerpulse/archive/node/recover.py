@@ -46,7 +46,7 @@ def has_ended(run: SpooledRun) -> bool:
     except SlurmUnavailable:
         return time.time() - run.last_written() > _DAY_SECONDS and not run.sampling()
     return not any(
-        entry.fields["JobID"] == run.raw_id
+        entry.raw_id == run.raw_id
         # A requeued job has the next run's count while this one's epilogs still run.
         and (str(entry.restart_count) == run.restarts or entry.state == "COMPLETING")
         and entry.state in _HOLDING_STATES

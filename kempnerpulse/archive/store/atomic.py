@@ -65,7 +65,8 @@ def as_service_account(settings: Settings) -> Iterator[None]:
     """
     account = service_account(settings) if os.geteuid() == 0 else None
     umask = os.umask(0o022)
-    groups, gid = (os.getgroups(), os.getegid()) if account else ([], 0)
+    groups = os.getgroups()
+    gid = os.getegid()
     try:
         if account:
             os.setgroups(os.getgrouplist(account.pw_name, account.pw_gid))

@@ -1,1 +1,1 @@
-"""What Slurm tells us, and how it spells it."""
+"""Questions to Slurm's controller, and the reading of its answers and of gres.conf."""

@@ -1,4 +1,4 @@
-"""Questions to the Slurm controller."""
+"""What most callers need of this package: the queue, Slurm's commands and their errors."""
 
 from __future__ import annotations
 

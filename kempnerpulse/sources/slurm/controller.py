@@ -16,25 +16,32 @@ _Answer = TypeVar("_Answer")
 
 
 class Controller(Protocol):
-    """Each question raises SlurmUnavailable if the controller does not answer."""
+    """The questions for the controller. Each raises SlurmUnavailable if it does not answer."""
 
-    def cluster_name(self) -> str: ...
+    def cluster_name(self) -> str:
+        """The ClusterName of slurm.conf."""
 
     def queue(self, job_id: str, timeout_seconds: float = 20) -> list[QueueEntry]:
-        """By raw id: several for an array or a heterogeneous job, none for an unknown one."""
+        """The entries of an id, in the order of their raw ids.
+
+        An array or a heterogeneous job has several, and an unknown id has none.
+        """
 
     def nodes(self) -> list[NodeState]:
-        """Every node that is in a partition, by name."""
+        """Every node that is in a partition, in the order of their names."""
 
 
 def connect() -> Controller:
-    """pyslurm where it imports and works, else the commands. Nothing is asked yet."""
+    """A Controller that uses pyslurm if that works, else the commands. It asks nothing yet."""
     directory = find_pyslurm()
     return _PreferPyslurm(directory) if directory else CommandController()
 
 
 class _PreferPyslurm:
-    """Only a question shows whether pyslurm works, so the first that it fails settles it."""
+    """Asks through pyslurm until that fails once, and from then on through the commands.
+
+    Only a real question shows whether pyslurm works.
+    """
 
     def __init__(self, directory: str) -> None:
         self._current: Controller = PyslurmController(directory)

@@ -1,4 +1,4 @@
-"""A node's state and capacity."""
+"""A node's state and capacity, read from sinfo's columns."""
 
 from __future__ import annotations
 
@@ -10,12 +10,21 @@ from typing import NamedTuple
 from kempnerpulse.core.slurm_syntax import parse_bytes, parse_int
 
 NODE_FIELDS = (
-    *("NodeList", "StateComplete", "PartitionName", "CPUs", "CPUsState"),
-    *("Memory", "AllocMem", "Gres", "GresUsed"),
+    "NodeList",
+    "StateComplete",
+    "PartitionName",
+    "CPUs",
+    "CPUsState",
+    "Memory",
+    "AllocMem",
+    "Gres",
+    "GresUsed",
 )
 
 
 class NodeState(NamedTuple):
+    """One node's state, what it has, and how much of that is allocated."""
+
     name: str
     state: str  # The base state, then its flags: IDLE, MIXED+DRAIN.
     partitions: list[str]
@@ -29,7 +38,7 @@ class NodeState(NamedTuple):
 
 
 def nodes_from_rows(rows: list[dict[str, str]]) -> list[NodeState]:
-    """Read rows of NODE_FIELDS in sinfo's spelling, one for each node in each partition."""
+    """The nodes in rows of NODE_FIELDS, of which sinfo gives one for each node and partition."""
     partitions: dict[str, set[str]] = {}
     for row in rows:
         partitions.setdefault(row["NodeList"], set()).add(row["PartitionName"])
@@ -44,8 +53,9 @@ def _node(row: Mapping[str, str], partitions: list[str]) -> NodeState:
     if base in ("ALLOCATED", "MIXED") and "DRAIN" in flags:
         # sinfo calls a draining node allocated however little of it is in use.
         base = "MIXED" if 0 < cpus_allocated < cpus else "ALLOCATED"
-    # GRES, since TRES has GPUs only where AccountingStorageTRES lists them.
-    gpus, used = _gpus_by_type(row["Gres"]), _gpus_by_type(row["GresUsed"])
+    # They are read from GRES, since TRES has GPUs only where AccountingStorageTRES lists them.
+    gpus = _gpus_by_type(row["Gres"])
+    used = _gpus_by_type(row["GresUsed"])
     return NodeState(
         name=row["NodeList"],
         state="+".join([base, *sorted(flags)]),
@@ -61,7 +71,7 @@ def _node(row: Mapping[str, str], partitions: list[str]) -> NodeState:
 
 
 def _gpus_by_type(gres: str) -> Counter[str]:
-    """Read `gpu:a100:4(S:0,1),shard:8`. Untyped GPUs are under the empty name."""
+    """The GPU counts in `gpu:a100:4(S:0,1),shard:8`. Untyped GPUs are under the empty name."""
     counts: Counter[str] = Counter()
     for item in re.sub(r"\([^)]*\)", "", gres).split(","):
         name, *rest = (part for part in item.split(":") if part != "no_consume")
@@ -72,5 +82,5 @@ def _gpus_by_type(gres: str) -> Counter[str]:
 
 
 def _total(counts: Counter[str]) -> int:
-    """An untyped count beside typed ones is their total: adding both counts GPUs twice."""
+    """The number of GPUs. An untyped count beside typed ones is their total, and is not added."""
     return max(counts[""], counts.total() - counts[""])

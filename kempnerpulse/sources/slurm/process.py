@@ -1,4 +1,4 @@
-"""Run a program that talks to Slurm."""
+"""Runs Slurm's commands, and turns their failures into errors."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ import subprocess
 
 from kempnerpulse.core.errors import KpulseError
 
-# Without the second, a long list of array tasks is cut short.
-SPELLING_ENV = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+# Makes Slurm print times as Unix seconds, and long lists of array tasks in full.
+OUTPUT_FORMAT_ENV = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
+_USER_DEFAULTS = ("SQUEUE_", "SACCT_", "SINFO_")  # Such variables would change what is printed.
 
 
 class SlurmUnavailable(KpulseError):
@@ -20,15 +21,15 @@ class NoSlurm(SlurmUnavailable):
 
 
 def run_slurm(*command: str, timeout_seconds: float = 20) -> str:
-    """Run a Slurm command, with times as Unix seconds and without the caller's own defaults."""
+    """The output of a Slurm command, with times as Unix seconds and without the user's defaults."""
     # Slurm's commands would wait a minute for this file to appear.
     if (conf := os.environ.get("SLURM_CONF")) and not os.path.exists(conf):
         raise NoSlurm(f"SLURM_CONF names {conf}, which does not exist.")
-    env = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SACCT_", "SINFO_"))}
+    env = {name: value for name, value in os.environ.items() if not name.startswith(_USER_DEFAULTS)}
     try:
         done = subprocess.run(
             command,
-            env=env | SPELLING_ENV,
+            env=env | OUTPUT_FORMAT_ENV,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=timeout_seconds,

@@ -1,4 +1,4 @@
-"""A script that puts one question to pyslurm, and prints JSON in the commands' spelling.
+"""A script that puts one question to pyslurm, and prints JSON as squeue or sinfo would word it.
 
 Arguments: the directory that holds pyslurm, the question, and for `queue` a job number.
 It uses pyslurm's older `job` and `node` classes, which alone give allocated TRES and used GRES.
@@ -9,12 +9,14 @@ from __future__ import annotations
 import json
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 _UNREACHABLE = ("Unable to contact slurm controller", "Socket timed out")
 
 
 def cluster_name() -> str:
+    """The cluster's name. Releases of pyslurm keep it under different attributes."""
     import pyslurm
 
     config = pyslurm.slurmctld.Config.load()
@@ -22,13 +24,14 @@ def cluster_name() -> str:
 
 
 def queue(number: str) -> list[dict[str, str]]:
+    """The rows of QUEUE_FIELDS for a job number."""
     import pyslurm
 
     try:
         try:
             jobs = pyslurm.job().find_id(int(number))
         except TypeError:
-            jobs = pyslurm.job().find_id(_StaysANumber(number))
+            jobs = pyslurm.job().find_id(_EncodesToInt(number))
     except ValueError as error:
         if "Invalid job id" in str(error):
             return []
@@ -36,8 +39,8 @@ def queue(number: str) -> list[dict[str, str]]:
     return [_squeue_row(job) for job in jobs]
 
 
-class _StaysANumber(str):
-    """pyslurm 24.11.0 encodes a job id, then hands the result to C as an integer."""
+class _EncodesToInt(str):
+    """A job id for pyslurm 24.11.0, which encodes it and then hands the result to C as an int."""
 
     def encode(self, *_: Any, **__: Any) -> Any:
         return int(self)
@@ -54,11 +57,13 @@ def _squeue_row(job: dict[str, Any]) -> dict[str, str]:
         "RestartCnt": job["restart_cnt"],
         "State": job["job_state"],
         "QOS": job["qos"] or "(null)",
-        "TimeLimit": _clock(limit_minutes * 60) if isinstance(limit_minutes, int) else "UNLIMITED",
+        "TimeLimit": _duration_text(limit_minutes * 60)
+        if isinstance(limit_minutes, int)
+        else "UNLIMITED",
         "SubmitTime": job["submit_time"],
         "StartTime": job["start_time"] or None,
         "EndTime": job["end_time"] or None,
-        "TimeUsed": _clock(job["run_time"] if job["start_time"] else 0),
+        "TimeUsed": _duration_text(job["run_time"] if job["start_time"] else 0),
         "tres-alloc": job["tres_alloc_str"] or job["tres_req_str"],
         "NumTasks": job["num_tasks"],
         "Name": job["name"],
@@ -66,7 +71,7 @@ def _squeue_row(job: dict[str, Any]) -> dict[str, str]:
     return {name: "N/A" if value is None else str(value).strip() for name, value in row.items()}
 
 
-def _clock(seconds: int) -> str:
+def _duration_text(seconds: int) -> str:
     days, hours = divmod(seconds // 3600, 24)
     tail = f"{seconds // 60 % 60:02}:{seconds % 60:02}"
     if days:
@@ -75,6 +80,7 @@ def _clock(seconds: int) -> str:
 
 
 def nodes() -> list[dict[str, str]]:
+    """The rows of NODE_FIELDS, one for each node and partition."""
     import pyslurm
 
     older = pyslurm.node().get()  # Its states are abridged, so the rest is from Nodes.
@@ -96,9 +102,14 @@ def nodes() -> list[dict[str, str]]:
 
 
 def main(directory: str, question: str, *arguments: str) -> None:
+    """Print the answer to one question, or why the controller is unavailable, as JSON."""
     if directory not in sys.path:
         sys.path.insert(0, directory)
-    questions: dict[str, Any] = {"cluster_name": cluster_name, "queue": queue, "nodes": nodes}
+    questions: dict[str, Callable[..., object]] = {
+        "cluster_name": cluster_name,
+        "queue": queue,
+        "nodes": nodes,
+    }
     with os.fdopen(os.dup(1), "w") as output:
         os.dup2(2, 1)  # What the library prints must stay out of the reply.
         try:

@@ -1,4 +1,4 @@
-"""The controller's record of a job, in squeue's spelling."""
+"""The controller's record of a job, as squeue prints it."""
 
 from __future__ import annotations
 
@@ -15,50 +15,78 @@ from kempnerpulse.core.slurm_syntax import (
     parse_tres,
 )
 
+# A job in one of these states holds its nodes, and how it ends is not yet decided.
 UNSETTLED_STATES = frozenset({"COMPLETING", "CONFIGURING", "RUNNING", "SIGNALING", "STAGE_OUT"})
 
 QUEUE_FIELDS = (
-    *("JobID", "ArrayJobID", "ArrayTaskID", "HetJobID", "HetJobOffset", "RestartCnt", "State"),
-    *("QOS", "TimeLimit", "SubmitTime", "StartTime", "EndTime", "TimeUsed", "tres-alloc"),
-    *("NumTasks", "Name"),
+    "JobID",
+    "ArrayJobID",
+    "ArrayTaskID",
+    "HetJobID",
+    "HetJobOffset",
+    "RestartCnt",
+    "State",
+    "QOS",
+    "TimeLimit",
+    "SubmitTime",
+    "StartTime",
+    "EndTime",
+    "TimeUsed",
+    "tres-alloc",
+    "NumTasks",
+    "Name",
 )
 
 
 @dataclass(frozen=True)
 class QueueEntry:
-    """What the controller holds about a job, which after a requeue is its next run."""
+    """What the controller holds about a job. After a requeue, that is already the next run."""
 
-    fields: dict[str, str]
+    fields: dict[str, str]  # By the names in QUEUE_FIELDS.
+
+    @property
+    def raw_id(self) -> str:
+        """The job's own number, which for an array's task differs from the array's."""
+        return self.fields["JobID"]
 
     @property
     def state(self) -> str:
+        """The job's state, such as RUNNING."""
         return self.fields["State"]
 
     @property
     def restart_count(self) -> int:
+        """How often the job has been requeued."""
         return parse_int(self.fields["RestartCnt"]) or 0
 
     def complete_ended(self, job: Job) -> Job:
-        """Like `complete`, once the epilog has run on all of `job`'s nodes."""
-        whole = self.complete(job)
+        """Like `complete`, for a job whose epilog has run on all of its nodes.
+
+        If the controller's job goes on with other nodes, it was resized, and this part of it gets
+        the state RESIZING.
+        """
+        completed = self.complete(job)
         nodes = parse_int(parse_tres(self.fields["tres-alloc"]).get("node"))
         shrunk = self.state == "RUNNING" or nodes not in (None, len(job["nodes"]))
-        if not shrunk or whole["state"] == "REQUEUED":
-            return whole
+        if not shrunk or completed["state"] == "REQUEUED":
+            return completed
         # These nodes were given back, and the controller's totals are those of the others.
         job = job.copy()
         for name in ("id", "array_job_id", "array_task_id", "name", "qos", "time_limit_seconds"):
-            job[name] = whole[name]
+            job[name] = completed[name]
         job["state"] = "RESIZING"
         return job
 
     def complete(self, job: Job) -> Job:
-        """Add what the hooks could not know to `job`."""
-        slurm, job = self.fields, job.copy()
-        job["name"], job["qos"] = slurm["Name"], slurm["QOS"].replace("(null)", "") or None
+        """A copy of `job` with what the hooks could not know, such as its name and state."""
+        slurm = self.fields
+        job = job.copy()
+        job["name"] = slurm["Name"]
+        job["qos"] = slurm["QOS"].replace("(null)", "") or None
         job["time_limit_seconds"] = parse_duration(slurm["TimeLimit"])
         if slurm["ArrayTaskID"].isdigit():
-            job["array_job_id"], job["array_task_id"] = slurm["ArrayJobID"], slurm["ArrayTaskID"]
+            job["array_job_id"] = slurm["ArrayJobID"]
+            job["array_task_id"] = slurm["ArrayTaskID"]
             job["id"] = f"{slurm['ArrayJobID']}_{slurm['ArrayTaskID']}"
         elif parse_int(slurm["HetJobID"]):
             job["id"] = f"{slurm['HetJobID']}+{slurm['HetJobOffset']}"
@@ -75,37 +103,43 @@ class QueueEntry:
         job["gpus"] = count_gpus(tres) or (0 if "gres/shard" in tres else None)
         job["memory_bytes"] = parse_bytes(tres.get("mem", "")) or None
         job["submit_unix_seconds"] = parse_int(slurm["SubmitTime"])
-        start, end = parse_int(slurm["StartTime"]), parse_int(slurm["EndTime"])
-        used = parse_duration(slurm["TimeUsed"])  # Leaves out time spent suspended.
-        if start and end and used is not None and self.state != "RUNNING":
-            job["start_unix_seconds"], job["end_unix_seconds"] = start, end
-            job["elapsed_seconds"] = used
+        start = parse_int(slurm["StartTime"])
+        end = parse_int(slurm["EndTime"])
+        used_seconds = parse_duration(slurm["TimeUsed"])  # Leaves out time spent suspended.
+        if start and end and used_seconds is not None and self.state != "RUNNING":
+            job["start_unix_seconds"] = start
+            job["end_unix_seconds"] = end
+            job["elapsed_seconds"] = used_seconds
         return job
 
 
 def select_entries(job_id: str, load: Callable[[int], list[QueueEntry]]) -> list[QueueEntry]:
-    """What 123, 123_7 or 123+1 means, among the entries that `load` gives for 123.
+    """The entries that 123, 123_7 or 123+1 means, among those that `load` gives for 123.
 
     Releases of squeue read the suffixes differently, and pyslurm does not read them at all.
     """
     match = re.fullmatch(r"([0-9]{1,10})(?:([_+])([0-9]{1,10}))?", job_id)
     if not match or not 0 < int(match[1]) < 2**31:
         return []
-    number, index = int(match[1]), int(match[3] or 0)
+    number = int(match[1])
+    separator = match[2]
+    index = int(match[3] or 0)
 
     def wanted(entry: QueueEntry) -> bool:
         slurm = entry.fields
-        if match[2] == "_":
-            return slurm["ArrayJobID"] == str(number) and _holds(slurm["ArrayTaskID"], index)
-        if match[2] == "+":
+        if separator == "_":
+            return slurm["ArrayJobID"] == str(number) and _includes_task(
+                slurm["ArrayTaskID"], index
+            )
+        if separator == "+":
             return (slurm["HetJobID"], slurm["HetJobOffset"]) == (str(number), str(index))
         return str(number) in (slurm["JobID"], slurm["ArrayJobID"], slurm["HetJobID"])
 
-    return sorted(filter(wanted, load(number)), key=lambda entry: int(entry.fields["JobID"]))
+    return sorted(filter(wanted, load(number)), key=lambda entry: int(entry.raw_id))
 
 
-def _holds(tasks: str, task: int) -> bool:
-    """Tasks that have not started share one entry, such as `1,4-20:2%5`."""
+def _includes_task(tasks: str, task: int) -> bool:
+    """Whether a list such as `1,4-20:2%5` has a task. Tasks that wait share one such entry."""
     ranges = re.findall(r"(\d+)(?:-(\d+)(?::(\d+))?)?", tasks.partition("%")[0])
     return any(
         task in range(int(first), int(last or first) + 1, int(step or 1))

@@ -1,0 +1,1 @@
+"""The real Slurm cluster of the tests, and helpers for tests that use it."""

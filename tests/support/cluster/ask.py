@@ -29,16 +29,21 @@ class Remote:
     """A Controller that runs as an ordinary user of the cluster."""
 
     def __init__(self, lab, implementation, **env):
-        self.lab, self.implementation, self.env = lab, implementation, env
+        self.lab = lab
+        self.implementation = implementation
+        self.env = env
 
     def cluster_name(self):
+        """The cluster's name."""
         return self._ask("cluster_name()")
 
     def queue(self, job_id, timeout_seconds=20):
+        """The controller's entries for an id."""
         rows = self._ask(f"queue({job_id!r}, {timeout_seconds})")
         return [QueueEntry(**row) for row in rows]
 
     def nodes(self):
+        """Every node's state."""
         return [NodeState(*row) for row in self._ask("nodes()")]
 
     def _ask(self, call):

@@ -16,9 +16,12 @@ SLURMD = {"n1": "slurmd", "n2": "slurmd-n2"}
 
 
 class GuestLab(Lab):
+    """The lab as it runs in the virtual machine, with systemd and cgroup v2."""
+
     _last_script = None
 
     def run(self, script, user=None):
+        """Run a script, after a pause if it is the same as the last."""
         # Under emulation, asking twenty times a second would cost more than the jobs do.
         if script == self._last_script:
             time.sleep(0.4)

@@ -20,6 +20,7 @@ from tests.support import eventually
 from tests.support.standin import scenario
 
 NODES = ("n1", "n2")
+# Each user's uid and Slurm account.
 USERS = {"ada": (5001, "physics"), "bob": (5002, "biology"), "kpulse": (5003, None)}
 CONTROLLERS = {"cpu", "cpuacct", "cpuset", "devices", "freezer", "memory"}
 PROGRAMS = ("slurmctld", "slurmd", "slurmdbd", "sbatch", "munged", "mariadbd", "ip", "nsenter")
@@ -66,7 +67,7 @@ def own_cgroups():
 
 
 def obstacle():
-    """Why this host cannot carry the cluster, if it cannot."""
+    """Why this host cannot run the cluster, or None if it can."""
     if os.geteuid() != 0:
         return "the test cluster needs root"
     if missing := [name for name in PROGRAMS if not shutil.which(name, path=PATH)]:
@@ -86,11 +87,15 @@ def obstacle():
 
 
 class Lab(ExitStack):
+    """The running cluster. Leaving it as a context manager ends it and removes its files."""
+
     def start(self, wheel, nvml_directory):
+        """Install the wheel, start every daemon, and wait until both nodes are idle."""
         self.root = Path(tempfile.mkdtemp(prefix="kpulse-lab-", dir="/tmp"))
         self.callback(shutil.rmtree, self.root)
         self.root.chmod(0o755)
-        self.store, self.work = self.root / "store", self.root / "work"
+        self.store = self.root / "store"
+        self.work = self.root / "work"
         for name in ("etc", "log", "state", "db", "deps", "work", "bin", *NODES):
             (self.root / name).mkdir()
         self.work.chmod(0o1777)
@@ -113,28 +118,31 @@ class Lab(ExitStack):
         )
 
     def popen(self, script, user=None, **options):
-        become = (
-            f"setpriv --reuid={USERS[user][0]} --regid={USERS[user][0]} --clear-groups"
-            if user
-            else ""
-        )
-        command = [*self._inside(), *become.split(), "sh", "-ec"]
+        """Start a shell script on the head node, in the work directory, as root or as `user`."""
+        command = self._inside()
+        if user:
+            uid, _ = USERS[user]
+            command += ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
+        command += ["sh", "-ec"]
         script = f"cd {self.work}\n{script}"
         return subprocess.Popen(
             [*command, script], env=self.env, stdin=subprocess.DEVNULL, text=True, **options
         )
 
     def run(self, script, user=None):
+        """Run a script as `popen` does, and return the completed process."""
         with self.popen(script, user, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
             out, err = process.communicate(timeout=240)
         return subprocess.CompletedProcess(script, process.returncode, out, err)
 
     def sh(self, script, user=None, check=True):
+        """The output of a script, which must succeed unless `check` is false."""
         done = self.run(script, user)
         assert not (check and done.returncode), f"{script}\n{done.stderr}\n{self.logs()}"
         return done.stdout
 
     def submit(self, script, options="", user="ada"):
+        """Submit a script with sbatch, and return the job's id."""
         return self.sh(f"sbatch --parsable {options} --wrap {shlex.quote(script)}", user).strip()
 
     def settle(self):
@@ -143,23 +151,27 @@ class Lab(ExitStack):
         eventually(lambda: not self.spooled(), 40, self.logs)
 
     def spooled(self):
+        """The files of runs that are still in the nodes' spools."""
         return list(self.root.glob("n?/kpulse/[0-9]*"))
 
     def json(self, arguments, user="ada"):
+        """The parsed output of a kpulse command with `--format json`."""
         return json.loads(self.sh(f"kpulse {arguments} --format json", user))
 
     def report(self, job):
+        """A job's one report, once every job has ended and been sealed."""
         self.settle()
         (report,) = self.json(f"report {job}")
         return report
 
     def configure(self, text=""):
+        """Write kpulse's configuration: the lab's store and user, and then `text`."""
         site = f'store = "{self.store}"\nuser = "kpulse"\n'
         Path(self.env["KPULSE_CONFIG"]).write_text(site + text)
 
     @contextmanager
     def gres(self, text):
-        """Another gres.conf for a while. The sampler reads it afresh; slurmd keeps its own."""
+        """Use another gres.conf for a while. Samplers read it afresh, but slurmd keeps its own."""
         (path := self.root / "etc/gres.conf").write_text(text)
         try:
             yield
@@ -168,6 +180,7 @@ class Lab(ExitStack):
 
     @contextmanager
     def without_hooks(self):
+        """Make the hooks do nothing for a while."""
         hooks = {path: path.read_text() for path in (self.root / "hooks").iterdir()}
         for path in hooks:
             path.write_text("#!/bin/sh\n")
@@ -190,6 +203,7 @@ class Lab(ExitStack):
                 shutil.rmtree(directory)
 
     def set_gpus(self, node, *devices):
+        """Give a node these simulated GPUs, with no process on them."""
         (self.root / node / "nvml.scenario").write_text(scenario(*devices))
         (pids := self.root / node / "nvml.scenario.pids").write_text("")
         pids.chmod(0o666)
@@ -200,6 +214,7 @@ class Lab(ExitStack):
         return self.root / "log" / f"{name}.out"
 
     def logs(self):
+        """The end of every daemon's log and of the nodes' kpulse logs, to explain a failure."""
         paths = [*self.root.glob("log/*"), *self.root.glob("n?/kpulse/kpulse.log")]
         return "\n".join(f"--- {path}\n{path.read_text()[-1200:]}" for path in paths)
 
@@ -217,8 +232,9 @@ class Lab(ExitStack):
                 (group := parent / f"{self.root.name}-{node}").mkdir()
                 self.callback(_remove_cgroup, group)
                 self._cgroups[node][names] = group
-                for name in ("cpuset.cpus", "cpuset.mems") * ("cpuset" in names):
-                    (group / name).write_text((parent / name).read_text())
+                if "cpuset" in names:  # A new cpuset takes no process until it has these.
+                    for name in ("cpuset.cpus", "cpuset.mems"):
+                        (group / name).write_text((parent / name).read_text())
 
     def _enter_namespaces(self):
         self._daemons = []
