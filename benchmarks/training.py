@@ -31,8 +31,9 @@ SLOW = {
     **dict.fromkeys((f.name for f in (fields.PCIE_REPLAYS, fields.UNCORRECTABLE_ROWS)), 0),
     fields.REMAP_FAILURE.name: 0,
 }
+ACTIVITY = [f for f in fields.FIELDS if f.unit == "fraction" and f.per_instance]
 STEADY = {
-    **{f.name: 0 for f in fields.FIELDS if f.nvml.startswith("GPM") and f.name not in NOISY},
+    **{f.name: 0 for f in ACTIVITY if f != fields.TENSOR_QMMA and f.name not in NOISY},
     fields.MEMORY_USED.name: 61_234,
     fields.MEMORY_FREE.name: 19_846,
     fields.MEMORY_RESERVED.name: 479,

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 
-from kempnerpulse.core.metrics.gpu import DMON_NAMES
 from kempnerpulse.sources.gpu.backend import Backend, BackendCaps, RawRecord, ReaderConfig
+from kempnerpulse.sources.gpu.nvidia.dcgm_names import DMON_NAMES
 from kempnerpulse.sources.gpu.nvidia.dmon_text import DmonParser
 from kempnerpulse.sources.gpu.terms import BackendKind, ReaderError
 

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from kempnerpulse.core.metrics.gpu import FIELDS
+from kempnerpulse.core.metrics.gpu import FIELDS, typed
 from kempnerpulse.core.record import CanonicalRecord, canonical_field_names
 from kempnerpulse.core.record_terms import SCHEMA_VERSION, AggregationMode
 from kempnerpulse.sources.gpu.backend import RawRecord
-from kempnerpulse.sources.gpu.nvidia.dcgm_names import typed
-from kempnerpulse.sources.gpu.rows import RowTranslator, entity_key
+from kempnerpulse.sources.gpu.nvidia.dcgm_rows import RowTranslator, entity_key
 from kempnerpulse.sources.gpu.terms import FRESHNESS_KEY, WINDOW_KEY, BackendKind
 
 from .context import SourceContext, make_source_context

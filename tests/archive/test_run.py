@@ -9,7 +9,7 @@ import pytest
 from pytest import approx
 
 from kempnerpulse import open_job
-from kempnerpulse.core.metrics.gpu import FIELDS
+from kempnerpulse.core.metrics.gpu import FIELDS, TENSOR_QMMA
 from tests.support import KPULSE, burn, kpulse
 from tests.support.standin import true_joules
 
@@ -88,7 +88,7 @@ def test_every_field_that_nvml_has_on_hopper(gpus):
     seen = {
         k[4:]: v for r in records for k, v in vars(r).items() if k[:4] == "gpu_" and v is not None
     }
-    assert {f"gpu_{name}" for name in seen} == {f.name for f in FIELDS if f.source}
+    assert {f"gpu_{name}" for name in seen} == {f.name for f in FIELDS if f != TENSOR_QMMA}
     activity = {
         "streaming_multiprocessor": 0.4,
         "tensor_core_pipe": 0.25,

@@ -10,10 +10,10 @@ import pytest
 from pytest import approx
 
 from kempnerpulse import identification, system_queries
-from kempnerpulse.core.metrics.gpu import DMON_NAMES, STORED_FIELDS
 from kempnerpulse.reader import BackendKind, ReaderConfig
 from kempnerpulse.sources.gpu.device import NvmlUnavailable
 from kempnerpulse.sources.gpu.nvidia import tools
+from kempnerpulse.sources.gpu.nvidia.dcgm_names import DMON_NAMES, RAW_FIELDS
 from kempnerpulse.sources.host.ticks import CpuTicks
 from kempnerpulse.system_queries import CpuSampler, query_gpu_processes, query_system_ram
 from tests.support import public
@@ -122,8 +122,8 @@ def test_the_table_agrees_with_dcgms_own_list():
             r"(?m)(\S+) +(\d+)\s*$", public("gpu/h800_dmon_l.txt").read_text()
         )
     }
-    sources = [field.source for field in STORED_FIELDS if field.source and field.source.id]
-    assert {s.id: DMON_NAMES[listed[s.id]] for s in sources} == {s.id: s.names[0] for s in sources}
+    names = {raw.dcgm_id: raw.name for raw in RAW_FIELDS.values() if raw.dcgm_id}
+    assert {dcgm_id: DMON_NAMES[listed[dcgm_id]] for dcgm_id in names} == names
 
 
 def test_nothing_raises_on_a_machine_without_tools(without_nvml, monkeypatch):

@@ -15,10 +15,10 @@ from pytest import approx
 
 from kempnerpulse.archive.intake.publish import publish_journals
 from kempnerpulse.core.config import Settings
-from kempnerpulse.core.metrics.gpu import DMON_NAMES
 from kempnerpulse.reader import BackendKind, HostEngineUnavailableError, ReaderConfig
 from kempnerpulse.reader.replay import ReplayReader
 from kempnerpulse.sampler.dmon import SharedDmon
+from kempnerpulse.sources.gpu.nvidia.dcgm_names import DMON_NAMES
 from kempnerpulse.sources.gpu.nvidia.dcgmi import DcgmiReader
 from kempnerpulse.sources.gpu.nvidia.dmon_text import DmonParser
 from kempnerpulse.sources.gpu.nvidia.exporter import parse_series

@@ -15,12 +15,13 @@ from kempnerpulse.archive.store.paths import safe_name
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.job import Job, check_job_id, job_from_environment
-from kempnerpulse.core.metrics.gpu import SHARE, STORED_FIELDS
+from kempnerpulse.core.metrics.gpu import SHARE
 from kempnerpulse.sampler.gpu.threads import declare_gpus
 from kempnerpulse.sampler.journal import GPU, Journal
 from kempnerpulse.sources.gpu.device import Device
+from kempnerpulse.sources.gpu.nvidia.dcgm_names import RAW_FIELDS
+from kempnerpulse.sources.gpu.nvidia.dcgm_rows import RowTranslator
 from kempnerpulse.sources.gpu.nvidia.dmon_text import is_dmon
-from kempnerpulse.sources.gpu.rows import RowTranslator
 from kempnerpulse.sources.gpu.terms import DEFAULTS, FRESHNESS_KEY, WINDOW_KEY, BackendKind, Sample
 from kempnerpulse.sources.gpulog import checks
 from kempnerpulse.sources.gpulog.dcgm import read_dmon, read_scrapes
@@ -33,7 +34,9 @@ from .publish import own_files, publish_journals
 
 _EARLIEST_DATE = 1e8  # Smaller times count from the log's own start.
 _SHORTEST_GAP_SECONDS = 30.0
-_SLICE_FIELDS = {n for f in STORED_FIELDS if f.per_instance and f.source for n in f.source.names}
+_SLICE_FIELDS = {
+    name for field, raw in RAW_FIELDS.items() if field.per_instance for name in raw.names
+}
 
 
 def import_log(path: str, job_id: str, options: Options, settings: Settings) -> tuple[Path, bool]:

@@ -11,12 +11,19 @@ from typing import Any, TypedDict, cast
 import h5py
 
 from kempnerpulse.core.metrics.catalogue import GPU_PROCESSES, GPU_STREAM
-from kempnerpulse.core.metrics.gpu import FIELDS, FRESHNESS, PROCESS, SHARE, STORED_FIELDS, WINDOW
+from kempnerpulse.core.metrics.gpu import (
+    FIELDS,
+    FRESHNESS,
+    PROCESS,
+    SHARE,
+    STORED_FIELDS,
+    WINDOW,
+    typed,
+)
 from kempnerpulse.core.metrics.model import Row
 from kempnerpulse.core.record import CanonicalRecord
 from kempnerpulse.core.record_terms import AggregationMode, Provenance
 from kempnerpulse.sampler.events import Annotation
-from kempnerpulse.sources.gpu.nvidia.dcgm_names import typed
 
 from . import hdf5, read
 

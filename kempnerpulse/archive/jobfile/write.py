@@ -13,7 +13,7 @@ import numpy as np
 from kempnerpulse.archive.store.atomic import replacing
 from kempnerpulse.core.job import Job
 from kempnerpulse.core.metrics.catalogue import BUILT_IN, GPU_STREAM, MONOTONIC, WALLCLOCK
-from kempnerpulse.core.metrics.gpu import STORED_FIELDS
+from kempnerpulse.core.metrics.gpu import BUSY, MEMORY_BUSY, STORED_FIELDS
 from kempnerpulse.core.metrics.model import Metric
 from kempnerpulse.sampler.events import GpuEvent
 from kempnerpulse.summary.model import Part
@@ -25,7 +25,7 @@ from .header import compact_json
 from .journal_reader import JournalContents
 
 # With so few distinct values, whole ones compress better than their shuffled bytes.
-_WHOLE_PERCENTS = {field.name for field in STORED_FIELDS if field.factor == 0.01}
+_WHOLE_PERCENTS = {BUSY.name, MEMORY_BUSY.name}
 
 
 def seal(journal: BinaryIO, job: Job, node: NodeFacts, part: Path) -> None:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 from kempnerpulse.sampler.gaps import Gaps
 from kempnerpulse.sampler.journal import Journal
 from kempnerpulse.sources.gpu.device import Device
+from kempnerpulse.sources.gpu.nvidia.dcgm_rows import RowTranslator
 from kempnerpulse.sources.gpu.nvidia.nvml import NvmlProbes
-from kempnerpulse.sources.gpu.rows import RowTranslator
 from kempnerpulse.sources.gpu.terms import (
     DEFAULTS,
     FRESHNESS_KEY,

@@ -1,50 +1,35 @@
-"""Readings as rows of numbers, which is all of a translation that gets stored."""
+"""A GPU's readings as a row of numbers, and the rules that hold for those of every vendor."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from typing import TYPE_CHECKING
+import math
 
-from kempnerpulse.core.metrics.gpu import ENERGY, POSITION, POWER, XID_CODE, XIDS
+from kempnerpulse.core.metrics import gpu as fields
+from kempnerpulse.core.metrics.gpu import POSITION, STORED_FIELDS
 
 from .energy_counter import EnergyDifferencer
-from .nvidia.dcgm_names import normalise
-from .terms import INSTANCE_LABEL, UUID_LABEL, Sample
 
-if TYPE_CHECKING:
-    from .backend import RawRecord
-
-_ENERGY, _POWER, _XIDS, _XID_CODE = (POSITION[f.name] for f in (ENERGY, POWER, XIDS, XID_CODE))
-
-
-def entity_key(raw: RawRecord | Sample) -> tuple[str, int | None]:
-    """What tells entities apart: the board's UUID or else its id, and the MIG instance."""
-    instance = str(raw.fields.get(INSTANCE_LABEL, ""))
-    uuid = raw.fields.get(UUID_LABEL) or raw.fields.get("uuid") or raw.entity_id
-    return str(uuid), int(instance) if instance.isdecimal() else None
+_FRACTIONS = [POSITION[field] for field in STORED_FIELDS if field.unit == "fraction"]
+_ENERGY = POSITION[fields.ENERGY]
+_POWER = POSITION[fields.POWER]
+_USED = POSITION[fields.MEMORY_USED]
+_FREE = POSITION[fields.MEMORY_FREE]
+_RESERVED = POSITION[fields.MEMORY_RESERVED]
+_TOTAL = POSITION[fields.MEMORY_TOTAL]
 
 
-class RowTranslator:
-    """For one source. It follows each entity's energy counter and Xid codes."""
+def correct(values: list[float]) -> None:
+    """Clamp a row's fractions to between 0 and 1, and add up its memory if the total is missing."""
+    for position in _FRACTIONS:
+        if values[position] > 1.0:
+            values[position] = 1.0
+        elif values[position] < 0.0:
+            values[position] = 0.0
+    if math.isnan(values[_TOTAL]):
+        values[_TOTAL] = values[_USED] + values[_FREE] + values[_RESERVED]
 
-    def __init__(self) -> None:
-        self._xids: dict[tuple[str, int | None], tuple[float, int]] = {}
-        self._counters: dict[object, EnergyDifferencer] = defaultdict(EnergyDifferencer)
 
-    def values(self, raw: RawRecord | Sample) -> list[float]:
-        """The readings in the order of STORED_FIELDS, NaN where missing."""
-        row, get = normalise(raw.fields), raw.fields.get
-        if row[_ENERGY] >= 0:
-            counter = self._counters[raw.entity_id, get(UUID_LABEL), get(INSTANCE_LABEL)]
-            row[_ENERGY] = counter.advance(raw.timestamp, row[_ENERGY], row[_POWER])
-        if row[_XIDS] != row[_XIDS] and row[_XID_CODE] == row[_XID_CODE]:
-            row[_XIDS] = self._count_xids(raw, row[_XID_CODE])
-        return row
-
-    def _count_xids(self, raw: RawRecord | Sample, code: float) -> int:
-        """DCGM gives only the latest code, so changes to a new one are a lower bound."""
-        key = entity_key(raw)
-        before, count = self._xids.get(key, (0.0, 0))
-        count += code not in (0, before)
-        self._xids[key] = code, count
-        return count
+def carry_energy_on(values: list[float], seconds: float, counter: EnergyDifferencer) -> None:
+    """Replace a row's energy with what it would be had the device's `counter` never been reset."""
+    if values[_ENERGY] >= 0:
+        values[_ENERGY] = counter.advance(seconds, values[_ENERGY], values[_POWER])

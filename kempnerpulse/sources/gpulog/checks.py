@@ -6,6 +6,7 @@ import statistics
 from itertools import pairwise
 
 from kempnerpulse.core.metrics.gpu import ENERGY
+from kempnerpulse.sources.gpu.nvidia.dcgm_names import RAW_FIELDS
 from kempnerpulse.sources.text.lines import TextFile
 
 from .ordering import Ordered
@@ -45,8 +46,7 @@ def refuse_row_numbers_as_gpus(file: TextFile, log: Ordered) -> None:
 
 def refuse_energy_per_row(file: TextFile, log: Ordered, host: str) -> None:
     """A counter falls only when the driver is loaded; energy per sample falls all the time."""
-    assert ENERGY.source
-    name = ENERGY.source.names[0]
+    name = RAW_FIELDS[ENERGY].name
     counts = [(fields[name], line) for _, line, fields in log.sample(host) if name in fields]
     falls = [after[1] for before, after in pairwise(counts) if after[0] < before[0]]
     if len(falls) > max(1, len(counts) / 5):

@@ -6,6 +6,8 @@ import re
 from typing import NamedTuple
 
 from kempnerpulse.core.metrics.gpu import FRESHNESS, SHARE, STORED_FIELDS, WINDOW, Field
+from kempnerpulse.sources.gpu.nvidia.dcgm_names import RAW_FIELDS
+from kempnerpulse.sources.gpu.nvidia.readings import dcgm_factor
 from kempnerpulse.sources.gpu.terms import FRESHNESS_KEY, WINDOW_KEY
 
 _MIB = 2**20
@@ -98,7 +100,7 @@ _BY_WORDS = {
     for role, names in _NAMES.items()
     for rank, name in enumerate(names.split(","), 1)
 }
-_FIELDS = {field.name.removeprefix("gpu_"): field for field in STORED_FIELDS if field.source}
+_FIELDS = {field.name.removeprefix("gpu_"): field for field in STORED_FIELDS if field in RAW_FIELDS}
 _KEYS = {WINDOW: WINDOW_KEY, FRESHNESS: FRESHNESS_KEY, SHARE: SHARE}
 
 
@@ -120,12 +122,11 @@ def recognise(name: str) -> Column | None:
     if name in _KEYS:
         return Column(_KEYS[name], scale=1)
     for field in _FIELDS.values():
-        assert field.source
-        raw_names = field.source.names
+        raw_names = RAW_FIELDS[field].names
         if name.replace(" ", "_") == field.name:
             return Column(raw_names[0], field, scale=1)
         if name.upper() in raw_names:
-            return Column(raw_names[0], field, scale=field.factor)
+            return Column(raw_names[0], field, scale=dcgm_factor(field))
     return None
 
 
@@ -150,8 +151,8 @@ def guess(name: str) -> Column | None:
     if role == "index" and not {"gpu", "device"} & set(words):
         rank += 1  # Beside `gpu_id`, a plain `id` or `index` numbers the rows.
     field = _FIELDS.get(role)
-    if field is None or field.source is None:
+    if field is None:
         return Column(role, unit=unit, rank=rank) if role else None
     if unit and unit not in UNITS.get(field.unit, {}):
         return None
-    return Column(field.source.names[0], field, unit, None if field.unit in UNITS else 1, rank)
+    return Column(RAW_FIELDS[field].name, field, unit, None if field.unit in UNITS else 1, rank)

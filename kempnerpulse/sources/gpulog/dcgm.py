@@ -6,8 +6,7 @@ import re
 from collections import Counter, deque
 from collections.abc import Iterator
 
-from kempnerpulse.core.metrics.gpu import DMON_NAMES
-from kempnerpulse.sources.gpu.nvidia.dcgm_names import RAW_NAMES
+from kempnerpulse.sources.gpu.nvidia.dcgm_names import DMON_NAMES, RAW_NAMES
 from kempnerpulse.sources.gpu.nvidia.dmon_text import DmonParser, DmonRow
 from kempnerpulse.sources.gpu.nvidia.exporter import Series, parse_series
 from kempnerpulse.sources.gpu.terms import WINDOW_KEY

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from kempnerpulse.core.metrics.gpu import Field
-from kempnerpulse.sources.gpu.nvidia.dcgm_names import blank_from
+from kempnerpulse.sources.gpu.nvidia.readings import blank_from, dcgm_factor
 from kempnerpulse.sources.text.lines import TextFile
 from kempnerpulse.sources.text.numbers import Ambiguous, Numbers
 
@@ -37,7 +37,7 @@ class Values:
                 self._file.skipped("cell", line, f"{self._header[at]}: {cause}")
                 continue
             if value is not None:
-                values[column.role] = value / (column.field.factor if column.field else 1)
+                values[column.role] = value / (dcgm_factor(column.field) if column.field else 1)
         return values
 
     def refuse_fractions_as_percent(self) -> None:

@@ -10,7 +10,6 @@ import subprocess
 import time
 from contextlib import suppress
 
-from kempnerpulse.core.metrics.gpu import DCGM_IDS, DMON_NAMES
 from kempnerpulse.sources.gpu.backend import Backend, BackendCaps, RawRecord, ReaderConfig
 from kempnerpulse.sources.gpu.terms import (
     INSTANCE_LABEL,
@@ -21,6 +20,7 @@ from kempnerpulse.sources.gpu.terms import (
     HostEngineUnavailableError,
 )
 
+from .dcgm_names import DCGM_IDS, DMON_NAMES
 from .dmon_text import DmonParser, DmonRow
 from .tools import dcgm_instances, dcgm_uuids
 

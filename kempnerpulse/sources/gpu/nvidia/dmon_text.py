@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from kempnerpulse.core.metrics.gpu import DMON_NAMES
+from .dcgm_names import DMON_NAMES
 
 # What a log without a header is taken to hold, when it has exactly this many columns.
 _HEADERLESS = (
