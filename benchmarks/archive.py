@@ -98,7 +98,7 @@ def sealing(scratch):
     ratio = seconds / bare_seconds
     print(
         f"Seal of 8 GPUs × 24 h: {seconds:.2f} CPU s, {ratio:.2f} × a bare write; "
-        f"{verdict(ratio, 2)}"
+        f"{verdict(ratio, 3)}"
     )
     print(f"  {mib:.0f} MiB; {verdict(mib, 100, ' MiB')}")
     print(

@@ -5,11 +5,12 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.support import ROOT
 from tests.support.runs import store_run
 from tests.support.scenarios import gpu, gpu_job
 
 from .cluster import cluster
-from .measure import verdict
+from .measure import compiled_release, verdict
 
 ROUNDS = 15
 # Timed inside the cluster's namespaces, so that entering them is not counted.
@@ -47,6 +48,22 @@ def by_length(scratch):
     )
 
 
+def beside_the_release(scratch):
+    """The same job file, read by the same Python."""
+    commands = []
+    for name, source in (("now", str(ROOT)), ("release", compiled_release(scratch / "release"))):
+        (script := scratch / f"{name}.py").write_text(
+            f"import sys; sys.path.insert(0, {source!r})\nfrom kempnerpulse.cli import main; main()"
+        )
+        commands.append(f"{sys.executable} {script} report --store {scratch} 2")
+    race = [sys.executable, "-c", RACE, str(3 * ROUNDS), *commands]
+    ours, theirs = map(float, subprocess.check_output(race).split())
+    print(
+        f"Beside the first release: {ours:.3f} s against {theirs:.3f} s: {ours / theirs:.2f} ×; "
+        f"{verdict(ours / theirs, 1)}"
+    )
+
+
 def beside_reportseff():
     with cluster() as lab:
         if lab is None:
@@ -73,5 +90,6 @@ def annotations(scratch):
 def main():
     with tempfile.TemporaryDirectory() as scratch:
         by_length(Path(scratch))
+        beside_the_release(Path(scratch))
         annotations(scratch)
     beside_reportseff()

@@ -14,13 +14,22 @@ from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
+
 from kempnerpulse.sampler.journal import EVENTS, GPU, HOST, JournalReader
 from kempnerpulse.sampler.own_cgroups import SAMPLERS
 from tests.support import eventually
 from tests.support.fakes import FakeCgroup, fake_rapl
 from tests.support.standin import DCGMI, EXPORTER, build_nvml, scenario
 
-from .measure import children, cpu_seconds, peak_mebibytes, proportional_mebibytes, verdict
+from .measure import (
+    children,
+    compiled_release,
+    cpu_seconds,
+    peak_mebibytes,
+    proportional_mebibytes,
+    verdict,
+)
 
 SECONDS = 30
 CROWD = 64
@@ -28,6 +37,11 @@ PYTHON = [sys.executable, "-I", "-W", "ignore", "-c"]
 OFFLINE = ["unshare", "--map-root-user", "--net"]  # CodeCarbon must have nobody to call.
 # The real entry point, with /sys moved to a directory of files.
 SAMPLER = "import sys; from kempnerpulse.sampler.main import main; main(sys.argv[3])"
+# The first release's, with its source put ahead of ours on the path.
+RELEASED_SAMPLER = """
+import sys; sys.path.insert(0, {source!r})
+from kempnerpulse.sampler.lifecycle import main; main(sys.argv[3])
+"""
 BARE = """
 import os, pynvml as n, time
 n.nvmlInit()
@@ -79,8 +93,8 @@ class Node(ExitStack):
         self.root = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.env = os.environ | dict(driver_env)
         self.pids, self._ticks = {}, {}
-        (quarters := self.root / "sys/fs/cgroup" / SAMPLERS.name).mkdir(parents=True)
-        (quarters / "cgroup.procs").touch()
+        (own_cgroup := self.root / "sys/fs/cgroup" / SAMPLERS.name).mkdir(parents=True)
+        (own_cgroup / "cgroup.procs").touch()
         fake_rapl(self.root / "sys", {"intel-rapl:0": "package-0", "intel-rapl:0:0": "dram"})
 
     def simulate(self, gpus):
@@ -93,13 +107,13 @@ class Node(ExitStack):
         self.callback(self.enter_context(process).terminate)
         return process
 
-    def sampler(self, name, gpus, config=""):
+    def sampler(self, name, gpus, config="", code=SAMPLER):
         run = self.root / f"{(job := len(self.pids) + 1)}.0"
         FakeCgroup(self.root / "sys/fs/cgroup", f"system.slice/slurmstepd.scope/job_{job}").write()
         Path(f"{run}.start").touch()
         Path(f"{run}.toml").write_text(f'spool = "{self.root}"\n{config}')
         env = {"SLURM_JOB_ID": str(job), "SLURM_JOB_GPUS": ",".join(map(str, range(gpus)))}
-        process = self.start([*PYTHON, SAMPLER, run, f"{run}.toml", self.root / "sys"], env)
+        process = self.start([*PYTHON, code, run, f"{run}.toml", self.root / "sys"], env)
         self.pids[name], journal = process.pid, Path(f"{run}.journal")
 
         def ticks():
@@ -173,6 +187,25 @@ def beside_peers():
         print(f"  {name:11} {their_ms:5.2f} ms {their_mib:5.1f} MiB; {ratio}{target}")
 
 
+def beside_the_release():
+    """Three of each, started in turn, since a process's place among the others sways its cost."""
+    with Node() as node:
+        node.simulate(4)
+        released = RELEASED_SAMPLER.format(source=compiled_release(node.root / "release"))
+        for number in range(3):
+            node.sampler(("now", number), 4)
+            node.sampler(("release", number), 4, code=released)
+        costs = node.costs()
+    (ms, mib), (their_ms, their_mib) = (
+        np.median([costs[which, number] for number in range(3)], axis=0)
+        for which in ("now", "release")
+    )
+    print(
+        f"Beside the first release: {ms:.2f} ms against {their_ms:.2f}, {ms / their_ms:.2f} ×; {verdict(ms / their_ms, 1)}"
+    )
+    print(f"  {mib:.1f} MiB against {their_mib:.1f}")
+
+
 def other_sources():
     with Node() as node:
         node.simulate(4)
@@ -217,6 +250,7 @@ def crowd():
 def main():
     print("Simulated GPUs; CPU per tick, and resident memory")
     beside_peers()
+    beside_the_release()
     other_sources()
     highest_rate()
     crowd()
