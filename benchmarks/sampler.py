@@ -201,7 +201,8 @@ def beside_the_release():
         for which in ("now", "release")
     )
     print(
-        f"Beside the first release: {ms:.2f} ms against {their_ms:.2f}, {ms / their_ms:.2f} ×; {verdict(ms / their_ms, 1)}"
+        f"Beside the first release: {ms:.2f} ms against {their_ms:.2f}, {ms / their_ms:.2f} ×; "
+        f"{verdict(ms / their_ms, 1)}"
     )
     print(f"  {mib:.1f} MiB against {their_mib:.1f}")
 
