@@ -11,6 +11,7 @@ COLLECTORS = (
     "cpu",
     "memory",
     "rapl",
+    "pressure",
 )
 
 
