@@ -15,3 +15,8 @@ else:
     )
 
 __all__ = ["JobFile", "KpulseError", "__version__", "annotate", "open_job"]
+
+
+def __dir__() -> list[str]:
+    """The public names, including those that have not been loaded yet."""
+    return list(__all__)

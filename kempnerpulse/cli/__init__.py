@@ -7,37 +7,68 @@ import gc
 import io
 import sys
 from importlib import import_module
-from keyword import iskeyword
-from typing import Any
 
 import click
 
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.version import __version__
-from kempnerpulse.views.export.plain import printable
+from kempnerpulse.views.escaping import printable
 
 from .options import site_options
 
-_ORDER = (
-    *("report", "watch", "compare", "jobs", "run", "mark", "import", "export"),
-    *("accounts", "analyze", "dashboard", "sync", "prune"),
-    *("setup", "doctor", "calibrate", "switch", "recover", "demo"),
-)
-_MODULES = {name: f"{__name__}.{name}{'s' * iskeyword(name)}" for name in _ORDER}
+# Each name is a module here that defines `command`. `--help` lists them under these titles.
+_GROUPS = {
+    "Commands for users": (
+        "report",
+        "watch",
+        "compare",
+        "jobs",
+        "run",
+        "mark",
+        "import",
+        "export",
+        "demo",
+    ),
+    "Commands for admins": (
+        "accounts",
+        "analyze",
+        "dashboard",
+        "sync",
+        "prune",
+        "setup",
+        "doctor",
+        "calibrate",
+        "switch",
+        "recover",
+    ),
+}
+_NAMES = [name for names in _GROUPS.values() for name in names]
+
+
+def _load(name: str) -> click.Command:
+    module = "imports" if name == "import" else name  # A module cannot be named after a keyword.
+    command: click.Command = import_module(f"{__name__}.{module}").command
+    return command
 
 
 class _Commands(click.Group):
+    """The commands, loaded on use, with expected errors turned into one sentence."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_MODULES)
+        return _NAMES
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _MODULES:
-            return None
-        module = import_module(_MODULES[cmd_name])
-        command: click.Command = module.command
-        return command
+        return _load(cmd_name) if cmd_name in _NAMES else None
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        name_width = max(map(len, _NAMES))
+        help_width = formatter.width - name_width - 4
+        for title, names in _GROUPS.items():
+            rows = [(n.ljust(name_width), _load(n).get_short_help_str(help_width)) for n in names]
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+    def invoke(self, ctx: click.Context) -> object:
         try:
             return super().invoke(ctx)
         except KpulseError as error:

@@ -1,26 +1,21 @@
+"""`kpulse analyze`: one topic of the cluster's analytics."""
+
 from __future__ import annotations
 
-import json
 import sys
-from collections.abc import Iterable
-from itertools import chain
-from typing import Any
 
 import click
 
 from kempnerpulse.analytics import columns
-from kempnerpulse.analytics.enums import MetricCategory, Resolution, ResultStatus, plain, unknown
-from kempnerpulse.analytics.workload import Empty, Workload
-from kempnerpulse.core.units import count
-from kempnerpulse.ledger.rollup import count_undated
-from kempnerpulse.views.analyze.layout import View
-from kempnerpulse.views.analyze.topics import SECTIONS, TOPICS, Request, Topic
-from kempnerpulse.views.export.plain import printable, write_csv
-from kempnerpulse.views.phrases import SIMULATED
-from kempnerpulse.views.terminal.screen import Screen
+from kempnerpulse.analytics.enums import MetricCategory, Resolution, plain, unknown
+from kempnerpulse.analytics.workload import Empty
+from kempnerpulse.views.analyze.listing import NOTHING, list_of_topics, topic_listing
+from kempnerpulse.views.analyze.topics import TOPICS, Request, Topic
+from kempnerpulse.views.escaping import printable
+from kempnerpulse.views.formats import TABLE_FORMATS, write_listing
 
 from .options import format_option, site_options, warn
-from .selection import selected_workload, selection_options
+from .selection import selected, selected_workload, selection_options
 
 _RESOLUTIONS = ", ".join(one.name.lower() for one in Resolution)
 
@@ -41,85 +36,52 @@ def _choice(*names: str) -> click.Choice[str]:
 )
 @click.option("--measure", type=_choice("jobs", "core-hours", "gpu-hours"), help="Of states.")
 @selection_options
-@format_option("text", "csv", "json")
+@format_option(TABLE_FORMATS)
 @site_options
-def command(subject: str | None, output_format: str, **options: Any) -> None:
+def command(
+    subject: str | None,
+    by: str | None,
+    top: int | None,
+    resolution: str | None,
+    time: str | None,
+    measure: str | None,
+    output_format: str,
+    since: float | None,
+    until: float | None,
+    **filters: tuple[str, ...],
+) -> None:
     """Analyse the cluster's load, waits and waste. Without a topic, list them."""
     if subject is None:
-        _list_topics(output_format)
+        write_listing(list_of_topics(), output_format, sys.stdout)
         return
-    topic = _topic(subject, options)
-    with selected_workload(options) as workload:
-        key = options["by"] or topic.default_by
+    options = {"by": by, "top": top, "resolution": resolution, "time": time, "measure": measure}
+    topic = _topic(subject, [name for name, value in options.items() if value is not None])
+    key = by or topic.default_by
+    if top and "by" in topic.options.split() and not key:
+        raise click.UsageError("--top needs --by.")
+    with selected_workload(selected(since, until, filters)) as workload:
         request = Request(
             workload,
-            columns.by(key, options["top"] or 10) if key else None,
-            options["top"],
-            Resolution(options["resolution"]) if options["resolution"] else None,
-            options["time"] or "submit",
-            MetricCategory(options["measure"] or "jobs"),
+            columns.by(key, top or 10) if key else None,
+            top,
+            Resolution(resolution) if resolution else None,
+            time or "submit",
+            MetricCategory(measure or "jobs"),
         )
         try:
-            _show(topic, topic.view(request), workload, output_format)
+            listing = topic_listing(topic, request, warn)
         except Empty as empty:
             warn(str(empty))
-            _write([], output_format)
+            listing = NOTHING
+        write_listing(listing, output_format, sys.stdout)
 
 
-def _topic(name: str, options: dict[str, Any]) -> Topic:
+def _topic(name: str, given_options: list[str]) -> Topic:
+    """The topic of this name. It must take all the options that were given."""
     topic = {plain(known): one for known, one in TOPICS.items()}.get(plain(name))
     if topic is None:
         raise click.UsageError(printable(unknown(name, "topic", TOPICS)))
-    taken = topic.options.split()
-    for option in ("by", "top", "resolution", "time", "measure"):
-        if options[option] is not None and option not in taken:
+    for option in given_options:
+        if option not in topic.options.split():
             raise click.UsageError(f"--{option} does not apply to {name}.")
-    if options["top"] and "by" in taken and not (options["by"] or topic.default_by):
-        raise click.UsageError("--top needs --by.")
     return topic
-
-
-def _show(topic: Topic, view: View, workload: Workload, output_format: str) -> None:
-    rows = iter(view.rows)
-    if (first := next(rows, None)) is None:
-        raise Empty(ResultStatus.NO_RESULTS)
-    if workload.selection.bounded or "time" in first or "month" in first:
-        undated = count_undated(workload.ledger, workload.selection)
-        if undated:
-            warn(f"Left out: {count(undated, 'run')} without a date.")
-    for warning in view.warnings:
-        warn(warning)
-    if output_format != "text":
-        label = {} if "simulated" in first else {"simulated": workload.simulated}
-        _write((row | label for row in chain([first], rows)), output_format)
-        return
-    screen = Screen(sys.stdout)
-    if workload.simulated:
-        screen.line(SIMULATED, "bold magenta")
-    screen.line(topic.about, "bold")
-    view.show(screen)
-
-
-def _write(rows: Iterable[dict[str, Any]], output_format: str) -> None:
-    """Row by row, since years by the hour make a million."""
-    if output_format == "json":
-        sys.stdout.write("[")
-        for at, row in enumerate(rows):
-            sys.stdout.write(f"{',' * bool(at)}\n  {json.dumps(row, allow_nan=False)}")
-        print("\n]")
-    elif output_format == "csv" and (first := next(rows := iter(rows), None)):
-        write_csv(list(first), chain([first], rows), sys.stdout)
-
-
-def _list_topics(output_format: str) -> None:
-    rows = [
-        {"topic": name, "about": about, "options": " ".join(f"--{one}" for one in taken.split())}
-        for name, (about, _, taken, _) in TOPICS.items()
-    ]
-    _write(rows, output_format)
-    if output_format == "text":
-        screen = Screen(sys.stdout)
-        for title, topics in SECTIONS.items():
-            screen.line(title, "bold")
-            for name, topic in topics.items():
-                screen.line(f"  {name:24}{topic.about}")

@@ -1,3 +1,5 @@
+"""`kpulse calibrate`: measuring and tuning the sampler on this node."""
+
 from __future__ import annotations
 
 import os
@@ -7,7 +9,8 @@ import click
 
 from kempnerpulse.admin.calibration.controller import calibrate
 from kempnerpulse.admin.calibration.plan import LEVELS
-from kempnerpulse.views.export.plain import write_json
+from kempnerpulse.views.formats import RESULT_FORMATS, Result, write_result
+from kempnerpulse.views.terminal.calibration import show_calibration
 
 from .options import chosen, format_option, site_options, warn
 
@@ -29,7 +32,7 @@ def _positive(ctx: click.Context, param: click.Parameter, value: float | None) -
 @click.option(
     "--budget", type=float, metavar="SECONDS", callback=_positive, help="Another deadline."
 )
-@format_option("text", "json")
+@format_option(RESULT_FORMATS)
 @site_options
 def command(level: str, budget: float | None, output_format: str) -> None:
     """Measure what the sampler costs here, and tune it.
@@ -37,13 +40,11 @@ def command(level: str, budget: float | None, output_format: str) -> None:
     This keeps all its CPUs busy, so run it on an idle node or in a job of its own. An admin's run
     publishes for the site, and anyone else's for their own `kpulse run`.
     """
-    given = {
-        f"KPULSE_{name.upper()}": path for name in ("config", "store") if (path := chosen(name))
-    }
-    report = calibrate(level, budget, environ=os.environ | given, progress=warn).as_dict()
-    if output_format == "json":
-        write_json(report, sys.stdout)
-    else:
-        from kempnerpulse.views.terminal.calibration import show_calibration
-
-        show_calibration(report, sys.stdout)
+    environ = dict(os.environ)
+    if config := chosen("config"):
+        environ["KPULSE_CONFIG"] = config
+    if store := chosen("store"):
+        environ["KPULSE_STORE"] = store
+    report = calibrate(level, budget, environ=environ, progress=warn).as_dict()
+    result = Result(report, lambda out: show_calibration(report, out))
+    write_result(result, output_format, sys.stdout)

@@ -1,3 +1,5 @@
+"""`kpulse compare`: two runs side by side."""
+
 from __future__ import annotations
 
 import sys
@@ -9,7 +11,7 @@ from kempnerpulse.core.job import require_one_member
 from kempnerpulse.reports.compare import compare
 from kempnerpulse.reports.find import find_reports
 from kempnerpulse.reports.model import Report
-from kempnerpulse.views.export.plain import write_json
+from kempnerpulse.views.formats import RESULT_FORMATS, Result, write_result
 from kempnerpulse.views.terminal.comparison import show_comparison
 from kempnerpulse.views.terminal.screen import Screen
 
@@ -19,7 +21,7 @@ from .options import current_settings, fail, format_option, site_options
 @click.command("compare")
 @click.argument("a")
 @click.argument("b")
-@format_option("text", "json")
+@format_option(RESULT_FORMATS)
 @site_options
 def command(a: str, b: str, output_format: str) -> None:
     """Show two runs side by side, with what changed.
@@ -28,10 +30,8 @@ def command(a: str, b: str, output_format: str) -> None:
     """
     settings = current_settings()
     comparison = compare(_last_run(a, settings), _last_run(b, settings))
-    if output_format == "json":
-        write_json(comparison, sys.stdout)
-    else:
-        show_comparison(comparison, Screen(sys.stdout))
+    result = Result(comparison, lambda out: show_comparison(comparison, Screen(out)))
+    write_result(result, output_format, sys.stdout)
 
 
 def _last_run(job: str, settings: Settings) -> Report:

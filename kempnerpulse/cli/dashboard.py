@@ -1,7 +1,8 @@
+"""`kpulse dashboard`: the cluster's analytics as one page."""
+
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -9,7 +10,7 @@ from kempnerpulse.analytics.enums import Resolution
 from kempnerpulse.views.html.dashboard import dashboard
 
 from .options import site_options, warn
-from .selection import selected_workload, selection_options
+from .selection import selected, selected_workload, selection_options
 
 
 @click.command("dashboard")
@@ -17,12 +18,18 @@ from .selection import selected_workload, selection_options
 @click.option("--resolution", metavar="STEP", help="hour, day, ... Default: to suit the dates.")
 @selection_options
 @site_options
-def command(output: str, resolution: str | None, **options: Any) -> None:
+def command(
+    output: str,
+    resolution: str | None,
+    since: float | None,
+    until: float | None,
+    **filters: tuple[str, ...],
+) -> None:
     """Write the cluster's analytics as one offline page.
 
     With --account, it is that account's statement.
     """
-    with selected_workload(options) as workload:
+    with selected_workload(selected(since, until, filters)) as workload:
         page = dashboard(workload, Resolution(resolution) if resolution else None).encode()
     if output == "-":
         click.echo(page)

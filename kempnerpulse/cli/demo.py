@@ -1,3 +1,5 @@
+"""`kpulse demo`: a report and a statement of simulated jobs."""
+
 from __future__ import annotations
 
 import sys
@@ -10,8 +12,8 @@ from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import FindingSettings, Settings
 from kempnerpulse.reports.build import build_report
 from kempnerpulse.reports.lookup import find_runs
+from kempnerpulse.views.formats import write_reports
 
-from . import report
 from .options import warn
 
 
@@ -25,17 +27,20 @@ def command(keep: bool) -> None:
         for job in JOBS:
             warn(f"Running job {job.id} ({job.name}, account {job.account}) for {job.seconds:g} s")
             run_demo_job(job, settings)
-        # Only now: DuckDB starts threads, and the jobs are forked.
+        # These load DuckDB, whose threads must not exist while the jobs are forked.
         from kempnerpulse.ledger.queries import Selection, current_ledger
         from kempnerpulse.ledger.rollup import roll_up
+        from kempnerpulse.views.listings import write_statement
         from kempnerpulse.views.statement import Statement
 
         click.secho(f"\n$ kpulse report {JOBS[0].id}\n", bold=True)
-        report.show([build_report(find_runs(JOBS[0].id, settings)[0][1], settings)], sys.stdout)
+        _, summary = find_runs(JOBS[0].id, settings)[0]
+        write_reports([build_report(summary, settings)], "text", sys.stdout)
         click.secho("\n$ kpulse accounts\n", bold=True)
         with current_ledger(Store(settings.store_path), warn) as ledger:
             groups = roll_up(ledger, settings, ["account"], Selection())
-        Statement(settings, Selection(), ["account"], groups).write("text", sys.stdout, warn)
+        statement = Statement(settings, Selection(), ["account"], groups)
+        write_statement(statement, "text", sys.stdout, warn)
         if keep:
             click.echo(err=True)
             warn(f"Try: kpulse report {JOBS[-1].id} --store {settings.store}")

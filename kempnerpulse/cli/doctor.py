@@ -1,3 +1,5 @@
+"""`kpulse doctor`: checking an installation, or why a job has no profile."""
+
 from __future__ import annotations
 
 import sys
@@ -5,7 +7,7 @@ import sys
 import click
 
 from kempnerpulse.admin.doctor import examine, explain
-from kempnerpulse.views.export.plain import write_json
+from kempnerpulse.views.formats import RESULT_FORMATS, Result, write_result
 from kempnerpulse.views.terminal.doctor import show_checks
 from kempnerpulse.views.terminal.screen import Screen
 
@@ -22,7 +24,7 @@ from .options import chosen, format_option, site_options
     show_default=True,
     help="For Slurm, a file system or a driver to answer.",
 )
-@format_option("text", "json")
+@format_option(RESULT_FORMATS)
 @site_options
 def command(job: str | None, timeout: int, output_format: str) -> None:
     """Check kpulse on this machine, or say why JOB has no profile.
@@ -31,8 +33,7 @@ def command(job: str | None, timeout: int, output_format: str) -> None:
     """
     site = chosen("config"), chosen("store"), timeout
     checks = examine(*site) if job is None else explain(job, *site)
-    if output_format == "json":
-        write_json([check._asdict() for check in checks], sys.stdout)
-    else:
-        show_checks(checks, Screen(sys.stdout))
+    listed = [check._asdict() for check in checks]
+    result = Result(listed, lambda out: show_checks(checks, Screen(out)))
+    write_result(result, output_format, sys.stdout)
     sys.exit(any(check.status == "failed" for check in checks))

@@ -1,3 +1,5 @@
+"""`kpulse prune`: shrinking old job files."""
+
 from __future__ import annotations
 
 import sys
@@ -6,7 +8,8 @@ import time
 import click
 
 from kempnerpulse.core.units import count, moment, size
-from kempnerpulse.views.export.plain import printable, write_json
+from kempnerpulse.views.escaping import printable
+from kempnerpulse.views.formats import RESULT_FORMATS, Result, write_result
 
 from .options import current_settings, format_option, site_options, warn
 from .selection import Moment
@@ -31,7 +34,7 @@ _INTERVAL_SECONDS = 300
 )
 @click.option("--drop", is_flag=True, help="Keep no samples.")
 @click.option("--dry-run", is_flag=True, help="List what would shrink, and change nothing.")
-@format_option("text", "json")
+@format_option(RESULT_FORMATS)
 @site_options
 def command(
     ended_before: float, interval: int | None, drop: bool, dry_run: bool, output_format: str
@@ -46,7 +49,8 @@ def command(
             f"--older-than names {moment(ended_before)}, in the future. An age needs a unit: 90d."
         )
     interval_seconds = None if drop else interval or _INTERVAL_SECONDS
-    refused, files = [], []
+    refused = []
+    files = []
 
     def refuse(reason: str) -> None:
         refused.append(reason)
@@ -54,18 +58,17 @@ def command(
 
     for one in prune(current_settings(), ended_before, interval_seconds, dry_run, refuse):
         files.append(one)
-        if dry_run and output_format == "text":
+        if dry_run and output_format == "text":  # As they come, since a store can take long.
             sizes = f"{size(one.bytes_before)} to {size(one.bytes_after)}"
             click.echo(f"{printable(one.file)}: {sizes}")
-    freed = sum(one.bytes_before - one.bytes_after for one in files)
-    if output_format == "json":
-        listed = [one._asdict() for one in files]
-        write_json({"dry_run": dry_run, "bytes_freed": freed, "files": listed}, sys.stdout)
+    freed_bytes = sum(one.bytes_before - one.bytes_after for one in files)
+    if drop:
+        verb = "Would drop" if dry_run else "Dropped"
     else:
-        verbs = ("Dropped", "Would drop") if drop else ("Thinned", "Would thin")
-        click.echo(
-            f"{verbs[dry_run]} the samples of {count(len(files), 'job file')}, "
-            f"freeing {size(freed)}."
-        )
+        verb = "Would thin" if dry_run else "Thinned"
+    text = f"{verb} the samples of {count(len(files), 'job file')}, freeing {size(freed_bytes)}."
+    listed = [one._asdict() for one in files]
+    value = {"dry_run": dry_run, "bytes_freed": freed_bytes, "files": listed}
+    write_result(Result(value, lambda out: click.echo(text, out)), output_format, sys.stdout)
     if refused:
         raise click.ClickException(f"{count(len(refused), 'job file')} could not be pruned.")

@@ -1,3 +1,5 @@
+"""`kpulse recover`: sealing what is left in this node's spool."""
+
 from __future__ import annotations
 
 import fcntl
@@ -24,7 +26,8 @@ def command() -> None:
 
     That is what could not reach the store, and the runs whose epilog never came.
     """
-    settings, config = current_settings(), find_file(chosen("config")) or ""
+    settings = current_settings()
+    config = find_file(chosen("config")) or ""
     spool = settings.spool
     if settings.store is None:
         raise KpulseError("The configuration names no store to seal into.")
@@ -42,10 +45,10 @@ def command() -> None:
 
     def work() -> bool:
         sealer = Sealer(spool, config, thorough=True)
-        whole = sealer.serve(lock)
+        all_sealed = sealer.serve(lock)
         click.echo(f"Sealed {count(sealer.sealed, 'run')}.")
-        if not whole:
+        if not all_sealed:
             warn(f"Kept {count(len(sealer.kept), 'run')}: {next(iter(sealer.kept.values()))}")
-        return whole or switched_off(spool)
+        return all_sealed or switched_off(spool)
 
     sys.exit(not run_watched(work, config, warn))

@@ -1,11 +1,11 @@
+"""`kpulse report`: the report of one or more jobs."""
+
 from __future__ import annotations
 
 import io
 import sys
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TextIO
 
 import click
 
@@ -14,12 +14,12 @@ from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.reports.find import find_reports
 from kempnerpulse.reports.floors import EFFICIENCIES, shortfalls
 from kempnerpulse.reports.model import Report
-from kempnerpulse.views.export.plain import write_json
+from kempnerpulse.views.formats import REPORT_FORMATS, write_reports
 
 from .options import current_settings, format_option, site_options, warn
 
 
-def _weights(_: click.Context, __: click.Parameter, text: str | None) -> Weights | None:
+def _parse_weights(_: click.Context, __: click.Parameter, text: str | None) -> Weights | None:
     if text is None:
         return None
     value: object = text
@@ -31,7 +31,7 @@ def _weights(_: click.Context, __: click.Parameter, text: str | None) -> Weights
         raise click.BadParameter(f"it must be {wanted}.") from None
 
 
-def _floors(_: click.Context, __: click.Parameter, text: str | None) -> dict[str, float]:
+def _parse_floors(_: click.Context, __: click.Parameter, text: str | None) -> dict[str, float]:
     floors = {}
     for item in [] if text is None else text.split(","):
         name, _equals, value = item.strip().partition("=")
@@ -48,7 +48,7 @@ def _floors(_: click.Context, __: click.Parameter, text: str | None) -> dict[str
 
 @click.command("report")
 @click.argument("jobs", metavar="[JOB]...", nargs=-1)
-@format_option("text", "json", "html")
+@format_option(REPORT_FORMATS)
 @click.option(
     "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file."
 )
@@ -56,13 +56,13 @@ def _floors(_: click.Context, __: click.Parameter, text: str | None) -> dict[str
     "--fail-under",
     "floors",
     metavar="gpu=0.5,cpu=0.7",
-    callback=_floors,
+    callback=_parse_floors,
     help="Exit with 1 if an efficiency (gpu, cpu, memory, time) is lower.",
 )
 @click.option(
     "--weights",
     metavar="W",
-    callback=_weights,
+    callback=_parse_weights,
     help="Of Real Utilization: ai, hpc, mem or SM,TENSOR,DRAM,ENGINE.",
 )
 @site_options
@@ -77,7 +77,7 @@ def command(
 
     JOB is an id (123, 123_7, 123+1) or the path of a job file. Without one, your latest job.
     """
-    settings, reports, errors = current_settings(), [], list[KpulseError]()
+    settings = current_settings()
     if output_format == "html" and output is None and sys.stdout.isatty():
         raise click.UsageError("A page is too large for a terminal. Add -o FILE.html.")
     if weights:
@@ -86,40 +86,30 @@ def command(
         from kempnerpulse.reports.latest import latest_job
 
         jobs = (latest_job(settings),)
+    reports: list[Report] = []
+    errors: list[KpulseError] = []
     for job in jobs:
         try:
             reports += find_reports(job, settings, errors.append)
         except KpulseError as error:  # The other jobs are still reported.
             errors.append(error)
     if reports and output:
-        if output.exists() and any(r["file"] and output.samefile(r["file"]) for r in reports):
-            raise KpulseError(f"{output} is the job file itself. Choose another --output.")
-        _write(reports, output_format, text := io.StringIO())
-        output.write_text(text.getvalue(), encoding="utf-8", errors="replace")
+        _write_file(reports, output_format, output)
     elif reports:
-        _write(reports, output_format, sys.stdout)
+        write_reports(reports, output_format, sys.stdout)
     complaints = [f"Error: {failure}" for failure in errors]
-    complaints += [short for report in reports for short in shortfalls(report, floors)]
+    complaints += [shortfall for report in reports for shortfall in shortfalls(report, floors)]
     for complaint in complaints:
         warn(complaint)
-    sys.exit(bool(complaints))
+    sys.exit(1 if complaints else 0)
 
 
-def _write(reports: Sequence[Report], output_format: str, out: TextIO) -> None:
-    if output_format == "json":
-        write_json(reports, out)
-    elif output_format == "html":
-        from kempnerpulse.views.html.job import job_page
-
-        if isinstance(out, io.TextIOWrapper):
-            out.reconfigure(encoding="utf-8", errors="replace")
-        out.write(job_page(reports))
-    else:
-        show(reports, out)
-
-
-def show(reports: Sequence[Report], out: TextIO) -> None:
-    from kempnerpulse.views.terminal.job_array import show_reports
-    from kempnerpulse.views.terminal.screen import Screen
-
-    show_reports(reports, Screen(out))
+def _write_file(reports: list[Report], output_format: str, path: Path) -> None:
+    """Write reports to a file, which is touched only once the whole output has been made."""
+    if path.exists() and any(
+        report["file"] and path.samefile(report["file"]) for report in reports
+    ):
+        raise KpulseError(f"{path} is the job file itself. Choose another --output.")
+    text = io.StringIO()
+    write_reports(reports, output_format, text)
+    path.write_text(text.getvalue(), encoding="utf-8", errors="replace")

@@ -1,3 +1,5 @@
+"""`kpulse run`: profiling one command, without root or hooks."""
+
 from __future__ import annotations
 
 import os
@@ -11,9 +13,9 @@ import click
 from kempnerpulse.archive.intake.command import describe, profile
 from kempnerpulse.archive.jobfile.header import read_summary
 from kempnerpulse.reports.build import build_report
+from kempnerpulse.views.formats import write_reports
 
 from .options import current_settings, site_options, warn
-from .report import show
 
 
 @click.command("run", context_settings={"allow_interspersed_args": False})
@@ -26,12 +28,13 @@ def command(job_id: str | None, quiet: bool, argv: tuple[str, ...]) -> None:
 
     The report goes to standard error, and kpulse exits as the command does.
     """
-    settings, job = current_settings(), describe(argv, job_id, os.environ)
+    settings = current_settings()
+    job = describe(argv, job_id, os.environ)
     exit_code, job_file = profile(argv, job, settings, _say)
     if job_file and not quiet:
         try:
             click.echo(err=True)
-            show([build_report(read_summary(job_file), settings)], sys.stderr)
+            write_reports([build_report(read_summary(job_file), settings)], "text", sys.stderr)
             warn(f"Saved as {job_file}")
         except (Exception, SystemExit) as error:  # The command's status matters more.
             _say(f"Cannot show the report: {error}")
@@ -41,11 +44,13 @@ def command(job_id: str | None, quiet: bool, argv: tuple[str, ...]) -> None:
 
 
 def _say(message: str) -> None:
+    """Print on standard error, if that is still open."""
     with suppress(OSError):
         warn(f"kpulse: {message}")
 
 
 def _die_of(number: int) -> None:
+    """End this process by the signal that ended the command, so that the caller sees the same."""
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # The command's core is the one to keep.
     with suppress(OSError):
         signal.signal(number, signal.SIG_DFL)

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from kempnerpulse.ledger.queries import FILTERS, Selection
-from kempnerpulse.views.export.plain import printable
+from kempnerpulse.views.escaping import printable
 
 from .options import F, chosen, warn
 
@@ -34,7 +34,7 @@ class Moment(click.ParamType[float]):
     name = "date"
 
     def convert(
-        self, value: Any, param: click.Parameter | None, ctx: click.Context | None
+        self, value: object, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
         text = str(value).strip()
         if ago := re.fullmatch(r"(\d{1,4})([hdw])", text):
@@ -50,6 +50,7 @@ class Moment(click.ParamType[float]):
 
 
 def selection_options(function: F) -> F:
+    """Add --since, --until and an option for each filter. The command gives them to `selected`."""
     for name in reversed(FILTERS):
         text = _FILTER_HELP.get(name, "Likewise.")
         function = click.option(
@@ -59,29 +60,29 @@ def selection_options(function: F) -> F:
     return click.option("--since", type=Moment(), help="2026-03, 2026-03-01 or 30d.")(function)
 
 
-def selected(options: Mapping[str, Any]) -> Selection:
-    since = -math.inf if options["since"] is None else options["since"]
-    until = math.inf if options["until"] is None else options["until"]
+def selected(
+    since: float | None, until: float | None, typed: Mapping[str, Sequence[str]]
+) -> Selection:
+    """The runs that the options choose. `typed` has the values of each filter's option."""
+    since = -math.inf if since is None else since
+    until = math.inf if until is None else until
     if since >= until:
         raise click.UsageError("--since must be before --until.")
-    # A job's name may hold a comma.
-    filters = {
-        n: [part for text in options[n] for part in ([text] if n == "name" else text.split(","))]
-        for n in FILTERS
-    }
+    filters = {name: [one for text in typed[name] for one in text.split(",")] for name in FILTERS}
+    filters["name"] = list(typed["name"])  # A job's name may hold a comma.
     filters["state"] = [state.upper() for state in filters["state"]]
     filters["gpu_model"] = [model.lower() for model in filters["gpu_model"]]
     return Selection(since, until, filters)
 
 
 @contextmanager
-def selected_workload(options: Mapping[str, Any]) -> Iterator[Workload]:
-    """The same runs for analytics, which `accounts` and `jobs` need not load."""
+def selected_workload(selection: Selection) -> Iterator[Workload]:
+    """The selected runs, opened for analytics. `accounts` and `jobs` do not load that package."""
     from kempnerpulse.analytics.enums import ArgumentError
     from kempnerpulse.analytics.workload import Workload, failures
 
-    since, until, given, _ = selected(options)
-    filters = {name: values for name, values in given.items() if values}
+    since, until = selection.since, selection.until
+    filters = {name: values for name, values in selection.filters.items() if values}
     try:
         store, config = chosen("store"), chosen("config")
         workload = Workload(store, filters, since, until, config=config, warn=warn)

@@ -1,3 +1,5 @@
+"""`kpulse setup`: installing or removing the hooks and what goes with them."""
+
 from __future__ import annotations
 
 import os

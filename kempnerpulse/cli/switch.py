@@ -1,3 +1,5 @@
+"""`kpulse switch`: the switch that turns profiling off for the whole cluster."""
+
 from __future__ import annotations
 
 import click
@@ -14,7 +16,7 @@ from .options import current_settings, site_options
 @click.argument("state", type=click.Choice(["on", "off"]), required=False)
 @site_options
 def command(state: str | None) -> None:
-    """Turn profiling on or off for the whole cluster, or say which it is.
+    """Turn the cluster's profiling on or off, or say which it is.
 
     Samplers stop within a minute. What they had recorded is sealed once kpulse is on again.
     """

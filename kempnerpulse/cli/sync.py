@@ -1,3 +1,5 @@
+"""`kpulse sync`: bringing the ledger up to date."""
+
 from __future__ import annotations
 
 import click
@@ -45,19 +47,17 @@ def command(
     if slurm:
         config = find_file(chosen("config"))
         site = ["--store", settings.store_path, *(["--config", config] if config else [])]
-        click.echo(
-            "Submitted array {} and its final step {}.".format(
-                *rebuilding.submit_rebuild(slurm, site)
-            )
-        )
+        array_id, final_id = rebuilding.submit_rebuild(slurm, site)
+        click.echo(f"Submitted array {array_id} and its final step {final_id}.")
     elif shard:
-        click.echo("\n".join(rebuilding.rebuild_shard(settings, shard[1], shard[0])[1]), nl=False)
+        number, shards = shard
+        _, problems = rebuilding.rebuild_shard(settings, shards, number)
+        click.echo("\n".join(problems), nl=False)
     elif finish:
         rebuilding.finish_rebuild(settings)
     elif rebuild:
-        click.echo(
-            f"Summarised {count(rebuilding.rebuild_here(settings, warn), 'job file')} again."
-        )
+        rebuilt = rebuilding.rebuild_here(settings, warn)
+        click.echo(f"Summarised {count(rebuilt, 'job file')} again.")
     else:
         try:
             done = sync(settings, since, warn)
@@ -65,9 +65,7 @@ def command(
             raise KpulseError(
                 f"{str(error).rstrip('.')}. The ledger is as it was; the next sync catches up."
             ) from None
-        read = (
-            count(done.profiles, "job file"),
-            count(done.records, "accounting record"),
-            count(done.nodes, "node"),
+        click.echo(
+            f"Synced {count(done.profiles, 'job file')}, "
+            f"{count(done.records, 'accounting record')} and {count(done.nodes, 'node')}."
         )
-        click.echo("Synced {}, {} and {}.".format(*read))

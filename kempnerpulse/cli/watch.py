@@ -1,3 +1,5 @@
+"""`kpulse watch`: following a running job's report."""
+
 from __future__ import annotations
 
 import sys
@@ -13,12 +15,12 @@ from kempnerpulse.reports.latest import latest_job
 from kempnerpulse.reports.lookup import NotYet
 from kempnerpulse.reports.model import Report
 from kempnerpulse.reports.running import has_more_to_run
-from kempnerpulse.views.terminal.job_array import show_reports
+from kempnerpulse.views.terminal.reports import show_reports
 from kempnerpulse.views.terminal.screen import Screen
 
 from .options import current_settings, fail, site_options, warn
 
-_SEALING_SECONDS = 60  # Between a job's end and its file, it is in neither place.
+_SEALING_SECONDS = 60  # For this long after its end, a job may be neither live nor in the store.
 
 
 @click.command("watch")
@@ -43,27 +45,30 @@ def command(job: str | None, interval: float) -> None:
 
 
 def _watch(job: str, settings: Settings, interval_seconds: float, screen: Screen) -> None:
-    shown: object = None
-    patient_until = 0.0
+    """Show the job's reports again and again, until they will not change any more."""
+    shown: object = None  # The last message, or what the last reports said of the job's progress.
+    may_be_missing_until = 0.0
     while True:
         try:
             reports = find_reports(job, settings, fail)
-        except KpulseError as error:
-            if isinstance(error, NotYet):
-                patient_until = time.monotonic() + interval_seconds + _SEALING_SECONDS
-                if shown != str(error):
-                    warn(shown := str(error))
-            elif time.monotonic() > patient_until:
+        except NotYet as not_yet:
+            may_be_missing_until = time.monotonic() + interval_seconds + _SEALING_SECONDS
+            if shown != str(not_yet):
+                shown = str(not_yet)
+                warn(shown)
+        except KpulseError:
+            if time.monotonic() > may_be_missing_until:
                 raise
         else:
-            news = [
+            progress = [
                 (r["job"]["id"], r["job"]["state"], r["job"]["elapsed_seconds"]) for r in reports
             ]
-            if screen.is_terminal or news != shown:
+            if screen.is_terminal or progress != shown:
                 _show(reports, screen, first=shown is None)
             if not has_more_to_run(job, reports):
                 return
-            shown, patient_until = news, time.monotonic() + interval_seconds + _SEALING_SECONDS
+            shown = progress
+            may_be_missing_until = time.monotonic() + interval_seconds + _SEALING_SECONDS
         time.sleep(interval_seconds)
 
 

@@ -1,4 +1,4 @@
-"""A package's public names that load on first use, so that samplers and jobs stay light."""
+"""Loading a package's public names on first use, so that to import the package costs little."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from importlib import import_module
 
 
 def on_demand(package: str, names_by_module: dict[str, list[str]]) -> Callable[[str], object]:
-    """A `__getattr__` for the package."""
+    """A `__getattr__` for the package, which imports each name from its module and keeps it."""
 
     def find(name: str) -> object:
         for module, names in names_by_module.items():

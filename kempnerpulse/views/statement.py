@@ -1,25 +1,89 @@
-"""Roll-ups written out: one to a stream, or one for each account into a directory."""
+"""A statement: the totals of some groups of jobs, with notes on what they rest on."""
 
 from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from kempnerpulse.archive.store.atomic import replacing
-from kempnerpulse.archive.store.paths import safe_name
 from kempnerpulse.core import units
-from kempnerpulse.core.config import Settings
+from kempnerpulse.core.config import Factors, Settings
 from kempnerpulse.ledger.pricing.carbon import grid_intensity
 from kempnerpulse.ledger.pricing.prices import factors_for
 from kempnerpulse.ledger.queries import Selection
-from kempnerpulse.ledger.rollup import Label, Totals, tree
+from kempnerpulse.ledger.rollup import Label, Totals, TotalsRow, tree
 
-from .export.plain import write_csv, write_json
-from .terminal.accounts import describe_factors, show_statement
-from .terminal.screen import Screen
+_Place = tuple[str | None, str | None]  # A partition and a GPU model.
+
+_FACTOR_PHRASES = {
+    "pue": "PUE {}",
+    "watts_per_core": "{} W a core",
+    "watts_per_gib": "{} W a GiB",
+    "watts_per_gpu": "{} W a GPU",
+    "node_base_watts": "{} W a node",
+    "cores_per_node": "{} cores a node",
+    "embodied_kg_per_node": "{} kg embodied a node",
+    "embodied_kg_per_gpu": "{} kg embodied a GPU",
+    "lifespan_years": "over {} years",
+    "per_core_hour": "{} a core-hour",
+    "per_gpu_hour": "{} a GPU-hour",
+    "per_kwh": "{} a kWh",
+}
+
+
+class StatementLine(NamedTuple):
+    """One group of a statement."""
+
+    label: Label
+    figures: TotalsRow
+    parent: str | None = None  # This and the depth are an account's, in a tree.
+    depth: int = 0
+
+
+class Statement(NamedTuple):
+    """The totals of the selected jobs, grouped by `keys`."""
+
+    settings: Settings
+    selection: Selection
+    keys: Sequence[str]
+    groups: Mapping[Label, Totals]
+    parents: Mapping[str, str] | None = None  # Each account's parent, to show them as a tree.
+
+    def lines(self) -> list[StatementLine]:
+        """A line for each group. In a tree, an account's line includes all beneath it."""
+        if self.parents is None:
+            return [StatementLine(label, totals.row()) for label, totals in self.groups.items()]
+        return [
+            StatementLine((branch.account,), branch.totals.row(), branch.parent, branch.depth)
+            for branch in tree(self.groups, self.parents)
+        ]
+
+    def total(self) -> Totals:
+        """All groups together."""
+        return Totals.of(self.groups.values())
+
+    def notes(self) -> list[str]:
+        """What the figures leave out, the factors that priced them, and which jobs they are of."""
+        total = self.total()
+        notes = list(_omissions(total))
+        notes += _factor_notes(factors_for(self.settings, None, None), total.factors)
+        grid = grid_intensity(self.settings.carbon)
+        constant = "" if grid.times else f"{grid.fallback:g} g/kWh, "
+        notes.append(f"CO₂: {constant}{grid.source(self.selection.since, self.selection.until)}.")
+        if self.settings.cost.currency:
+            notes.append(f"Costs are in {self.settings.cost.currency}.")
+        return [*notes, *_selection_notes(self.selection)]
+
+
+def unknown_energy(total: TotalsRow) -> Iterator[str]:
+    """A warning for each kind of hours whose energy is missing from the total."""
+    if core_hours := total["unknown_energy_core_hours"]:
+        amount = f"{units.figure(core_hours)} core-hours"
+        yield f"Energy leaves out {amount} whose CPU time the ledger does not know."
+    if gpu_hours := total["unknown_energy_gpu_hours"]:
+        amount = f"{units.figure(gpu_hours)} GPU-hours"
+        yield f"Energy leaves out {amount} whose model's watts the ledger does not know."
 
 
 def _omissions(total: Totals) -> Iterator[str]:
@@ -32,65 +96,32 @@ def _omissions(total: Totals) -> Iterator[str]:
         yield f"No GPU model's factors apply to jobs on several: {', '.join(mixed)}."
 
 
-class Statement(NamedTuple):
-    settings: Settings
-    selection: Selection
-    keys: Sequence[str]
-    groups: Mapping[Label, Totals]
-    parents: Mapping[str, str] | None = None  # To show accounts as a tree.
+def _factor_notes(site: Factors, used: Mapping[_Place, Factors]) -> Iterator[str]:
+    """The site's factors, and then what differs for each partition or GPU model that occurs."""
+    usual = site._asdict()
+    shown = {name: value for name, value in usual.items() if value}
+    if not site.embodied_kg_per_node and not site.embodied_kg_per_gpu:
+        shown.pop("lifespan_years", None)
+    yield f"Factors: {_factors_text(shown)}."
+    places_by_text: defaultdict[str, list[_Place]] = defaultdict(list)
+    for place, factors in sorted(used.items(), key=str):
+        own = {name: v for name, v in factors._asdict().items() if v not in (None, usual[name])}
+        if own:
+            places_by_text[_factors_text(own)].append(place)
+    for text, places in places_by_text.items():
+        partitions = ", ".join(sorted({partition for partition, _ in places if partition}))
+        models = ", ".join(sorted({model for _, model in places if model})) or "jobs"
+        yield f"For {models} in {partitions}: {text}." if partitions else f"For {models}: {text}."
 
-    def rows(self) -> list[dict[str, Any]]:
-        if self.parents is not None:
-            branches = tree(self.groups, self.parents)
-            return [{"account": a, "parent": p, "depth": d} | t.row() for a, p, d, t in branches]
-        return [
-            dict(zip(self.keys, label, strict=True)) | t.row() for label, t in self.groups.items()
-        ]
 
-    def notes(self) -> list[str]:
-        total, grid = Totals.of(self.groups.values()), grid_intensity(self.settings.carbon)
-        since, until, *_ = self.selection
-        notes = list(_omissions(total))
-        notes += describe_factors(factors_for(self.settings, None, None), total.factors)
-        level = "" if grid.times else f"{grid.fallback:g} g/kWh, "
-        notes.append(f"CO₂: {level}{grid.source(since, until)}.")
-        if self.settings.cost.currency:
-            notes.append(f"Costs are in {self.settings.cost.currency}.")
-        edges = [
-            f"{word} {units.moment(t)}"
-            for word, t in (("from", since), ("until", until))
-            if math.isfinite(t)
-        ]
-        for name, values in self.selection.filters.items():
-            notes += [f"Only {name.replace('_', ' ')} {', '.join(dict.fromkeys(values))}."] * bool(
-                values
-            )
-        return [*notes, f"Period: {' '.join(edges) or 'all time'}."]
+def _factors_text(factors: Mapping[str, float]) -> str:
+    return ", ".join(_FACTOR_PHRASES[name].format(f"{value:g}") for name, value in factors.items())
 
-    def write(self, output_format: str, out: TextIO, say: Callable[[str], None]) -> None:
-        """Text names its factors itself; for the other formats they go to `say`."""
-        rows, total = self.rows(), Totals.of(self.groups.values()).row()
-        if output_format == "text":
-            if rows:
-                show_statement(rows, total, self.keys, self.notes(), Screen(out))
-            return
-        if output_format == "json":
-            write_json(rows, out)
-        else:
-            write_csv(list(rows[0]) if rows else [*self.keys, *total], rows, out)
-        for note in self.notes() if rows else ():
-            say(note)
 
-    def write_each_account(self, output_format: str, directory: Path) -> list[Path]:
-        """The first key must be the account."""
-        accounts: dict[str, dict[Label, Totals]] = defaultdict(dict)
-        for label, totals in self.groups.items():
-            accounts[label[0]][label] = totals
-        paths = []
-        for account, groups in accounts.items():
-            paths.append(directory / f"{safe_name(account)}.{output_format.replace('text', 'txt')}")
-            with replacing(paths[-1]) as temporary, temporary.open("w", encoding="utf-8") as out:
-                self._replace(groups=groups).write(output_format, out, lambda _: None)
-        if output_format != "text" and paths:
-            (directory / "factors.txt").write_text("\n".join([*self.notes(), ""]), encoding="utf-8")
-        return paths
+def _selection_notes(selection: Selection) -> Iterator[str]:
+    for name, values in selection.filters.items():
+        if values:
+            yield f"Only {name.replace('_', ' ')} {', '.join(dict.fromkeys(values))}."
+    edges = {"from": selection.since, "until": selection.until}
+    bounds = [f"{word} {units.moment(at)}" for word, at in edges.items() if math.isfinite(at)]
+    yield f"Period: {' '.join(bounds) or 'all time'}."

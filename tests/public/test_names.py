@@ -33,3 +33,10 @@ def test_programs_start_by_their_names(module):
     command = [sys.executable, "-I", "-m", f"kempnerpulse.{module}"]
     done = subprocess.run(command, capture_output=True, text=True)
     assert "sys.argv" in done.stderr.split(" in main\n")[-1]
+
+
+def test_dir_shows_the_public_names_without_loading_them():
+    code = "import sys, kempnerpulse; print(*dir(kempnerpulse)); print(*sys.modules)"
+    names, loaded = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
+    assert sorted(names.split()) == sorted(PUBLIC[0][1:])
+    assert not {"kempnerpulse.core.annotate", "h5py"} & set(loaded.split())

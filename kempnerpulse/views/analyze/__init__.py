@@ -1,1 +1,1 @@
-"""The topics of `kpulse analyze`. `table` lists them, and `views` lays their results out."""
+"""The topics of `kpulse analyze`. `topics` lists them, and `layout` lays their results out."""

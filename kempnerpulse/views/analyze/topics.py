@@ -14,8 +14,8 @@ from kempnerpulse.analytics.enums import DataType, MetricCategory, Resolution, R
 from kempnerpulse.analytics.workload import Empty, Workload
 from kempnerpulse.core import units
 from kempnerpulse.ledger import rollup
-from kempnerpulse.views.terminal.accounts import unknown_energy
-from kempnerpulse.views.terminal.charts import cell, heading
+from kempnerpulse.views.labels import cell, heading
+from kempnerpulse.views.statement import unknown_energy
 
 from . import layout
 from .layout import View, named

@@ -12,21 +12,22 @@ from kempnerpulse.summary.series import Bins
 from .page import OTHERS_COLOUR, SERIES_COLOURS
 from .samples import Stretch
 
-_MOST_BANDS, _MOST_LANES = 500, 4
+_MOST_BANDS = 500
+_MOST_LANES = 4
 
 
 def phase_colours(phases: list[Stretch]) -> dict[str, str]:
-    """The longest phases have their own, in order of appearance."""
-    seconds = Counter[str]()
+    """A colour for each name. The longest phases get their own, in order of appearance."""
+    milliseconds: Counter[str] = Counter()
     for phase in phases:
-        seconds[phase.name] += round(1000 * (phase.end - phase.start))
-    longest = dict(seconds.most_common(len(SERIES_COLOURS)))
+        milliseconds[phase.name] += round(1000 * (phase.end - phase.start))
+    longest = dict(milliseconds.most_common(len(SERIES_COLOURS)))
     colours = iter(SERIES_COLOURS[1:] + SERIES_COLOURS[:1])
-    return {name: next(colours) if name in longest else OTHERS_COLOUR for name in seconds}
+    return {name: next(colours) if name in longest else OTHERS_COLOUR for name in milliseconds}
 
 
 def phase_bands(phases: list[Stretch]) -> list[Stretch]:
-    """Where phases change too often to draw, each part of the run shows the one that led it."""
+    """The phases to draw. If they are too many, each part of the run shows its main one."""
     if len(phases) <= _MOST_BANDS:
         return phases
     edges = np.linspace(phases[0].start, phases[-1].end, _MOST_BANDS + 1)
@@ -47,7 +48,7 @@ def phase_bands(phases: list[Stretch]) -> list[Stretch]:
 
 
 def step_lanes(steps: list[Stretch]) -> list[list[Stretch]]:
-    """Steps that ran at once get different lanes. Where there is no room, the longest stay."""
+    """The steps in rows, so that none overlap. Where there is no room, the longest are kept."""
     lanes: list[list[Stretch]] = [[] for _ in range(_MOST_LANES)]
     for step in sorted(steps, key=lambda step: step.start - step.end)[:_MOST_BANDS]:
         for lane in lanes:
@@ -58,6 +59,6 @@ def step_lanes(steps: list[Stretch]) -> list[list[Stretch]]:
 
 
 def _overlap(one: Stretch, other: Stretch) -> bool:
-    """By more than nodes' clocks and a step's cleanup explain."""
+    """True if they overlap by more than the nodes' clocks and a step's clean-up explain."""
     shorter = min(one.end - one.start, other.end - other.start)
     return min(one.end, other.end) - max(one.start, other.start) > min(1, shorter / 2)

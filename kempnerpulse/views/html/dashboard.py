@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 from kempnerpulse.analytics import columns, distributions, over_time, totals
 from kempnerpulse.analytics.caveats import uncovered
 from kempnerpulse.analytics.enums import DataType, MetricCategory, Resolution
+from kempnerpulse.analytics.results import UnhealthyGpuDTO, WasterDTO
 from kempnerpulse.analytics.timeline import period
 from kempnerpulse.analytics.workload import Empty, Workload
+from kempnerpulse.core import units
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.maths import ratio
 from kempnerpulse.ledger import rollup
+from kempnerpulse.views.labels import heading, tick
 from kempnerpulse.views.phrases import SIMULATED
-from kempnerpulse.views.statement import Statement
-from kempnerpulse.views.terminal.accounts import unknown_energy
-from kempnerpulse.views.terminal.charts import cell, heading, scale
+from kempnerpulse.views.sections.by_name import section_by_name
+from kempnerpulse.views.sections.model import Column, Section, section_of
+from kempnerpulse.views.statement import Statement, unknown_energy
 
 from . import dashboard_plots
 from .page import SERIES_COLOURS, render
@@ -25,32 +28,66 @@ from .page import SERIES_COLOURS, render
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_ROWS = 15
-_COLUMNS = (
-    *("jobs", "core_hours", "gpu_hours", "cpu_efficiency", "gpu_efficiency"),
-    *("energy_kwh", "co2_kg", "embodied_co2_kg", "cost"),
+_MOST_ROWS = 15
+_LEAST_UNHEALTHY_RUNS = 2
+_GROUP_COLUMNS = (
+    "jobs",
+    "core_hours",
+    "gpu_hours",
+    "cpu_efficiency",
+    "gpu_efficiency",
+    "energy_kwh",
+    "co2_kg",
+    "embodied_co2_kg",
+    "cost",
 )
 
 
-def _optional(analysis: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
-    with suppress(Empty):
-        return analysis(*args, **kwargs)
-    return None
+class _Analyses:
+    """The results that the page plots. One for which the ledger has no data is None."""
+
+    def __init__(self, workload: Workload, step: Resolution | None, by: columns.By) -> None:
+        def stacked(analysis: Callable[..., list[T]], what: str) -> list[T] | None:
+            """The result for each group, or for the whole where the ledger has no groups."""
+            grouped = _unless_empty(analysis, workload, what, step, by=by)
+            return grouped or _unless_empty(analysis, workload, what, step)
+
+        def whole(analysis: Callable[..., list[T]], *arguments: object) -> T | None:
+            results = _unless_empty(analysis, workload, *arguments)
+            return results[0] if results else None
+
+        self.cores = stacked(over_time.load, "cores")
+        self.gpus = stacked(over_time.load, "gpus")
+        self.energy = stacked(over_time.footprint, "energy")
+        self.colours = dashboard_plots.group_colours(
+            self.cores or (), self.gpus or (), self.energy or ()
+        )
+        self.queue = whole(over_time.load, "jobs", step)
+        self.waits = whole(distributions.histogram, "WaitTime")
+        self.states = whole(distributions.states, MetricCategory.JOBS, DataType.CORE)
+        self.state_hours = whole(distributions.states, MetricCategory.CORE_HOURS, DataType.CORE)
+        self.limits = whole(distributions.histogram, "TimelimitRatio")
+        self.memory = whole(distributions.histogram, "MemoryRatio")
+        self.gpu_use = whole(over_time.gpu_use, step)
+        self.mix = whole(totals.workload_mix)
 
 
 def dashboard(workload: Workload, resolution: Resolution | None) -> str:
+    """The page of a workload. If that is limited to some accounts, it is their statement."""
     accounts = list(dict.fromkeys(workload.selection.filters.get("account", ())))
     key = "user" if len(accounts) == 1 else "account"
     try:
         groups = totals.consumers(workload, key)
     except Empty as empty:
         raise KpulseError(f"{empty} No page was written.") from None
-    whole = rollup.Totals.of(groups.values())
-    total, summed = whole.row(), whole.sums.get
-    listed = groups if accounts else rollup.top(groups, _ROWS)  # A statement names everyone.
-    rows = [{key: name} | sums.row() for (name,), sums in listed.items()]
-    shown = [name for name in _COLUMNS if total.get(name) is not None]
-    span, clusters = _optional(period, workload), sorted(filter(None, workload.extent.clusters))
+    statement = Statement(workload.settings, workload.selection, [key], groups)
+    sums = statement.total().sums
+    total = statement.total().row()
+    listed = groups if accounts else rollup.top(groups, _MOST_ROWS)  # A statement names everyone.
+    span = _unless_empty(period, workload)
+    clusters = sorted(filter(None, workload.extent.clusters))
+    by = columns.by(key, len(SERIES_COLOURS))
+    unhealthy = _unless_empty(totals.unhealthy_gpus, workload, _LEAST_UNHEALTHY_RUNS)
     return render(
         "dashboard.html",
         statement=bool(accounts),
@@ -65,47 +102,60 @@ def dashboard(workload: Workload, resolution: Resolution | None) -> str:
         undated=rollup.count_undated(workload.ledger, workload.selection),
         caveats=[*unknown_energy(total), *uncovered(workload)],
         judged={
-            "CPU": ratio(summed("judged_core_seconds"), summed("core_seconds")),
-            "GPU": ratio(summed("judged_gpu_seconds"), summed("gpu_seconds")),
+            "CPU": ratio(sums.get("judged_core_seconds"), sums.get("core_seconds")),
+            "GPU": ratio(sums.get("judged_gpu_seconds"), sums.get("gpu_seconds")),
         },
         key=key,
         total=total,
-        headers=[heading(name) for name in (key, *shown)],
-        rows=[[cell(name, row[name]) for name in (key, *shown)] for row in rows],
-        footer=["Total", *(cell(name, total.get(name)) for name in shown)],
+        groups=_groups_section(key, listed, total),
+        wasters=_wasters_section(key, _unless_empty(totals.wasters, workload, by) or ()),
+        unhealthy=_unhealthy_section(unhealthy or ()),
         logs=totals.logs_metrics(workload, total),
         currency=workload.settings.cost.currency,
-        notes=Statement(workload.settings, workload.selection, [key], groups).notes(),
+        notes=statement.notes(),
+        found=_Analyses(workload, resolution, by),
         figures=dashboard_plots,
-        scale=scale,
-        **_analyses(workload, resolution, columns.by(key, len(SERIES_COLOURS))),
+        tick=tick,
     )
 
 
-def _analyses(workload: Workload, step: Resolution | None, by: columns.By) -> dict[str, Any]:
-    def stacked(analysis: Callable[..., list[T]], what: str) -> list[T] | None:
-        """By group, or whole where the ledger has no groups."""
-        grouped = _optional(analysis, workload, what, step, by=by)
-        return grouped or _optional(analysis, workload, what, step)
+def _unless_empty(analysis: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
+    with suppress(Empty):
+        return analysis(*args, **kwargs)
+    return None
 
-    def flat(analysis: Callable[..., list[T]], *arguments: object) -> T | None:
-        return next(iter(_optional(analysis, workload, *arguments) or ()), None)
 
-    cores, gpus = stacked(over_time.load, "cores"), stacked(over_time.load, "gpus")
-    energy = stacked(over_time.footprint, "energy")
-    return {
-        "cores": cores,
-        "gpus": gpus,
-        "energy": energy,
-        "colours": dashboard_plots.colours_for(cores or (), gpus or (), energy or ()),
-        "queue": flat(over_time.load, "jobs", step),
-        "waits": flat(distributions.histogram, "WaitTime"),
-        "states": flat(distributions.states, MetricCategory.JOBS, DataType.CORE),
-        "state_hours": flat(distributions.states, MetricCategory.CORE_HOURS, DataType.CORE),
-        "limits": flat(distributions.histogram, "TimelimitRatio"),
-        "memory": flat(distributions.histogram, "MemoryRatio"),
-        "gpu_use": flat(over_time.gpu_use, step),
-        "mix": flat(totals.workload_mix),
-        "wasters": _optional(totals.wasters, workload, by),
-        "unhealthy": _optional(totals.unhealthy_gpus, workload, 2),
-    }
+def _groups_section(
+    key: str, groups: Mapping[rollup.Label, rollup.Totals], total: rollup.TotalsRow
+) -> Section:
+    rows = [{key: name, **sums.row()} for (name,), sums in groups.items()]
+    known = [name for name in _GROUP_COLUMNS if total.get(name) is not None]
+    total_row = {key: "Total", **total} if len(rows) > 1 else None
+    title = f"Use, energy, CO₂ and cost by {key}"
+    return section_by_name(title, rows, [key, *known], total=total_row)
+
+
+def _wasters_section(key: str, wasters: Sequence[WasterDTO]) -> Section:
+    described: list[Column[WasterDTO]] = [
+        Column(heading(key), lambda waster: waster.group, left=True),
+        Column("Runs", lambda waster: waster.runs, "{:,}".format),
+        Column("Measured GPU-hours", lambda waster: waster.measured_gpu_hours),
+        Column("Idle GPU-hours", lambda waster: waster.idle_gpu_hours),
+        Column("GPU efficiency", lambda waster: waster.gpu_efficiency, units.percent),
+    ]
+    return section_of("Idle GPU-hours", described, wasters)
+
+
+def _unhealthy_section(gpus: Sequence[UnhealthyGpuDTO]) -> Section:
+    described: list[Column[UnhealthyGpuDTO]] = [
+        Column("Node", lambda gpu: gpu.node, left=True),
+        Column("GPU", lambda gpu: gpu.uuid, left=True),
+        Column("Model", lambda gpu: gpu.model, left=True),
+        Column("Runs", lambda gpu: gpu.runs, str),
+        Column("Hot or throttled", lambda gpu: gpu.hot_runs, str),
+        Column("With errors", lambda gpu: gpu.warning_runs, str),
+        Column("With failed memory", lambda gpu: gpu.critical_runs, str),
+    ]
+    count = units.count(len(gpus), "GPU")
+    note = f"{count} hot, throttled or in error in two runs or more. The worst come first."
+    return section_of("GPUs to look at", described, gpus[:_MOST_ROWS], [note])

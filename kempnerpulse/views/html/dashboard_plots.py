@@ -1,11 +1,10 @@
-"""The dashboard's plots, as `pages.page` takes them."""
+"""The dashboard's plots, in the form that page.py describes."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from itertools import zip_longest
-from typing import Any
 
 from kempnerpulse.analytics.results import (
     Distribution,
@@ -17,7 +16,7 @@ from kempnerpulse.analytics.results import (
     WorkloadMixDTO,
 )
 from kempnerpulse.ledger.rollup import OTHERS
-from kempnerpulse.views.terminal.charts import bin_label, cell, scale
+from kempnerpulse.views.labels import bin_label, cell, tick
 
 from .page import OTHERS_COLOUR, SERIES_COLOURS, Figure
 
@@ -28,84 +27,96 @@ _STATE_COLOURS |= dict.fromkeys(("FAILED", "OUT_OF_MEMORY", "NODE_FAIL"), "var(-
 _STATE_COLOURS |= dict.fromkeys(("TIMEOUT", "PREEMPTED", "DEADLINE"), "var(--warn)")
 
 
-def colours_for(*plots: Sequence[Series]) -> Colours:
-    """One colour for a group throughout the page: first for the largest of each plot."""
+def group_colours(*plots: Sequence[Series]) -> Colours:
+    """One colour for each group throughout the page. The largest of each plot get theirs first."""
     ranked = (one.group for rank in zip_longest(*plots) for one in rank if one)
     names = dict.fromkeys(name for name in ranked if name not in (None, OTHERS))
     return dict(zip(names, SERIES_COLOURS, strict=False))
 
 
-def _steps(series: Series, name: str | None, values: Sequence[float | None], **style: Any) -> Any:
-    """A bucket is a step, so the last needs its end."""
+def _stepped_line(series: Series, name: str | None, values: Sequence[float | None]) -> Figure:
+    """A trace with a point at the start of each bucket, and one more at the end of the last."""
     times = [moment.replace(tzinfo=None) for moment in (series.since, *series.timestamps[1:])]
-    ends = times[-1] + timedelta(seconds=series.seconds[-1])
+    end = times[-1] + timedelta(seconds=series.seconds[-1])
     return {
         "name": name or "All",
-        "x": [f"{time:%F %R}" for time in (*times, ends)],
-        "y": [value and float(f"{value:.5g}") for value in (*values, values[-1])],
+        "x": [f"{time:%F %R}" for time in (*times, end)],
+        "y": [None if value is None else float(f"{value:.5g}") for value in (*values, values[-1])],
         "mode": "lines",
         "yhoverformat": ",.4~r",
-        **style,
     }
 
 
-def _area(series: Series, values: Sequence[float | None], colour: str, name: str | None) -> Any:
+def _area(series: Series, values: Sequence[float | None], colour: str, name: str | None) -> Figure:
     line = {"width": 0, "shape": "hv", "color": colour}
-    return _steps(series, name, values, stackgroup="all", fillcolor=colour, line=line)
+    style = {"stackgroup": "all", "fillcolor": colour, "line": line}
+    return _stepped_line(series, name, values) | style
 
 
-def _over_time(traces: list[Any], legend: bool = True) -> Figure:
+def _over_time(traces: list[Figure], legend: bool = True) -> Figure:
     layout = {"hovermode": "x unified", "showlegend": legend, "yaxis": {"rangemode": "tozero"}}
     return {"data": traces, "layout": layout}
 
 
-def _stack(groups: Sequence[Series], attribute: str, colours: Colours) -> list[Any]:
-    """Groups without a colour join the others."""
-    if groups[0].group is None:
-        return [_area(groups[0], getattr(groups[0], attribute), SERIES_COLOURS[0], None)]
+def _stack(groups: Sequence[Series], attribute: str, colours: Colours) -> list[Figure]:
+    """An area for each group that has a colour, and one for all the others together."""
+    first = groups[0]
+    if first.group is None:
+        return [_area(first, getattr(first, attribute), SERIES_COLOURS[0], None)]
     values = {str(one.group): getattr(one, attribute) for one in groups}
-    traces = [_area(groups[0], values.pop(n), c, n) for n, c in colours.items() if n in values]
-    if values:
-        rest = [sum(bucket) for bucket in zip(*values.values(), strict=True)]
-        traces.append(_area(groups[0], rest, OTHERS_COLOUR, OTHERS))
+    traces = [
+        _area(first, values[name], colour, name)
+        for name, colour in colours.items()
+        if name in values
+    ]
+    if others := [own for name, own in values.items() if name not in colours]:
+        summed = [sum(bucket) for bucket in zip(*others, strict=True)]
+        traces.append(_area(first, summed, OTHERS_COLOUR, OTHERS))
     return traces
 
 
 def load(groups: Sequence[Load], colours: Colours) -> Figure:
-    traces, first = _stack(groups, "running", colours), groups[0]
+    """A plot of what each group held, with the cluster's capacity where that is known."""
+    traces = _stack(groups, "running", colours)
+    first = groups[0]
     if any(first.capacity):
-        # It would flatten a small account's load, so there it waits in the legend.
+        # A capacity far above the load would flatten it, so the reader has to turn that one on.
         peak = max(map(sum, zip(*(one.running for one in groups), strict=True)))
-        near = 5 * peak >= max(size or 0 for size in first.capacity)
+        is_near = 5 * peak >= max(size or 0 for size in first.capacity)
         line = {"width": 1.5, "shape": "hv", "color": "var(--text)", "dash": "dash"}
-        traces.append(
-            _steps(first, "Capacity", first.capacity, line=line, visible=near or "legendonly")
-        )
+        style = {"line": line, "visible": True if is_near else "legendonly"}
+        traces.append(_stepped_line(first, "Capacity", first.capacity) | style)
     return _over_time(traces)
 
 
 def queue(jobs: Load) -> Figure:
+    """A plot of the jobs that were waiting."""
     return _over_time([_area(jobs, jobs.waiting, SERIES_COLOURS[1], "Waiting")], legend=False)
 
 
 def footprint(groups: Sequence[Footprint], colours: Colours) -> Figure:
+    """A plot of each group's energy."""
     return _over_time(_stack(groups, "values", colours))
 
 
 def gpu_use(use: GpuUseDTO) -> Figure:
-    used = [hours or 0 for hours in use.used_hours]  # The rest of the bar says why.
-    idle = [whole - part for whole, part in zip(use.measured_hours, used, strict=True)]
-    rest = [
+    """A plot of the allocated GPU-hours, split into busy, idle and not measured."""
+    busy = [hours or 0 for hours in use.used_hours]  # Where unknown, all is "not measured".
+    idle = [whole - part for whole, part in zip(use.measured_hours, busy, strict=True)]
+    unmeasured = [
         whole - part for whole, part in zip(use.allocated_hours, use.measured_hours, strict=True)
     ]
-    parts = (used, SERIES_COLOURS[2], "Busy"), (idle, SERIES_COLOURS[1], "Idle")
     return _over_time(
-        [_area(use, *part) for part in (*parts, (rest, OTHERS_COLOUR, "Not measured"))]
+        [
+            _area(use, busy, SERIES_COLOURS[2], "Busy"),
+            _area(use, idle, SERIES_COLOURS[1], "Idle"),
+            _area(use, unmeasured, OTHERS_COLOUR, "Not measured"),
+        ]
     )
 
 
 def histogram(found: Distribution) -> Figure:
-    """Bars stand between the edges of their bins, whose labels are short."""
+    """A plot of a distribution. The ticks name the bins' edges, which is shorter than a range."""
     places = list(range(len(found.bins)))
     bars = {
         "type": "bar",
@@ -116,16 +127,18 @@ def histogram(found: Distribution) -> Figure:
         "hovertext": [bin_label(one.low, one.high, found.unit) for one in found.bins],
         "hoverinfo": "text+y",
     }
-    edges = [scale(found.unit)(one.low) for one in found.bins]
+    edges = [tick(one.low, found.unit) for one in found.bins]
     axis = {"tickvals": places, "ticktext": edges, "range": [-0.1, len(places)], "fixedrange": True}
     return {"data": [bars], "layout": {"xaxis": axis}}
 
 
 def states(found: JobsStatusDTO) -> Figure:
+    """A plot with a bar for each state."""
     return _ranking({entry.state: entry.count for entry in found.entries}, _STATE_COLOURS)
 
 
 def mix(found: WorkloadMixDTO) -> Figure:
+    """A plot with a bar for each class of GPU work."""
     colours = dict.fromkeys(found.gpu_hours, SERIES_COLOURS[2])
     return _ranking(
         found.gpu_hours, colours | {"idle": SERIES_COLOURS[1], "unknown": OTHERS_COLOUR}

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TextIO
 
 from kempnerpulse.archive.jobfile.prune import how_pruned
 from kempnerpulse.core.errors import KpulseError
@@ -48,6 +50,13 @@ class Run:
             self.why_no_timelines = self.pruned_note
         if how != "dropped":
             self.timelines = Timelines(self.report)
+
+
+def write_page(reports: Sequence[Report], out: TextIO) -> None:
+    """Write the page of these reports, in UTF-8 whatever the locale."""
+    if isinstance(out, io.TextIOWrapper):
+        out.reconfigure(encoding="utf-8", errors="replace")
+    out.write(job_page(reports))
 
 
 def job_page(reports: Sequence[Report]) -> str:

@@ -28,9 +28,9 @@ from markupsafe import Markup
 
 from kempnerpulse.core import units
 from kempnerpulse.core.version import __version__
-from kempnerpulse.views.export.plain import printable
+from kempnerpulse.views.escaping import printable
 
-Figure = dict[str, Any]
+Figure = dict[str, Any]  # Plotly's JSON for a figure, or for a part of one.
 
 SERIES_COLOURS = tuple(f"var(--series-{number})" for number in range(1, 9))
 OTHERS_COLOUR = "var(--others)"
@@ -60,6 +60,7 @@ def _environment(package: str) -> jinja2.Environment:
 
 
 def _shown(value: object) -> object:
+    """What a template prints for a value. Markup, which is a kind of str, stays as it is."""
     if value is None:
         return units.UNKNOWN
     return printable(value) if type(value) is str else value
@@ -73,7 +74,7 @@ def _asset(name: str) -> Markup:
 
 
 def _digest(script: str) -> Markup:
-    """How the page's security policy names a script that may run."""
+    """The hash by which the page's security policy lets a script run."""
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     return Markup(f"'sha256-{digest}'")
 
@@ -83,11 +84,14 @@ def _figure_json(figure: Figure) -> Markup:
     return Markup(text.replace("<", "\\u003c"))  # Nothing can then end the script element.
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
+    """A part of a figure as plain JSON values, with its text escaped."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, float):
-        return None if not math.isfinite(value) else int(value) if value.is_integer() else value
+        if not math.isfinite(value):
+            return None
+        return int(value) if value.is_integer() else value
     if isinstance(value, Mapping):
         return {k: v if k in _PLOTLY_TEMPLATES else _plain(v) for k, v in value.items()}
     if isinstance(value, list | tuple):

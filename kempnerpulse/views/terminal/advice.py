@@ -11,14 +11,16 @@ from .screen import Screen
 
 
 def show_findings(findings: list[FindingJson], currency: str | None, screen: Screen) -> None:
+    """Print a numbered list of findings."""
     table = Table.grid(padding=(0, 1))
     table.add_column(style="bold", justify="right", no_wrap=True)
     table.add_column(overflow="fold")
     for rank, finding in enumerate(findings, 1):
-        ours = finding["fault"] == "job"
-        heading = screen.text(finding["title"], "bold yellow" if ours else "bold red")
+        is_nodes_fault = finding["fault"] == "node"
+        blame = f" This is {phrases.NODES_FAULT}." if is_nodes_fault else ""
+        heading = screen.text(finding["title"], "bold red" if is_nodes_fault else "bold yellow")
         screen.row(table, f"{rank}.", heading + screen.text(f"  [{finding['id']}]", "dim"))
-        screen.row(table, "", finding["evidence"] + f" This is {phrases.NODES_FAULT}." * (not ours))
+        screen.row(table, "", finding["evidence"] + blame)
         if wasted := phrases.waste(finding["waste"], currency):
             screen.row(table, "", f"Wasted: {wasted}")
         screen.row(table, "→", finding["action"], style="cyan")
@@ -27,6 +29,7 @@ def show_findings(findings: list[FindingJson], currency: str | None, screen: Scr
 
 
 def show_suggestion(suggestion: Suggestion | None, screen: Screen) -> None:
+    """Print the `#SBATCH` block, if there is one."""
     if suggestion:
         screen.line()
         screen.line(phrases.sbatch_heading(suggestion))
@@ -35,6 +38,7 @@ def show_suggestion(suggestion: Suggestion | None, screen: Screen) -> None:
 
 
 def show_advice(report: Report, screen: Screen) -> None:
+    """Print a run's findings and its suggestion, or say why it has none."""
     if report["findings"]:
         show_findings(report["findings"], report["cost"]["currency"], screen)
         show_suggestion(report["suggestion"], screen)

@@ -13,7 +13,10 @@ _STYLES = {"ok": "green", "warning": "yellow", "failed": "bold red", "skipped": 
 
 
 def show_checks(checks: Sequence[tuple[str, str, str, str | None]], screen: Screen) -> None:
-    """Paths and commands are never broken, so that they can be copied."""
+    """Print each check's id, status, message and remedy, and then count the problems.
+
+    Lines break only at spaces, so that paths and commands can be copied.
+    """
     topics = [name.partition(".")[0] for name, *_ in checks]
     width = max(map(len, topics))
     margin = len("warning  ") + width + 2

@@ -22,7 +22,7 @@ from .tables import show_section
 _MOST_RUNS_IN_FULL = 3
 
 
-def show_reports(reports: Sequence[Report], screen: Screen) -> None:
+def show_grouped(reports: Sequence[Report], screen: Screen) -> None:
     """Print each job of these reports, with a rule between one and the next."""
     for at, (kind, runs) in enumerate(arrays.group_runs(reports)):
         if at:

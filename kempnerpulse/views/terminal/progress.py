@@ -17,6 +17,7 @@ _LONG_BYTES = 4 << 20
 
 
 def reading(file: TextFile, items: Iterable[T]) -> Iterator[T]:
+    """The same items, with a bar that shows how much of `file` has been read."""
     if file.size_bytes < _LONG_BYTES or not sys.stderr.isatty():
         yield from items
         return

@@ -10,13 +10,13 @@ from rich.segment import Segment, Segments
 from rich.table import Table
 from rich.text import Text
 
-from kempnerpulse.views.export.plain import printable
+from kempnerpulse.views.escaping import printable
 
-_PLAIN = str.maketrans("█░₂·×–…→▁▂▃▄▅▆▇", "#.2|x-~>_.-=+*%")
+_AS_ASCII = str.maketrans("█░₂·×–…→▁▂▃▄▅▆▇", "#.2|x-~>_.-=+*%")
 
 
 class Screen(Console):
-    """Colour only on a terminal, no markup, and ASCII where the locale has nothing else."""
+    """A stream to print on. It has no markup, colour only on a terminal, and ASCII if it must."""
 
     def __init__(self, out: TextIO) -> None:
         terminal = out.isatty()
@@ -32,10 +32,12 @@ class Screen(Console):
         self._ascii_only = self.options.ascii_only
 
     def text(self, value: object, style: str = "") -> Text:
+        """A value as text that is safe to print."""
         text = printable(value)
-        return Text(text.translate(_PLAIN) if self._ascii_only else text, style)
+        return Text(text.translate(_AS_ASCII) if self._ascii_only else text, style)
 
     def line(self, value: object = "", style: str = "") -> None:
+        """Print a line, which is wrapped if it is too long."""
         self.show(self.text(value, style))
 
     def show(self, item: Table | Text) -> None:
@@ -60,4 +62,5 @@ class Screen(Console):
         return table
 
     def row(self, table: Table, *cells: object, style: str = "") -> None:
+        """Add a row to a table. A cell that is not yet `Text` is made safe to print."""
         table.add_row(*(c if isinstance(c, Text) else self.text(c) for c in cells), style=style)

@@ -1,0 +1,58 @@
+"""The sections of a statement."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from kempnerpulse.core import units
+from kempnerpulse.views.labels import heading
+from kempnerpulse.views.statement import Statement, StatementLine
+
+from .model import Column, Section, known_columns, row_of, section_of
+
+_USE: list[Column[StatementLine]] = [
+    Column("Jobs", lambda line: line.figures["jobs"], "{:,}".format),
+    Column("Core-h", lambda line: line.figures["core_hours"]),
+    Column("GPU-h", lambda line: line.figures["gpu_hours"]),
+    Column("CPU", lambda line: line.figures["cpu_efficiency"], units.percent),
+    Column("Mem", lambda line: line.figures["memory_efficiency"], units.percent),
+    Column("GPU", lambda line: line.figures["gpu_efficiency"], units.percent),
+]
+_USE_IF_KNOWN: list[Column[StatementLine]] = [
+    Column("Idle GPU-h", lambda line: line.figures["idle_gpu_hours"]),
+]
+_FOOTPRINT: list[Column[StatementLine]] = [
+    Column("kWh", lambda line: line.figures["energy_kwh"]),
+    Column("Measured", lambda line: line.figures["measured_energy_fraction"], units.percent),
+    Column("Failed kWh", lambda line: line.figures["failed_energy_kwh"]),
+    Column("kg CO₂", lambda line: line.figures["co2_kg"]),
+]
+_FOOTPRINT_IF_KNOWN: list[Column[StatementLine]] = [
+    Column("Embodied kg", lambda line: line.figures["embodied_co2_kg"]),
+    Column("Cost", lambda line: line.figures["cost"], units.money),
+]
+
+
+def statement_sections(statement: Statement) -> list[Section]:
+    """The groups' use, and their footprint. In one table they would not fit 80 columns."""
+    lines = statement.lines()
+    blanks = ["" for _ in statement.keys[1:]]
+    total = StatementLine(("Total", *blanks), statement.total().row())
+    names = [_name_column(key, at) for at, key in enumerate(statement.keys)]
+
+    def section(title: str, figures: Sequence[Column[StatementLine]]) -> Section:
+        columns = [*names, *figures]
+        table = section_of(title, columns, lines)
+        if len(lines) == 1 or statement.parents is not None:  # A tree's root is its total.
+            return table
+        return table._replace(rows=[*table.rows, row_of(columns, total, "total")])
+
+    return [
+        section("Use", _USE + known_columns(_USE_IF_KNOWN, [total])),
+        section("Footprint", _FOOTPRINT + known_columns(_FOOTPRINT_IF_KNOWN, [total])),
+    ]
+
+
+def _name_column(key: str, at: int) -> Column[StatementLine]:
+    """The column of one key. In a tree, each account is indented below its parent."""
+    return Column(heading(key), lambda line: "  " * line.depth + line.label[at], left=True)

@@ -1,0 +1,60 @@
+"""The section of `kpulse jobs`, with as many columns as fit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from kempnerpulse.core import units
+from kempnerpulse.ledger.queries import ListedRun
+
+from .model import Column, Section, section_of
+
+_WIDE_COLUMNS = 100
+_VERY_WIDE_COLUMNS = 120
+_LONG_ID = 20
+
+_FIGURES: list[Column[ListedRun]] = [
+    Column("Elapsed", lambda run: run["elapsed_seconds"], units.duration),
+    Column("CPU", lambda run: run["cpu_efficiency"], units.percent),
+    Column("Mem", lambda run: run["memory_efficiency"], units.percent),
+    Column("GPU", lambda run: run["gpu_efficiency"], units.percent),
+]
+# By the ledger's column that sorts by them.
+_FURTHER_FIGURES: dict[str, Column[ListedRun]] = {
+    "core_seconds": Column("Core-h", lambda run: run["core_hours"]),
+    "gpu_seconds": Column("GPU-h", lambda run: run["gpu_hours"]),
+    "energy_kwh": Column("kWh", lambda run: run["energy_kwh"]),
+    "co2_kg": Column("kg CO₂", lambda run: run["co2_kg"]),
+    "cost": Column("Cost", lambda run: run["cost"], units.money),
+}
+
+
+def job_list_section(runs: Sequence[ListedRun], sorted_by: str, width: int) -> Section:
+    """A row for each run, for a screen of `width` characters. What they are sorted by is shown."""
+    # The ids that `kpulse run` makes up are long, but they hold their date.
+    crowded = width < _WIDE_COLUMNS and any(len(run["id"]) > _LONG_ID for run in runs)
+    several_users = len({run["user"] for run in runs}) > 1
+
+    names: list[Column[ListedRun]] = [
+        Column("Job", lambda run: run["id"], left=True),
+        Column("Name", lambda run: run["name"] or None, left=True),
+    ]
+    if several_users:
+        names.append(Column("User", lambda run: run["user"] or None, left=True))
+    names.append(Column("State", lambda run: run["state"] or None, left=True))
+    if width >= _WIDE_COLUMNS or not (crowded or several_users):
+        names.append(Column("Start", _start_date, left=True))
+
+    further = []
+    if sorted_by in _FURTHER_FIGURES:
+        further.append(sorted_by)
+    elif not crowded:
+        further.append("energy_kwh")
+    if width >= _VERY_WIDE_COLUMNS:
+        further += "core_seconds", "gpu_seconds", "energy_kwh", "co2_kg"
+    figures = [*_FIGURES, *(_FURTHER_FIGURES[key] for key in dict.fromkeys(further))]
+    return section_of("Jobs", [*names, *figures], runs)
+
+
+def _start_date(run: ListedRun) -> str:
+    return units.moment(run["start_unix_seconds"]).partition(" ")[0]
