@@ -1,17 +1,18 @@
 """What a real driver costs, call by call and in the sampler, on the first GPU."""
 
 from kempnerpulse.admin.calibration.costs import measure
-from kempnerpulse.sources.gpu.nvidia.tools import query_devices
+from kempnerpulse.sources.gpu.registry import find_gpus, load_vendors
 
 from .sampler import BARE, Node
 
 
 def main():
-    devices = query_devices()[:1]
-    if not devices:
-        print("Skipped: no NVIDIA GPU.")
-        return
-    probes = measure(devices, ticks=60)
+    with find_gpus(load_vendors()) as gpus:
+        if gpus is None:
+            print("Skipped: no NVIDIA GPU.")
+            return
+        devices = gpus.devices[:1]
+        probes = measure(gpus._replace(devices=devices), ticks=60)
     print(f"{devices[0].model}, driver {probes['gpu_driver']}; medians in ms")
     for one in probes["collectors"]:
         wall, cpu = 1000 * one["wall_seconds"], 1000 * one["cpu_seconds"]

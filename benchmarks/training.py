@@ -4,7 +4,7 @@ import numpy as np
 
 from kempnerpulse.core.metrics import gpu as fields
 from kempnerpulse.core.metrics.gpu import COLUMNS, FRESHNESS, PROCESS, SHARE, WINDOW
-from kempnerpulse.sampler.gpu.threads import declare_gpus
+from kempnerpulse.sampler.gpu.writer import declare_gpus
 from kempnerpulse.sampler.journal import GPU, HOST, Journal
 from kempnerpulse.sources.gpu.device import Device
 from tests.support.runs import HOST_COLUMNS

@@ -13,7 +13,9 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeVar
 
 from .core.slurm_env import hostname_in, slurm_metadata_in
-from .sources.gpu.device import Device, NvmlUnavailable, ask, enumerate_devices, nvml_session
+from .sources.gpu.device import Device
+from .sources.gpu.errors import DriverUnavailable
+from .sources.gpu.nvidia.driver import ask, enumerate_devices, nvml_session
 from .sources.gpu.nvidia.tools import (
     dcgm_uuids,
     query_devices,
@@ -62,7 +64,7 @@ def _per_board(read: Callable[[Any, Device, Any], T | None]) -> dict[str, T] | N
         with nvml_session() as nvml:
             boards = ((d, handle) for d, handle in enumerate_devices(nvml).items() if not d.board)
             found = {str(d.index): ask(nvml, read, nvml, d, handle) for d, handle in boards}
-    except NvmlUnavailable:
+    except DriverUnavailable:
         return None
     return {index: value for index, value in found.items() if value is not None}
 
@@ -149,7 +151,7 @@ def gather_slurm_metadata() -> dict[str, object]:
 def identify(config: _NamesBackend) -> Identity:
     """Everything above at once. Of `config`, such as a ReaderConfig, only `backend` is read."""
     with ExitStack() as stack:
-        with suppress(NvmlUnavailable):
+        with suppress(DriverUnavailable):
             stack.enter_context(nvml_session())  # One start of the driver for all the queries.
         uuids, (pcie, pcie_info) = query_gpu_uuids(), query_pcie_bandwidth()
         maps: dict[str, dict[str, Any]] = {

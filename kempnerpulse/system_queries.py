@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 
-from .sources.gpu.device import NvmlUnavailable, enumerate_devices, nvml_session, running_processes
+from .sources.gpu.device import schedulable
+from .sources.gpu.errors import DriverUnavailable
+from .sources.gpu.nvidia.driver import enumerate_devices, nvml_session, running_processes
 from .sources.gpu.nvidia.tools import output_of, smi_number
 from .sources.host.ticks import CpuTicks
 
@@ -71,10 +73,9 @@ def query_gpu_processes(bus_id_to_index: dict[str, str]) -> dict[str, list[GpuPr
 
 
 def _compute_apps() -> Iterator[tuple[str, int, float | None, str]]:
-    with suppress(NvmlUnavailable), nvml_session() as nvml:
+    with suppress(DriverUnavailable), nvml_session() as nvml:
         handles = enumerate_devices(nvml)
-        sliced = {device.board for device in handles}
-        for device in (device for device in handles if device not in sliced):
+        for device in schedulable(list(handles)):
             for pid, mebibytes in (running_processes(nvml, handles[device]) or {}).items():
                 yield device.bus_id, pid, mebibytes, "?"
         return

@@ -1,20 +1,16 @@
-"""A few real commands on simulated GPUs, through the real pipeline."""
+"""The demo's jobs: a few real commands on simulated GPUs, through the real pipeline."""
 
 from __future__ import annotations
 
 import sys
-from contextlib import nullcontext
+from functools import partial
 from multiprocessing import get_context
 from typing import NamedTuple
 
 from kempnerpulse.archive.intake.command import describe, profile
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
-from kempnerpulse.sampler.gpu.feed import Source
-from kempnerpulse.sampler.gpu.threads import GpuPlan
-from kempnerpulse.sources.gpu.backend import ReaderConfig
-from kempnerpulse.sources.gpu.simulated import SimulatedReader
-from kempnerpulse.sources.gpu.terms import BackendKind
+from kempnerpulse.sources.gpu.simulated import Simulator
 
 _WORK = """
 import sys, time
@@ -22,9 +18,11 @@ from kempnerpulse import annotate
 busy_share, mebibytes, seconds = map(float, sys.argv[1:])
 annotate(phase="load")
 held = b"x" * int(mebibytes * 2**20)
-end, step = time.monotonic() + seconds, 0
+end = time.monotonic() + seconds
+step = 0
 while (began := time.monotonic()) < end:
-    annotate(phase="train", step=(step := step + 1))
+    step += 1
+    annotate(phase="train", step=step)
     while time.monotonic() < began + 0.1 * busy_share:
         pass
     time.sleep(0.1 * (1 - busy_share))
@@ -32,13 +30,15 @@ while (began := time.monotonic()) < end:
 
 
 class DemoJob(NamedTuple):
+    """One job of the demo: who runs it, and what it does."""
+
     id: str
     name: str
     account: str
-    busy_share: float
+    busy_share: float  # Of its one CPU.
     mebibytes: int
     seconds: float
-    gpu_loads: tuple[float, ...]
+    gpu_loads: tuple[float, ...]  # One for each simulated GPU.
 
 
 JOBS = (
@@ -50,7 +50,7 @@ JOBS = (
 
 
 def run_demo_job(demo: DemoJob, settings: Settings) -> None:
-    # A process of its own: profiling takes over the signals and the children.
+    """Run and profile one job, in a process of its own: profiling takes over the signals."""
     process = get_context("fork").Process(target=_profile, args=(demo, settings))
     process.start()
     process.join()
@@ -59,12 +59,8 @@ def run_demo_job(demo: DemoJob, settings: Settings) -> None:
 
 
 def _profile(demo: DemoJob, settings: Settings) -> None:
-    command = [
-        sys.executable,
-        "-c",
-        _WORK,
-        *map(str, (demo.busy_share, demo.mebibytes, demo.seconds)),
-    ]
+    arguments = demo.busy_share, demo.mebibytes, demo.seconds
+    command = [sys.executable, "-c", _WORK, *map(str, arguments)]
     env = {
         "SLURM_CLUSTER_NAME": "demo",
         "SLURMD_NODENAME": "demo1",
@@ -73,11 +69,8 @@ def _profile(demo: DemoJob, settings: Settings) -> None:
         "SLURM_MEM_PER_NODE": "256",
     }
     job = describe(command, demo.id, env)
-    job["name"], job["time_limit_seconds"] = demo.name, 10
-    reader = SimulatedReader(demo.gpu_loads)
-    source = Source.of("simulated", reader, ReaderConfig(BackendKind.REPLAY))
-    plan = GpuPlan(reader.devices, [source])
-    outcome = profile(
-        command, job, settings, lambda m: print(m, file=sys.stderr), lambda: nullcontext(plan)
-    )
-    sys.exit(bool(outcome.exit_code or outcome.job_file is None))
+    job["name"] = demo.name
+    job["time_limit_seconds"] = 10
+    log = partial(print, file=sys.stderr)
+    outcome = profile(command, job, settings, log, [Simulator(demo.gpu_loads)])
+    sys.exit(1 if outcome.exit_code or outcome.job_file is None else 0)

@@ -1,12 +1,13 @@
-"""Matches GPU models, as Slurm's GRES types and the makers' product names spell them."""
+"""Facts of GPU vendors, and their models as Slurm's GRES types and product names spell them."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 # The makers' rated board power. A bare name is the form that clusters mostly have.
-_RATED_WATTS = {
+_NVIDIA_WATTS = {
     "k80": 150,
     "p100": 250,
     "p40": 250,
@@ -44,12 +45,41 @@ _RATED_WATTS = {
     "a6000": 300,
     "6000 ada": 300,
     "8000": 260,
+}
+_AMD_WATTS = {
     "mi100": 300,
     "mi210": 300,
     "mi250": 500,
     "mi300x": 750,
 }
+
+
+class VendorFacts(NamedTuple):
+    """What is known of one vendor's GPUs without asking them. What is left out is unknown."""
+
+    rated_watts: Mapping[str, float] = {}
+    hot_celsius: Mapping[str, float] = {}  # By a pattern for the model. The first that fits holds.
+    fault_bits: int | None = None  # Of `clock_event_reasons`: the clocks were lowered by a fault.
+
+
+_VENDORS = {
+    "nvidia": VendorFacts(
+        _NVIDIA_WATTS,
+        hot_celsius={"H100|H200": 95, "RTX.*6000": 92, "": 93},
+        fault_bits=0xE8,  # Heat, hardware slowdown, power brake. A power cap is normal.
+    ),
+    "amd": VendorFacts(_AMD_WATTS),
+}
+# Slurm's accounting gives a model but no vendor, so a model is looked up among those of all.
+_RATED_WATTS = {
+    model: watts for facts in _VENDORS.values() for model, watts in facts.rated_watts.items()
+}
 _BRANDS = ("NVIDIA", "Tesla", "GeForce")
+
+
+def vendor_facts(vendor_name: str | None) -> VendorFacts:
+    """The facts of a vendor. GPUs that were recorded without one are NVIDIA's."""
+    return _VENDORS.get(vendor_name or "nvidia", VendorFacts())
 
 
 def _words(name: str) -> frozenset[str]:

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 
 from kempnerpulse.sources.gpu.backend import Backend, BackendCaps, RawRecord, ReaderConfig
+from kempnerpulse.sources.gpu.errors import ReaderError
 from kempnerpulse.sources.gpu.nvidia.dcgm_names import DMON_NAMES
 from kempnerpulse.sources.gpu.nvidia.dmon_text import DmonParser
-from kempnerpulse.sources.gpu.terms import BackendKind, ReaderError
+from kempnerpulse.sources.gpu.terms import BackendKind
 
 
 class ReplayReader(Backend):

@@ -62,6 +62,7 @@ class DeviceDescription(TypedDict):
     board_share: float
     shared: bool
     simulated: bool
+    vendor: NotRequired[str]  # Without it, the GPU is NVIDIA's.
 
 
 class GpuEvent(TypedDict):

@@ -7,12 +7,14 @@ import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import TypeVar
 
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.sources.host.scope import JobScope
 
-from .gpu.threads import GpuPlan
 from .spool import SpooledRun, disk_is_full, spool_is_full, switched_off, wait_for_lock
+
+T = TypeVar("T")
 
 FULL = "the spool is full"
 
@@ -64,13 +66,14 @@ class DriverLock:
         self._path, self._inside = f"{spool}/driver.lock", False
 
     @contextmanager
-    def around(self, plan: Callable[[], AbstractContextManager[GpuPlan]]) -> Iterator[GpuPlan]:
+    def around(self, use_driver: Callable[[], AbstractContextManager[T]]) -> Iterator[T]:
+        """Enter `use_driver()`, unless an earlier sampler is stuck."""
         with suppress(FileNotFoundError), open(self._path) as lock:
             if not wait_for_lock(lock.fileno(), fcntl.LOCK_EX, _EXIT_SECONDS):
                 raise KpulseError("an earlier sampler is still stuck in the driver")
         self._inside = True
         try:
-            with plan() as opened:
+            with use_driver() as opened:
                 yield opened
         finally:
             self._inside = False

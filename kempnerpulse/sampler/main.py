@@ -7,7 +7,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 
 from kempnerpulse.core.annotate import job_address
@@ -16,15 +16,13 @@ from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.job import cpus_on_node, job_from_environment
 from kempnerpulse.core.log import Log, node_log
 from kempnerpulse.core.slurm_env import hostname_in
-from kempnerpulse.core.slurm_syntax import parse_int
 from kempnerpulse.core.trust import require_trusted
-from kempnerpulse.sources.gpu.device import Device
 from kempnerpulse.sources.host.cgroup import SIGNALS, JobCgroup
 from kempnerpulse.sources.host.collector import Roots
-from kempnerpulse.sources.slurm.gres import allocated_names, read_gres_conf, resolve_allocation
+from kempnerpulse.sources.slurm.gres import allocated_names, share_weight
 
 from .annotations import AnnotationReceiver
-from .gpu.plan import plan_gpus
+from .gpu.plan import plan_for_job
 from .gpu.shares import GpuShares, release_shares
 from .gpu.threads import GpuCollector
 from .guard import FULL, DriverLock, Guard, Halt
@@ -36,7 +34,7 @@ from .spawn import PublisherStarter, start_sealer
 from .spool import SpooledRun, spool_is_full
 
 # Slurm makes the cgroup after every prolog has finished, and one of those may be resetting the
-# GPUs, which an open NVML would block. Sites without job cgroups get GPU samples after this.
+# GPUs, which an open driver would block. Sites without job cgroups get GPU samples after this.
 _CGROUP_PATIENCE_SECONDS = 30.0
 
 
@@ -119,19 +117,10 @@ def _record(
     if settings.store and (seconds := settings.sampler.live_interval_seconds):
         recording.tick_callbacks.append(PublisherStarter(run.spool, config, seconds).start_if_due)
 
-    def choose(devices: list[Device]) -> Sequence[Device]:
-        if not devices:
-            raise KpulseError("NVML finds no NVIDIA driver or GPU")
-        found = resolve_allocation(env, devices, read_gres_conf(env))
-        if len(found) < len(set(names)):
-            log(f"only {len(found)} of the GPUs {','.join(names)} were found; check gres.conf")
-        return found
-
     driver = DriverLock(run.spool)
     if names:
-        plan = partial(driver.around, partial(plan_gpus, choose, settings.gpu, run.spool))
-        weight = parse_int(env.get("CUDA_MPS_ACTIVE_THREAD_PERCENTAGE")) or 100
-        gpu_shares = GpuShares(run, weight)
+        plan = partial(driver.around, partial(plan_for_job, env, settings.gpu, run.spool, log))
+        gpu_shares = GpuShares(run, share_weight(env))
         recording.gpus = GpuCollector(journal, recording.cadence, cgroup, plan, gpu_shares)
     _follow(recording, cgroup, journal, receiver)
     driver.take_if_stuck()

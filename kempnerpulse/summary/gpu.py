@@ -21,7 +21,6 @@ _MIB = 2**20
 _ACTIVE_FRACTION = 0.01
 # Memory traffic this brief may just be the input being loaded, so it does not count as work.
 _UPLOAD_SECONDS = 120
-_MEMORY_BUSY = "gpu_memory_copy_engine_busy_time_fraction"
 _GAUGES = (
     fields.SM,
     fields.TENSOR,
@@ -48,7 +47,7 @@ class GpuTotals:
         self._gauges = {field: Gauge(span) for field in _GAUGES}
         self._busy, self._sampled, self._power = Gauge(span, busy), Gauge(span), Gauge(span)
         self._classes = ClassShares(span, weights)
-        self._health = HealthTotals(device["model"], span)
+        self._health = HealthTotals(device.get("vendor"), device["model"], span)
         self._activity, self._memory_activity = GaugeActivity(span), GaugeActivity(span)
         self._idle_joules = self._idle_seconds = 0.0
         self._intervals = Intervals()
@@ -69,7 +68,7 @@ class GpuTotals:
         busy = np.where(np.isnan(busy), engine, busy)  # MIG has no busy time.
         self._busy.add(times, busy)
         self._activity.add_readings(times, busy, _ACTIVE_FRACTION)
-        moving = np.fmax(columns[fields.DRAM.name], columns[_MEMORY_BUSY])
+        moving = np.fmax(columns[fields.DRAM.name], columns[fields.MEMORY_BUSY.name])
         self._memory_activity.add_readings(times, moving, _ACTIVE_FRACTION)
         self._health.add(times, columns)
         blank = np.isnan([columns[field.name] for field in fields.FIELDS if field != fields.XIDS])

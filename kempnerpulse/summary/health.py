@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping
 
 import numpy as np
 
+from kempnerpulse.core.gpu_models import vendor_facts
 from kempnerpulse.core.maths import most
 from kempnerpulse.core.metrics import gpu as fields
 
 from .model import Health
 from .series import Array, Gauge, Span, whole
 
-_FAULT_BITS = 0xE8  # Thermal, hardware slowdown, power brake. A power cap is normal at full load.
-_HOT_CELSIUS = {"H100|H200": 95, "RTX.*6000": 92, "": 93}
 _WATCHED = (
     fields.TEMPERATURE,
     fields.MEMORY_TEMPERATURE,
@@ -27,19 +27,27 @@ _WATCHED = (
 
 
 class HealthTotals:
-    def __init__(self, model: str, span: Span) -> None:
-        self._hot_celsius = next(c for name, c in _HOT_CELSIUS.items() if re.search(name, model))
+    """Takes in one GPU's samples block by block, and judges them by its vendor's limits."""
+
+    def __init__(self, vendor_name: str | None, model: str, span: Span) -> None:
+        facts = vendor_facts(vendor_name)
+        limits = (limit for name, limit in facts.hot_celsius.items() if re.search(name, model))
+        self._hot_celsius = next(limits, math.inf)
+        self._fault_bits = facts.fault_bits
         self._gauges = {field: Gauge(span) for field in _WATCHED}
         self._throttled = Gauge(span)
 
     def add(self, times: Array, columns: Mapping[str, Array]) -> None:
+        """Take in the next block of samples."""
         for field, gauge in self._gauges.items():
             gauge.add(times, columns[field.name])
-        bits = columns[fields.CLOCK_EVENTS.name]
-        faulty = np.nan_to_num(bits).astype(np.int64) & _FAULT_BITS != 0
-        self._throttled.add(times, np.where(np.isnan(bits), np.nan, faulty))
+        if self._fault_bits is not None:
+            bits = columns[fields.CLOCK_EVENTS.name]
+            faulty = np.nan_to_num(bits).astype(np.int64) & self._fault_bits != 0
+            self._throttled.add(times, np.where(np.isnan(bits), np.nan, faulty))
 
     def summary(self) -> Health:
+        """The GPU's status, and the figures behind it."""
         peaks = {field: gauge.peak for field, gauge in self._gauges.items()}
         heats = [peaks[fields.TEMPERATURE], peaks[fields.MEMORY_TEMPERATURE]]
         hottest = most(heats)

@@ -11,7 +11,7 @@ from pytest import approx
 
 from kempnerpulse import identification, system_queries
 from kempnerpulse.reader import BackendKind, ReaderConfig
-from kempnerpulse.sources.gpu.device import NvmlUnavailable
+from kempnerpulse.sources.gpu.errors import DriverUnavailable
 from kempnerpulse.sources.gpu.nvidia import tools
 from kempnerpulse.sources.gpu.nvidia.dcgm_names import DMON_NAMES, RAW_FIELDS
 from kempnerpulse.sources.host.ticks import CpuTicks
@@ -23,7 +23,7 @@ from tests.support.standin import DCGMI
 @pytest.fixture
 def without_nvml(monkeypatch):
     def unavailable():
-        raise NvmlUnavailable
+        raise DriverUnavailable
 
     for module in (identification, system_queries):
         monkeypatch.setattr(module, "nvml_session", unavailable)

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import time
 from contextlib import ExitStack, closing
 from itertools import islice
 from pathlib import Path
@@ -13,18 +12,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pytest import approx
 
-from kempnerpulse.archive.intake.publish import publish_journals
-from kempnerpulse.core.config import Settings
 from kempnerpulse.reader import BackendKind, HostEngineUnavailableError, ReaderConfig
 from kempnerpulse.reader.replay import ReplayReader
-from kempnerpulse.sampler.dmon import SharedDmon
 from kempnerpulse.sources.gpu.nvidia.dcgm_names import DMON_NAMES
 from kempnerpulse.sources.gpu.nvidia.dcgmi import DcgmiReader
 from kempnerpulse.sources.gpu.nvidia.dmon_text import DmonParser
 from kempnerpulse.sources.gpu.nvidia.exporter import parse_series
+from kempnerpulse.sources.gpu.nvidia.shared_dmon import SharedDmon
 from tests.support import eventually, kpulse, kpulse_json
-from tests.support.fakes import FakeCgroup
-from tests.support.runs import a_job, report_of
+from tests.support.runs import report_of
 from tests.support.standin import DCGMI, EXPORTER
 
 SM = "DCGM_FI_PROF_SM_ACTIVE"
@@ -94,9 +90,9 @@ def test_no_host_engine():
 def test_one_dmon_serves_56_mig_jobs_and_leaves_nothing(gpus, tmp_path):
     slices = [{"parent": n // 7, "instance": 7 + n % 7, "slices": 1, "busy": n} for n in range(56)]
     gpus(*[A100] * 8, *slices)
-    readers = [SharedDmon(str(tmp_path), str(DCGMI)) for _ in slices]
-    for reader, piece in zip(readers, slices, strict=True):
-        reader.open(ReaderConfig(gpu_ids=(f"GPU-{piece['parent']}",)))
+    readers = [SharedDmon(str(tmp_path), str(DCGMI), [f"GPU-{one['parent']}"]) for one in slices]
+    for reader in readers:
+        reader.join()
         reader.read()
     for reader, piece in zip(readers, slices, strict=True):
         records = eventually(
@@ -109,30 +105,6 @@ def test_one_dmon_serves_56_mig_jobs_and_leaves_nothing(gpus, tmp_path):
         reader.leave()
     eventually(lambda: not Path("/proc", pid).exists() and not (tmp_path / "dmon/latest").exists())
     assert not list(tmp_path.glob("scenario.groups/*"))
-
-
-@pytest.fixture
-def sample(tmp_path, config, store, monkeypatch):
-    """Run the hooks' sampler for a while, and give the job file."""
-
-    def run(seconds, settings):
-        config.write_text(
-            f"[sampler]\ninterval_seconds = 0.5\nlate_interval_seconds = 0.5\n[gpu]\n{settings}"
-        )
-        FakeCgroup(tmp_path / "sys/fs/cgroup", "system.slice/slurmstepd.scope/job_1").write()
-        (tmp_path / "n1.start").touch()
-        monkeypatch.setenv("SLURM_JOB_ID", "1")
-        monkeypatch.setenv("SLURM_JOB_GPUS", "0")
-        code = "import sys; from kempnerpulse.sampler.main import main; main(sys.argv[3])"
-        command = [sys.executable, "-c", code, tmp_path / "n1", config, tmp_path / "sys"]
-        with subprocess.Popen(command) as sampler:
-            time.sleep(seconds)
-            sampler.terminate()
-        eventually(lambda: not list(tmp_path.glob("scenario.groups/*")))
-        job = a_job(start=time.time() - seconds, seconds=seconds)
-        return publish_journals(tmp_path, job, Settings(store=str(store)), "")
-
-    return run
 
 
 @pytest.mark.parametrize("fault", ["die", "hang"])

@@ -3,7 +3,8 @@ import pytest
 from kempnerpulse.core.job import job_from_environment
 from kempnerpulse.core.slurm_syntax import count_gpus, expand_hostlist, parse_duration, parse_tres
 from kempnerpulse.sources.gpu.device import Device
-from kempnerpulse.sources.slurm.gres import read_gres_conf, resolve_allocation, resolve_visible
+from kempnerpulse.sources.gpu.nvidia.numbering import resolve_allocation, resolve_visible
+from kempnerpulse.sources.slurm.gres import read_gres_conf
 from tests.support import hook_environment
 
 

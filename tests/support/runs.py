@@ -14,7 +14,7 @@ from kempnerpulse.core.metrics.gpu import COLUMNS, FRESHNESS, SHARE, WINDOW
 from kempnerpulse.core.metrics.host import BUILT_IN_METRICS
 from kempnerpulse.ledger.sync import import_runs
 from kempnerpulse.reports.build import build_report
-from kempnerpulse.sampler.gpu.threads import declare_gpus
+from kempnerpulse.sampler.gpu.writer import declare_gpus
 from kempnerpulse.sampler.journal import GPU, HOST, Journal
 from kempnerpulse.sources.gpu.device import Device
 from kempnerpulse.sources.sacct.model import AccountedRun

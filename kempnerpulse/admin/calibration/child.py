@@ -20,13 +20,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from kempnerpulse.core.config import GpuSettings, SamplerSettings, Settings
-from kempnerpulse.sampler.gpu.plan import plan_gpus
+from kempnerpulse.sampler.gpu.plan import plan_for_command
 from kempnerpulse.sampler.gpu.threads import GpuCollector
 from kempnerpulse.sampler.journal import GPU, HOST, Journal
 from kempnerpulse.sampler.loop import Recording
 from kempnerpulse.sampler.tuning import Tuning
 from kempnerpulse.sources.host.cgroup import SIGNALS, JobCgroup
-from kempnerpulse.sources.slurm.gres import resolve_visible
 
 from .plan import CANDIDATE_VARIABLE, TICK_SECONDS
 
@@ -36,7 +35,7 @@ if TYPE_CHECKING:
 _V1_CONTROLLERS = {"cpuacct", "memory", "freezer"}
 
 
-class OwnCgroup(JobCgroup):
+class CurrentCgroup(JobCgroup):
     """The cgroup that we are in, read as a job's would be. Our CPUs stand for its cpuset."""
 
     def __init__(self) -> None:
@@ -80,7 +79,7 @@ class _Tally(Journal):
         super().row(stream, values)
 
 
-class _Directed(OwnCgroup):
+class _Directed(CurrentCgroup):
     """Its waits are where the sampler takes orders: each line starts a turn or ends one."""
 
     recording: Recording
@@ -120,7 +119,7 @@ def main() -> None:
     journal = scope.tally = _Tally()
     tuning = tuning._replace(slow_seconds=tuning.slow_seconds / speed)
     recording = scope.recording = Recording(journal, scope, Settings(sampler=cadence), None, tuning)
-    plan = partial(plan_gpus, partial(resolve_visible, os.environ), GpuSettings(), None)
+    plan = partial(plan_for_command, os.environ, GpuSettings())
     recording.gpus = GpuCollector(journal, recording.cadence, scope, plan)
     recording.run()
     os._exit(0)

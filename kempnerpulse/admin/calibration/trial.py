@@ -54,7 +54,7 @@ class Trial:
         """What each collector and a whole tick cost. Light enough for a busy node."""
         ticks = 2 + 2 * self._level.rounds
         with self._stage("probes", "Timing each collector", 0.25 * ticks):
-            self.evidence["probes"] = probes = self._bench.costs(ticks) | {"tick_cpu_seconds": None}
+            self.evidence["probes"] = probes = self._bench.costs(ticks)
             self._bench.start([Candidate()])
             used = self._bench.tick_cost(Candidate(), ticks * TICK_SECONDS)
             if used["samples"] and used["cpu_seconds"]:

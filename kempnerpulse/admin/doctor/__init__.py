@@ -48,7 +48,7 @@ _ON_NODES = {
     "cgroups": Group(node.cgroups, "Check that /sys/fs/cgroup is mounted."),
     "rapl": Group(node.rapl, "Check /sys/class/powercap."),
     "calibration": Group(node.calibration, _MOUNT, needs_settings=True),
-    "gpu": Group(gpus.nvml, _DRIVER),
+    "gpu": Group(gpus.driver, _DRIVER),
     "dcgm": Group(gpus.dcgm, "Restart nvidia-dcgm and dcgm-exporter.", needs_settings=True),
 }
 

@@ -6,8 +6,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -19,17 +18,15 @@ from kempnerpulse.core.log import Log
 from kempnerpulse.core.slurm_env import hostname_in
 from kempnerpulse.core.slurm_syntax import parse_int
 from kempnerpulse.sampler.annotations import AnnotationReceiver
-from kempnerpulse.sampler.gpu.plan import plan_gpus
-from kempnerpulse.sampler.gpu.threads import GpuCollector, GpuPlan
+from kempnerpulse.sampler.gpu.plan import plan_for_command
+from kempnerpulse.sampler.gpu.threads import GpuCollector
 from kempnerpulse.sampler.journal import Journal
 from kempnerpulse.sampler.loop import Recording
+from kempnerpulse.sources.gpu.vendor import GpuVendor
 from kempnerpulse.sources.host.proctree import ProcessTree
 from kempnerpulse.sources.host.system import user_name
-from kempnerpulse.sources.slurm.gres import resolve_visible
 
 _FIRST_GPU_SAMPLE_SECONDS = 5.0
-
-Planner = Callable[[], AbstractContextManager[GpuPlan]]
 
 
 class Outcome(NamedTuple):
@@ -59,14 +56,21 @@ def describe(command: Sequence[str], job_id: str | None, env: Mapping[str, str])
 
 
 def profile(
-    command: Sequence[str], job: Job, settings: Settings, log: Log, plan: Planner | None = None
+    command: Sequence[str],
+    job: Job,
+    settings: Settings,
+    log: Log,
+    vendors: Sequence[GpuVendor] | None = None,
 ) -> Outcome:
-    """Run `command` to its end. Once it has started, no failure of ours changes its outcome."""
+    """Run `command` to its end. Once it has started, no failure of ours changes its outcome.
+
+    `vendors` takes the place of the GPU vendors that are otherwise looked for.
+    """
     scratch = Path(tempfile.mkdtemp(prefix="kpulse-"))
     try:
         journal = Journal(str(scratch / f"{job['nodes'][0]}.journal"), log)
         os.environ[RUN_VARIABLE] = str(scratch / "inbox")
-        job, exit_code = _record(command, job, settings, journal, plan)
+        job, exit_code = _record(command, job, settings, journal, vendors)
     except OSError as error:
         shutil.rmtree(scratch)
         log(f"Cannot run {command[0]}: {error.strerror}.")
@@ -83,13 +87,17 @@ def profile(
 
 
 def _record(
-    command: Sequence[str], job: Job, settings: Settings, journal: Journal, plan: Planner | None
+    command: Sequence[str],
+    job: Job,
+    settings: Settings,
+    journal: Journal,
+    vendors: Sequence[GpuVendor] | None,
 ) -> tuple[Job, int]:
     tree, job = ProcessTree(job["memory_bytes"]), job.copy()
     recording = Recording(journal, tree, settings)
     receiver = AnnotationReceiver(journal, os.environ[RUN_VARIABLE], None)
     recording.tick_callbacks.append(receiver.flush)
-    plan = plan or partial(plan_gpus, partial(resolve_visible, os.environ), settings.gpu, None)
+    plan = partial(plan_for_command, os.environ, settings.gpu, vendors)
     recording.gpus = GpuCollector(journal, recording.cadence, tree, plan)
     recording.gpus.start()
     recording.gpus.sampled.wait(_FIRST_GPU_SAMPLE_SECONDS)  # So that no joule is missed.

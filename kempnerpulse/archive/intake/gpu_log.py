@@ -16,7 +16,7 @@ from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.job import Job, check_job_id, job_from_environment
 from kempnerpulse.core.metrics.gpu import SHARE
-from kempnerpulse.sampler.gpu.threads import declare_gpus
+from kempnerpulse.sampler.gpu.writer import declare_gpus
 from kempnerpulse.sampler.journal import GPU, Journal
 from kempnerpulse.sources.gpu.device import Device
 from kempnerpulse.sources.gpu.nvidia.dcgm_names import RAW_FIELDS

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 _LONGEST_BRIDGE_SECONDS = 30
+_MOST_WATTS = 5_000  # No board draws this, so a faster rise is not energy.
 
 
-def _absurd(joules: float, seconds: float) -> bool:
-    """Straight after a fall, such a step is the counter coming back rather than energy."""
-    return joules > 5_000 * seconds
+class _BeforeFall(NamedTuple):
+    """The counter and its offset just before it fell, in case the fall was one false reading."""
+
+    joules: float
+    offset_joules: float
 
 
 class EnergyDifferencer:
@@ -18,20 +22,31 @@ class EnergyDifferencer:
     def __init__(self) -> None:
         self._offset_joules = 0.0
         self._last = math.nan, math.nan, math.nan
-        self._before_fall: tuple[float, float] | None = None
+        self._before_fall: _BeforeFall | None = None
 
     def advance(self, seconds: float, joules: float, watts: float = math.nan) -> float:
         """The counter as it would read had it never been reset.
 
-        The interval that holds a reset counts as the power at its ends if they are near, else as 0.
+        The interval that holds a reset is counted from the power at its two ends if it is short,
+        and else as 0.
         """
-        (then, before, watts_before), self._last = self._last, (seconds, joules, watts)
-        fallen_from, self._before_fall = self._before_fall, None
-        if joules < before:
-            bridge = (seconds - then) * (watts + watts_before) / 2
-            near = seconds - then <= _LONGEST_BRIDGE_SECONDS
-            self._before_fall = before, self._offset_joules
-            self._offset_joules += before - joules + (bridge if bridge > 0 and near else 0)
-        elif fallen_from and joules >= fallen_from[0] and _absurd(joules - before, seconds - then):
-            self._offset_joules = max(fallen_from[1], before + self._offset_joules - joules)
+        seconds_before, joules_before, watts_before = self._last
+        self._last = seconds, joules, watts
+        before_fall = self._before_fall
+        self._before_fall = None
+        elapsed_seconds = seconds - seconds_before
+        if joules < joules_before:
+            bridge_joules = elapsed_seconds * (watts + watts_before) / 2
+            if not (bridge_joules > 0 and elapsed_seconds <= _LONGEST_BRIDGE_SECONDS):
+                bridge_joules = 0
+            self._before_fall = _BeforeFall(joules_before, self._offset_joules)
+            self._offset_joules += joules_before - joules + bridge_joules
+        elif (
+            before_fall
+            and joules >= before_fall.joules
+            and joules - joules_before > _MOST_WATTS * elapsed_seconds
+        ):
+            # The counter has come straight back, so it was never reset.
+            level_offset_joules = joules_before + self._offset_joules - joules
+            self._offset_joules = max(before_fall.offset_joules, level_offset_joules)
         return joules + self._offset_joules

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 from kempnerpulse.core.metrics import gpu as fields
-from kempnerpulse.core.metrics.gpu import POSITION, STORED_FIELDS
+from kempnerpulse.core.metrics.gpu import POSITION, STORED_FIELDS, Field
 
 from .energy_counter import EnergyDifferencer
 
@@ -16,6 +17,11 @@ _USED = POSITION[fields.MEMORY_USED]
 _FREE = POSITION[fields.MEMORY_FREE]
 _RESERVED = POSITION[fields.MEMORY_RESERVED]
 _TOTAL = POSITION[fields.MEMORY_TOTAL]
+
+
+def in_canonical_order(readings: Mapping[Field, float]) -> list[float]:
+    """A row's values from readings by field, with NaN for every field that is not among them."""
+    return [readings.get(field, math.nan) for field in STORED_FIELDS]
 
 
 def correct(values: list[float]) -> None:

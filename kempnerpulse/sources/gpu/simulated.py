@@ -4,67 +4,94 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
-from .backend import Backend, BackendCaps, RawRecord, ReaderConfig
+from kempnerpulse.core.config import GpuSettings
+from kempnerpulse.core.metrics import gpu as fields
+from kempnerpulse.core.record_terms import Provenance
+
 from .device import Device
-from .terms import UUID_LABEL, BackendKind
+from .rows import in_canonical_order
+from .vendor import GpuRow, GpuSource, GpuVendor, VendorWords
 
-_IDLE_WATTS, _FULL_WATTS = 73.0, 650.0
-_RIPPLE, _RADIANS_PER_SECOND = 0.05, 2.0
+_IDLE_WATTS = 73.0
+_FULL_WATTS = 650.0
+_RIPPLE_FRACTION = 0.05
+_RADIANS_PER_SECOND = 2.0
+_WINDOW_MICROSECONDS = 100_000
 
 
-class SimulatedReader(Backend):
+class Simulator(GpuVendor):
     """One H100-like GPU for each load, from 0 (idle) to 0.95 (training flat out)."""
+
+    name = "simulated"
+    words = VendorWords("simulated", "The simulator", "kpulse demo", "kpulse demo")
 
     def __init__(self, loads: Sequence[float]) -> None:
         self._loads = loads
         self._began = time.monotonic()
-        self.devices = [
+
+    def session(self) -> AbstractContextManager[str]:
+        return nullcontext("simulated")
+
+    def devices(self) -> list[Device]:
+        return [
             Device(index, f"GPU-simulated-{index}", "Simulated H100", index, simulated=True)
-            for index in range(len(loads))
+            for index in range(len(self._loads))
         ]
 
-    @property
-    def caps(self) -> BackendCaps:
-        return BackendCaps(BackendKind.REPLAY, frozenset(_fields(0, 0)))
+    def allocated(self, env: Mapping[str, str], devices: Sequence[Device]) -> Sequence[Device]:
+        return devices
 
-    def open(self, config: ReaderConfig) -> None:
-        self.config = config
+    def visible(self, env: Mapping[str, str], devices: Sequence[Device]) -> Sequence[Device]:
+        return devices
 
-    def read(self) -> list[RawRecord]:
+    def sources(
+        self, devices: Sequence[Device], settings: GpuSettings, spool: str | None
+    ) -> list[GpuSource]:
+        reader = _Reader([self._loads[device.index] for device in devices], self._began)
+        return [GpuSource("simulated", Provenance.REPLAY, lambda: reader)]
+
+
+class _Reader:
+    """A `GpuReader` whose readings are functions of the time since `began`."""
+
+    def __init__(self, loads: Sequence[float], began: float) -> None:
+        self._loads = loads
+        self._began = began
+
+    def read(self, slow: bool, last: bool) -> list[GpuRow]:
         now, wallclock = time.monotonic(), time.time()
         return [
-            RawRecord(
-                now,
-                wallclock,
-                str(device.index),
-                {UUID_LABEL: device.uuid, **_fields(load, now - self._began)},
-                BackendKind.REPLAY.value,
-                "simulated",
-            )
-            for device, load in zip(self.devices, self._loads, strict=True)
+            GpuRow(_values(load, now - self._began), now, wallclock, _WINDOW_MICROSECONDS)
+            for load in self._loads
         ]
+
+    def processes(self, device: Device) -> None:
+        """No process runs on a simulated GPU."""
 
     def close(self) -> None:
         """Nothing is held."""
 
 
-def _fields(mean_load: float, seconds: float) -> dict[str, float]:
+def _values(mean_load: float, seconds: float) -> list[float]:
+    """The readings of a GPU whose load ripples about its mean. Energy is power's exact integral."""
     phase = _RADIANS_PER_SECOND * seconds
-    load = mean_load * (1 + _RIPPLE * math.cos(phase))
-    load_seconds = mean_load * (seconds + _RIPPLE * math.sin(phase) / _RADIANS_PER_SECOND)
+    load = mean_load * (1 + _RIPPLE_FRACTION * math.cos(phase))
+    load_seconds = mean_load * (seconds + _RIPPLE_FRACTION * math.sin(phase) / _RADIANS_PER_SECOND)
     span_watts = _FULL_WATTS - _IDLE_WATTS
-    return {
-        "DCGM_FI_DEV_GPU_UTIL": round(100 * load),
-        "DCGM_FI_PROF_GR_ENGINE_ACTIVE": load,
-        "DCGM_FI_PROF_SM_ACTIVE": 0.76 * load,
-        "DCGM_FI_PROF_PIPE_TENSOR_ACTIVE": 0.23 * load,
-        "DCGM_FI_PROF_DRAM_ACTIVE": 0.39 * load,
-        "DCGM_FI_DEV_POWER_USAGE": _IDLE_WATTS + span_watts * load,
-        "DCGM_FI_DEV_TOTAL_ENERGY_CONSUMPTION": 1000
-        * (_IDLE_WATTS * seconds + span_watts * load_seconds),
-        "DCGM_FI_DEV_GPU_TEMP": round(39 + 34 * load),
-        "DCGM_FI_DEV_FB_USED": round(70000 * mean_load),
-        "DCGM_FI_DEV_FB_TOTAL": 81559,
-    }
+    return in_canonical_order(
+        {
+            fields.BUSY: round(load, 2),
+            fields.ENGINE: load,
+            fields.SM: 0.76 * load,
+            fields.TENSOR: 0.23 * load,
+            fields.DRAM: 0.39 * load,
+            fields.POWER: _IDLE_WATTS + span_watts * load,
+            fields.ENERGY: _IDLE_WATTS * seconds + span_watts * load_seconds,
+            fields.TEMPERATURE: round(39 + 34 * load),
+            fields.MEMORY_USED: round(70000 * mean_load),
+            fields.MEMORY_TOTAL: 81559,
+        }
+    )

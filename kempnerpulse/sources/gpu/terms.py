@@ -1,9 +1,10 @@
-"""What all readers share, and the sampler needs without the public records."""
+"""The small parts of a raw record, which a sampler needs without loading the public classes."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from enum import Enum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kempnerpulse.core.record_terms import Provenance
 
@@ -15,6 +16,8 @@ FRESHNESS_KEY = "freshness_microseconds"
 
 
 class BackendKind(Enum):
+    """Which of the public readers a record comes from."""
+
     DCGMI = "dcgmi"
     PROMETHEUS = "prometheus"
     REPLAY = "replay"
@@ -22,33 +25,25 @@ class BackendKind(Enum):
 
 
 class Sample(NamedTuple):
-    """A RawRecord without its source."""
+    """A `RawRecord` that does not name its source, and needs no dataclass."""
 
     timestamp: float
     wallclock: float
     entity_id: str
-    fields: dict[str, Any]
+    fields: Mapping[str, float | str | None]
     error: str | None
 
 
-class ReaderError(RuntimeError):
-    def __init__(self, message: str, remediation: str = "") -> None:
-        super().__init__(message)
-        self.remediation = remediation
+class BackendDefaults(NamedTuple):
+    """What holds for a backend's records unless they say otherwise."""
+
+    provenance: Provenance
+    window_microseconds: int
 
 
-class HostEngineUnavailableError(ReaderError):
-    """DCGM's host engine does not answer."""
-
-
-class DcgmStreamError(ReaderError):
-    """`dcgmi dmon` failed, ended or hangs."""
-
-
-# The window is what to assume when a reading does not state its own.
 DEFAULTS = {
-    BackendKind.DCGMI: (Provenance.DCGMI, 100_000),
-    BackendKind.PROMETHEUS: (Provenance.PROMETHEUS, 30_000_000),
-    BackendKind.REPLAY: (Provenance.REPLAY, 100_000),
-    BackendKind.NVML_DIRECT: (Provenance.NVML_FALLBACK, 100_000),
+    BackendKind.DCGMI: BackendDefaults(Provenance.DCGMI, 100_000),
+    BackendKind.PROMETHEUS: BackendDefaults(Provenance.PROMETHEUS, 30_000_000),
+    BackendKind.REPLAY: BackendDefaults(Provenance.REPLAY, 100_000),
+    BackendKind.NVML_DIRECT: BackendDefaults(Provenance.NVML_FALLBACK, 100_000),
 }

@@ -11,14 +11,8 @@ import time
 from contextlib import suppress
 
 from kempnerpulse.sources.gpu.backend import Backend, BackendCaps, RawRecord, ReaderConfig
-from kempnerpulse.sources.gpu.terms import (
-    INSTANCE_LABEL,
-    UUID_LABEL,
-    WINDOW_KEY,
-    BackendKind,
-    DcgmStreamError,
-    HostEngineUnavailableError,
-)
+from kempnerpulse.sources.gpu.errors import DcgmStreamError, HostEngineUnavailableError
+from kempnerpulse.sources.gpu.terms import INSTANCE_LABEL, UUID_LABEL, WINDOW_KEY, BackendKind
 
 from .dcgm_names import DCGM_IDS, DMON_NAMES
 from .dmon_text import DmonParser, DmonRow

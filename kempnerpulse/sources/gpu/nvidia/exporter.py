@@ -11,7 +11,8 @@ from urllib.request import ProxyHandler, build_opener
 from prometheus_client.parser import text_string_to_metric_families
 
 from kempnerpulse.sources.gpu.backend import Backend, BackendCaps, RawRecord, ReaderConfig
-from kempnerpulse.sources.gpu.terms import INSTANCE_LABEL, UUID_LABEL, BackendKind, ReaderError
+from kempnerpulse.sources.gpu.errors import ReaderError
+from kempnerpulse.sources.gpu.terms import INSTANCE_LABEL, UUID_LABEL, BackendKind
 
 _LONGEST_SCRAPE_BYTES = 16 << 20
 

@@ -1,4 +1,4 @@
-"""GPU performance monitoring: SM, tensor and DRAM activity on Hopper and newer."""
+"""GPU performance monitoring (GPM): SM, tensor and DRAM activity on Hopper and newer."""
 
 from __future__ import annotations
 
@@ -6,81 +6,96 @@ import ctypes
 import math
 import struct
 import time
-from typing import Any
 
-from kempnerpulse.sources.gpu.device import ask
-from kempnerpulse.sources.gpu.terms import WINDOW_KEY
+from kempnerpulse.core.metrics import gpu as fields
 
+from .driver import Handle, Nvml, ask
+from .readings import NVLINK_RX, NVLINK_TX, READ_POSITION
+
+_PERCENT = 0.01
 _MIB = 2**20
-METRICS = {  # GPM id: the raw field, and the factor to its unit.
-    1: ("DCGM_FI_PROF_GR_ENGINE_ACTIVE", 0.01),
-    2: ("DCGM_FI_PROF_SM_ACTIVE", 0.01),
-    3: ("DCGM_FI_PROF_SM_OCCUPANCY", 0.01),
-    5: ("DCGM_FI_PROF_PIPE_TENSOR_ACTIVE", 0.01),
-    6: ("DCGM_FI_PROF_PIPE_TENSOR_DFMA_ACTIVE", 0.01),
-    7: ("DCGM_FI_PROF_PIPE_TENSOR_HMMA_ACTIVE", 0.01),
-    8: ("NVML_GPM_DMMA_TENSOR_ACTIVE", 0.01),
-    9: ("DCGM_FI_PROF_PIPE_TENSOR_IMMA_ACTIVE", 0.01),
-    10: ("DCGM_FI_PROF_DRAM_ACTIVE", 0.01),
-    11: ("DCGM_FI_PROF_PIPE_FP64_ACTIVE", 0.01),
-    12: ("DCGM_FI_PROF_PIPE_FP32_ACTIVE", 0.01),
-    13: ("DCGM_FI_PROF_PIPE_FP16_ACTIVE", 0.01),
-    20: ("DCGM_FI_PROF_PCIE_TX_BYTES", _MIB),
-    21: ("DCGM_FI_PROF_PCIE_RX_BYTES", _MIB),
-    60: ("DCGM_FI_PROF_NVLINK_RX_BYTES", _MIB),
-    61: ("DCGM_FI_PROF_NVLINK_TX_BYTES", _MIB),
+_METRICS = {  # By GPM's id: the field, and the factor to its unit.
+    1: (fields.ENGINE, _PERCENT),
+    2: (fields.SM, _PERCENT),
+    3: (fields.OCCUPANCY, _PERCENT),
+    5: (fields.TENSOR, _PERCENT),
+    6: (fields.TENSOR_DFMA, _PERCENT),
+    7: (fields.TENSOR_HMMA, _PERCENT),
+    8: (fields.TENSOR_DMMA, _PERCENT),
+    9: (fields.TENSOR_IMMA, _PERCENT),
+    10: (fields.DRAM, _PERCENT),
+    11: (fields.FP64, _PERCENT),
+    12: (fields.FP32, _PERCENT),
+    13: (fields.FP16, _PERCENT),
+    20: (fields.PCIE_TX, _MIB),
+    21: (fields.PCIE_RX, _MIB),
+    60: (NVLINK_RX, _MIB),
+    61: (NVLINK_TX, _MIB),
 }
+_DESTINATIONS = [(READ_POSITION[field], factor) for field, factor in _METRICS.values()]
 _SHORTEST_WINDOW_SECONDS = 0.105  # The driver wants more than 100 ms between samples.
 
 
 class Gpm:
-    """Two sample buffers, swapped each tick, so that the values cover the whole gap."""
+    """One device's GPM. It swaps two sample buffers, so that the values cover the whole gap."""
 
-    def __init__(self, nvml: Any, board: Any, gpu_instance: int | None) -> None:
-        self._nvml, self._board, self._gpu_instance = nvml, board, gpu_instance
-        self._older, self._newer = nvml.nvmlGpmSampleAlloc(), nvml.nvmlGpmSampleAlloc()
+    def __init__(self, nvml: Nvml, board: Handle, gpu_instance: int | None) -> None:
+        self._nvml = nvml
+        self._board = board
+        self._gpu_instance = gpu_instance
+        self._older = nvml.nvmlGpmSampleAlloc()
+        self._newer = nvml.nvmlGpmSampleAlloc()
         self._older_at = -math.inf
         self._request = nvml.c_nvmlGpmMetricsGet_t()
+        self._request.version = nvml.NVML_GPM_METRICS_GET_VERSION
+        self._request.numMetrics = len(_METRICS)
+        self._metrics = self._request.metrics
+        for slot, metric in enumerate(_METRICS):
+            self._metrics[slot].metricId = metric
+        # pynvml runs Python code for each attribute of a structure, which would cost more than the
+        # rest of a tick. So the samples are set without it, and the answers unpacked all at once.
         self._set_older = nvml.c_nvmlGpmMetricsGet_t.sample1.__set__
         self._set_newer = nvml.c_nvmlGpmMetricsGet_t.sample2.__set__
-        self._request.version = nvml.NVML_GPM_METRICS_GET_VERSION
-        self._request.numMetrics = len(METRICS)
-        self._metrics = self._request.metrics
-        for slot, metric in enumerate(METRICS):
-            self._metrics[slot].metricId = metric
-        # pynvml's attribute hooks cost more than the rest of a tick, so unpack all at once.
         padding = ctypes.sizeof(nvml.c_nvmlGpmMetric_t) - struct.calcsize("IId")
-        self._layout = struct.Struct(f"4xId{padding}x" * len(METRICS))
+        self._statuses_and_values = struct.Struct(f"4xId{padding}x" * len(_METRICS))
 
     @classmethod
-    def where_supported(cls, nvml: Any, board: Any, gpu_instance: int | None) -> Gpm | None:
+    def where_supported(cls, nvml: Nvml, board: Handle, gpu_instance: int | None) -> Gpm | None:
+        """The GPM of a board or of one of its instances, or None if it has none."""
         support = ask(nvml, nvml.nvmlGpmQueryDeviceSupport, board)
         if not support or not support.isSupportedDevice:
             return None
         gpm: Gpm | None = ask(nvml, cls, nvml, board, gpu_instance)
         return gpm
 
-    def read(self, fields: dict[str, Any]) -> None:
+    def read(self, values: list[float]) -> int:
+        """Put the means since the last call into `values`, and return their window in µs.
+
+        The first call gives nothing and returns 0, as does one that comes too soon.
+        """
         now = time.monotonic()
         window_seconds = now - self._older_at
         if window_seconds < _SHORTEST_WINDOW_SECONDS:
-            return
+            return 0
         if self._gpu_instance is None:
             self._nvml.nvmlGpmSampleGet(self._board, self._newer)
         else:
             self._nvml.nvmlGpmMigSampleGet(self._board, self._gpu_instance, self._newer)
         self._set_older(self._request, self._older)
         self._set_newer(self._request, self._newer)
-        self._older, self._newer, self._older_at = self._newer, self._older, now
+        self._older, self._newer = self._newer, self._older
+        self._older_at = now
         if window_seconds == math.inf:
-            return
+            return 0
         self._nvml.nvmlGpmMetricsGet(self._request)
-        cells = iter(self._layout.unpack_from(self._metrics))
-        for (name, factor), failed, value in zip(METRICS.values(), cells, cells):  # noqa: B905
-            if not failed and value == value:
-                fields[name] = value * factor
-        fields[WINDOW_KEY] = round(window_seconds * 1000) * 1000
+        answers = self._statuses_and_values.unpack_from(self._metrics)
+        statuses, means = answers[::2], answers[1::2]
+        for (position, factor), failed, mean in zip(_DESTINATIONS, statuses, means, strict=True):
+            if not failed:
+                values[position] = mean * factor
+        return round(window_seconds * 1000) * 1000
 
     def close(self) -> None:
+        """Free the sample buffers."""
         for sample in (self._older, self._newer):
             ask(self._nvml, self._nvml.nvmlGpmSampleFree, sample)

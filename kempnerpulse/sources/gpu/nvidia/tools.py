@@ -6,7 +6,10 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
-from kempnerpulse.sources.gpu.device import Device, NvmlUnavailable, enumerate_devices, nvml_session
+from kempnerpulse.sources.gpu.device import Device
+from kempnerpulse.sources.gpu.errors import DriverUnavailable
+
+from .driver import enumerate_devices, nvml_session
 
 
 def output_of(*command: str, timeout_seconds: float = 5) -> str | None:
@@ -47,7 +50,7 @@ def query_devices() -> list[Device]:
     try:
         with nvml_session() as nvml:
             return list(enumerate_devices(nvml))
-    except NvmlUnavailable:
+    except DriverUnavailable:
         return smi_boards()
 
 

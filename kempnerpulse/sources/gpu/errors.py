@@ -1,0 +1,23 @@
+"""The ways in which a source of GPU readings fails."""
+
+from __future__ import annotations
+
+
+class DriverUnavailable(Exception):
+    """A vendor's driver is not on this node, or does not answer."""
+
+
+class ReaderError(RuntimeError):
+    """A source cannot be read. `remediation` says what to try, where that is known."""
+
+    def __init__(self, message: str, remediation: str = "") -> None:
+        super().__init__(message)
+        self.remediation = remediation
+
+
+class HostEngineUnavailableError(ReaderError):
+    """DCGM's host engine does not answer."""
+
+
+class DcgmStreamError(ReaderError):
+    """`dcgmi dmon` failed, ended or hangs."""
