@@ -1,4 +1,7 @@
-"""The site's settings: one TOML file, checked against the sections below."""
+"""The site's settings: one TOML file, checked against the sections below.
+
+The sampler loads this module, so it imports only the standard library.
+"""
 
 import math
 import os
@@ -20,7 +23,12 @@ WEIGHT_PRESETS: dict[str, Weights] = {
 }
 
 
-def _number(least: float) -> Callable[[Any], float]:
+# A check takes a value from the file. It returns the value to use, or raises ValueError with the
+# words that complete "... must be".
+_Check = Callable[[Any], object]
+
+
+def _at_least(least: float) -> Callable[[Any], float]:
     def check(value: Any) -> float:
         if type(value) not in (int, float) or not least <= value < math.inf:
             raise ValueError(f"a number of at least {least:g}")
@@ -35,71 +43,76 @@ def _fraction(value: Any) -> float:
     return float(value)
 
 
-def _names(value: Any) -> tuple[str, ...]:
+def _names(value: object) -> tuple[str, ...]:
     if not isinstance(value, list) or not all(isinstance(name, str) and name for name in value):
         raise ValueError('a list of names, such as ["gpu", "long"]')
     return tuple(value)
 
 
-def _flag(value: Any) -> bool:
+def _flag(value: object) -> bool:
     if not isinstance(value, bool):
         raise ValueError("true or false")
     return value
 
 
-def _text(value: Any) -> str:
+def _text(value: object) -> str:
     if not isinstance(value, str) or not value or not value.isprintable():
         raise ValueError("text in quotes")
     return value
 
 
-def _path(value: Any) -> str:
-    # Hooks, timers and users all start in different directories.
-    if not os.path.isabs(_text(value)):
+def _path(value: object) -> str:
+    path = _text(value)
+    if not os.path.isabs(path):  # Hooks, timers and users all start in different directories.
         raise ValueError("an absolute path")
-    return os.path.normpath(str(value))
+    return os.path.normpath(path)
 
 
-def _url(value: Any) -> str:
-    if not _text(value).startswith(("http://", "https://")):
+def _url(value: object) -> str:
+    url = _text(value)
+    if not url.startswith(("http://", "https://")):
         raise ValueError("an address such as http://localhost:9400/metrics")
-    return str(value)
+    return url
 
 
 def parse_weights(value: Any) -> Weights:
-    """A preset's name, or four numbers, which are scaled to sum to 1."""
+    """The weights for a preset's name, or for four numbers, which are scaled to sum to 1."""
     with suppress(KeyError, TypeError, ValueError, ZeroDivisionError):
         if isinstance(value, str):
             return WEIGHT_PRESETS[value]
-        sm, tensor, dram, engine = map(_number(0), value)
+        sm, tensor, dram, engine = map(_at_least(0), value)
         total = sm + tensor + dram + engine
         return sm / total, tensor / total, dram / total, engine / total
     raise ValueError(f"{', '.join(WEIGHT_PRESETS)} or four numbers for SM, tensor, DRAM and engine")
 
 
-# Each kind of key has a check, which returns the value or raises ValueError saying what it must be.
+# The kinds of key, each with its check.
 Flag = Annotated[bool, _flag]
 Text = Annotated[str, _text]
 AbsolutePath = Annotated[str, _path]
 Url = Annotated[str, _url]
 Names = Annotated[tuple[str, ...], _names]
 Fraction = Annotated[float, _fraction]
-Amount = Annotated[float, _number(0)]
-Period = Annotated[float, _number(0.1)]
-AtLeastOne = Annotated[float, _number(1)]
+Amount = Annotated[float, _at_least(0)]
+AtLeastATenth = Annotated[float, _at_least(0.1)]
+AtLeastOne = Annotated[float, _at_least(1)]
 
 
 class GpuSettings(NamedTuple):
+    """`[gpu]`: where GPU readings come from, and how Real Utilization weighs them."""
+
     dcgm: Flag = False
     dcgmi: AbsolutePath = "dcgmi"
     exporter_url: Url | None = None
-    exporter_timeout_seconds: Period = 2.0
+    exporter_timeout_seconds: AtLeastATenth = 2.0
     weights: Annotated[Weights, parse_weights] = WEIGHT_PRESETS["ai"]
 
 
 class SamplerSettings(NamedTuple):
-    interval_seconds: Period = 1.0
-    late_interval_seconds: Period = 10.0
+    """`[sampler]`: which jobs are sampled, and how often."""
+
+    interval_seconds: AtLeastATenth = 1.0
+    late_interval_seconds: AtLeastATenth = 10.0
     late_after_seconds: Amount = 600.0
     live_interval_seconds: Amount = 45.0
     overhead_budget_fraction: Fraction = 0.02
@@ -107,18 +120,23 @@ class SamplerSettings(NamedTuple):
     skip_partitions: Names = ()
 
     def covers(self, partition: str | None) -> bool:
+        """True if the jobs of this partition are sampled."""
         chosen = not self.only_partitions or partition in self.only_partitions
         return chosen and partition not in self.skip_partitions
 
 
 class PluginSettings(NamedTuple):
-    finest_interval_seconds: Period = 0.1
-    coarsest_interval_seconds: Period = 60.0
+    """`[plugin]`: what users may ask for with the Slurm plugin's flags."""
+
+    finest_interval_seconds: AtLeastATenth = 0.1
+    coarsest_interval_seconds: AtLeastATenth = 60.0
     allow_off: Flag = True
     allow_report: Flag = True
 
 
 class FindingSettings(NamedTuple):
+    """`[findings]`: the thresholds at which a report speaks up, and the headroom of its advice."""
+
     min_runtime_seconds: Amount = 300.0
     min_coverage_fraction: Fraction = 0.8
     idle_gpu_fraction: Fraction = 0.001
@@ -146,12 +164,16 @@ class FindingSettings(NamedTuple):
 
 
 class CapacitySettings(NamedTuple):
+    """`[capacity]`: the cluster's size, for times without node snapshots."""
+
     nodes: AtLeastOne | None = None
     cores: AtLeastOne | None = None
     gpus: Amount | None = None
 
 
 class EnergySettings(NamedTuple):
+    """`[energy]`: the site's PUE, and the power to assume for what no meter measures."""
+
     pue: AtLeastOne = 1.0
     watts_per_core: Amount = 10.0
     watts_per_gib: Amount = 0.3725
@@ -163,6 +185,8 @@ class EnergySettings(NamedTuple):
 
 
 class CarbonSettings(NamedTuple):
+    """`[carbon]`: the grid's intensity, and the CO₂ of making the hardware."""
+
     file: AbsolutePath | None = None
     timezone: Text = "UTC"
     day_first: Flag | None = None
@@ -170,10 +194,13 @@ class CarbonSettings(NamedTuple):
     country: Text | None = None
     embodied_kg_per_node: Amount | None = None
     embodied_kg_per_gpu: Amount | None = None
-    lifespan_years: Period = 5.0
+    lifespan_years: AtLeastATenth = 5.0
+    encoding: Text | None = None
 
 
 class CostSettings(NamedTuple):
+    """`[cost]`: the site's prices."""
+
     currency: Text | None = None
     per_core_hour: Amount | None = None
     per_gpu_hour: Amount | None = None
@@ -191,16 +218,18 @@ class Factors(NamedTuple):
     cores_per_node: AtLeastOne | None = None
     embodied_kg_per_node: Amount | None = None
     embodied_kg_per_gpu: Amount | None = None
-    lifespan_years: Period | None = None
+    lifespan_years: AtLeastATenth | None = None
     per_core_hour: Amount | None = None
     per_gpu_hour: Amount | None = None
     per_kwh: Amount | None = None
 
 
-Overrides = tuple[tuple[str, Factors], ...]
+Overrides = tuple[tuple[str, Factors], ...]  # By the name of a partition or a GPU model.
 
 
 class Settings(NamedTuple):
+    """The whole configuration. Its fields and its sections' fields are the file's keys."""
+
     store: AbsolutePath | None = None
     store_patience_seconds: AtLeastOne = 120.0
     spool: AbsolutePath = "/var/spool/kpulse"
@@ -220,17 +249,19 @@ class Settings(NamedTuple):
 
     @property
     def store_path(self) -> str:
+        """The store that is configured, or else the caller's personal one."""
         return self.store or personal_store()
 
 
 def personal_store(environ: Mapping[str, str] = os.environ) -> str:
+    """The path of the user's own store, which is used where the site's cannot be."""
     home = environ.get("HOME") or os.path.expanduser("~")
     data = environ.get("XDG_DATA_HOME", "")
     return os.path.join(data if os.path.isabs(data) else f"{home}/.local/share", "kpulse")
 
 
 def find_file(chosen: str | None = None) -> str | None:
-    """The configuration in force, or None for the built-in defaults."""
+    """The path of the configuration in force, or None for the built-in defaults."""
     path = chosen or os.environ.get("KPULSE_CONFIG")
     if path:
         return os.path.abspath(path)
@@ -238,7 +269,7 @@ def find_file(chosen: str | None = None) -> str | None:
 
 
 def load_settings(config: str | None = None, store: str | None = None) -> Settings:
-    """Read the settings, with the arguments above the environment above the file."""
+    """The settings in force. An argument overrules the environment, and that overrules the file."""
     path = find_file(config)
     settings = _read(path) if path else Settings()
     store = store or os.environ.get("KPULSE_STORE")
@@ -250,31 +281,35 @@ def _read(path: str) -> Settings:
 
     require_trusted(path, "configuration")
     try:
-        with open(path, "rb") as file:
-            raw = file.read()
-        encoding = "utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-        return Settings(**_checked(Settings, tomllib.loads(raw.decode(encoding)), ""))
+        with open(path, encoding="utf-8-sig") as file:
+            return Settings(**_checked(Settings, tomllib.loads(file.read()), ""))
     except OSError as error:
         raise KpulseError(f"Cannot read the configuration {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
-        raise KpulseError(f"The configuration {path} is not UTF-8; save it as that.") from None
+        raise KpulseError(
+            f"The configuration {path} is not UTF-8. TOML is always UTF-8, so save it as that."
+        ) from None
     except ValueError as error:
         raise KpulseError(f"Correct the configuration {path}: {error}.") from None
 
 
 def known_keys() -> list[str]:
-    """Each as a file has it, such as `energy.pue`."""
+    """Every key with its section, such as `energy.pue`."""
     keys = []
     for name, default in Settings._field_defaults.items():
-        keys += [f"{name}.{inner}" for inner in getattr(default, "_fields", ())] or [name]
+        if hasattr(default, "_fields"):
+            keys += [f"{name}.{inner}" for inner in default._fields]
+        else:
+            keys.append(name)
     return keys
 
 
 def _checked(section: type, table: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """A TOML table's values as the arguments of `section`. ValueError for a wrong key or value."""
     values: dict[str, Any] = {}
     for name, value in table.items():
         if (kind := section.__annotations__.get(name)) is None:
-            raise ValueError(f"unknown key {prefix + name!r}; {_nearest(name, section is Factors)}")
+            raise ValueError(f"unknown key {prefix + name!r}; {_hint(name, section is Factors)}")
         if check := _check_of(kind):
             try:
                 values[name] = check(value)
@@ -289,13 +324,17 @@ def _checked(section: type, table: Mapping[str, Any], prefix: str) -> dict[str, 
     return values
 
 
-def _check_of(kind: Any) -> Any:
-    """Of `Amount` or of `Amount | None`. A section has none."""
-    annotated = (one for one in (kind, *get_args(kind)) if hasattr(one, "__metadata__"))
-    return next((one.__metadata__[0] for one in annotated), None)
+def _check_of(kind: object) -> _Check | None:
+    """The check in an annotation such as `Amount` or `Amount | None`. A section has none."""
+    for annotation in (kind, *get_args(kind)):
+        if hasattr(annotation, "__metadata__"):
+            check: _Check = annotation.__metadata__[0]
+            return check
+    return None
 
 
-def _overrides(kind: str, tables: Any) -> Overrides:
+def _overrides(kind: str, tables: object) -> Overrides:
+    """The factors in the sections `[kind.NAME]`."""
     if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
         raise ValueError(f"{kind} must be sections, each written [{kind}.NAME]")
     return tuple(
@@ -304,7 +343,8 @@ def _overrides(kind: str, tables: Any) -> Overrides:
     )
 
 
-def _nearest(name: str, overridable: bool) -> str:
+def _hint(name: str, overridable: bool) -> str:
+    """The words that point from an unknown key to the nearest known one."""
     from difflib import get_close_matches
 
     if overridable:

@@ -8,22 +8,21 @@ import statistics
 import sys
 import unicodedata
 from collections import defaultdict
-from datetime import UTC, datetime
 from itertools import pairwise
+from typing import NamedTuple
 
 from kempnerpulse.core.config import CarbonSettings
 from kempnerpulse.core.errors import KpulseError
 
-from .text.lines import TextFile, looks_cut
-from .text.numbers import Ambiguous, Numbers
-from .text.table import Table
-from .text.times import Times, day_comes_first, find_zone
+from .text.cut import CellKind, looks_cut
+from .text.lines import TextFile
+from .text.numbers import Ambiguous, NumberParser
+from .text.table import Table, TableRow
+from .text.times import TimeParser, day_comes_first, find_zone, year_or_month_start
 
-Period = tuple[float, float, float]  # Start, end, grams per kWh.
-
-# For each role, patterns of column names, the best first.
+# For each role that a column can have, patterns of its name, the best first.
 _ROLES = {
-    "grams": (
+    "intensity": (
         r"(intens|co\W?2).*(lca|life)",
         r"^actual$|actual.*(intens|co\W?2)|(intens|co\W?2).*actual",
         r"intens(?!.*forecast)",
@@ -38,75 +37,106 @@ _ROLES = {
     "date": (r"^date\b(?!.?time)|^day$",),
     "place": (r"^(zone|region).?(id|code)", r"^code$", r"^(entity|country|zone|region)"),
 }
-_GRAMS = {"lb": 453.59237, "kg": 1000, "t": 1e6, "ton": 1e6, "g": 1, "gram": 1}
+_GRAMS_PER_UNIT = {"lb": 453.59237, "kg": 1000, "t": 1e6, "ton": 1e6, "g": 1, "gram": 1}
 _MOST_GRAMS_PER_KWH = 3000
 
 
-def _plain(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).lower().replace("_", " ").replace(" per ", "/")
+class Period(NamedTuple):
+    """A stretch of time for which the file has a figure."""
+
+    start_unix_seconds: float
+    end_unix_seconds: float
+    grams_per_kwh: float
 
 
-def _column(header: list[str], role: str) -> int | None:
-    names = list(map(_plain, header))
-    found = (
-        at for pattern in _ROLES[role] for at, name in enumerate(names) if re.search(pattern, name)
-    )
-    return next(found, None)
+class _Point(NamedTuple):
+    """The time and the intensity of one row, as they are written."""
+
+    line: int
+    time: str
+    intensity: str
 
 
 def read_periods(carbon: CarbonSettings, country: tuple[str, ...]) -> tuple[list[Period], str]:
-    """The periods that have a figure, and the file's name for reports."""
-    with TextFile(str(carbon.file)) as file:
-        table = Table.find(file, lambda name: any(_column([name], role) == 0 for role in _ROLES))
-        at = {role: _column(table.header if table else [], role) for role in _ROLES}
-        if not table or at["grams"] is None or at["time"] is None or at["grams"] == at["time"]:
+    """The periods that have a figure, and the file's name for reports.
+
+    `country` holds the codes and, last, the name of the place to take from a file of several.
+    """
+    with TextFile(str(carbon.file), carbon.encoding, "carbon.encoding") as file:
+        table = Table.find(file, _has_a_role)
+        header = table.header if table else []
+        intensity_column = _find_column(header, "intensity")
+        time_column = _find_column(header, "time")
+        if (
+            not table
+            or intensity_column is None
+            or time_column is None
+            or time_column == intensity_column
+        ):
             raise KpulseError(
                 f"The carbon file {file.name} needs a column of times and one of intensities, "
                 "such as `datetime` and `carbon intensity gCO2/kWh`."
             )
-        rows, place = _rows_of_one_place(table, at["place"], country, at["grams"])
-        name = _plain(table.header[at["grams"]])
-        scale = _grams_per_kwh(table, name)
-        if "utc" in _plain(table.header[at["time"]]):
+        rows, place = _rows_of_one_place(table, country, intensity_column)
+        intensity_name = _normalised(header[intensity_column])
+        scale = _grams_per_kwh_of_unit(table, intensity_name)
+        if "utc" in _normalised(header[time_column]):
             carbon = carbon._replace(timezone="UTC")
-        both = at["date"] not in (None, at["time"])
-        columns = [c for c in (at["date"] if both else None, at["time"]) if c is not None]
-        points = [
-            (line, " ".join(cells[c] for c in columns), cells[at["grams"]])
-            for line, cells in rows
-            if len(cells) > max(at["grams"], *columns)
-        ]
-        periods = _periods(table, points, scale, carbon)
+        points = _points(rows, _find_column(header, "date"), time_column, intensity_column)
+        periods = _periods(_intensities(table, points, scale, carbon))
+        for warning in file.encoding_warnings():
+            print(warning, file=sys.stderr)
         for warning in file.warnings():
             print(f"{file.name}: {warning}", file=sys.stderr)
-    kind = ", life-cycle" if re.search("lca|life", name) else ""
+    kind = ", life-cycle" if re.search("lca|life", intensity_name) else ""
     return periods, f"{os.path.basename(file.name)}{place}{kind}"
 
 
-def _grams_per_kwh(table: Table, name: str) -> float:
-    """What the unit in a column's name is worth. Without one, it is g/kWh."""
+def _normalised(name: str) -> str:
+    """A column's name as the patterns expect it: "gCO₂_per_kWh" is "gco2/kwh"."""
+    return unicodedata.normalize("NFKC", name).lower().replace("_", " ").replace(" per ", "/")
+
+
+def _find_column(header: list[str], role: str) -> int | None:
+    """The position of the column that best fits a role, if any fits."""
+    names = list(map(_normalised, header))
+    for pattern in _ROLES[role]:
+        for position, name in enumerate(names):
+            if re.search(pattern, name):
+                return position
+    return None
+
+
+def _has_a_role(name: str) -> bool:
+    return any(_find_column([name], role) is not None for role in _ROLES)
+
+
+def _grams_per_kwh_of_unit(table: Table, name: str) -> float:
+    """What the unit in a column's name is worth in g/kWh. A name without a unit is in g/kWh."""
     mass = re.search(r"\b(lb|kg|ton|gram|t|g)(?:s|nes?)?(?:\b|co)", name)
     energy = re.search(r"([km])wh\b", name)
     if mass and energy:
-        return _GRAMS[mass[1]] / (1000 if energy[1] == "m" else 1)
-    if "/" in name or energy or (mass and _GRAMS[mass[1]] != 1):
+        return _GRAMS_PER_UNIT[mass[1]] / (1000 if energy[1] == "m" else 1)
+    if "/" in name or energy or (mass and _GRAMS_PER_UNIT[mass[1]] != 1):
         raise table.file.error(table.header_line, f"the unit of {name!r} is not known; use g/kWh")
     return 1
 
 
 def _rows_of_one_place(
-    table: Table, column: int | None, country: tuple[str, ...], grams: int
-) -> tuple[list[tuple[int, list[str]]], str]:
-    places: dict[str, list[tuple[int, list[str]]]] = defaultdict(list)
-    for line, cells, ended in table.rows():
-        rows = places[cells[column] if column is not None and column < len(cells) else ""]
-        earlier = (above[grams] for _, above in rows[-32:] if grams < len(above))
-        if len(cells) <= grams or (
-            not ended and len(cells) == grams + 1 and looks_cut(cells[grams], list(earlier))
-        ):
-            table.file.skipped("row", line, "it is cut off")
+    table: Table, country: tuple[str, ...], intensity_column: int
+) -> tuple[list[TableRow], str]:
+    """The rows to use, and what to add to the file's name if they were chosen among several."""
+    place_column = _find_column(table.header, "place")
+    places: dict[str, list[TableRow]] = defaultdict(list)
+    for row in table.rows():
+        if place_column is not None and place_column < len(row.cells):
+            rows = places[row.cells[place_column]]
         else:
-            rows.append((line, cells))
+            rows = places[""]
+        if _is_cut(row, rows, intensity_column):
+            table.file.skipped("row", row.line, "it is cut off")
+        else:
+            rows.append(row)
     named = {place: rows for place, rows in places.items() if place and len(rows) > 1}
     if len(named) <= 1:
         return sorted(row for rows in places.values() for row in rows), ""
@@ -119,44 +149,72 @@ def _rows_of_one_place(
     )
 
 
-def _periods(
-    table: Table, points: list[tuple[int, str, str]], scale: float, carbon: CarbonSettings
-) -> list[Period]:
-    file, day_first = table.file, carbon.day_first
-    day_first = day_comes_first(stamp for _, stamp, _ in points) if day_first is None else day_first
-    times = Times(find_zone(carbon.timezone), day_first, "set carbon.day_first to true or false")
-    numbers = Numbers((cell for _, _, cell in points), table.delimiter)
-    grams_at: dict[float, float | None] = {}
-    for line, stamp, cell in points:
+def _is_cut(row: TableRow, earlier: list[TableRow], column: int) -> bool:
+    """True if the row ends before `column`, or the file seems to have been cut off in it."""
+    if len(row.cells) <= column:
+        return True
+    if row.has_newline or len(row.cells) > column + 1:
+        return False
+    above = [each.cells[column] for each in earlier[-32:]]
+    return looks_cut(row.cells[column], above, CellKind.READING)
+
+
+def _points(
+    rows: list[TableRow], date_column: int | None, time_column: int, intensity_column: int
+) -> list[_Point]:
+    """The rows' times and intensities. A date in a column of its own is joined to the time."""
+    columns = [time_column]
+    if date_column is not None and date_column != time_column:
+        columns.insert(0, date_column)
+    return [
+        _Point(line, " ".join(cells[column] for column in columns), cells[intensity_column])
+        for line, cells, _ in rows
+        if len(cells) > max(columns)
+    ]
+
+
+def _intensities(
+    table: Table, points: list[_Point], scale: float, carbon: CarbonSettings
+) -> dict[float, float | None]:
+    """The g/kWh from each Unix time on. It is None where the file has the time but no figure."""
+    file = table.file
+    day_first = carbon.day_first
+    if day_first is None:
+        day_first = day_comes_first(point.time for point in points)
+    advice = "set carbon.day_first to true or false"
+    times = TimeParser(find_zone(carbon.timezone), day_first, advice)
+    numbers = NumberParser((point.intensity for point in points), table.splitter.delimiter)
+    intensities: dict[float, float | None] = {}
+    for point in points:
         try:
-            time = _time(stamp, times)
-            grams_at.setdefault(time, None)
-            if (number := numbers.parse(cell)) is not None:
-                if not 0 <= number[0] * scale <= _MOST_GRAMS_PER_KWH:
-                    raise ValueError(f"{cell} g/kWh is out of range")
-                grams_at[time] = number[0] * scale
+            start = year_or_month_start(point.time)
+            if start is None:
+                start = times.next_in_series(point.time)
+            intensities.setdefault(start, None)
+            if quantity := numbers.parse(point.intensity):
+                if not 0 <= quantity.number * scale <= _MOST_GRAMS_PER_KWH:
+                    raise ValueError(f"{point.intensity} g/kWh is out of range")
+                intensities[start] = quantity.number * scale
         except Ambiguous as cause:
-            raise file.error(line, cause) from None
+            raise file.error(point.line, cause) from None
         except (ValueError, OverflowError) as cause:
-            file.skipped("row", line, cause)
-    if all(grams is None for grams in grams_at.values()):
+            file.skipped("row", point.line, cause)
+    if all(grams_per_kwh is None for grams_per_kwh in intensities.values()):
         raise KpulseError(f"The carbon file {file.name} has no figure. {' '.join(file.warnings())}")
-    starts = sorted(grams_at)
-    steps = [b - a for a, b in pairwise(starts)] or [3600.0]
+    return intensities
+
+
+def _periods(intensities: dict[float, float | None]) -> list[Period]:
+    """The period of each figure: until the next time in the file, unless that leaves a gap."""
+    starts = sorted(intensities)
+    steps_seconds = [later - earlier for earlier, later in pairwise(starts)] or [3600.0]
     periods = []
-    for at, start in enumerate(starts):
-        # The usual step nearby, since publishers move from hours to quarters. Months and years
-        # vary a little; anything longer is a gap.
-        usual = statistics.median_low(steps[max(0, at - 8) : at + 8])
-        step = steps[at] if at < len(steps) and steps[at] <= 1.2 * usual else usual
-        if (grams := grams_at[start]) is not None:
-            periods.append((start, start + step, grams))
+    for index, start in enumerate(starts):
+        # The usual step is taken from nearby, since publishers move from hours to quarters.
+        # Months and years vary a little in length, and anything longer is a gap.
+        step_seconds = statistics.median_low(steps_seconds[max(0, index - 8) : index + 8])
+        if index < len(steps_seconds) and steps_seconds[index] <= 1.2 * step_seconds:
+            step_seconds = steps_seconds[index]
+        if (grams_per_kwh := intensities[start]) is not None:
+            periods.append(Period(start, start + step_seconds, grams_per_kwh))
     return periods
-
-
-def _time(stamp: str, times: Times) -> float:
-    if month := re.fullmatch(r"(\d{4})(?:-(\d\d))?", stamp):
-        return datetime(int(month[1]), int(month[2] or 1), 1, tzinfo=UTC).timestamp()
-    if stamp.isdecimal() and len(stamp) in (10, 13):
-        return float(stamp[:10])
-    return times.parse(stamp)

@@ -35,10 +35,16 @@ def test_a_wrong_configuration_names_the_cause(config, text, message):
         load_settings()
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_saved_on_windows(config, encoding):
-    config.write_bytes("[energy]\r\npue = 1.4\r\n".encode(encoding))
-    assert load_settings().energy.pue == 1.4
+def test_a_file_saved_on_windows(config):
+    config.write_bytes('[cost]\r\ncurrency = "€"\r\n'.encode("utf-8-sig"))
+    assert load_settings().cost.currency == "€"
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_another_encoding_is_refused_by_name(config, encoding):
+    config.write_bytes('[cost]\ncurrency = "€"\n'.encode(encoding))
+    with pytest.raises(KpulseError, match="TOML is always UTF-8"):
+        load_settings()
 
 
 def test_the_example_shows_the_defaults(monkeypatch):

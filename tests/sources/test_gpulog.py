@@ -16,7 +16,7 @@ from kempnerpulse import KpulseError, open_job
 from kempnerpulse.archive.intake.gpu_log import import_log
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.metrics import gpu as fields
-from kempnerpulse.sources.gpulog.model import Options
+from kempnerpulse.sources.gpulog.model import LogOptions
 from kempnerpulse.sources.text.lines import LONGEST_FILE_BYTES
 from kempnerpulse.sources.text.times import find_zone
 from kempnerpulse.translate import canonical_field_names
@@ -40,7 +40,7 @@ def imported(content, **options):
             data = content if isinstance(content, bytes) else content.encode()
             (content := Path(scratch, "log")).write_bytes(data)
         path, _ = import_log(
-            str(content), "1", Options(said.append, **options), Settings(store=scratch)
+            str(content), "1", LogOptions(said.append, **options), Settings(store=scratch)
         )
         return report_of(path), " ".join(said)
 

@@ -10,8 +10,9 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from kempnerpulse.core.errors import KpulseError
-from kempnerpulse.sources.sacct import jsonstream, steps
+from kempnerpulse.sources.sacct import steps
 from kempnerpulse.sources.sacct.dump import SACCT_COLUMNS, read_dump
+from kempnerpulse.sources.text import strict_json
 from kempnerpulse.sources.text.lines import TextFile
 from tests.support import ROOT, public
 from tests.support.dumps import AWS, SONAR, XDMOD
@@ -103,7 +104,7 @@ def test_json_of_each_release(name, expected):
 
 
 def test_json_is_streamed_even_from_one_long_line(read, tmp_path, monkeypatch):
-    monkeypatch.setattr(jsonstream, "_CHUNK_CHARACTERS", 1000)
+    monkeypatch.setattr(strict_json, "_BLOCK_CHARACTERS", 1000)
     used = {"max": [{"type": "mem", "count": GIB}], "total": [{"type": "cpu", "count": 1500}]}
     job = {"time": {"start": 1_700_000_000, "elapsed": 5}, "name": "x" * 600}
     job["steps"] = [{"tasks": {"count": 2}, "tres": {"requested": used}}]

@@ -25,8 +25,8 @@ from kempnerpulse.sources.gpu.nvidia.dmon_text import is_dmon
 from kempnerpulse.sources.gpu.terms import DEFAULTS, FRESHNESS_KEY, WINDOW_KEY, BackendKind, Sample
 from kempnerpulse.sources.gpulog import checks
 from kempnerpulse.sources.gpulog.dcgm import read_dmon, read_scrapes
-from kempnerpulse.sources.gpulog.model import Entity, Options, Reading
-from kempnerpulse.sources.gpulog.ordering import Ordered
+from kempnerpulse.sources.gpulog.model import Entity, LogOptions, Reading
+from kempnerpulse.sources.gpulog.ordering import OrderedReadings
 from kempnerpulse.sources.gpulog.table import TableLog, find_table
 from kempnerpulse.sources.text.lines import TextFile
 
@@ -39,13 +39,20 @@ _SLICE_FIELDS = {
 }
 
 
-def import_log(path: str, job_id: str, options: Options, settings: Settings) -> tuple[Path, bool]:
+def import_log(
+    path: str, job_id: str, options: LogOptions, settings: Settings
+) -> tuple[Path, bool]:
     """The job file, and whether it is new."""
     check_job_id(job_id)
-    with TextFile(path) as file, tempfile.TemporaryDirectory(prefix="kpulse-") as directory:
+    with (
+        TextFile(path, options.encoding) as file,
+        tempfile.TemporaryDirectory(prefix="kpulse-") as directory,
+    ):
+        for warning in file.encoding_warnings():
+            options.say(warning)
         scratch = Path(directory)
         source, backend, readings = _recognise(file, options)
-        with closing(Ordered(scratch / "readings", file, readings)) as log:
+        with closing(OrderedReadings(scratch / "readings", file, readings)) as log:
             if log.rows <= file.skipped_count("row"):
                 cause = " ".join(file.warnings()) or "It has no rows."
                 raise KpulseError(f"Too little of {file.name} can be read as a GPU log. {cause}")
@@ -85,7 +92,7 @@ def _fail(message: str) -> None:
     raise KpulseError(f"In the temporary directory: {message}.")
 
 
-def _recognise(file: TextFile, options: Options) -> tuple[str, BackendKind, Iterable[Reading]]:
+def _recognise(file: TextFile, options: LogOptions) -> tuple[str, BackendKind, Iterable[Reading]]:
     lines = [line for _, line in file.head()]
     if any(re.match(r"\s*DCGM_FI_\w+\s*\{", line) for line in lines):
         return "exporter", BackendKind.PROMETHEUS, read_scrapes(file, options)
@@ -112,7 +119,7 @@ def _node_names(hosts: Sequence[str]) -> list[str]:
     return names
 
 
-def _describe(job_id: str, file: TextFile, log: Ordered) -> tuple[Job, float]:
+def _describe(job_id: str, file: TextFile, log: OrderedReadings) -> tuple[Job, float]:
     """The job, and what to add to the log's times. An undated log ended when it was last saved."""
     first, last = log.span()
     shift_seconds = 0.0 if first >= _EARLIEST_DATE else file.modified_unix_seconds - last
@@ -158,7 +165,7 @@ def _devices(entities: Sequence[Entity]) -> dict[Entity, Device]:
 
 def _write(
     journal: Journal,
-    log: Ordered,
+    log: OrderedReadings,
     host: str,
     step_seconds: float,
     shift_seconds: float,

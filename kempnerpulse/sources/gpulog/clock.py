@@ -5,73 +5,71 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from kempnerpulse.sources.text.numbers import Numbers
+from kempnerpulse.sources.text.numbers import NumberParser
 from kempnerpulse.sources.text.table import Table
-from kempnerpulse.sources.text.times import Times, day_comes_first
+from kempnerpulse.sources.text.times import (
+    TimeParser,
+    day_comes_first,
+    is_compact_date,
+    scaled_to_seconds,
+    seconds_since_midnight,
+)
 
-from .layout import Layout
-from .model import LATEST_SECONDS, Entity, Options
+from .layout import LogLayout
+from .model import LATEST_SECONDS, Entity, LogOptions
 
-_COMPACT = re.compile(r"(20\d\d)([01]\d)([0-3]\d)[-_T ]?(\d\d)(\d\d)(\d\d(?:\.\d+)?)?(Z?)")
 _NUMBER = re.compile(r"[\d ]+([.,]\d+)?([eE]\+?\d+)?|\d{1,3}([.,]\d{3}){2,}([.,]\d+)?")
-_TIME_OF_DAY = re.compile(r"(\d\d?):(\d\d):(\d\d(?:[.,]\d+)?)")
-_YEAR_LAST = re.compile(r"\d\d?[-/.]\d\d?[-/.]\d\d")
 _DAY_SECONDS = 86400
 
 
-class Clock:
+class LogClock:
+    """Gives each row its time. Unlike other files, a log may count from any start."""
+
     def __init__(
-        self,
-        table: Table,
-        layout: Layout,
-        numbers: Numbers,
-        sample: list[list[str]],
-        options: Options,
+        self, table: Table, layout: LogLayout, numbers: NumberParser, options: LogOptions
     ) -> None:
-        self._layout, self._numbers = layout, numbers
-        self._interval_seconds = None if layout.timed else options.interval_seconds
-        self._in_milliseconds = "time" in layout.roles and layout.roles["time"][1].unit == "ms"
+        self.saw_bare_number = False
+        self._layout = layout
+        self._numbers = numbers
+        self._interval_seconds = None if layout.has_times else options.interval_seconds
+        self._in_milliseconds = "time" in layout.roles and layout.roles["time"].column.unit == "ms"
         day_first = options.day_first
-        if day_first is None and any(_YEAR_LAST.match(self._stamp(cells)) for cells in sample):
-            day_first = day_comes_first(self._stamp(cells) for _, cells, _ in table.rows())
-        self._times = Times(options.zone, day_first, "say which with --day-first or --month-first")
-        self.numeric = False  # Whether any time was a bare number.
-        self._ticks: Counter[Entity] = Counter()
-        self._last_time_of_day: float | None = None
+        if day_first is None:
+            day_first = day_comes_first(self._time_text(row.cells) for row in table.rows())
+        advice = "say which with --day-first or --month-first"
+        self._times = TimeParser(options.zone, day_first, advice)
+        self._row_counts: Counter[Entity] = Counter()
+        self._previous_seconds: float | None = None  # Of the last row that had no date.
 
     def seconds(self, cells: list[str], entity: Entity) -> float:
-        """Unix time, or the time since any start."""
+        """The row's Unix time, or its time since any start. Rows must come in the file's order."""
         if self._interval_seconds:
-            self._ticks[entity] += 1
-            return (self._ticks[entity] - 1) * self._interval_seconds
-        stamp = self._stamp(cells)
-        if match := _COMPACT.fullmatch(stamp):  # Before numbers, which it may look like.
-            year, month, day, hour, minute, second, zone = match.groups()
-            stamp = f"{year}-{month}-{day} {hour}:{minute}:{second or '00'}{zone}"
-        if _NUMBER.fullmatch(stamp):
-            self.numeric = True
-            return self._from_number(stamp)
-        if match := _TIME_OF_DAY.fullmatch(stamp):
-            return self._from_time_of_day(*match.groups())
-        return self._times.parse(stamp)
+            self._row_counts[entity] += 1
+            return (self._row_counts[entity] - 1) * self._interval_seconds
+        text = self._time_text(cells)
+        if _NUMBER.fullmatch(text) and not is_compact_date(text):
+            self.saw_bare_number = True
+            return self._from_number(text)
+        if (seconds := seconds_since_midnight(text)) is not None:
+            return self._on_nearest_day(seconds)
+        return self._times.next_in_series(text)
 
-    def _stamp(self, cells: list[str]) -> str:
+    def _time_text(self, cells: list[str]) -> str:
+        """The row's time, after its date if that has a column of its own."""
         date, time = self._layout.cell(cells, "date"), self._layout.cell(cells, "time")
         return f"{date} {time}".strip() if len(time) < 16 and ":" in time else time or date
 
-    def _from_number(self, stamp: str) -> float:
-        seconds = (self._numbers.parse(stamp) or (0.0,))[0]
-        seconds /= 1000 if self._in_milliseconds else 1
-        while 1e11 <= seconds < 1e20:  # Milli-, micro- or nanoseconds since 1970.
-            seconds /= 1000
+    def _from_number(self, text: str) -> float:
+        quantity = self._numbers.parse(text)
+        number = quantity.number if quantity else 0.0
+        seconds = scaled_to_seconds(number / 1000 if self._in_milliseconds else number)
         if seconds >= LATEST_SECONDS:
-            raise ValueError(f"{stamp[:40]} is not a time")
+            raise ValueError(f"{text[:40]} is not a time")
         return seconds
 
-    def _from_time_of_day(self, hour: str, minute: str, second: str) -> float:
-        """On whichever day puts it nearest the row before, so that a log may pass midnight."""
-        seconds = int(hour) * 3600 + int(minute) * 60 + float(second.replace(",", "."))
-        if self._last_time_of_day is not None:
-            seconds += round((self._last_time_of_day - seconds) / _DAY_SECONDS) * _DAY_SECONDS
-        self._last_time_of_day = seconds
+    def _on_nearest_day(self, seconds: float) -> float:
+        """A time of day on the day that puts it nearest the row before: a log may pass midnight."""
+        if self._previous_seconds is not None:
+            seconds += round((self._previous_seconds - seconds) / _DAY_SECONDS) * _DAY_SECONDS
+        self._previous_seconds = seconds
         return seconds

@@ -11,7 +11,8 @@ from kempnerpulse.sources.gpu.nvidia.readings import dcgm_factor
 from kempnerpulse.sources.gpu.terms import FRESHNESS_KEY, WINDOW_KEY
 
 _MIB = 2**20
-# By canonical unit: what each spelling of a unit is worth. "" is what no unit means, if anything.
+# For each canonical unit, what the units that a log may state are worth in it. Under "" is what a
+# number without a unit is worth, where that can be assumed.
 UNITS: dict[str, dict[str, float]] = {
     "fraction": {"": 0.01, "%": 0.01, "fraction": 1},
     "W": {"": 1, "w": 1, "mw": 1e-3, "kw": 1e3},
@@ -45,8 +46,19 @@ _SYNONYMS = {
     "name": "model",
     "throttle": "event",
 }
-_NOISE = {"gpu", "device", "current", "draw", "consumption", "deg", "in", "utc", "unix", "iso"}
-_NOISE |= {"s", "sec", "seconds"}
+_IGNORED_WORDS = {
+    "gpu",
+    "device",
+    "current",
+    "draw",
+    "consumption",
+    "deg",
+    "in",
+    "utc",
+    "unix",
+    "iso",
+}
+_IGNORED_WORDS |= {"s", "sec", "seconds"}
 
 # A field's name without `gpu_`, or a role; then its other names, in the words above. Of two
 # columns for one field, that with the earlier name is used.
@@ -101,58 +113,66 @@ _BY_WORDS = {
     for rank, name in enumerate(names.split(","), 1)
 }
 _FIELDS = {field.name.removeprefix("gpu_"): field for field in STORED_FIELDS if field in RAW_FIELDS}
-_KEYS = {WINDOW: WINDOW_KEY, FRESHNESS: FRESHNESS_KEY, SHARE: SHARE}
+_METADATA_KEYS = {WINDOW: WINDOW_KEY, FRESHNESS: FRESHNESS_KEY, SHARE: SHARE}
 
 
-class Column(NamedTuple):
-    role: str  # For a number, its name in a RawRecord.
+class LogColumn(NamedTuple):
+    """What a column of a CSV log holds."""
+
+    role: str  # Such as "time" or "host". For a number, its name in a RawRecord.
     field: Field | None = None
     unit: str = ""
     scale: float | None = None  # To the canonical unit, where the name leaves no doubt.
-    rank: int = 0
+    rank: int = 0  # Of two columns with one role, that with the lower rank is used.
 
 
 def unit_word(text: str) -> str:
+    """A unit as UNITS spells it: "Watts" is "w"."""
     word = text.lower().strip("°º ")
     return _UNIT_WORDS.get(word, word)
 
 
-def recognise(name: str) -> Column | None:
+def _exact_column(name: str) -> LogColumn | None:
+    """The column for a name that `kpulse export` or DCGM gives a field."""
     name = name.strip().lower()
-    if name in _KEYS:
-        return Column(_KEYS[name], scale=1)
+    if name in _METADATA_KEYS:
+        return LogColumn(_METADATA_KEYS[name], scale=1)
     for field in _FIELDS.values():
         raw_names = RAW_FIELDS[field].names
         if name.replace(" ", "_") == field.name:
-            return Column(raw_names[0], field, scale=1)
+            return LogColumn(raw_names[0], field, scale=1)
         if name.upper() in raw_names:
-            return Column(raw_names[0], field, scale=dcgm_factor(field))
+            return LogColumn(raw_names[0], field, scale=dcgm_factor(field))
     return None
 
 
-def guess(name: str) -> Column | None:
-    """An exact name, or else the meaning of its words."""
+def guess_column(name: str) -> LogColumn | None:
+    """What a column holds, by its exact name or else by its words. None if that is not known."""
     if len(name) > 100:
         return None
-    if exact := recognise(name):
+    if exact := _exact_column(name):
         return exact
     spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])|(?<=GPU)(?=[A-Z][a-z])", " ", name).lower()
     words = re.findall(r"[a-z][a-z0-9]*|%|\d+", spaced)
     unit = next((_UNIT_WORDS[word] for word in words if word in _UNIT_WORDS), "")
-    kept = frozenset(_SYNONYMS.get(w, w) for w in words if w not in _UNIT_WORDS and w not in _NOISE)
+    kept = frozenset(
+        _SYNONYMS.get(word, word)
+        for word in words
+        if word not in _UNIT_WORDS and word not in _IGNORED_WORDS
+    )
     if not kept and words:  # "gpu", "watts", "seconds" or "gpu %".
-        bare = {
+        role_by_unit = {
             "": "index" if {"gpu", "device"} & set(words) else "time",
             "w": "power",
             "%": "util",
         }
-        kept = frozenset([bare.get(unit, "")])
+        kept = frozenset([role_by_unit.get(unit, "")])
     role, rank = _BY_WORDS.get(kept, ("", 0))
     if role == "index" and not {"gpu", "device"} & set(words):
         rank += 1  # Beside `gpu_id`, a plain `id` or `index` numbers the rows.
     field = _FIELDS.get(role)
     if field is None:
-        return Column(role, unit=unit, rank=rank) if role else None
+        return LogColumn(role, unit=unit, rank=rank) if role else None
     if unit and unit not in UNITS.get(field.unit, {}):
         return None
-    return Column(RAW_FIELDS[field].name, field, unit, None if field.unit in UNITS else 1, rank)
+    return LogColumn(RAW_FIELDS[field].name, field, unit, None if field.unit in UNITS else 1, rank)

@@ -10,22 +10,26 @@ from kempnerpulse.sources.gpu.nvidia.dcgm_names import DMON_NAMES, RAW_NAMES
 from kempnerpulse.sources.gpu.nvidia.dmon_text import DmonParser, DmonRow
 from kempnerpulse.sources.gpu.nvidia.exporter import Series, parse_series
 from kempnerpulse.sources.gpu.terms import WINDOW_KEY
-from kempnerpulse.sources.text.lines import TextFile, looks_cut
+from kempnerpulse.sources.text.cut import CellKind, looks_cut
+from kempnerpulse.sources.text.lines import TextFile
 
-from .model import LATEST_SECONDS, Entity, Options, Reading
+from .model import LATEST_SECONDS, Entity, LogOptions, Reading
 
 _DMON_BOARD = re.compile(r"\s*GPU +(\d+)")
 
 
-def read_dmon(file: TextFile, options: Options) -> Iterator[Reading]:
+def read_dmon(file: TextFile, options: LogOptions) -> Iterator[Reading]:
+    """The readings in `dcgmi dmon` text, timed by counting each GPU's rows."""
     parser = DmonParser([name.upper() for name in options.columns])
     interval_seconds = options.interval_or(1, "dmon")
     ticks: Counter[Entity] = Counter()
-    entities, last_cells = _DmonEntities(file), deque[str](maxlen=32)
+    entities = _DmonEntities(file)
+    last_cells: deque[str] = deque(maxlen=32)
     for number, line in file:
         try:
             row = parser.parse(line)
-            if row and not line[-1].isspace() and looks_cut(line.split()[-1], last_cells):
+            is_unfinished = row is not None and not line[-1].isspace()
+            if is_unfinished and looks_cut(line.split()[-1], last_cells, CellKind.READING):
                 raise ValueError("it is cut off")
         except ValueError as cause:
             file.skipped("row", number, cause)
@@ -49,7 +53,7 @@ def read_dmon(file: TextFile, options: Options) -> Iterator[Reading]:
 
 
 class _DmonEntities:
-    """Only its place under a board tells which board an instance is on."""
+    """Finds the GPU of each dmon row. A MIG instance is on the board that is listed above it."""
 
     def __init__(self, file: TextFile) -> None:
         self._file = file
@@ -58,6 +62,7 @@ class _DmonEntities:
         self._boards: dict[str, int] = {}
 
     def of(self, row: DmonRow, line: int) -> Entity:
+        """The board or the instance of a row. Rows must come in the file's order."""
         if row.kind == "GPU":
             self._board = int(row.id)
             return Entity(gpu=self._board)
@@ -67,48 +72,62 @@ class _DmonEntities:
         return Entity(gpu=self._board, instance=int(row.id))
 
 
-def read_scrapes(file: TextFile, options: Options) -> Iterator[Reading]:
-    scrape: dict[object, Reading] = {}
-    last_values: dict[str, list[str]] = {}
-    number_of_scrape, interval_seconds = 0, 0.0
+def read_scrapes(file: TextFile, options: LogOptions) -> Iterator[Reading]:
+    """The readings in dcgm-exporter's scrapes: one for each GPU in each scrape."""
+    scrape: dict[object, Reading] = {}  # By host and GPU.
+    scrape_number = 0
+    interval_seconds = 0.0
     previous: object = None
     labels_seen: list[dict[str, str]] = []
-    for number, line in file:
-        try:
-            series = parse_series(line)
-            head, _, value = line.strip().rpartition(" ")
-            if series and not line.endswith("\n") and looks_cut(value, last_values.get(head, ())):
-                raise ValueError("it is cut off")
-            if series and not 0 <= (series.unix_seconds or 0) < LATEST_SECONDS:
-                raise ValueError("its time is not in milliseconds since 1970")
-        except (ValueError, OverflowError) as cause:
-            file.skipped("row", number, cause)
-            continue
-        if series is None or series.name not in RAW_NAMES:
-            continue
-        if series.unix_seconds is None:
-            last_values[head] = [value]
+    for number, series in _known_series(file):
         key = _host(series.labels), *series.entity
         # A GPU that several jobs or pods share has each series once for each of them.
         again = previous == (key, series.name)
         if again and series.unix_seconds is None and series.labels not in labels_seen:
             labels_seen.append(series.labels)
             continue
-        previous, labels_seen = (key, series.name), [series.labels]
-        if key in scrape and _starts_another(series, scrape[key]):
+        previous = key, series.name
+        labels_seen = [series.labels]
+        if key in scrape and _starts_another_scrape(series, scrape[key]):
             yield from scrape.values()
-            scrape, number_of_scrape = {}, number_of_scrape + 1
+            scrape = {}
+            scrape_number += 1
         if key not in scrape:
             seconds = series.unix_seconds
-            if seconds is None and number_of_scrape:
-                interval_seconds = interval_seconds or options.interval_or(30, "the exporter")
-            seconds = number_of_scrape * interval_seconds if seconds is None else seconds
+            if seconds is None:
+                if scrape_number and not interval_seconds:
+                    interval_seconds = options.interval_or(30, "the exporter")
+                seconds = scrape_number * interval_seconds
             scrape[key] = Reading(number, seconds, _entity(series.labels), {})
         scrape[key].fields[series.name] = series.value
     yield from scrape.values()
 
 
-def _starts_another(series: Series, reading: Reading) -> bool:
+def _known_series(file: TextFile) -> Iterator[tuple[int, Series]]:
+    """The numbered lines that give a known field. Unreadable lines are counted and left out."""
+    last_values: dict[str, list[str]] = {}  # By the text before the value.
+    for number, line in file:
+        before, _, value = line.strip().rpartition(" ")
+        try:
+            series = parse_series(line)
+            if series is None:
+                continue
+            above = last_values.get(before, [])
+            if not line.endswith("\n") and looks_cut(value, above, CellKind.READING):
+                raise ValueError("it is cut off")
+            if not 0 <= (series.unix_seconds or 0) < LATEST_SECONDS:
+                raise ValueError("its time is not in milliseconds since 1970")
+        except (ValueError, OverflowError) as cause:
+            file.skipped("row", number, cause)
+            continue
+        if series.name in RAW_NAMES:
+            if series.unix_seconds is None:
+                last_values[before] = [value]
+            yield number, series
+
+
+def _starts_another_scrape(series: Series, reading: Reading) -> bool:
+    """True if the GPU's reading has this field already, or is from another time."""
     stamp = series.unix_seconds
     return series.name in reading.fields or (stamp is not None and abs(stamp - reading.seconds) > 1)
 

@@ -21,7 +21,7 @@ class Entity(NamedTuple):
     simulated: bool = False
 
     def joined(self, other: Entity) -> Entity | None:
-        """What two descriptions of one GPU tell together; None if they contradict each other."""
+        """Two descriptions of one GPU as one, or None if they contradict each other."""
         pairs = (
             (self.uuid.lower(), other.uuid.lower()),
             (self.model.lower(), other.model.lower()),
@@ -38,20 +38,26 @@ class Entity(NamedTuple):
 
 
 class Reading(NamedTuple):
+    """What a log says of one GPU at one time."""
+
     line: int
     seconds: float  # Unix time, or since any start.
     entity: Entity
-    fields: dict[str, float]  # As in a RawRecord.
+    fields: dict[str, float]  # With the names and the units of a RawRecord.
 
 
-class Options(NamedTuple):
-    say: Callable[[str], None]
+class LogOptions(NamedTuple):
+    """What the user says about a log, and how to answer them."""
+
+    say: Callable[[str], None]  # Shows a warning.
     interval_seconds: float | None = None
     columns: Sequence[str] = ()
     zone: tzinfo | None = None
     day_first: bool | None = None
+    encoding: str | None = None
 
     def interval_or(self, usual_seconds: float, tool: str) -> float:
+        """The seconds between samples that the user gave, or else the tool's, with a warning."""
         if self.interval_seconds is None:
             self.say(
                 f"The log has no times. Taking {tool}'s usual {usual_seconds:g} s between "

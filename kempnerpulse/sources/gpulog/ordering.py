@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import marshal
+import math
 import sqlite3
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import pairwise
 from pathlib import Path
+from typing import NamedTuple
 
 from kempnerpulse.sources.text.lines import TextFile
 
@@ -16,16 +17,26 @@ from .model import Entity, Reading
 
 MOST_GPUS = 4096
 
-Tick = tuple[float, dict[Entity, dict[str, float]]]
+
+class Tick(NamedTuple):
+    """The readings that a host's GPUs gave at about the same time."""
+
+    seconds: float
+    fields: dict[Entity, dict[str, float]]
 
 
-class Ordered:
+class OrderedReadings:
+    """All the readings of a log, in a temporary database at `path`."""
+
     def __init__(self, path: Path, file: TextFile, readings: Iterable[Reading]) -> None:
-        self._db, self._file = sqlite3.connect(path), file
+        self.entities: list[Entity] = []  # The database refers to each by its place here.
+        self.rows = 0
+        self.first_line = 0
+        self.checksum = 0  # Of the times and the fields, to recognise a log that was imported.
+        self._file = file
         self._numbers: dict[Entity, int] = {}
-        self._namesakes: dict[object, list[int]] = defaultdict(list)
-        self.entities: list[Entity] = []
-        self.first_line = self.rows = self.checksum = 0
+        self._numbers_by_name: dict[object, list[int]] = defaultdict(list)
+        self._db = sqlite3.connect(path)
         self._db.executescript("""
             PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA temp_store = FILE;
             CREATE TABLE readings (host TEXT, seconds REAL, entity INT, line INT, fields BLOB)""")
@@ -34,61 +45,67 @@ class Ordered:
         self.hosts = sorted({entity.host for entity in self.entities})
 
     def close(self) -> None:
+        """Close the database."""
         self._db.close()
 
     def span(self) -> tuple[float, float]:
+        """The times of the earliest and the latest reading, in seconds."""
         first, last = self._db.execute("SELECT min(seconds), max(seconds) FROM readings").fetchone()
         return first, last
 
     def outermost_lines(self) -> tuple[int, int]:
-        """Those of the earliest and the latest reading."""
-        query = "SELECT line, {}(seconds) FROM readings"
-        first, last = (self._db.execute(query.format(end)).fetchone()[0] for end in ("min", "max"))
-        return first, last
+        """The lines of the earliest and the latest reading."""
+        earliest, _ = self._db.execute("SELECT line, min(seconds) FROM readings").fetchone()
+        latest, _ = self._db.execute("SELECT line, max(seconds) FROM readings").fetchone()
+        return earliest, latest
 
-    def sample(self, host: str) -> list[tuple[float, int, dict[str, float]]]:
-        """Time, line and fields of the early readings of the host's first GPU."""
-        entity = next(number for number, e in enumerate(self.entities) if e.host == host)
+    def early_readings(self, host: str) -> list[Reading]:
+        """The first few thousand readings of the host's first GPU, in order of time."""
+        number, entity = next((n, e) for n, e in enumerate(self.entities) if e.host == host)
         query = "SELECT seconds, line, fields FROM readings WHERE host = ? AND entity = ?"
-        rows = self._db.execute(f"{query} ORDER BY 1, 2 LIMIT 5000", (host, entity))
-        return [(seconds, line, marshal.loads(fields)) for seconds, line, fields in rows]
-
-    def steps(self, host: str) -> list[tuple[float, int]]:
-        """For the sample: the time since the reading before, and the line."""
-        return [(b[0] - a[0], b[1]) for a, b in pairwise(self.sample(host))]
+        rows = self._db.execute(f"{query} ORDER BY 1, 2 LIMIT 5000", (host, number))
+        return [Reading(line, seconds, entity, marshal.loads(raw)) for seconds, line, raw in rows]
 
     def ticks(self, host: str, step_seconds: float) -> Iterator[Tick]:
-        """nvidia-smi stamps each GPU apart; readings within half a step are one tick."""
-        began, tick = 0.0, dict[Entity, dict[str, float]]()
+        """The host's ticks in order. Readings within half a step are one tick.
+
+        That is because nvidia-smi gives each GPU's reading a time of its own.
+        """
+        tick: Tick | None = None
         previous: tuple[float, int] | None = None
         query = "SELECT seconds, entity, line, fields FROM readings WHERE host = ? ORDER BY 1, 2, 3"
-        for seconds, number, line, fields in self._db.execute(query, [host]):
+        for seconds, number, line, raw in self._db.execute(query, [host]):
             entity = self.entities[number]
-            if previous == (seconds, number):
-                self._join(tick[entity], marshal.loads(fields), line)
+            if tick and previous == (seconds, number):
+                self._join(tick.fields[entity], marshal.loads(raw), line)
                 continue
-            if tick and (entity in tick or seconds - began > step_seconds / 2):
-                yield began, tick
-                tick = {}
-            began = began if tick else seconds
-            tick[entity], previous = marshal.loads(fields), (seconds, number)
+            if tick and (entity in tick.fields or seconds - tick.seconds > step_seconds / 2):
+                yield tick
+                tick = None
+            tick = tick or Tick(seconds, {})
+            tick.fields[entity] = marshal.loads(raw)
+            previous = seconds, number
         if tick:
-            yield began, tick
+            yield tick
 
-    def _join(self, held: dict[str, float], more: dict[str, float], line: int) -> None:
-        """Rows of one time and GPU may each hold some of its fields."""
+    def _join(self, fields: dict[str, float], more: dict[str, float], line: int) -> None:
+        """Add the fields of a further row of the same time and GPU, unless they clash or repeat."""
         cause = "an earlier one has the same time and GPU"
-        if any(held.get(name, value) != value for name, value in more.items() if value == value):
+        known = {name: value for name, value in more.items() if not math.isnan(value)}
+        if any(fields.get(name, value) != value for name, value in known.items()):
             self._file.skipped("clashing row", line, cause)
-        elif more.keys() <= held.keys():
+        elif more.keys() <= fields.keys():
             self._file.skipped("repeated row", line, cause)
         else:
-            held.update(more)
+            fields.update(more)
 
     def _number(self, entity: Entity, line: int) -> int:
-        """A row that lacks a GPU's model or UUID, as when the driver fails, is still that GPU's."""
+        """The entity's place in `entities`, to which it is added if it is new.
+
+        A row that lacks a GPU's model or UUID, as when the driver fails, is still that GPU's.
+        """
         name = entity.uuid if entity.gpu is None else entity.gpu
-        same_name = self._namesakes[entity.host, name, entity.instance]
+        same_name = self._numbers_by_name[entity.host, name, entity.instance]
         for number in same_name:
             if both := self.entities[number].joined(entity):
                 self.entities[number] = both
@@ -100,12 +117,13 @@ class Ordered:
         self.entities.append(entity)
         return same_name[-1]
 
-    def _rows(self, readings: Iterable[Reading]) -> Iterator[tuple[object, ...]]:
+    def _rows(self, readings: Iterable[Reading]) -> Iterator[tuple[str, float, int, int, bytes]]:
+        """The readings as rows of the database. It also keeps their count and checksum."""
         for line, seconds, entity, fields in readings:
             if entity not in self._numbers:
                 self._numbers[entity] = self._number(entity, line)
-            number, self.first_line = self._numbers[entity], self.first_line or line
-            encoded = marshal.dumps(fields, 2)
+            raw = marshal.dumps(fields, 2)
             self.rows += 1
-            self.checksum = zlib.crc32(encoded + repr(seconds).encode(), self.checksum)
-            yield entity.host, seconds, number, line, encoded
+            self.first_line = self.first_line or line
+            self.checksum = zlib.crc32(raw + repr(seconds).encode(), self.checksum)
+            yield entity.host, seconds, self._numbers[entity], line, raw

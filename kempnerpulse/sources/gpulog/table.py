@@ -7,104 +7,124 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 
-from kempnerpulse.sources.text.lines import TextFile, looks_cut
+from kempnerpulse.sources.text.cut import CellKind, looks_cut
+from kempnerpulse.sources.text.lines import TextFile
 from kempnerpulse.sources.text.numbers import Ambiguous, is_blank
-from kempnerpulse.sources.text.table import Table, split
+from kempnerpulse.sources.text.table import Table, TableRow
 
-from .clock import Clock
-from .columns import guess
-from .layout import Layout
-from .model import Entity, Options, Reading
-from .values import FLAG_WORDS, Values
+from .clock import LogClock
+from .columns import guess_column
+from .layout import LogLayout
+from .model import Entity, LogOptions, Reading
+from .values import FLAG_WORDS, ValueReader
 
-_NAMING = "host", "index", "uuid", "instance", "model", "board_share", "simulated", "bus"
+_ENTITY_ROLES = "host", "index", "uuid", "instance", "model", "board_share", "simulated", "bus"
 
 
-def find_table(file: TextFile, options: Options) -> Table | None:
+def find_table(file: TextFile, options: LogOptions) -> Table | None:
+    """The file's table, or None if the user named no columns and no header names a GPU reading."""
     if options.columns:
         return Table.with_columns(file, options.columns)
-    table = Table.find(file, guess)
-    return table if table and any(c and c.field for c in map(guess, table.header)) else None
+    table = Table.find(file, guess_column)
+    if table and any(column and column.field for column in map(guess_column, table.header)):
+        return table
+    return None
 
 
 class TableLog:
-    def __init__(self, table: Table, options: Options) -> None:
-        self._table, self._file = table, table.file
-        self._layout = layout = Layout(table, options)
-        sample = [cells for _, cells, _ in islice(table.rows(), 2000)]
-        self._values = Values(table.file, layout, sample, table.delimiter)
-        self.clock = Clock(table, layout, self._values.numbers, sample, options)
-        self._width = max(at for at, name in enumerate(table.header) if name) + 1
+    """The readings of a CSV log, one for each row."""
+
+    def __init__(self, table: Table, options: LogOptions) -> None:
+        self._table = table
+        self._file = table.file
+        self._layout = layout = LogLayout(table, options)
+        early_rows = [row.cells for row in islice(table.rows(), 2000)]
+        self._values = ValueReader(table, layout, early_rows)
+        self._width = max(position for position, name in enumerate(table.header) if name) + 1
         self._last_cells: deque[str] = deque(maxlen=32)
         self._entities: dict[tuple[str, ...], Entity] = {}
+        self.clock = LogClock(table, layout, self._values.numbers, options)
         self.names_gpus = bool({"index", "uuid", "bus"} & layout.roles.keys())
 
     def __iter__(self) -> Iterator[Reading]:
         self._count_rows_above_header()
-        for line, cells, ended in self._table.rows():
+        for row in self._table.rows():
             try:
-                if not self._repeats_header(cells, ended):
-                    yield self._reading(line, cells, ended)
+                if not self._repeats_header(row):
+                    yield self._reading(row)
             except Ambiguous as cause:
-                raise self._file.error(line, cause) from None
+                raise self._file.error(row.line, cause) from None
             except (ValueError, OverflowError) as cause:
-                self._file.skipped("row", line, cause)
+                self._file.skipped("row", row.line, cause)
         self._values.refuse_fractions_as_percent()
 
     def _count_rows_above_header(self) -> None:
+        """Count as skipped the lines above the header that are mostly numbers, and so no title."""
         for line, text in self._file.head(max(0, self._table.header_line - 1)):
-            cells = split(text, self._table.delimiter)
+            cells = self._table.cells(text)
             if sum(cell[:1].isdigit() for cell in cells) > max(1, len(cells) / 2):
                 self._file.skipped("row", line, "it is above the header")
 
-    def _repeats_header(self, cells: list[str], ended: bool) -> bool:
-        """A log that was appended to has more headers, and they must mean the same."""
-        if not (self._table.header_line and ended) or any(c[:1].isdigit() for c in cells):
+    def _repeats_header(self, row: TableRow) -> bool:
+        """True for a further header, as in a log that was appended to. It must mean the same."""
+        if not (self._table.header_line and row.has_newline) or _has_number(row.cells):
             return False
-        columns = list(map(guess, cells))
+        columns = list(map(guess_column, row.cells))
         if sum(map(bool, columns)) < 2:
             return False
-        if columns != list(map(guess, self._table.header)):
+        if columns != list(map(guess_column, self._table.header)):
             raise Ambiguous(
                 f"this header has other columns than that of line {self._table.header_line}; "
                 "split the file here"
             )
         return True
 
-    def _reading(self, line: int, cells: list[str], ended: bool) -> Reading:
+    def _reading(self, row: TableRow) -> Reading:
+        """The row's reading. ValueError if the row has to be left out."""
+        cells = row.cells
         if len(cells) < self._width or any(cells[len(self._table.header) :]):
             raise ValueError(f"it has {len(cells)} cells where {self._width} are named")
         last = cells[self._width - 1]
-        if not ended and looks_cut(last, self._last_cells):
+        if not row.has_newline and looks_cut(last, self._last_cells, CellKind.READING):
             raise ValueError("it is cut off")
         self._last_cells.append(last)
-        key = tuple(self._layout.cell(cells, role) for role in _NAMING)
-        entity = self._entities.get(key) or self._entities.setdefault(key, self._entity(key))
-        seconds, fields = self.clock.seconds(cells, entity), self._values.read(line, cells)
-        if not (fields or self._table.header_line or any(c[:1].isdigit() for c in cells)):
+        entity_cells = tuple(self._layout.cell(cells, role) for role in _ENTITY_ROLES)
+        if entity_cells not in self._entities:
+            self._entities[entity_cells] = self._entity(entity_cells)
+        entity = self._entities[entity_cells]
+        seconds = self.clock.seconds(cells, entity)
+        fields = self._values.read(row.line, cells)
+        if not (fields or self._table.header_line or _has_number(cells)):
             raise ValueError("it holds no reading")
-        return Reading(line, seconds, entity, fields)
+        return Reading(row.line, seconds, entity, fields)
 
-    def _entity(self, key: tuple[str, ...]) -> Entity:
-        texts = ("" if is_blank(text) else " ".join(text.split()) for text in key)
+    def _entity(self, entity_cells: tuple[str, ...]) -> Entity:
+        """The GPU that the cells of _ENTITY_ROLES describe."""
+        texts = ("" if is_blank(text) else " ".join(text.split()) for text in entity_cells)
         host, index, uuid, instance, model, share, simulated, bus = texts
         if index.startswith("GPU-") and len(index) > 8:
-            index, uuid = "", index
+            uuid = index
+            index = ""
         number = re.fullmatch(r"(?:gpu|cuda)?[ :_-]?(\d{1,6})(?:[.,]0+)?", index.lower())
         roles = self._layout.roles
         if not number and any(map(str.isalpha, index)) and "model" not in roles:
             raise Ambiguous(f"{index[:40]!r} is not a GPU's number; name a model's column `model`")
         if not number and (index or ("index" in roles and not uuid)):
             raise ValueError(f"{index[:40]!r} is not a GPU's number")
-        board_share, instance_number = map(self._values.numbers.parse, (share, instance))
-        if board_share and not 0 <= board_share[0] <= 1:
+        board_share = self._values.numbers.parse(share)
+        instance_id = self._values.numbers.parse(instance)
+        if board_share and not 0 <= board_share.number <= 1:
             raise ValueError(f"{share[:40]} is not a share of a board")
         return Entity(
-            host,
-            int(number[1]) if number else None,
-            uuid or bus,
-            int(instance_number[0]) if instance_number else None,
-            model,
-            board_share[0] if board_share else None,
-            bool(FLAG_WORDS.get(simulated.lower())),
+            host=host,
+            gpu=int(number[1]) if number else None,
+            uuid=uuid or bus,
+            instance=int(instance_id.number) if instance_id else None,
+            model=model,
+            board_share=board_share.number if board_share else None,
+            simulated=bool(FLAG_WORDS.get(simulated.lower())),
         )
+
+
+def _has_number(cells: list[str]) -> bool:
+    return any(cell[:1].isdigit() for cell in cells)

@@ -1,12 +1,17 @@
-"""What a cell of a dump means. A parser gets text that is not blank, and raises ValueError."""
+"""What a cell of a dump means.
+
+Each parser gets text that is not empty. It gives None for a word that stands for no value, such as
+`Unknown`, and raises ValueError for text that it cannot read.
+"""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 from kempnerpulse.core.slurm_syntax import parse_bytes, parse_duration
+from kempnerpulse.sources.text.times import hour_of_day
 
 _T = TypeVar("_T")
 NO_NODES = "None assigned"
@@ -19,9 +24,9 @@ _BLANKS = frozenset(
     {"", "-", "n/a", "#n/a", "na", "nan", "null", "(null)", "none", "unknown"}
     | {"invalid", "unlimited", "infinite", "partition_limit"}
 )
-_MEMO_VALUES = 100_000
-_LARGEST = 2**63 - 1  # What the ledger's integers hold.
-_NO_VALUE = 0xFFFFFFFE  # Slurm's mark for "not set"; one more is "unlimited".
+_MOST_CACHED_VALUES = 100_000
+LARGEST_BYTES = 2**63 - 1  # What the ledger's integers hold.
+NOT_SET = 0xFFFFFFFE  # Slurm's mark for "not set"; one more is "unlimited".
 _PER_CPU_FLAG_BYTES = 2**31 << 20  # Old releases leak this bit into the mebibytes.
 _GROUPED = re.compile(r"\d{1,3}(?:[,.' \xa0\u202f]\d{3})+")
 _USUAL_DURATION = re.compile(r"(?:(?:(\d{1,6})-)?(\d\d):)?(\d\d):(\d\d(?:\.\d+)?)")
@@ -30,14 +35,17 @@ _SPELLED_DURATION = re.compile(
 )
 
 
-class Memo(dict[str, Any]):
-    """A parser that remembers: most cells of a dump repeat. A blank is None."""
+class CachedParser(dict[str, _T | None]):
+    """A parser that is used as `parser[cell]` and remembers, since most cells of a dump repeat.
 
-    def __init__(self, parse: Callable[[str], object]) -> None:
+    An empty cell gives None.
+    """
+
+    def __init__(self, parse: Callable[[str], _T | None]) -> None:
         self._parse = parse
 
-    def __missing__(self, cell: str) -> Any:
-        if len(self) > _MEMO_VALUES:
+    def __missing__(self, cell: str) -> _T | None:
+        if len(self) > _MOST_CACHED_VALUES:
             self.clear()
         stripped = cell.strip()
         value = self[cell] = self._parse(stripped) if stripped else None
@@ -45,6 +53,8 @@ class Memo(dict[str, Any]):
 
 
 class Tres(NamedTuple):
+    """The resources in a list of TRES or GRES."""
+
     cpus: int | None = None
     nodes: int | None = None
     memory_bytes: int | None = None
@@ -52,20 +62,50 @@ class Tres(NamedTuple):
     gpu_model: str | None = None
 
 
-def _blank(text: str, expected: str) -> _T | None:
-    """None for a word that stands for no value; anything else is unreadable."""
-    if text.lower() not in _BLANKS:
-        cut = "was cut short by sacct; dump with -P" if text.endswith("+") else ""
-        raise ValueError(f"{text[:40]!r} {cut or 'is not ' + expected}")
-    return None
+class TresUsage(NamedTuple):
+    """What a TRESUsage column says was used."""
+
+    cpu_seconds: float | None
+    memory_bytes: int | None
+
+
+class RequestedMemory(NamedTuple):
+    """The memory that a job asked for, and what it asked for that much for."""
+
+    size_bytes: int
+    per: Literal["cpu", "node", "job"]
+
+
+class JobState(NamedTuple):
+    """A job's state as one word, and who cancelled the job if sacct says."""
+
+    name: str
+    cancelled_by_uid: int | None
+
+
+class ExitStatus(NamedTuple):
+    """How a job's script ended."""
+
+    code: int
+    signal: int
+
+
+def _none_if_blank(text: str, expected: str) -> _T | None:
+    """None for a word that stands for no value. Any other text is a ValueError."""
+    if text.lower() in _BLANKS:
+        return None
+    if text.endswith("+"):
+        raise ValueError(f"{text[:40]!r} was cut short by sacct; dump with -P")
+    raise ValueError(f"{text[:40]!r} is not {expected}")
 
 
 def words(text: str) -> str:
+    """The text as it is."""
     return text
 
 
 def count(text: str) -> int | None:
-    """Also `2K`, which is how sacct writes 2048 nodes, and a spreadsheet's `2,048`."""
+    """A whole number. It may be `2K`, as sacct writes 2048 nodes, or a spreadsheet's `2,048`."""
     if text.isdecimal():
         number = int(text)
     elif _GROUPED.fullmatch(text):
@@ -75,14 +115,14 @@ def count(text: str) -> int | None:
     elif match := re.fullmatch(r"(\d+)(?:[.,]00?|-\d+)", text):  # A range is --nodes=2-4.
         number = int(match[1])
     else:
-        return _blank(text, "a count")
-    if number > _NO_VALUE + 1:
+        return _none_if_blank(text, "a count")
+    if number > NOT_SET + 1:
         raise ValueError(f"{text[:40]!r} is too large")
-    return number if number < _NO_VALUE else None
+    return number if number < NOT_SET else None
 
 
 def small_count(text: str) -> int | None:
-    """CPUs, nodes, tasks or GPUs."""
+    """A number of CPUs, nodes, tasks or GPUs, which must fit 32 bits."""
     number = count(text)
     if number is not None and number >= 2**31:
         raise ValueError(f"{text!r} is too large")
@@ -90,44 +130,48 @@ def small_count(text: str) -> int | None:
 
 
 def seconds(text: str) -> float | None:
+    """A duration in seconds, from a count of them."""
     number = count(text)
     return None if number is None else float(number)
 
 
 def minutes(text: str) -> float | None:
+    """A duration in seconds, from a count of minutes."""
     number = count(text)
     return None if number is None else number * 60.0
 
 
 def cpu_time(text: str) -> float | None:
-    """Slurm's three spellings, and what spreadsheets and data frames make of them."""
+    """Seconds, from Slurm's three spellings and what spreadsheets and data frames make of them."""
     if match := _USUAL_DURATION.fullmatch(text):
         days, hours, mins, secs = match.groups("0")
         return (int(days) * 24 + int(hours)) * 3600 + int(mins) * 60 + float(secs)
     if len(text) > 22:
-        return _blank(text, "a duration")
+        return _none_if_blank(text, "a duration")
     if "-" not in text and (value := parse_duration(text.replace(",", "."))) is not None:
         return value
     if not (match := _SPELLED_DURATION.fullmatch(text)):
-        return _blank(text, "a duration")
+        return _none_if_blank(text, "a duration")
     days, hours, mins, secs, half = match.groups()
-    hour = int(hours) % 12 + 12 * (half.upper() == "PM") if half else int(hours)
-    return ((int(days or 0) * 24 + hour) * 60 + int(mins)) * 60 + float(
-        (secs or "0").replace(",", ".")
-    )
+    whole_hours = int(days or 0) * 24 + hour_of_day(int(hours), half)
+    return whole_hours * 3600 + int(mins) * 60 + float((secs or "0").replace(",", "."))
 
 
 def duration(text: str) -> float | None:
-    """sacct writes these with hours, so a spreadsheet's `1:30` has lost one end or the other."""
+    """Seconds, from an elapsed time or a limit.
+
+    sacct writes these with hours, so a spreadsheet's `1:30` has lost one end or the other.
+    """
     if text.count(":") == 1 and re.fullmatch(r"\d+:\d\d", text):
         raise ValueError(f"{text[:40]!r} may be hours and minutes or minutes and seconds")
     value = cpu_time(text)
-    if value and value >= _NO_VALUE:
+    if value and value >= NOT_SET:
         raise ValueError(f"{text[:40]!r} is too long")
     return value
 
 
 def size(text: str, default_unit: str = "") -> int | None:
+    """Bytes, from a size such as `1.5G`. A bare number is in `default_unit`, or else in bytes."""
     if text[-1:] == "K" and text[:-1].isdecimal():
         value: int | None = int(text[:-1]) << 10
     elif text.isdecimal() and not default_unit:
@@ -139,78 +183,88 @@ def size(text: str, default_unit: str = "") -> int | None:
         value = int(re.sub(r"\.\d\d?$|\D", "", text))
     else:
         value = None
-    return _blank(text, "a size") if value is None or value > _LARGEST else value
+    return _none_if_blank(text, "a size") if value is None or value > LARGEST_BYTES else value
 
 
-def requested_memory(text: str) -> tuple[int, str] | None:
-    """Bytes, and "c" if they are for each CPU, "n" for each node or "" for the job."""
+def requested_memory(text: str) -> RequestedMemory | None:
+    """A ReqMem cell: `4000Mc` is for each CPU, `4Gn` for each node and `16G` for the job."""
     amount = text.rstrip("cn?")
     if not amount[:1].isdecimal():
-        return _blank(text, "a size")
+        return _none_if_blank(text, "a size")
     value = size(amount, "M")
     if not value:  # 0 asks for all that the node has.
         return None
     if value >= _PER_CPU_FLAG_BYTES:
-        return value - _PER_CPU_FLAG_BYTES, "c"
-    return value, text[len(amount) :].strip("?")
+        return RequestedMemory(value - _PER_CPU_FLAG_BYTES, "cpu")
+    suffix = text[len(amount) :].strip("?")
+    if suffix == "c":
+        return RequestedMemory(value, "cpu")
+    return RequestedMemory(value, "node" if suffix == "n" else "job")
 
 
-def state(text: str) -> tuple[str, int | None] | None:
-    """The state, and who cancelled the job."""
+def state(text: str) -> JobState | None:
+    """A State cell, such as `CANCELLED by 1001`, or `OUT_OF_ME+` where sacct cut it short."""
     word, _, rest = text.partition(" ")
     name = word.upper()
     if name.endswith("+"):
         name = next((known for known in STATES if known.startswith(name[:-1])), name)
     if name not in STATES and not re.fullmatch(r"[A-Z]+_[A-Z_]+|[A-Z]{7,}", word):
-        return _blank(text, "a job state")
+        return _none_if_blank(text, "a job state")
     uid = re.fullmatch(r"by (\d{1,10})", rest, re.IGNORECASE)
     if rest and not rest.lower().startswith(("b", "+")):
-        return _blank(text, "a job state")
-    return name, count(uid[1]) if uid else None
+        return _none_if_blank(text, "a job state")
+    return JobState(name, count(uid[1]) if uid else None)
 
 
-def exit_status(text: str) -> tuple[int, int] | None:
-    """Code and signal. A spreadsheet takes `1:0` for a time of day."""
-    match = re.fullmatch(r"(\d{1,3})(?::(\d{1,3})(?::00)?)?( AM)?", text)
+def exit_status(text: str) -> ExitStatus | None:
+    """An ExitCode cell, such as `1:0`. A spreadsheet takes that for a time, and adds `:00 AM`."""
+    match = re.fullmatch(r"(\d{1,3})(?::(\d{1,3})(?::00)?)?(?: (AM))?", text)
     if not match:
-        return _blank(text, "an exit code")
-    return int(match[1]) % 12 if match[3] else int(match[1]), int(match[2] or 0)
+        return _none_if_blank(text, "an exit code")
+    return ExitStatus(hour_of_day(int(match[1]), match[3]), int(match[2] or 0))
 
 
 def node_list(text: str) -> str | None:
+    """The nodes in Slurm's short form, or NO_NODES for a job that was given none."""
     if text.startswith("None a"):
         return NO_NODES
-    return _blank(text, "a node list") if text.endswith("+") or text in ("None", "(null)") else text
+    if text.endswith("+") or text in ("None", "(null)"):
+        return _none_if_blank(text, "a node list")
+    return text
 
 
 def _pairs(text: str) -> dict[str, str]:
+    """The values in `cpu=8,mem=32G` by name. There are none in a blank."""
     pairs = [item.strip().partition("=") for item in text.split(",")]
     if text.endswith("+") or not all(equals for _, equals, _ in pairs):
-        _blank(text, "a list of TRES")
+        _none_if_blank(text, "a list of TRES")
         return {}
     return {name: value for name, _, value in pairs}
 
 
 def tres(text: str) -> Tres | None:
+    """The resources in a list such as `cpu=8,gres/gpu:a100=2,mem=32G,node=1`."""
     if not (pairs := _pairs(text)):
         return None
-    typed = {
-        name[9:]: small_count(n) or 0 for name, n in pairs.items() if name.startswith("gres/gpu:")
+    gpus_by_model = {
+        name.removeprefix("gres/gpu:"): small_count(value) or 0
+        for name, value in pairs.items()
+        if name.startswith("gres/gpu:")
     }
     return Tres(
-        small_count(pairs.get("cpu", "")),
-        small_count(pairs.get("node", "")),
-        size(pairs.get("mem", ""), "M") or None,
-        # The untyped count is the total: adding the typed ones counts each GPU twice.
-        small_count(pairs["gres/gpu"]) if "gres/gpu" in pairs else sum(typed.values()),
-        "+".join(sorted(model for model, n in typed.items() if n)) or None,
+        cpus=small_count(pairs.get("cpu", "")),
+        nodes=small_count(pairs.get("node", "")),
+        memory_bytes=size(pairs.get("mem", ""), "M") or None,
+        # The count without a model is the total: adding the others would count each GPU twice.
+        gpus=small_count(pairs["gres/gpu"]) if "gres/gpu" in pairs else sum(gpus_by_model.values()),
+        gpu_model="+".join(sorted(model for model, gpus in gpus_by_model.items() if gpus)) or None,
     )
 
 
 def gres(text: str) -> Tres | None:
-    """`gpu:a100:2`, from releases before 20.11."""
+    """The GPUs in a list such as `gpu:a100:2`, from Slurm before 20.11."""
     if text.endswith("+"):
-        return _blank(text, "a list of GRES")
+        return _none_if_blank(text, "a list of GRES")
     found = re.findall(
         r"(?:^|[,:])gpu(?::([^:,(]*[A-Za-z][^:,(]*))?(?::(\d{1,6}))?(?=$|[,(])", text
     )
@@ -218,7 +272,8 @@ def gres(text: str) -> Tres | None:
     return Tres(gpus=sum(int(n or 1) for _, n in found), gpu_model=models or None)
 
 
-def usage(text: str) -> tuple[float | None, int | None] | None:
-    """CPU seconds and bytes of memory in a TRESUsage field."""
-    pairs = _pairs(text)
-    return (cpu_time(pairs.get("cpu", "")), size(pairs.get("mem", ""))) if pairs else None
+def tres_usage(text: str) -> TresUsage | None:
+    """The CPU time and the memory in a list such as `cpu=00:10:00,mem=3G`."""
+    if not (pairs := _pairs(text)):
+        return None
+    return TresUsage(cpu_time(pairs.get("cpu", "")), size(pairs.get("mem", "")))

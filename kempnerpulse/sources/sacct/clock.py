@@ -3,89 +3,76 @@
 from __future__ import annotations
 
 import re
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from collections.abc import Sequence
+from datetime import tzinfo
 from itertools import product
 
-from kempnerpulse.sources.text.times import Times
+from kempnerpulse.sources.text.times import TimeParser
 
-from .cells import Memo
+from .cells import NOT_SET, CachedParser
 
-NEVER = 0.0  # "None" or "Unknown", which say more than an empty cell does.
-_LAST_UNIX_SECONDS = 0xFFFFFFFE  # From here on are Slurm's marks for "not set".
+NEVER = 0.0  # For "None" or "Unknown", which say more than an empty cell does.
 _SECONDS_PAST_HOUR = {f":{s // 60:02}:{s % 60:02}": s for s in range(3600)}
-_SPREADSHEET_EPOCH = datetime(1899, 12, 30)
-_ADVICE = "pass --day-first or --month-first"
 
 
-class Twofold(float):
-    """The earlier reading of a time in the hour that comes twice."""
+class RepeatedTime(float):
+    """A time in the hour that comes twice. Its own value is the earlier reading."""
 
     later: float
 
 
-class Clock:
+class DumpClock:
+    """Reads the cells of a dump's time columns."""
+
     def __init__(self, zone: tzinfo | None, day_first: bool | None) -> None:
-        self._zone = zone
-        self._hours = Memo(self._hour_start)
-        self._in_utc = Times(UTC, day_first, _ADVICE)
-        self._elsewhere = Times(timezone(timedelta(hours=1)), day_first, _ADVICE)
+        self._times = TimeParser(zone, day_first, "pass --day-first or --month-first")
+        self._hour_starts = CachedParser(self._hour_start)
 
     def parse(self, text: str) -> float | None:
-        if text.isdecimal() and len(text) != 5:
-            if len(text) > 10:
-                raise ValueError(f"{text[:40]!r} is not a time in Unix seconds")
-            return float(text) if int(text) < _LAST_UNIX_SECONDS else NEVER
-        past = _SECONDS_PAST_HOUR.get(text[13:])
-        if past is not None and (hour := self._hours[text[:13]]) is not None:
-            return float(hour + past)
+        """Unix seconds, NEVER, or None for a blank. ValueError if it is no time."""
+        if text.isdecimal() and len(text) <= 10 and len(text) != 5:  # Five digits count days.
+            return float(text) if int(text) < NOT_SET else NEVER
+        # Most dumps have millions of times in few hours, so each hour is parsed only once.
+        past_seconds = _SECONDS_PAST_HOUR.get(text[13:])
+        if past_seconds is not None and (hour := self._hour_starts[text[:13]]) is not None:
+            return hour + past_seconds
         if text.lower() in ("none", "unknown"):
             return NEVER
         if text.lower() in ("-", "n/a", "#n/a", "na", "nan", "nat", "null"):
             return None
-        try:
-            value = self._spelled(text)
-        except (OverflowError, OSError):
-            value = -1
-        if not 0 <= value < _LAST_UNIX_SECONDS:
-            raise ValueError(f"{text[:40]!r} is not a time that Slurm can hold")
-        return value
-
-    def _spelled(self, text: str) -> float:
-        if re.fullmatch(r"[3-6]\d{4}(?:[.,]\d+)?", text):  # A spreadsheet's count of days.
-            days = float(text.replace(",", "."))
-            return self._local(_SPREADSHEET_EPOCH + timedelta(seconds=round(days * 86400)))
         if text.endswith("+"):
             raise ValueError(f"{text[:40]!r} was cut short by sacct; dump with -P")
-        seconds = self._in_utc.parse(text)
-        if seconds == self._elsewhere.parse(text):  # It names its own offset.
-            return seconds
-        return self._local(datetime.fromtimestamp(seconds, UTC))
-
-    def _local(self, wall: datetime) -> float:
-        first, second = (wall.replace(tzinfo=self._zone, fold=f).timestamp() for f in (0, 1))
-        if first >= second:
-            return first
-        both = Twofold(first)
-        both.later = second
-        return both
+        try:
+            earlier, later = self._times.readings(text)
+        except (OverflowError, OSError):
+            earlier = later = NOT_SET
+        if not 0 <= earlier < NOT_SET:
+            raise ValueError(f"{text[:40]!r} is not a time that Slurm can hold")
+        if earlier >= later:
+            return earlier
+        repeated = RepeatedTime(earlier)
+        repeated.later = later
+        return repeated
 
     def _hour_start(self, text: str) -> float | None:
-        """Of `2026-03-01T10`, unless the clocks change in that hour."""
+        """When an hour such as `2026-03-01T10` starts, or None if the clocks change in it."""
         if not re.fullmatch(r"20\d\d-\d\d-\d\d[T ]\d\d", text):
             return None
-        wall = datetime.fromisoformat(text)
-        first, last = self._local(wall), self._local(wall + timedelta(seconds=3599))
-        return first if last - first == 3599 and Twofold not in (type(first), type(last)) else None
+        start, other_start = self._times.readings(f"{text}:00:00")
+        end, other_end = self._times.readings(f"{text}:59:59")
+        return start if start == other_start == end - 3599 == other_end - 3599 else None
 
 
-def settle(times: tuple[float | None, ...], span_seconds: float | None) -> tuple[float | None, ...]:
-    """The reading of submit, eligible, start and end that is in order and fits the span."""
+def settle_repeated_hour(
+    times: Sequence[float | None], span_seconds: float | None
+) -> tuple[float | None, ...]:
+    """The reading of submit, eligible, start and end that fits the span and is in order."""
 
-    def misfit(reading: tuple[float | None, ...]) -> tuple[float, int]:
+    def misfit(reading: tuple[float | None, ...]) -> tuple[float, bool]:
         *_, start, end = reading
         known = [moment for moment in reading if moment]
         error = abs(end - start - span_seconds) if start and end and span_seconds is not None else 0
         return error, known != sorted(known)
 
-    choices = [(float(t), t.later) if isinstance(t, Twofold) else (t,) for t in times]
+    choices = [(float(t), t.later) if isinstance(t, RepeatedTime) else (t,) for t in times]
     return min(product(*choices), key=misfit)

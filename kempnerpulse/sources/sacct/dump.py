@@ -7,21 +7,23 @@ from collections.abc import Iterator, Sequence
 from datetime import tzinfo
 
 from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.sources.text.json_stream import json_items
 from kempnerpulse.sources.text.lines import TextFile
 from kempnerpulse.sources.text.times import day_comes_first
 
-from .clock import Clock
-from .columns import SACCT_COLUMNS, TIME_COLUMNS, Parsers
-from .jsonrows import JSON_COLUMNS, json_rows
-from .jsonstream import JsonStream
-from .layout import Layout, find_layout
+from .clock import DumpClock
+from .columns import SACCT_COLUMNS, TIME_COLUMNS
+from .json_rows import JSON_COLUMNS, json_rows
+from .layout import DumpLayout, find_layout
 from .model import AccountedRun
-from .rows import Rows
+from .row_parser import RowParser
+from .rows import RepairedRows
 from .steps import StepJoiner
 
 __all__ = ["SACCT_COLUMNS", "read_dump"]
 
-_YEAR_LAST = re.compile(r"(?<![\d./-])\d\d?([-/.])\d\d?\1\d\d")
+# What may come before JSON. Sites keep what sacct wrote to standard error in the same file.
+_BEFORE_JSON = re.compile(r"\ufeff?(?:\s*sacct: .*\n)*\s*(?=\{\s*(?:\"|\}|$))")
 
 
 def read_dump(
@@ -32,27 +34,36 @@ def read_dump(
     delimiter: str | None = None,
     day_first: bool | None = None,
 ) -> Iterator[AccountedRun]:
-    """What is left out is counted in `file`. KpulseError can come after some runs have."""
-    stream = JsonStream(file)
-    if stream.is_json:
-        folder = StepJoiner(file, Parsers(JSON_COLUMNS, Clock(zone, day_first)))
-        yield from folder.runs(json_rows(file, stream.jobs()))
+    """The runs in a dump. What is left out is counted in `file`.
+
+    KpulseError can come after some runs have, so keep none until the last has been read.
+    """
+    with file.text() as text:
+        before_json = _BEFORE_JSON.match(text.read(4096))
+    if before_json:
+        joiner = StepJoiner(file, RowParser(JSON_COLUMNS, DumpClock(zone, day_first)))
+        yield from joiner.runs(
+            json_rows(file, json_items(file, "jobs", "job_id", before_json.end()))
+        )
     else:
         layout = find_layout(file, columns, delimiter)
         if day_first is None:
-            day_first = _day_first(file, layout)
-        parsers = Parsers(layout.names, Clock(zone, day_first))
-        folder = StepJoiner(file, parsers, resaved=layout.quoted)
-        yield from folder.runs(Rows(file, layout, parsers))
-    if not folder.rows_read and file.skipped_count("row"):
+            day_first = day_comes_first(_time_cells(file, layout))
+        parser = RowParser(layout.names, DumpClock(zone, day_first))
+        joiner = StepJoiner(file, parser, from_spreadsheet=layout.splitter.quoted)
+        yield from joiner.runs(RepairedRows(file, layout, parser))
+    if not joiner.rows_read and file.skipped_count("row"):
         raise KpulseError(f"No row of {file.name} is a job as sacct lists it. {file.warnings()[0]}")
 
 
-def _day_first(file: TextFile, layout: Layout) -> bool | None:
-    """The order of 01/02/2026, from any date in the file that shows it."""
-    if not any(_YEAR_LAST.search(line) for _, line in file.head()):
-        return None
+def _time_cells(file: TextFile, layout: DumpLayout) -> Iterator[str]:
+    """The cells of the time columns. A line whose cells may have shifted gives an empty one."""
     indexes = [index for index, name in enumerate(layout.names) if name in TIME_COLUMNS]
-    rows = (layout.split(line.rstrip("\n")) for _, line in file)
-    whole = (row for row in rows if abs(len(row) - len(layout.names)) < 2)
-    return day_comes_first(row[index] for row in whole for index in indexes if index < len(row))
+    if not indexes:
+        return
+    for _, line in file:
+        row = layout.split(line.rstrip("\n"))
+        if abs(len(row) - len(layout.names)) < 2:
+            yield from (row[index] for index in indexes if index < len(row))
+        else:
+            yield ""

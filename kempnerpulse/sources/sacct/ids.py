@@ -11,14 +11,14 @@ _COMMA_STEP = re.compile(r"(\d+),(\d+)")
 
 
 def split_id(cell: str) -> tuple[str, str]:
-    """The job and its step, if any. ValueError if the cell is no id."""
+    """The job's id, and its step's name or "". ValueError if the cell is no id."""
     text = cell.strip()
     job, _, step = text.partition(".")
     if _JOB.fullmatch(job) and "E+" not in step.upper() and "." not in step:
         return job, step
     if _GROUPED.fullmatch(text):
         return re.sub(r"\D", "", text), ""
-    if match := _COMMA_STEP.fullmatch(text):  # Taken for a number with a decimal comma.
+    if match := _COMMA_STEP.fullmatch(text):  # A spreadsheet gave 123.0 a decimal comma.
         return match[1], match[2]
     if text.endswith("+"):
         raise ValueError(f"the job id {text[:40]!r} was cut short by sacct; dump with -P")
@@ -28,6 +28,7 @@ def split_id(cell: str) -> tuple[str, str]:
 
 
 def job_id(cell: str) -> str:
+    """The job's id without any step. ValueError if the cell is no id."""
     return cell if cell.isdecimal() and len(cell) <= 10 else split_id(cell)[0]
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class AccountedRun(NamedTuple):
-    """One run with its steps folded in. What the dump does not say is None."""
+    """One run of a job, with what its steps used. What the dump does not say is None."""
 
     id: str  # As users type it: 123, 123_7, 123+1. A pending range gives a run for each task.
     raw_id: str | None = None

@@ -1,97 +1,170 @@
-"""A job's row as a run: each figure from the best column that has it."""
+"""A job's row as a run, with each figure from the best column that has it."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from kempnerpulse.core.slurm_syntax import count_hosts
 
-from .cells import NO_NODES, Tres
-from .clock import Twofold, settle
+from .cells import LARGEST_BYTES, NO_NODES, ExitStatus, JobState, RequestedMemory, Tres
+from .clock import NEVER, RepeatedTime, settle_repeated_hour
+from .model import AccountedRun
+from .usage import CpuAndMemoryUsed, used_by_run
 
-JOB_COLUMNS = (
-    *("JobIDRaw", "Cluster", "JobName", "User", "UID", "Group", "GID", "Account", "Partition"),
-    *("QOS", "State", "ExitCode", "Timelimit", "TimelimitRaw", "NodeList"),
-    *("Submit", "Eligible", "Start", "End", "ElapsedRaw", "Elapsed", "Suspended"),
-    *("AllocTRES", "ReqTRES", "AllocGRES", "ReqGRES", "AllocCPUS", "ReqCPUS"),
-    *("AllocNodes", "NNodes", "ReqNodes", "ReqMem"),
-)
-_STATE, _TIMES, _RESOURCES = map(JOB_COLUMNS.index, ("State", "Submit", "AllocTRES"))
-UNFINISHED = frozenset({"RUNNING", "SUSPENDED", "PENDING"})
+_UNFINISHED = frozenset({"RUNNING", "SUSPENDED", "PENDING"})
 _NO_TRES = Tres()
-_LARGEST_BYTES = 2**63 - 1
 
 
-def run_fields(job: str, values: list[Any]) -> list[Any]:
-    """The fields of an AccountedRun, up to its usage, from the values of JOB_COLUMNS."""
-    raw_id, cluster, *names = values[:_STATE]
-    outcome, exit_status, limit_seconds, raw_limit_seconds, node_list = values[_STATE:_TIMES]
-    state, cancelled_by_uid = outcome or (None, None)
-    exit_code, exit_signal = exit_status if exit_status and state not in UNFINISHED else (None,) * 2
-    return [
-        *(job, raw_id or (job if job.isdecimal() else None), cluster, 0, *names),
-        *(state, cancelled_by_uid, exit_code, exit_signal),
-        *_times(values[_TIMES:_RESOURCES], state, node_list),
-        limit_seconds or raw_limit_seconds or None,
-        None if node_list == NO_NODES else node_list,
-        *_resources(values[_RESOURCES:], node_list),
-    ]
+class JobCells(NamedTuple):
+    """The parsed cells of a job's own row, under the names of their columns."""
+
+    JobIDRaw: str | None
+    Cluster: str | None
+    JobName: str | None
+    User: str | None
+    UID: int | None
+    Group: str | None
+    GID: int | None
+    Account: str | None
+    Partition: str | None
+    QOS: str | None
+    State: JobState | None
+    ExitCode: ExitStatus | None
+    Timelimit: float | None
+    TimelimitRaw: float | None
+    NodeList: str | None
+    Submit: float | None
+    Eligible: float | None
+    Start: float | None
+    End: float | None
+    ElapsedRaw: float | None
+    Elapsed: float | None
+    Suspended: float | None
+    AllocTRES: Tres | None
+    ReqTRES: Tres | None
+    AllocGRES: Tres | None
+    ReqGRES: Tres | None
+    AllocCPUS: int | None
+    ReqCPUS: int | None
+    AllocNodes: int | None
+    NNodes: int | None
+    ReqNodes: int | None
+    ReqMem: RequestedMemory | None
 
 
-def _times(values: list[Any], state: str | None, node_list: str | None) -> tuple[float | None, ...]:
-    """Submit, eligible, start, end and elapsed."""
-    submit, eligible, start, end, elapsed, spelled_elapsed, suspended = values
-    if elapsed is None:
-        elapsed = spelled_elapsed
-    suspended = suspended or 0
-    if Twofold in (type(submit), type(eligible), type(start), type(end)):
-        span = None if elapsed is None else elapsed + suspended
-        submit, eligible, start, end = settle((submit, eligible, start, end), span)
-    submit, eligible = submit or None, eligible or None
-    if not end or state in UNFINISHED:  # The end of a running job is at most a forecast.
+def build_run(
+    job_id: str, cells: JobCells, own: CpuAndMemoryUsed, steps: Iterable[CpuAndMemoryUsed]
+) -> AccountedRun:
+    """The run that a job's row describes, with what that row and its steps' rows say it used."""
+    state = cells.State.name if cells.State else None
+    running = state in _UNFINISHED
+    exit_status = None if running else cells.ExitCode
+    submit, eligible, start, end, elapsed_seconds = _times(cells, state)
+    given, asked = cells.AllocTRES or _NO_TRES, cells.ReqTRES or _NO_TRES
+    allocated_cpus = cells.AllocCPUS or given.cpus
+    cpus = allocated_cpus or cells.ReqCPUS or asked.cpus or None
+    node_count = (
+        cells.AllocNodes
+        or given.nodes
+        or cells.NNodes
+        or _count_nodes(cells.NodeList)
+        or cells.ReqNodes
+        or asked.nodes
+        or (1 if cpus == 1 else None)
+    )
+    gpus, gpu_model = _gpus(cells, node_count)
+    cpu_seconds, memory_peak_bytes = used_by_run(own, steps, running, cpus)
+    return AccountedRun(
+        id=job_id,
+        raw_id=cells.JobIDRaw or (job_id if job_id.isdecimal() else None),
+        cluster=cells.Cluster,
+        name=cells.JobName,
+        user=cells.User,
+        uid=cells.UID,
+        group=cells.Group,
+        gid=cells.GID,
+        account=cells.Account,
+        partition=cells.Partition,
+        qos=cells.QOS,
+        state=state,
+        cancelled_by_uid=cells.State.cancelled_by_uid if cells.State else None,
+        exit_code=exit_status.code if exit_status else None,
+        exit_signal=exit_status.signal if exit_status else None,
+        submit_unix_seconds=submit,
+        eligible_unix_seconds=eligible,
+        start_unix_seconds=start,
+        end_unix_seconds=end,
+        elapsed_seconds=elapsed_seconds,
+        time_limit_seconds=cells.Timelimit or cells.TimelimitRaw or None,
+        node_list=None if cells.NodeList == NO_NODES else cells.NodeList,
+        node_count=node_count,
+        cpus=cpus,
+        gpus=gpus,
+        gpu_model=gpu_model,
+        memory_bytes=_memory_bytes(cells, cpus, node_count),
+        allocated=bool(allocated_cpus) if cpus else None,
+        cpu_seconds=cpu_seconds,
+        memory_peak_bytes=memory_peak_bytes,
+    )
+
+
+def _times(cells: JobCells, state: str | None) -> tuple[float | None, ...]:
+    """Submit, eligible, start and end in Unix seconds, and the elapsed seconds.
+
+    Of the last three, one that the row lacks is derived from the other two.
+    """
+    elapsed = cells.Elapsed if cells.ElapsedRaw is None else cells.ElapsedRaw
+    suspended = cells.Suspended or 0
+    times: tuple[float | None, ...] = cells.Submit, cells.Eligible, cells.Start, cells.End
+    if RepeatedTime in map(type, times):
+        times = settle_repeated_hour(times, None if elapsed is None else elapsed + suspended)
+    submit, eligible, start, end = times
+    if not end or state in _UNFINISHED:  # The end of a running job is at most a forecast.
         end = None
-    if state == "PENDING" or (not elapsed and _never_started(start, elapsed, state, node_list)):
-        return submit, eligible, None, end, 0.0
-    if not start:
-        known = end and elapsed is not None and end > elapsed + suspended
-        start = end - elapsed - suspended if known else None
+    if state == "PENDING" or (not elapsed and _never_started(cells, elapsed, state)):
+        start = None
+        elapsed = 0.0
+    elif not start:
+        if end and elapsed is not None and end > elapsed + suspended:
+            start = end - elapsed - suspended
+        else:
+            start = None
     elif elapsed is None:
         elapsed = end - start - suspended if end and end - start >= suspended else None
-    elif end is None and state is not None and state not in UNFINISHED:
+    elif end is None and state is not None and state not in _UNFINISHED:
         end = start + elapsed + suspended
-    return submit, eligible, start, end, elapsed
+    return submit or None, eligible or None, start, end, elapsed
 
 
-def _never_started(
-    start: float | None, elapsed: float | None, state: str | None, node_list: str | None
-) -> bool:
+def _never_started(cells: JobCells, elapsed_seconds: float | None, state: str | None) -> bool:
     # Old releases give a job that was cancelled in the queue its end as its start.
-    if start == 0 or node_list == NO_NODES:
+    if cells.Start == NEVER or cells.NodeList == NO_NODES:
         return True
-    return start is None and elapsed == 0 and state == "CANCELLED" and node_list is None
+    has_no_trace = cells.Start is None and cells.NodeList is None
+    return has_no_trace and elapsed_seconds == 0 and state == "CANCELLED"
 
 
-def _resources(values: list[Any], node_list: str | None) -> tuple[Any, ...]:
-    """Nodes, CPUs, GPUs, their model, bytes of memory, and whether the CPUs were allocated."""
-    given, asked, given_gres, asked_gres, cpus, asked_cpus, *node_counts, memory = values
-    gpus = given or asked or _NO_TRES
-    given, asked = given or _NO_TRES, asked or _NO_TRES
-    allocated = bool(cpus or given.cpus)
-    cpus = cpus or given.cpus or asked_cpus or asked.cpus or None
-    nodes = node_counts[0] or given.nodes or node_counts[1] or _count_nodes(node_list)
-    nodes = nodes or node_counts[2] or asked.nodes or (1 if cpus == 1 else None)
-    gpu_count, gpu_model = gpus.gpus, gpus.gpu_model
-    if not gpu_count:  # Sites that keep GPUs out of their TRES have them in the old columns.
-        if given_gres:
-            gpu_count, gpu_model = given_gres.gpus, given_gres.gpu_model
-        elif asked_gres:
-            gpu_count, gpu_model = asked_gres.gpus * (nodes or 1), asked_gres.gpu_model
-    memory_bytes = given.memory_bytes
-    if not memory_bytes and memory:
-        memory_bytes = memory[0] * ({"c": cpus, "n": nodes}.get(memory[1], 1) or 0)
-    if not memory_bytes or memory_bytes > _LARGEST_BYTES:
-        memory_bytes = asked.memory_bytes
-    return nodes, cpus, gpu_count, gpu_model, memory_bytes, allocated if cpus else None
+def _gpus(cells: JobCells, node_count: int | None) -> tuple[int | None, str | None]:
+    """The job's number of GPUs, and their model."""
+    tres = cells.AllocTRES or cells.ReqTRES or _NO_TRES
+    if not tres.gpus:  # Sites that keep GPUs out of their TRES have them in the old columns.
+        if cells.AllocGRES:
+            return cells.AllocGRES.gpus, cells.AllocGRES.gpu_model
+        if cells.ReqGRES:
+            return (cells.ReqGRES.gpus or 0) * (node_count or 1), cells.ReqGRES.gpu_model
+    return tres.gpus, tres.gpu_model
+
+
+def _memory_bytes(cells: JobCells, cpus: int | None, node_count: int | None) -> int | None:
+    """The memory of the whole job: what it was given, or else what it asked for."""
+    memory_bytes = cells.AllocTRES.memory_bytes if cells.AllocTRES else None
+    if not memory_bytes and cells.ReqMem:
+        count = {"cpu": cpus, "node": node_count, "job": 1}[cells.ReqMem.per]
+        memory_bytes = cells.ReqMem.size_bytes * (count or 0)
+    if memory_bytes and memory_bytes <= LARGEST_BYTES:
+        return memory_bytes
+    return cells.ReqTRES.memory_bytes if cells.ReqTRES else None
 
 
 def _count_nodes(node_list: str | None) -> int | None:

@@ -1,4 +1,4 @@
-"""Rows as runs: steps are folded into their job, within a window so that memory is bounded."""
+"""Rows as runs: steps are joined to their job, within a window so that memory is bounded."""
 
 from __future__ import annotations
 
@@ -7,112 +7,144 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import groupby
-from operator import itemgetter
-from typing import Any
+from typing import NamedTuple
 
 from kempnerpulse.sources.text.lines import TextFile
 from kempnerpulse.sources.text.numbers import Ambiguous
 
-from .columns import ID_COLUMNS, Parsers, column_name
+from .clock import RepeatedTime
+from .columns import ID_COLUMNS, column_name
 from .ids import array_tasks, split_id
 from .model import AccountedRun
+from .row_parser import RowParser
 from .rows import Row
-from .runs import JOB_COLUMNS, UNFINISHED, run_fields
-from .usage import USAGE_COLUMNS, Usage, row_usage, run_usage
+from .runs import JobCells, build_run
+from .usage import CpuAndMemoryUsed, UsageCells, used_by_row
 
 WINDOW_ROWS = 100_000
-_CLUSTER, _STATE, _START, _CPUS = map(
-    AccountedRun._fields.index, ("cluster", "state", "start_unix_seconds", "cpus")
-)
-_JOB_ONLY_COLUMNS = ("User", "Timelimit", "TimelimitRaw", "Partition")  # Surest first.
+_JOB_ONLY_COLUMNS = ("User", "Timelimit", "TimelimitRaw", "Partition")  # The surest first.
 
-_Job = tuple[int, tuple[Any, ...], Usage]  # Line, the run's fields, what its own row says it used.
-_Step = tuple[int, str, str, str, Usage]  # Line, name, the cells of start and cluster, usage.
-_Group = tuple[list[_Job], list[_Step]]  # The rows of one job id.
+
+class _JobRow(NamedTuple):
+    line: int
+    cells: JobCells
+    used: CpuAndMemoryUsed
+
+
+class _StepRow(NamedTuple):
+    line: int
+    name: str
+    start_cell: str  # These two are parsed only if the job has several runs.
+    cluster_cell: str
+    used: CpuAndMemoryUsed
+
+
+class _RowsOfId(NamedTuple):
+    """The rows of one job id. A job that was requeued has several rows of its own."""
+
+    job_id: str
+    jobs: list[_JobRow]
+    steps: list[_StepRow]
 
 
 class StepJoiner:
-    def __init__(self, file: TextFile, parsers: Parsers, *, resaved: bool = False) -> None:
-        self._file, self._parsers, self._names = file, parsers, parsers.names
-        self._id_indexes = [self._names.index(name) for name in ID_COLUMNS if name in self._names]
-        self._pick_job = parsers.picker(JOB_COLUMNS)
-        self._read_job = parsers.reader(JOB_COLUMNS, self._bad_cell)
-        self._pick_usage = parsers.picker(USAGE_COLUMNS)
-        self._read_usage = parsers.reader(USAGE_COLUMNS, self._bad_cell)
-        self._pick_place = parsers.picker(("Start", "Cluster"))
-        self._job_only = [self._names.index(n) for n in _JOB_ONLY_COLUMNS if n in self._names][:1]
-        self._resaved = resaved
+    """Makes runs of a dump's rows, by joining each step's row to its job's."""
+
+    def __init__(
+        self, file: TextFile, parser: RowParser, *, from_spreadsheet: bool = False
+    ) -> None:
         self.rows_read = 0
+        self._file = file
+        self._parser = parser
+        self._names = parser.names
+        self._id_indexes = [self._names.index(name) for name in ID_COLUMNS if name in self._names]
+        self._read_job = parser.reader(JobCells, self._skip_cell)
+        self._read_usage = parser.reader(UsageCells, self._skip_cell)
+        self._pick_start_and_cluster = parser.picker(("Start", "Cluster"))
+        self._job_only_index = next(
+            (self._names.index(name) for name in _JOB_ONLY_COLUMNS if name in self._names), None
+        )
+        self._from_spreadsheet = from_spreadsheet
 
     def runs(self, rows: Iterable[Row]) -> Iterator[AccountedRun]:
-        with closing(_Repeats()) as repeats:
-            for jobs, steps in self._groups(rows):
-                if not jobs:
-                    for step in steps:
-                        self._file.skipped("step", step[0], "no row of its job is near it")
+        """A run for each job's row, or for each task if the row is a range of an array."""
+        with closing(_RepeatCounter()) as repeats:
+            for group in self._groups(rows):
+                if not group.jobs:
+                    for step in group.steps:
+                        self._file.skipped("step", step.line, "no row of its job is near it")
                     continue
-                for line, run in self._folded(jobs, steps):
+                for line, run in _joined(group, self._steps_of_each_job(group)):
+                    tasks = self._tasks(line, run) if run.id.endswith("]") else (run,)
                     if run.start_unix_seconds or run.submit_unix_seconds:
-                        if run.id[-1] != "]":
-                            yield run
-                        else:
-                            yield from self._tasks(line, run)
+                        yield from tasks
                     else:
-                        yield from map(repeats.numbered, self._tasks(line, run))
+                        yield from map(repeats.numbered, tasks)
 
-    def _groups(self, rows: Iterable[Row]) -> Iterator[_Group]:
-        groups: dict[str, _Group] = {}
-        opened: deque[tuple[int, str]] = deque()
-        group: _Group = [], []
-        id_index, last = self._id_indexes[0], None
+    def _groups(self, rows: Iterable[Row]) -> Iterator[_RowsOfId]:
+        """The rows of each id, once the window has moved past its first."""
+        groups: dict[str, _RowsOfId] = {}
+        first_rows: deque[tuple[int, str]] = deque()  # For each group: which row began it, its id.
+        group: _RowsOfId | None = None
         for line, row in rows:
-            job, _, step = row[id_index].partition(".")
-            if not (step.isalnum() and job == last) and (step or not job.isdecimal()):
-                if not (ids := self._ids(line, row)):
+            job_id, _, step = row[self._id_indexes[0]].partition(".")
+            # Most ids are a plain number or a step of the job above, and need no closer look.
+            if step:
+                is_plain = group is not None and job_id == group.job_id and step.isalnum()
+            else:
+                is_plain = job_id.isdecimal()
+            if not is_plain:
+                if not (ids := self._job_and_step(line, row)):
                     continue
-                job, step = ids
+                job_id, step = ids
             self.rows_read += 1
-            if job != last:
-                while opened and opened[0][0] < self.rows_read - WINDOW_ROWS:
-                    yield groups.pop(opened.popleft()[1])
-                if job not in groups:
-                    groups[job] = [], []
-                    opened.append((self.rows_read, job))
-                last, group = job, groups[job]
-            row.append("")
+            if group is None or job_id != group.job_id:
+                while first_rows and first_rows[0][0] < self.rows_read - WINDOW_ROWS:
+                    yield groups.pop(first_rows.popleft()[1])
+                if job_id not in groups:
+                    groups[job_id] = _RowsOfId(job_id, [], [])
+                    first_rows.append((self.rows_read, job_id))
+                group = groups[job_id]
+            row.append("")  # It stands for every absent column.
             try:
-                self._add(group, line, job, step, row)
+                self._add(group, line, step, row)
             except Ambiguous as error:
                 raise self._file.error(line, error) from None
         yield from groups.values()
 
-    def _add(self, group: _Group, line: int, job: str, step: str, row: list[str]) -> None:
-        if self._resaved and not step and group[0] and self._looks_like_a_step(row):
+    def _add(self, group: _RowsOfId, line: int, step: str, row: list[str]) -> None:
+        if self._from_spreadsheet and not step and group.jobs and self._looks_like_a_step(row):
             step = "0"  # A spreadsheet takes 123.0 for a number, and saves 123.
-        usage = row_usage(step, self._read_usage(line, self._pick_usage(row)))
+        used = used_by_row(step, self._read_usage(line, row))
         if step:
-            start, cluster = self._pick_place(row)
-            group[1].append((line, step, start, cluster, usage))
-        else:
-            values = self._read_job(line, self._pick_job(row))
-            group[0].append((line, tuple(run_fields(job, values)), usage))
+            start_cell, cluster_cell = self._pick_start_and_cluster(row)
+            group.steps.append(_StepRow(line, step, start_cell, cluster_cell, used))
+            return
+        cells = self._read_job(line, row)
+        # These names say who pays: one that is misread would split a bill in two.
+        if cells.User and not cells.User.isascii():
+            self._file.check_name(line, "user", cells.User)
+        if cells.Account and not cells.Account.isascii():
+            self._file.check_name(line, "account", cells.Account)
+        group.jobs.append(_JobRow(line, cells, used))
 
     def _looks_like_a_step(self, row: list[str]) -> bool:
-        return any(not row[index].strip() for index in self._job_only)
+        return self._job_only_index is not None and not row[self._job_only_index].strip()
 
-    def _ids(self, line: int, row: list[str]) -> tuple[str, str] | None:
+    def _job_and_step(self, line: int, row: list[str]) -> tuple[str, str] | None:
+        """The row's job id and step name, or None if it is a header or has to be left out."""
         causes = []
         for index in self._id_indexes:
             try:
-                job, step = split_id(row[index])
+                job_id, step = split_id(row[index])
             except ValueError as error:
                 causes.append(str(error))
                 if "_[" in row[index]:  # The raw id of a range stands for none of its tasks.
                     break
             else:
                 if causes and not step:
-                    self._bad_cell(line, causes[0])
-                return job, step
+                    self._skip_cell(line, causes[0])
+                return job_id, step
         names = [column_name(cell) for cell in row]
         if any(name in names for name in ID_COLUMNS):  # Dumps that were joined repeat the header.
             if any(a and b and a != b for a, b in zip(names, self._names, strict=False)):
@@ -121,64 +153,89 @@ class StepJoiner:
             self._file.skipped("row", line, causes[0])
         return None
 
-    def _bad_cell(self, line: int, cause: str) -> None:
+    def _skip_cell(self, line: int, cause: str) -> None:
         self._file.skipped("cell", line, cause)
 
-    def _folded(self, jobs: list[_Job], steps: list[_Step]) -> Iterator[tuple[int, AccountedRun]]:
-        shares = [steps] if len(jobs) == 1 else self._shared_out(jobs, steps)
-        for (line, fields, own), share in zip(jobs, shares, strict=True):
-            # A step counts once, however often it is listed; a cut name may stand for several.
-            used = {(s[1], s[4]) if s[1][-1] == "+" else s[1]: s[4] for s in share}
-            usage = run_usage(own, used.values(), fields[_STATE] in UNFINISHED, fields[_CPUS])
-            yield line, tuple.__new__(AccountedRun, fields + usage)
-
-    def _shared_out(self, jobs: list[_Job], steps: list[_Step]) -> list[list[_Step]]:
-        """A step belongs to the last run that began before it, or else to the row above it."""
-        keys = [(f[_CLUSTER], f[_START]) if f[_START] else f for _, f, _ in jobs]
-        shares: dict[tuple[Any, ...], list[_Step]] = {key: [] for key in keys}
+    def _steps_of_each_job(self, group: _RowsOfId) -> list[list[_StepRow]]:
+        """For each of the group's job rows, its steps. Rows of the same run get the same steps."""
+        if len(group.jobs) == 1:
+            return [group.steps]
+        starts = [_RunStart.of(group.job_id, job) for job in group.jobs]
+        steps: dict[object, list[_StepRow]] = {start.run_key: [] for start in starts}
         # Of a row that is repeated over and over, the first will do.
-        rows = [next(same) for _, same in groupby(zip(jobs, keys, strict=True), itemgetter(1))]
-        for step in steps:
-            line, _, start_cell, cluster, _ = step
-            near = [row for row in rows if row[0][1][_CLUSTER] == cluster.strip()] or rows
-            start = self._step_start(start_cell)
-            begun = [row for row in near if start and (row[0][1][_START] or start + 1) <= start]
-            if begun:
-                _, key = max(begun, key=lambda row: (row[0][1][_START], row[0][0] < line))
-            else:
-                _, key = ([row for row in near if row[0][0] < line] or near[:1])[-1]
-            shares[key].append(step)
-        return [shares[key] for key in keys]
+        distinct = [next(same) for _, same in groupby(starts, lambda start: start.run_key)]
+        for step in group.steps:
+            steps[_owner(step, self._step_start(step.start_cell), distinct).run_key].append(step)
+        return [steps[start.run_key] for start in starts]
 
     def _step_start(self, cell: str) -> float | None:
+        """When a step started in Unix seconds, or None if that is not certain."""
         try:
-            start = self._parsers.memo("Start")[cell]
+            start = self._parser.times[cell]
         except (ValueError, Ambiguous):
             return None
-        return start if type(start) is float else None  # Not one in the hour that comes twice.
+        return None if isinstance(start, RepeatedTime) else start
 
-    def _tasks(self, line: int, run: AccountedRun) -> Iterator[AccountedRun]:
-        if run.id[-1] != "]":
-            yield run
-            return
+    def _tasks(self, line: int, array: AccountedRun) -> Iterable[AccountedRun]:
+        """A run for each task of a range. A task gets a raw id of its own only when it starts."""
         try:
-            tasks = array_tasks(run.id)
+            task_ids = array_tasks(array.id)
         except ValueError as error:
             self._file.skipped("row", line, error)
-            return
-        for task in tasks:  # A task gets a raw id of its own only when it starts.
-            yield run._replace(id=task, raw_id=None)
+            return ()
+        return (array._replace(id=task_id, raw_id=None) for task_id in task_ids)
 
 
-class _Repeats:
-    """Numbers an id's different runs where no time tells them apart. It spills to disk."""
+class _RunStart(NamedTuple):
+    """Where and when the run of one job row started."""
+
+    line: int
+    cluster: str | None
+    unix_seconds: float | None
+    run_key: object  # Equal for rows of the same run.
+
+    @classmethod
+    def of(cls, job_id: str, job: _JobRow) -> _RunStart:
+        run = build_run(job_id, job.cells, CpuAndMemoryUsed(), ())
+        start = run.start_unix_seconds
+        return cls(job.line, run.cluster, start, (run.cluster, start) if start else run)
+
+
+def _owner(step: _StepRow, step_start: float | None, runs: list[_RunStart]) -> _RunStart:
+    """The run that a step belongs to: the last that started before it, or else the row above it."""
+    runs = [run for run in runs if run.cluster == step.cluster_cell.strip()] or runs
+    started = [run for run in runs if run.unix_seconds and run.unix_seconds <= (step_start or 0)]
+    if started:
+        return max(started, key=lambda run: (run.unix_seconds, run.line < step.line))
+    above = [run for run in runs if run.line < step.line]
+    return above[-1] if above else runs[0]
+
+
+def _joined(
+    group: _RowsOfId, steps_of_each_job: list[list[_StepRow]]
+) -> Iterator[tuple[int, AccountedRun]]:
+    """The line and the run of each of the group's job rows."""
+    for job, steps in zip(group.jobs, steps_of_each_job, strict=True):
+        # A step counts once, however often it is listed. A name that was cut short may stand
+        # for several steps, which only their figures tell apart.
+        used = {
+            (step.name, step.used) if step.name.endswith("+") else step.name: step.used
+            for step in steps
+        }
+        yield job.line, build_run(group.job_id, job.cells, job.used, used.values())
+
+
+class _RepeatCounter:
+    """Numbers an id's different runs where no time tells them apart. It keeps them on disk."""
 
     def __init__(self) -> None:
         self._seen = sqlite3.connect("", check_same_thread=False)
         self._seen.execute("create table seen (id, digest, repeat, primary key (id, repeat))")
 
     def numbered(self, run: AccountedRun) -> AccountedRun:
-        key, digest = ascii((run.cluster, run.id)), hash(run[:-2])
+        """The run with its `repeat`, which is that of an equal run if one came before."""
+        key = ascii((run.cluster, run.id))
+        digest = hash(run._replace(cpu_seconds=None, memory_peak_bytes=None))
         known = dict(self._seen.execute("select digest, repeat from seen where id = ?", (key,)))
         repeat = known.get(digest, len(known))
         if digest not in known:

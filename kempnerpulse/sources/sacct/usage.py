@@ -1,55 +1,76 @@
-"""What a run used, from its own row and its steps' rows. Not measured is None, never 0."""
+"""The CPU time and memory that a run used, from its own row and its steps' rows."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import NamedTuple
 
-USAGE_COLUMNS = (
-    *("TotalCPU", "UserCPU", "SystemCPU", "MaxRSS", "NTasks", "TRESUsageInTot", "TRESUsageInMax"),
-)
-# CPU seconds; bytes, for all tasks if that is known and else for the largest; whether it is known.
-Usage = tuple[float | None, int | None, bool]
+from .cells import LARGEST_BYTES, TresUsage
+
 _ONE_TASK_STEPS = ("ba", "ex", "in")  # batch, extern and interactive, which sacct may cut short.
-_LARGEST_BYTES = 2**63 - 1
 
 
-def row_usage(step: str, values: list[Any]) -> Usage:
-    """`step` is "" for the job's own row."""
-    cpu_seconds, user_seconds, system_seconds, task_bytes, tasks, total, largest = values
-    if not cpu_seconds and user_seconds is not None:
-        cpu_seconds = user_seconds + (system_seconds or 0)
-    if not cpu_seconds and total and total[0] is not None:
-        cpu_seconds = total[0]
-    if not task_bytes and largest:
-        task_bytes = largest[1]
-    if task_bytes and tasks:
-        return cpu_seconds, min(task_bytes * tasks, _LARGEST_BYTES), True
-    if total and total[1]:
-        return cpu_seconds, total[1], True
-    return cpu_seconds, task_bytes, not step or step.startswith(_ONE_TASK_STEPS)
+class UsageCells(NamedTuple):
+    """The parsed cells that say what a job or a step used, under the names of their columns."""
+
+    TotalCPU: float | None
+    UserCPU: float | None
+    SystemCPU: float | None
+    MaxRSS: int | None
+    NTasks: int | None
+    TRESUsageInTot: TresUsage | None
+    TRESUsageInMax: TresUsage | None
 
 
-def run_usage(
-    own: Usage, steps: Iterable[Usage], running: bool, cpus: int | None
+class CpuAndMemoryUsed(NamedTuple):
+    """The CPU time and the peak memory that one row reports."""
+
+    cpu_seconds: float | None = None
+    memory_bytes: int | None = None
+    covers_all_tasks: bool = True  # If not, the memory is that of the largest task.
+
+
+def used_by_row(step: str, cells: UsageCells) -> CpuAndMemoryUsed:
+    """What a row reports, from the best columns that it has. `step` is "" for a job's own row."""
+    cpu_seconds = cells.TotalCPU
+    total = cells.TRESUsageInTot
+    if not cpu_seconds and cells.UserCPU is not None:
+        cpu_seconds = cells.UserCPU + (cells.SystemCPU or 0)
+    if not cpu_seconds and total and total.cpu_seconds is not None:
+        cpu_seconds = total.cpu_seconds
+    task_bytes = cells.MaxRSS
+    if not task_bytes and cells.TRESUsageInMax:
+        task_bytes = cells.TRESUsageInMax.memory_bytes
+    if task_bytes and cells.NTasks:
+        return CpuAndMemoryUsed(cpu_seconds, min(task_bytes * cells.NTasks, LARGEST_BYTES))
+    if total and total.memory_bytes:
+        return CpuAndMemoryUsed(cpu_seconds, total.memory_bytes)
+    has_one_task = not step or step.startswith(_ONE_TASK_STEPS)
+    return CpuAndMemoryUsed(cpu_seconds, task_bytes, has_one_task)
+
+
+def used_by_run(
+    own: CpuAndMemoryUsed, steps: Iterable[CpuAndMemoryUsed], running: bool, cpus: int | None
 ) -> tuple[float | None, int | None]:
-    """CPU seconds and peak bytes."""
-    cpu_seconds, peak_bytes, _ = own
-    peak_bytes = peak_bytes or 0
-    step_seconds, unfinished, tasks_unknown = 0.0, False, False
-    counted = cpu_seconds is not None
-    for seconds, step_bytes, whole in steps:
-        if seconds is not None:
-            step_seconds += seconds
-            counted = True
-        unfinished = unfinished or not (seconds or step_bytes)
-        if step_bytes:
-            peak_bytes = max(peak_bytes, step_bytes)
-            tasks_unknown = tasks_unknown or not whole
-    cpu_seconds = cpu_seconds or step_seconds
-    # sacct prints a CPU time of zero where nothing was gathered, and counts a step once it ends.
-    measured = not (running and unfinished) if cpu_seconds else peak_bytes and not running
-    return (
-        cpu_seconds if counted and measured else None,
-        None if tasks_unknown and cpus != 1 else peak_bytes or None,
-    )
+    """The run's CPU seconds and peak bytes. What was not measured in full is None, never 0."""
+    peak_bytes = own.memory_bytes or 0
+    steps_cpu_seconds = 0.0
+    has_cpu_time = own.cpu_seconds is not None
+    has_silent_step = False
+    lacks_some_tasks = False
+    for step in steps:
+        if step.cpu_seconds is not None:
+            steps_cpu_seconds += step.cpu_seconds
+            has_cpu_time = True
+        if step.memory_bytes:
+            peak_bytes = max(peak_bytes, step.memory_bytes)
+            lacks_some_tasks = lacks_some_tasks or not step.covers_all_tasks
+        elif not step.cpu_seconds:
+            has_silent_step = True
+    cpu_seconds = own.cpu_seconds or steps_cpu_seconds
+    if cpu_seconds:  # sacct counts a step only once it has ended.
+        cpu_is_measured = not (running and has_silent_step)
+    else:  # sacct also prints a CPU time of zero where nothing was gathered.
+        cpu_is_measured = has_cpu_time and peak_bytes > 0 and not running
+    memory_is_measured = peak_bytes > 0 and (cpus == 1 or not lacks_some_tasks)
+    return cpu_seconds if cpu_is_measured else None, peak_bytes if memory_is_measured else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from typing import NamedTuple
 
 _QUANTITY = re.compile(r"([-+]?(?:\d[\d.,' \xa0\u202f]*|[.,]\d+)(?:[eE][-+]?\d+)?)\s*(\D*)")
 _SPACING = str.maketrans("", "", "' \xa0\u202f")
@@ -12,16 +13,23 @@ _BLANKS = frozenset({"", "-", "--", "na", "n/a", "#n/a", "nan", "none", "null", 
 
 
 class Ambiguous(Exception):
-    """A value has two readings. The message says how to settle it."""
+    """The error for a value that can be read in two ways. Its message says how to settle it."""
 
 
 def is_blank(text: str) -> bool:
-    """Whether it stands for "no value", as N/A, [Not Supported] and <<<NULL>>> do."""
+    """True if the text stands for "no value", as N/A, [Not Supported] and <<<NULL>>> do."""
     return text.lower() in _BLANKS or text.startswith(("[", "<<<"))
 
 
-class Numbers:
-    """A file's decimal mark, told from its cells."""
+class Quantity(NamedTuple):
+    """A number, and the unit that was written after it."""
+
+    number: float
+    unit: str  # Empty if there was none.
+
+
+class NumberParser:
+    """Reads one file's numbers, with the decimal mark that a sample of its cells shows."""
 
     def __init__(self, cells: Iterable[str], delimiter: str) -> None:
         marks = {mark for cell in cells if (mark := _decimal_mark(cell))}
@@ -29,8 +37,8 @@ class Numbers:
         # Only spreadsheets set to a decimal comma write semicolons.
         self._point_is_decimal = delimiter != ";" and "," not in marks
 
-    def parse(self, cell: str) -> tuple[float, str] | None:
-        """The number and its unit; None for a blank. ValueError if it is neither."""
+    def parse(self, cell: str) -> Quantity | None:
+        """The number and its unit, or None for a blank. ValueError if the cell is neither."""
         text = cell.strip()
         match = _QUANTITY.fullmatch(text)
         if not match:
@@ -39,10 +47,11 @@ class Numbers:
             raise ValueError(f"{text[:40]!r} is not a number")
         digits, unit = match.groups()
         if not digits.isdecimal():
-            digits = self._plain(digits.translate(_SPACING))
-        return float(digits), unit
+            digits = self._with_decimal_point(digits.translate(_SPACING))
+        return Quantity(float(digits), unit)
 
-    def _plain(self, digits: str) -> str:
+    def _with_decimal_point(self, digits: str) -> str:
+        """The digits as Python reads them: no thousands separators, and a decimal point."""
         mark = _decimal_mark(digits)
         if _COULD_BE_THOUSANDS.fullmatch(digits):
             mark = self._mark or ("." if "." in digits and self._point_is_decimal else None)
@@ -55,7 +64,7 @@ class Numbers:
 
 
 def _decimal_mark(cell: str) -> str | None:
-    """The mark that a cell proves, if it proves one."""
+    """The decimal mark of a cell, or None if the cell leaves it in doubt."""
     match = _QUANTITY.fullmatch(cell.strip())
     digits = match[1].translate(_SPACING) if match else ""
     marks = re.findall(r"[.,]", digits)

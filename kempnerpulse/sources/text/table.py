@@ -1,58 +1,61 @@
-"""Delimited tables, perhaps under a title."""
+"""A delimited table in a text file, perhaps under a title."""
 
 from __future__ import annotations
 
-import csv
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
+from .delimiters import (
+    HEADER_WITHIN_LINES,
+    Splitter,
+    find_header,
+    find_splitter,
+    possible_delimiters,
+)
 from .lines import TextFile
 
-_DELIMITERS = ",;\t| "
 
+class TableRow(NamedTuple):
+    """The cells of one line."""
 
-def split(line: str, delimiter: str) -> list[str]:
-    if '"' in line:
-        try:
-            cells = next(csv.reader([line.strip("\n")], delimiter=delimiter, skipinitialspace=True))
-        except csv.Error:
-            cells = [line]
-    else:
-        cells = line.split(None if delimiter == " " else delimiter)
-    return [cell.strip() for cell in cells]
+    line: int
+    cells: list[str]
+    has_newline: bool  # False only for the file's last line, which may then be cut off.
 
 
 class Table(NamedTuple):
+    """A file whose delimiter and column names are known."""
+
     file: TextFile
-    delimiter: str
+    splitter: Splitter
     header: list[str]
-    header_line: int
+    header_line: int  # 0 if the user named the columns.
 
     @classmethod
-    def find(cls, file: TextFile, known: Callable[[str], object]) -> Table | None:
-        """The header is the early line with the most names that are `known`."""
-        best, most = None, 0
-        for number, line in file.head(60):
-            for delimiter in _DELIMITERS:
-                names = split(line.lstrip("# "), delimiter)
-                count = sum(bool(known(name)) for name in names)
-                # A title split at its spaces has a known word or two among many.
-                spaced = count == len(names) and not set(line) & set(_DELIMITERS.strip(" "))
-                if count > most and len(names) > 1 and (delimiter != " " or spaced):
-                    best, most = cls(file, delimiter, names, number), count
-        return best
+    def find(cls, file: TextFile, is_known: Callable[[str], object]) -> Table | None:
+        """The table under the early line with the most known names, if any line has one."""
+        header = find_header(file.head(HEADER_WITHIN_LINES), is_known)
+        if header is None:
+            return None
+        return cls(file, Splitter.for_csv(header.delimiter), header.names, header.number)
 
     @classmethod
     def with_columns(cls, file: TextFile, names: Sequence[str]) -> Table:
-        """For a file without a header, or with one to be overruled."""
-        lines = [line for _, line in file.head()]
-        fits = {d: sum(len(split(line, d)) == len(names) for line in lines) for d in _DELIMITERS}
-        return cls(file, max(fits, key=fits.__getitem__), list(names), 0)
+        """The table in a file that has no header, or whose header the user overrules."""
+        lines = [line.rstrip("\n") for _, line in file.head()]
+        candidates = [Splitter.for_csv(delimiter) for delimiter in possible_delimiters()]
+        splitter = find_splitter(lines, candidates, lambda cells: len(cells) == len(names))
+        return cls(file, splitter or candidates[0], list(names), 0)
 
-    def rows(self) -> Iterator[tuple[int, list[str], bool]]:
-        """Line number, cells, and whether the line was ended. No blank row or repeated header."""
+    def cells(self, line: str) -> list[str]:
+        """The cells of a line, without the spaces around them."""
+        # Files that were joined have a byte order mark where each begins.
+        return [cell.strip() for cell in self.splitter.split(line.lstrip("\ufeff").rstrip("\n"))]
+
+    def rows(self) -> Iterator[TableRow]:
+        """The rows below the header, without comments, blank rows and repeats of the header."""
         for number, line in self.file:
             if number > self.header_line and not line.startswith("#"):
-                cells = split(line.lstrip("\ufeff"), self.delimiter)
+                cells = self.cells(line)
                 if any(cells) and cells != self.header:
-                    yield number, cells, line.endswith("\n")
+                    yield TableRow(number, cells, line.endswith("\n"))

@@ -1,4 +1,4 @@
-"""Dates and times in any usual spelling, as Unix seconds."""
+"""Dates and times in any usual spelling, as Unix seconds. Dumps, logs and carbon files share it."""
 
 from __future__ import annotations
 
@@ -11,16 +11,25 @@ from kempnerpulse.core.errors import KpulseError
 
 from .numbers import Ambiguous
 
-_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec"
+_MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _CLOCK = re.compile(
-    r"(?:(?<=\d)T|\b)(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?\s*([AaPp][Mm]\b)?"
-    r"\s*(Z\b|UTC\b|GMT\b)?(?:([-+])(\d\d):?(\d\d)?)?"
+    r"(?:(?<=\d)T|\b)(?P<hour>\d\d?):(?P<minute>\d\d)"
+    r"(?::(?P<second>\d\d)(?:[.,](?P<decimals>\d+))?)?\s*(?P<half>[AaPp][Mm]\b)?"
+    r"\s*(?P<utc>Z\b|UTC\b|GMT\b)?(?:(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?)?"
 )
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)\b")
+_COMPACT = re.compile(r"(20\d\d)([01]\d)([0-3]\d)[-_T ]?(\d\d)(\d\d)(\d\d(?:\.\d+)?)?(Z?)")
+_UNIX_TIME = re.compile(r"\d{10}(?:\d{3}){0,3}(?:\.\d+)?")  # Seconds down to nanoseconds.
+_SPREADSHEET_DAYS = re.compile(r"[3-6]\d{4}(?:[.,]\d+)?")  # The years 1982 to 2091.
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30)
+_YEAR_OR_MONTH = re.compile(r"(\d{4})(?:-(\d\d))?")
+_TIME_OF_DAY = re.compile(r"(\d\d?):(\d\d):(\d\d(?:[.,]\d+)?)")
+_FIRST_DATE_WITHIN_CELLS = 2000
 
 
 def find_zone(name: str) -> tzinfo:
+    """The time zone of this name. KpulseError if there is none."""
     try:
         return UTC if name.upper() in ("UTC", "Z") else ZoneInfo(name)
     except (LookupError, OSError, ValueError):
@@ -30,11 +39,16 @@ def find_zone(name: str) -> tzinfo:
 
 
 def day_comes_first(cells: Iterable[str]) -> bool | None:
-    """Whether 01/02/2026 is in February, from the first cell that shows the order."""
-    for cell in cells:
-        if _YEAR_FIRST.search(cell):
+    """Whether 01/02/2026 is in February, from the first cell that shows the order.
+
+    It is None if no cell does. A file whose early cells have no such date is not read to its end.
+    """
+    has_such_dates = False
+    for count, cell in enumerate(cells):
+        if _YEAR_FIRST.search(cell) or (count > _FIRST_DATE_WITHIN_CELLS and not has_such_dates):
             return None
         if match := _YEAR_LAST.search(cell):
+            has_such_dates = True
             if int(match[1]) > 12 or match[2] == ".":
                 return True
             if int(match[3]) > 12:
@@ -42,64 +56,126 @@ def day_comes_first(cells: Iterable[str]) -> bool | None:
     return None
 
 
-class Times:
-    """Reads one file's times. Without an offset they are in `zone`, or else the local one."""
+def scaled_to_seconds(number: float) -> float:
+    """A Unix time in seconds, from one in seconds, milliseconds, microseconds or nanoseconds."""
+    while 1e11 <= number < 1e20:
+        number /= 1000
+    return number
+
+
+def is_compact_date(text: str) -> bool:
+    """True for a date and time without separators, such as 202603141200, which is no number."""
+    return _COMPACT.fullmatch(text) is not None
+
+
+def seconds_since_midnight(text: str) -> float | None:
+    """The value of a time without a date, such as 12:00:05.5, or None if it is anything else."""
+    match = _TIME_OF_DAY.fullmatch(text)
+    if not match:
+        return None
+    return int(match[1]) * 3600 + int(match[2]) * 60 + float(match[3].replace(",", "."))
+
+
+def year_or_month_start(text: str) -> float | None:
+    """When a year (2026) or a month (2026-03) starts in UTC, or None if it is anything else."""
+    match = _YEAR_OR_MONTH.fullmatch(text)
+    if not match:
+        return None
+    return datetime(int(match[1]), int(match[2] or 1), 1, tzinfo=UTC).timestamp()
+
+
+class TimeParser:
+    """Reads one file's times. Those that state no offset are in `zone`, or else the local one.
+
+    Its methods raise ValueError for text that is no time, and Ambiguous, with `advice`, for a
+    date whose day and month could be swapped while `day_first` is None.
+    """
 
     def __init__(self, zone: tzinfo | None, day_first: bool | None, advice: str) -> None:
-        self._zone, self._day_first, self._advice = zone, day_first, advice
-        self._last: float | None = None
+        self._zone = zone
+        self._day_first = day_first
+        self._advice = advice
+        self._previous_unix_seconds: float | None = None
 
-    def parse(self, cell: str) -> float:
-        """ValueError if it is no time; Ambiguous if it is two."""
-        text = cell.strip()
-        try:
-            moment = datetime.fromisoformat(text) if text[4:5] == "-" else self._spelled(text)
-        except ValueError:
-            moment = self._spelled(text)
+    def readings(self, cell: str) -> tuple[float, float]:
+        """The time in Unix seconds, by the offset before a change of the clocks and by that after.
+
+        The two are equal except in the hour that comes twice, or is skipped.
+        """
+        return self._readings_of(self._datetime(cell.strip()))
+
+    def next_in_series(self, cell: str) -> float:
+        """The time in Unix seconds. In the hour that comes twice, that nearer the row before."""
+        moment = self._datetime(cell.strip())
+        seconds, other = self._readings_of(moment)
         if moment.tzinfo is None:
-            # When the clocks go back an hour comes twice: take the one nearer the row before.
-            both = [moment.replace(tzinfo=self._zone, fold=fold).timestamp() for fold in (0, 1)]
-            near = both[0] if self._last is None else self._last + 1
-            self._last = min(both, key=lambda seconds: abs(seconds - near))
-            return self._last
-        return moment.timestamp()
+            if self._previous_unix_seconds is not None:
+                expected = self._previous_unix_seconds + 1
+                if abs(other - expected) < abs(seconds - expected):
+                    seconds = other
+            self._previous_unix_seconds = seconds
+        return seconds
 
-    def _spelled(self, text: str) -> datetime:
+    def _readings_of(self, moment: datetime) -> tuple[float, float]:
+        local = moment if moment.tzinfo else moment.replace(tzinfo=self._zone)
+        return local.timestamp(), local.replace(fold=1).timestamp()
+
+    def _datetime(self, text: str) -> datetime:
+        if text[4:5] == "-":
+            try:
+                return datetime.fromisoformat(text)
+            except ValueError:
+                pass
+        if _UNIX_TIME.fullmatch(text):
+            return datetime.fromtimestamp(scaled_to_seconds(float(text)), UTC)
+        if _SPREADSHEET_DAYS.fullmatch(text):
+            days = float(text.replace(",", "."))
+            return _SPREADSHEET_EPOCH + timedelta(seconds=round(days * 86400))
+        if match := _COMPACT.fullmatch(text):
+            year, month, day, hour, minute, second, zone = match.groups()
+            text = f"{year}-{month}-{day} {hour}:{minute}:{second or '00'}{zone}"
         clock = _CLOCK.search(text)
-        day = self._day(text[: clock.start()] + " " + text[clock.end() :] if clock else text)
-        if day is None:
+        date = self._date(f"{text[: clock.start()]} {text[clock.end() :]}" if clock else text)
+        if date is None:
             raise ValueError(f"{text[:40]!r} is not a date and time")
-        if not clock:
-            return day
-        hours, minutes, seconds, fraction, half, utc, sign, zone_hours, zone_minutes = (
-            clock.groups()
-        )
-        hour = int(hours) % 12 + 12 * (half.lower() == "pm") if half else int(hours)
-        moment = day.replace(hour=hour, minute=int(minutes), second=int(seconds or 0))
-        moment += timedelta(seconds=float(f"0.{fraction or 0}"))
-        if sign:
-            offset = timedelta(hours=int(zone_hours), minutes=int(zone_minutes or 0))
-            return moment.replace(tzinfo=timezone(-offset if sign == "-" else offset))
-        return moment.replace(tzinfo=UTC) if utc else moment
+        return _at_time(date, clock) if clock else date
 
-    def _day(self, text: str) -> datetime | None:
+    def _date(self, text: str) -> datetime | None:
+        """The midnight that starts the date in `text`, or None if it holds no date."""
         if match := _YEAR_FIRST.search(text):
             return datetime(int(match[1]), int(match[2]), int(match[3]))
         if match := _YEAR_LAST.search(text):
-            first, second, year = int(match[1]), int(match[3]), _year(match[4])
+            first, second = int(match[1]), int(match[3])
             if self._day_first is None and first != second:
                 raise Ambiguous(f"{match[0]} may have the day or the month first; {self._advice}")
-            return (
-                datetime(year, second, first) if self._day_first else datetime(year, first, second)
-            )
+            day, month = (first, second) if self._day_first else (second, first)
+            return datetime(_year(match[4]), month, day)
         words = (word[:3] for word in re.findall(r"[a-z]+", text.lower()))
-        month = next((word for word in words if word in _MONTHS.split()), None)
+        month_name = next((word for word in words if word in _MONTHS), None)
         numbers = re.findall(r"\d+", text)
-        if month is None or len(numbers) != 2:
+        if month_name is None or len(numbers) != 2:
             return None
-        day, year_text = numbers[::-1] if len(numbers[0]) == 4 else numbers
-        return datetime(_year(year_text), _MONTHS.split().index(month) + 1, int(day))
+        day_text, year_text = reversed(numbers) if len(numbers[0]) == 4 else numbers
+        return datetime(_year(year_text), _MONTHS.index(month_name) + 1, int(day_text))
+
+
+def _at_time(date: datetime, clock: re.Match[str]) -> datetime:
+    """The date at the time of day, and in any zone, that a match of _CLOCK states."""
+    hour = hour_of_day(int(clock["hour"]), clock["half"])
+    moment = date.replace(hour=hour, minute=int(clock["minute"]), second=int(clock["second"] or 0))
+    moment += timedelta(seconds=float(f"0.{clock['decimals'] or 0}"))
+    if clock["sign"]:
+        offset = timedelta(hours=int(clock["hours"]), minutes=int(clock["minutes"] or 0))
+        return moment.replace(tzinfo=timezone(-offset if clock["sign"] == "-" else offset))
+    return moment.replace(tzinfo=UTC) if clock["utc"] else moment
+
+
+def hour_of_day(hour: int, half: str | None) -> int:
+    """The hour on the 24-hour clock. `half` is AM or PM, or None if the hour is so already."""
+    if not half:
+        return hour
+    return hour % 12 + (12 if half.upper() == "PM" else 0)
 
 
 def _year(text: str) -> int:
-    return int(text) + 2000 * (len(text) == 2)
+    return 2000 + int(text) if len(text) == 2 else int(text)
