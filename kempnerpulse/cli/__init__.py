@@ -6,15 +6,18 @@ import atexit
 import gc
 import io
 import sys
-from importlib import import_module
-
-import click
 
 from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.core.lazy import import_for_command
 from kempnerpulse.core.version import __version__
 from kempnerpulse.views.escaping import printable
 
-from .options import site_options
+# This loads click and the options faster than the two statements below would on their own.
+import_for_command(f"{__name__}.options")
+
+import click  # noqa: E402
+
+from .options import site_options  # noqa: E402
 
 # Each name is a module here that defines `command`. `--help` lists them under these titles.
 _GROUPS = {
@@ -47,7 +50,7 @@ _NAMES = [name for names in _GROUPS.values() for name in names]
 
 def _load(name: str) -> click.Command:
     module = "imports" if name == "import" else name  # A module cannot be named after a keyword.
-    command: click.Command = import_module(f"{__name__}.{module}").command
+    command: click.Command = import_for_command(f"{__name__}.{module}").command
     return command
 
 

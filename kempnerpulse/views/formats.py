@@ -8,10 +8,10 @@ so it may load any library without slowing the others down. The first of each ma
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple, TextIO
 
+from kempnerpulse.core.lazy import import_for_command
 from kempnerpulse.reports.model import Report
 
 # For `report`. A function takes a sequence of reports.
@@ -84,5 +84,5 @@ def write_text(output: Listing | Result, out: TextIO) -> None:
 
 def _load(name: str) -> Callable[[object, object], None]:
     module, _, function = name.partition(":")
-    writer: Callable[[object, object], None] = getattr(import_module(module), function)
+    writer: Callable[[object, object], None] = getattr(import_for_command(module), function)
     return writer

@@ -42,12 +42,14 @@ class Screen(Console):
 
     def show(self, item: Table | Text) -> None:
         """Print without the padding that rich leaves at the ends of lines."""
+        trimmed: list[Segment] = []
         for segments in self.render_lines(item, pad=False) or [[]]:
             while segments and not segments[-1].text.strip():
                 segments.pop()
             if segments:
                 segments[-1] = segments[-1]._replace(text=segments[-1].text.rstrip())
-            self.print(Segments([*segments, Segment.line()]), soft_wrap=True)
+            trimmed += *segments, Segment.line()
+        self.print(Segments(trimmed), soft_wrap=True)
 
     def table(self, *headers: str, left: int = 1) -> Table:
         """A table whose first columns hold names, and the rest numbers, which are never cut."""
