@@ -1,7 +1,6 @@
 """The facts of one run of a job, and what a node's hooks know of them."""
 
-from __future__ import annotations
-
+# Annotations are not postponed here: typing would compile each field's, and slow every report.
 import re
 from collections.abc import Iterable, Mapping
 from typing import Literal, TypedDict

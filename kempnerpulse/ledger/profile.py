@@ -4,8 +4,7 @@ The types here also give the record's SQL types (see `schema`). A field may be a
 reads as None from older files of the ledger. None may be renamed or removed.
 """
 
-from __future__ import annotations
-
+# Annotations are not postponed here: typing would compile each field's, and slow every report.
 import time
 from collections.abc import Sequence
 from typing import TypedDict

@@ -5,8 +5,7 @@ same row from a profile alone, so that most reports need not open the ledger. Ch
 both: tests/ledger/test_run_row.py holds that they agree.
 """
 
-from __future__ import annotations
-
+# Annotations are not postponed here: typing would compile each field's, and slow every report.
 import re
 import time
 

@@ -4,6 +4,7 @@ The keys are public and docs/reports.md defines them, so a change here may only 
 from 0 to 1, and None means "not measured".
 """
 
+# Annotations are not postponed here: typing would compile each field's, and slow every report.
 from typing import Literal, TypedDict
 
 from kempnerpulse.core.job import Source

@@ -4,8 +4,7 @@ These are the JSON objects as they are stored, so a key may be added but never c
 seconds on the node's monotonic clock. The sampler imports this file only for type checking.
 """
 
-from __future__ import annotations
-
+# Annotations are not postponed here: typing would compile each field's, and slow every report.
 from collections.abc import Sequence
 from typing import Literal, NotRequired, TypedDict
 

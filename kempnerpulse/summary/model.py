@@ -1,7 +1,6 @@
 """The summary as it is stored. It holds facts; prices are applied when it is read."""
 
-from __future__ import annotations
-
+# Annotations are not postponed here: typing would compile each field's, and slow every report.
 from typing import Literal, TypedDict
 
 from kempnerpulse.core.job import Job

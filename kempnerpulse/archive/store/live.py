@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
 import stat
 import time
 from collections import defaultdict
@@ -83,6 +82,8 @@ def remove_abandoned(store: Store) -> None:
     for directory in (*store.root.glob("live/*"), *store.root.glob("users/*/own/live/*")):
         with suppress(OSError):
             if directory.stat().st_mtime < time.time() - _ABANDONED_SECONDS:
+                import shutil  # Only here, since every report loads this module.
+
                 shutil.rmtree(directory, ignore_errors=True)
 
 

@@ -4,8 +4,7 @@ A collector declares its metrics once. The description travels with the samples:
 the job file's attributes, the summary and the ledger.
 """
 
-from __future__ import annotations
-
+# Annotations are not postponed here: typing would compile each field's, and slow every report.
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, get_args
 

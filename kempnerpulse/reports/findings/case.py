@@ -1,7 +1,6 @@
 """What a rule is given and what it returns: a `Case`, and a `Finding`."""
 
-from __future__ import annotations
-
+# Annotations are not postponed here: typing would compile each field's, and slow every report.
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple

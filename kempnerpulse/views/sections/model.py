@@ -3,8 +3,7 @@
 Any output can therefore draw a section without knowing what it is about.
 """
 
-from __future__ import annotations
-
+# Annotations are not postponed here: typing would compile each field's, and slow every report.
 from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, Literal, NamedTuple, TypeVar
 
