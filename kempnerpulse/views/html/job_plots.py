@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kempnerpulse.core import units
 from kempnerpulse.core.metrics.model import Metric
@@ -76,7 +77,7 @@ class Timelines:
             self._samples.series["gpu_watts"], "GPU power", watts, " W", 1, noun
         )
         capacity = _common([gpu["memory_total_bytes"] for gpu in gpus])
-        limit = capacity and ("capacity", capacity / 2**30)
+        limit = ("capacity", capacity / 2**30) if capacity else None
         yield from self._timeline(
             self._samples.series["gpu_mebibytes"],
             "GPU memory",
@@ -98,12 +99,12 @@ class Timelines:
             "",
             1,
             noun,
-            cpus and ("allocated", cpus),
+            ("allocated", cpus) if cpus else None,
         )
         allocated = _common([node["memory_limit_bytes"] for node in nodes])
         peak = np.fmax.reduce(self._samples.series["memory_bytes"].high)
         unit, size = ("GiB", 2**30) if (allocated or peak) >= 2**30 else ("MiB", 2**20)
-        limit = allocated and ("allocated", allocated / size)
+        limit = ("allocated", allocated / size) if allocated else None
         yield from self._timeline(
             self._samples.series["memory_bytes"],
             "Memory",
@@ -136,7 +137,7 @@ class Timelines:
         suffix: str,
         scale: float,
         noun: str,
-        limit: Any = None,
+        limit: tuple[str, float] | None = None,
     ) -> Iterator[Plot]:
         """The mean within the range of all readings; nothing, if there were none."""
         if not series.measured:
@@ -322,7 +323,7 @@ def _rule(place: Figure, colour: str, dash: str) -> Figure:
     return place | {"type": "line", "layer": "below", "line": line}
 
 
-def _stretches(values: Array) -> list[Any]:
+def _stretches(values: Array) -> list[NDArray[np.intp]]:
     """The indices of each run of values between gaps."""
     known = np.flatnonzero(~np.isnan(values))
     return np.split(known, np.flatnonzero(np.diff(known) > 1) + 1)
