@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from typing import cast
 
 import click
 
@@ -11,6 +12,8 @@ from kempnerpulse.admin.calibration.controller import calibrate
 from kempnerpulse.admin.calibration.plan import LEVELS
 from kempnerpulse.views.formats import RESULT_FORMATS, Result, write_result
 from kempnerpulse.views.terminal.calibration import show_calibration
+from kempnerpulse.views.terminal.calibration_json import Calibration
+from kempnerpulse.views.terminal.screen import Screen
 
 from .options import chosen, format_option, site_options, warn
 
@@ -46,5 +49,5 @@ def command(level: str, budget: float | None, output_format: str) -> None:
     if store := chosen("store"):
         environ["KPULSE_STORE"] = store
     report = calibrate(level, budget, environ=environ, progress=warn).as_dict()
-    result = Result(report, lambda out: show_calibration(report, out))
+    result = Result(report, lambda out: show_calibration(cast(Calibration, report), Screen(out)))
     write_result(result, output_format, sys.stdout)

@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, TextIO
+from collections.abc import Sequence
 
 from kempnerpulse.core.units import count, duration, figure, power
 
+from .calibration_json import (
+    Calibration,
+    Estimate,
+    Evidence,
+    IdlePower,
+    MeasuredSlowdown,
+    Outcome,
+    Probes,
+    Slowdown,
+)
 from .screen import Screen
-
-Facts = Mapping[str, Any]
 
 _STYLES = {"published": "bold green", "inconclusive": "bold yellow", "held": "bold yellow"}
 
 
-def show_calibration(report: Facts, out: TextIO) -> None:
-    screen, evidence = Screen(out), report["evidence"]
-    cpus, took = count(report["allocation"]["cpus"], "CPU"), duration(report["seconds"])
-    label = " · SIMULATED GPUs" if (evidence.get("probes") or {}).get("simulated") else ""
+def show_calibration(report: Calibration, screen: Screen) -> None:
+    """Print what a calibration chose, and the measurements behind that."""
+    evidence = report["evidence"]
+    probes = evidence.get("probes")
+    cpus = count(report["allocation"]["cpus"], "CPU")
+    took = duration(report["seconds"])
+    label = " · SIMULATED GPUs" if probes and probes["simulated"] else ""
     screen.line(f"Calibration of {cpus} · {report['level']} · {took}{label}", "bold")
     screen.line(f"{report['status'].capitalize()}: {report['reason']}.", _STYLES[report["status"]])
     if report["status"] == "held":
@@ -26,10 +36,10 @@ def show_calibration(report: Facts, out: TextIO) -> None:
         whom = "the site" if evidence["store"] == "site" else "your own kpulse run"
         screen.line(f"Settings for {whom}: {_settings(report)}")
         screen.line(f"Saved as {report['path']}")
-    _slowdown(screen, evidence["slowdown"], evidence["scaled_slowdowns"])
-    _candidates(screen, evidence)
-    if evidence["probes"]:
-        _costs(screen, evidence)
+    _show_slowdown(screen, evidence["slowdown"], evidence["scaled_slowdowns"])
+    _show_candidates(screen, evidence)
+    if probes:
+        _show_costs(screen, probes, evidence)
     screen.line()
     screen.line(f"Idle power: {_idle(evidence['idle'])}")
     for inner in evidence["nested"]:
@@ -39,11 +49,13 @@ def show_calibration(report: Facts, out: TextIO) -> None:
         screen.line(f"Skipped {skipped['stage']}: {skipped['reason']}", "dim")
 
 
-def _settings(report: Facts) -> str:
+def _settings(report: Outcome) -> str:
     return ", ".join(f"{name}={value}" for name, value in report["chosen"].items())
 
 
-def _slowdown(screen: Screen, slowdown: Facts | None, scaled: Sequence[Facts]) -> None:
+def _show_slowdown(
+    screen: Screen, slowdown: MeasuredSlowdown | None, scaled: Sequence[Slowdown]
+) -> None:
     if slowdown is None:
         return
     screen.line()
@@ -63,7 +75,7 @@ def _slowdown(screen: Screen, slowdown: Facts | None, scaled: Sequence[Facts]) -
         screen.show(table)
 
 
-def _estimate(slowdown: Facts, bounded_by: str) -> str:
+def _estimate(slowdown: Estimate, bounded_by: str) -> str:
     if slowdown["below_noise"]:
         return f"{bounded_by} {_percent(slowdown['noise_fraction'])}"
     return _percent(slowdown["fraction"])
@@ -73,12 +85,12 @@ def _percent(fraction: float) -> str:
     return f"{figure(100 * fraction)}%"
 
 
-def _candidates(screen: Screen, evidence: Facts) -> None:
+def _show_candidates(screen: Screen, evidence: Evidence) -> None:
     if not evidence["candidates"]:
         return
     screen.line()
-    bar = f"Always over the noise of {evidence['noise_fraction']:.2%}"
-    table = screen.table("Candidate", "Least gain", "Most", bar)
+    verdict_header = f"Always over the noise of {evidence['noise_fraction']:.2%}"
+    table = screen.table("Candidate", "Least gain", "Most", verdict_header)
     for name, verdict in evidence["candidates"].items():
         gains = (f"{pick(verdict['gain_fractions']):+.2%}" for pick in (min, max))
         settings = name.replace(",", ", ")  # So that a long name wraps between them.
@@ -86,8 +98,7 @@ def _candidates(screen: Screen, evidence: Facts) -> None:
     screen.show(table)
 
 
-def _costs(screen: Screen, evidence: Facts) -> None:
-    probes = evidence["probes"]
+def _show_costs(screen: Screen, probes: Probes, evidence: Evidence) -> None:
     screen.line()
     if probes["gpus"]:
         models = ", ".join(dict.fromkeys(probes["gpus"]))
@@ -111,7 +122,7 @@ def _costs(screen: Screen, evidence: Facts) -> None:
         screen.line(f"Finest interval within {budget_percent:g}% of the CPUs: {finest}")
 
 
-def _idle(idle: Facts) -> str:
+def _idle(idle: IdlePower) -> str:
     if idle["reason"]:
         return f"not measured ({idle['reason']})"
     watts = f"CPU {power(idle['cpu_watts'])}, memory {power(idle['memory_watts'])}"
