@@ -8,6 +8,7 @@ import duckdb
 import numpy as np
 
 from kempnerpulse.ledger.files import listed
+from kempnerpulse.ledger.schema import SNAPSHOT, no_rows
 
 from .columns import By
 from .enums import Resolution, ResultStatus, unknown
@@ -18,6 +19,10 @@ from .workload import Empty, Workload, double
 
 # How long a snapshot stands if no other follows it.
 _STATE_SECONDS, _SIZE_SECONDS = 3600, 7 * 86400
+# The snapshots in $files, with today's columns whichever release wrote them.
+_SNAPSHOTS = f"""(
+    FROM read_parquet($files, filename = true, union_by_name = true, hive_partitioning = false)
+    UNION ALL BY NAME {no_rows(SNAPSHOT)})"""
 _KEYS = {
     "Partition": "partitions",
     "Cluster": "cluster",
@@ -46,7 +51,7 @@ def _read(
         CREATE TABLE IF NOT EXISTS {table} AS
         WITH summed AS MATERIALIZED (
             SELECT cluster, unix_seconds AS begins, filename, {key} AS key, {sums}
-            FROM read_parquet($files, filename = true, hive_partitioning = false)
+            FROM {_SNAPSHOTS}
             WHERE unix_seconds > {double(workload.since - hold_seconds)}
                 AND unix_seconds < {double(workload.until)} AND {" AND ".join(filters) or "true"}
             GROUP BY ALL

@@ -107,12 +107,12 @@ def wasters(workload: Workload, by: By) -> list[WasterDTO]:
 
 
 def workload_mix(workload: Workload, by: By | None = None) -> list[WorkloadMixDTO]:
-    classified = "len(profile.workload_classes) > 0 AND gpu_seconds > 0"
+    classified = "len(workload_classes) > 0 AND gpu_seconds > 0"
     workload.require(classified, "workload classes")
     runs = f"(FROM {workload.runs} WHERE {classified})"
     groups = top_groups(workload, runs, by, HOURS["gpu_hours"])
     shares = f"""(SELECT {groups.sql} AS place, {HOURS["gpu_hours"]} AS hours,
-        unnest(profile.workload_classes) AS class FROM {runs})"""
+        unnest(workload_classes) AS class FROM {runs})"""
     rows = aggregate(workload, shares, ["place", "class.name"], ["sum(hours * class.fraction)"])
     rows.sort(key=lambda row: (-row[2], row[1]))
     return [
@@ -124,8 +124,8 @@ def workload_mix(workload: Workload, by: By | None = None) -> list[WorkloadMixDT
 def unhealthy_gpus(workload: Workload, least_runs: int) -> list[UnhealthyGpuDTO]:
     """The worst first. A board that is split counts once in a run."""
     at_least(1, "min_jobs", least_runs)
-    seen = "(SELECT stops, unnest(list_distinct(profile.gpu_health), recursive := true) FROM {})"
-    workload.require("len(profile.gpu_health) > 0", "GPU health")
+    seen = "(SELECT stops, unnest(list_distinct(gpu_health), recursive := true) FROM {})"
+    workload.require("len(gpu_health) > 0", "GPU health")
     gpus = f"(FROM {seen.format(workload.runs)} WHERE status <> '{UNKNOWN}')"
     counts = [f"count_if(status = '{status}')" for status in ("HOT", "WARN", "CRIT")]
     measures = ["max(model)", "count(*)", *counts, "max(if(status <> 'OK', stops, NULL))"]

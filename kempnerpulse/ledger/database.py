@@ -1,4 +1,9 @@
-"""The ledger in DuckDB: compacted months, overlaid with whatever is newer."""
+"""The ledger in DuckDB: the compacted months, overlaid with whatever is newer.
+
+A fact is an accounting record or a profile record. Facts are saved in small files, the segments.
+Resolving joins all facts of a job into a row for each run, and compacting stores those rows in
+the files of their months. `files` has the layout.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +14,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from types import TracebackType
 from typing import IO, Any, Self
 
 import duckdb
@@ -19,10 +25,12 @@ from kempnerpulse.core.errors import KpulseError
 
 from .files import LedgerFiles, Manifest, MonthFile, unique_name
 from .profile import Profile
-from .resolve import resolve_facts, resolve_sql
-from .schema import ACCOUNTING, FACTS, PROFILE
+from .resolve import resolve_facts
+from .schema import ACCOUNTING, FACT, LIFTED_FIELDS, PROFILE, STORED_ROW, no_rows
 
-_MOST_SEGMENTS, _MOST_SEGMENT_BYTES = 24, 1 << 20
+# Segments are compacted once they are more, or larger, than this.
+_MOST_SEGMENTS = 24
+_MOST_SEGMENT_BYTES = 1 << 20
 
 
 def stage(runs: Iterable[Sequence[object]], file: IO[str]) -> None:
@@ -32,46 +40,55 @@ def stage(runs: Iterable[Sequence[object]], file: IO[str]) -> None:
 
 
 class Ledger(ExitStack):
-    """New facts gather in the table `facts`; `save` stores them, and `load` makes `runs`."""
+    """A connection to a store's ledger, for a `with` block.
+
+    New facts gather in the table `facts`. `save` stores them, and `load` makes the view `runs`.
+    """
 
     def __init__(self, store: Store, private: bool = False) -> None:
         super().__init__()
-        self.store, self.files = store, LedgerFiles(store, private)
+        self.store = store
+        self.files = LedgerFiles(store, private)
 
     def __enter__(self) -> Self:
         self._scratch = self.enter_context(tempfile.TemporaryDirectory(prefix="kpulse-"))
-        threads = min(4, os.cpu_count() or 1)  # Login nodes are shared.
-        config: dict[str, Any] = {
-            "autoinstall_known_extensions": False,
-            "memory_limit": "512MiB",
-            "preserve_insertion_order": False,
-            "temp_directory": self._scratch,
-            "threads": threads,
-        }
-        self.db = duckdb.connect(config=config)
+        self.db = duckdb.connect(
+            config={
+                "autoinstall_known_extensions": False,
+                "memory_limit": "512MiB",
+                "preserve_insertion_order": False,
+                "temp_directory": self._scratch,
+                "threads": min(4, os.cpu_count() or 1),  # Login nodes are shared.
+            }
+        )
         self.callback(self.db.close)
         self.db.execute(f"""
             SET enable_progress_bar = false;
-            CREATE TABLE facts ({FACTS});
+            CREATE TABLE facts AS {no_rows(FACT)};
             CREATE MACRO job_number(id) AS
                 coalesce(TRY_CAST(regexp_extract(id, '^\\d+') AS BIGINT), -1)""")
         return self
 
-    def __exit__(self, *raised: Any) -> None:
-        super().__exit__(*raised)
-        if isinstance(raised[1], duckdb.Error):
-            cause = str(raised[1]).partition("\n")[0]
-            raise KpulseError(f"Cannot use the ledger in {self.store.ledger}: {cause}") from raised[
-                1
-            ]
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        super().__exit__(kind, error, traceback)
+        if isinstance(error, duckdb.Error):
+            cause = str(error).partition("\n")[0]
+            raise KpulseError(f"Cannot use the ledger in {self.store.ledger}: {cause}") from error
 
     def rows(self, query: str, parameters: Mapping[str, object]) -> Iterator[dict[str, Any]]:
+        """A query's rows by column name, untyped as DuckDB gives them."""
         result = self.db.execute(query, parameters)
         names = [column[0] for column in result.description]
         while batch := result.fetchmany(4096):
             yield from (dict(zip(names, row, strict=True)) for row in batch)
 
     def add_accounting(self, staged: str) -> None:
+        """Add to `facts` the records that `stage` wrote to this path."""
         if os.path.getsize(staged):
             self.db.execute(
                 """INSERT INTO facts (accounting) SELECT record FROM read_csv(?, columns = ?,
@@ -81,23 +98,26 @@ class Ledger(ExitStack):
             )
 
     def add_profiles(self, profiles: Iterable[Profile]) -> int:
+        """Add profile records to `facts`, and return how many they were."""
         table = self.table_of(profiles, PROFILE)
         query = f"INSERT INTO facts (profile) SELECT record FROM {table} record"
-        return int(self.db.execute(query).fetchall()[0][0])
+        ((count,),) = self.db.execute(query).fetchall()
+        return int(count)
 
     def table_of(self, rows: Iterable[Mapping[str, object]], columns: dict[str, str]) -> str:
-        """Python's rows as a table in SQL: far faster than inserting each."""
-        with open(f"{self._scratch}/{unique_name()}.json", "w") as lines:
+        """The SQL of a table with these rows. Going through a file is far faster than inserting."""
+        path = Path(self._scratch, f"{unique_name()}.json")
+        with path.open("w") as lines:
             lines.writelines(json.dumps(row) + "\n" for row in rows)
-        path = _literal(Path(lines.name))
-        return f"read_json({path}, columns = {columns!r}, format = 'newline_delimited')"
+        return f"read_json({_literal(path)}, columns = {columns!r}, format = 'newline_delimited')"
 
     def merge_files(self, files: Sequence[Path], merged: Path) -> None:
-        """Rows may stand twice for a moment, or after a kill; readers take distinct ones."""
+        """Replace Parquet files with one.
+
+        Its rows stand twice until the files are removed, so readers must take distinct ones.
+        """
         try:
-            self.write(
-                f"SELECT DISTINCT * FROM read_parquet([{', '.join(map(_literal, files))}])", merged
-            )
+            self.write(f"SELECT DISTINCT * FROM {_read_parquet(files)}", merged)
         except duckdb.Error:
             if all(path.exists() for path in files):
                 raise
@@ -106,6 +126,7 @@ class Ledger(ExitStack):
             path.unlink(missing_ok=True)
 
     def write(self, query: str, path: Path, parameters: Sequence[object] = ()) -> None:
+        """Store a query's rows in a Parquet file, which appears whole or not at all."""
         self.files.prepare()
         with replacing(path) as temporary:
             self.db.execute(
@@ -114,77 +135,87 @@ class Ledger(ExitStack):
             )
 
     def save(self, name: str | None = None) -> None:
+        """Move `facts` into a new segment, if it has any."""
         if self.db.execute("FROM facts LIMIT 1").fetchone():
             self.write("FROM facts", self.files.new / f"{name or unique_name()}.parquet")
             self.db.execute("TRUNCATE facts")
 
     def load(self, number: int | None = None) -> None:
-        """Make the view `runs`, from `facts` and the files; or only the runs of one job number."""
-        self._load_segments()  # First: what a compaction removes meanwhile is in its manifest.
+        """Make the view `runs` from `facts` and the files.
+
+        The view has the columns of a `RunRow`, the `LIFTED_FIELDS`, and the records `accounting`
+        and `profile`. Given a job's number, it leaves out the months that cannot hold that job.
+        """
+        # The segments come first: those that a compaction removes meanwhile are in its manifest.
+        self._load_segments()
         manifest = self.files.manifest()
-        months = manifest["months"]
-        touched = self._resolve(manifest)
-        wanted = {
-            m: f
-            for m, f in months.items()
-            if number is None or f["least_number"] <= number <= f["most_number"]
-        }
-        parts = ["FROM resolved"] if touched is not None else []
-        if kept := [f for month, f in wanted.items() if month not in (touched or ())]:
-            parts.append(f"FROM {self._scan(kept)}")
-        if mixed := [f for month, f in wanted.items() if month in (touched or ())]:
-            parts.append(f"FROM {self._scan(mixed)} ANTI JOIN touched USING (number)")
-        union = " UNION ALL BY NAME ".join(parts or [f"FROM ({resolve_sql('facts')})"])
-        self.db.execute(f"CREATE VIEW runs AS {union}")
+        stale_months = self._resolve(manifest)
+        current: list[MonthFile] = []
+        stale: list[MonthFile] = []
+        for month, file in manifest["months"].items():
+            if number is None or file["least_number"] <= number <= file["most_number"]:
+                (stale if stale_months and month in stale_months else current).append(file)
+        sources = [] if stale_months is None else ["resolved"]
+        if current:
+            sources.append(self._stored_rows(current))
+        if stale:
+            sources.append(f"{self._stored_rows(stale)} ANTI JOIN touched USING (number)")
+        # The empty table gives the view every column and field, whichever release wrote the files.
+        sources.append(f"({no_rows(STORED_ROW)})")
+        lifted = ", ".join(f"profile.{name} AS {name}" for name in LIFTED_FIELDS)
+        parts = (f"SELECT *, {lifted} FROM {source}" for source in sources)
+        self.db.execute(f"CREATE VIEW runs AS {' UNION ALL BY NAME '.join(parts)}")
 
     def compact(self, force: bool = False) -> None:
-        """Resolve the segments into the months they touch, if that is worth it yet."""
-        sizes = [_size(path) for path in self.files.segments()]
-        if not sizes or not (
-            force or len(sizes) > _MOST_SEGMENTS or sum(sizes) > _MOST_SEGMENT_BYTES
-        ):
+        """Resolve the segments into the months that they touch, if that is worth it yet."""
+        sizes = [_size_bytes(path) for path in self.files.segments()]
+        due = force or len(sizes) > _MOST_SEGMENTS or sum(sizes) > _MOST_SEGMENT_BYTES
+        if not sizes or not due:
             return
-        segments, manifest = self._load_segments(), self.files.manifest()
-        touched = self._resolve(manifest)
-        if touched is None:
+        segments = self._load_segments()
+        manifest = self.files.manifest()
+        stale_months = self._resolve(manifest)
+        if stale_months is None:
             return
-        months, written = manifest["months"].copy(), []
-        new = {
-            month for (month,) in self.db.execute("SELECT DISTINCT month FROM resolved").fetchall()
-        }
-        for month in sorted(touched | new):
-            rows = "FROM resolved WHERE month = ?"
-            if old := months.pop(month, None):
-                rows += (
-                    f" UNION ALL BY NAME FROM {self._scan([old])} ANTI JOIN touched USING (number)"
-                )
-            written.append(path := self.files.runs / f"{month}-{unique_name()}.parquet")
-            self.write(rows, path, [month])
-            span = (
-                "SELECT least(min(number), min(raw_number)), greatest(max(number), max(raw_number))"
-            )
-            ((least, most),) = self.db.execute(
-                f"{span} FROM read_parquet({_literal(path)})"
-            ).fetchall()
-            if least is not None:
-                months[month] = MonthFile(name=path.name, least_number=least, most_number=most)
+        months = manifest["months"].copy()
+        written = []
+        for month in sorted(stale_months | self._months_in("resolved")):
+            path = self.files.runs / f"{month}-{unique_name()}.parquet"
+            written.append(path)
+            if file := self._write_month(month, months.pop(month, None), path):
+                months[month] = file
         dumps = {path.stem for path in segments if path.stem.startswith("dump-")}
         successor = Manifest(
             number=manifest["number"] + 1,
             months=months,
             imported=sorted({*manifest["imported"], *dumps}),
         )
-        # If another compaction won, it may lack some of our segments, which therefore stay.
-        for path in segments if self.files.publish(successor) else written:
+        # If another compaction won, it may lack some of these segments, which therefore stay.
+        needless = segments if self.files.publish(successor) else written
+        for path in needless:
             path.unlink(missing_ok=True)
         self.files.sweep()
 
+    def _write_month(self, month: str, old: MonthFile | None, path: Path) -> MonthFile | None:
+        """Write a month's resolved rows, and its old rows of other jobs. None if there are none."""
+        rows = "FROM resolved WHERE month = ?"
+        if old:
+            kept = f"FROM {self._stored_rows([old])} ANTI JOIN touched USING (number)"
+            rows += f" UNION ALL BY NAME {kept}"
+        self.write(rows, path, [month])
+        ((least, most),) = self.db.execute(f"""
+            SELECT least(min(number), min(raw_number)), greatest(max(number), max(raw_number))
+            FROM {_read_parquet([path])}""").fetchall()
+        if least is None:
+            return None
+        return MonthFile(name=path.name, least_number=least, most_number=most)
+
     def _load_segments(self) -> list[Path]:
+        """Add the segments to `facts`, and return them. It starts again if one is removed."""
         while segments := self.files.segments():
             try:
-                files = ", ".join(map(_literal, segments))
                 self.db.execute(
-                    f"INSERT INTO facts BY NAME FROM read_parquet([{files}], union_by_name = true)"
+                    f"INSERT INTO facts SELECT accounting, profile FROM {_read_parquet(segments)}"
                 )
                 break
             except duckdb.Error:
@@ -193,9 +224,10 @@ class Ledger(ExitStack):
         return segments
 
     def _resolve(self, manifest: Manifest) -> set[str] | None:
-        """Make `resolved` and `touched`, and name the months that hold older rows of those jobs.
+        """Resolve `facts` with the stored facts of the same jobs, or return None if it is empty.
 
-        None if there is nothing new. Rows are found by the number that their id starts with.
+        It makes the table `touched`, of those jobs' numbers, and `resolved`, of their rows.
+        It returns the months whose files hold rows of them, which are now stale.
         """
         self.db.execute("""
             CREATE TABLE touched AS SELECT DISTINCT job_number(id) AS number FROM (
@@ -207,41 +239,44 @@ class Ledger(ExitStack):
         ).fetchall()
         if least is None:
             return None
-        months: set[str] = set()
-        near = [
-            f
-            for f in manifest["months"].values()
-            if f["least_number"] <= most and least <= f["most_number"]
-        ]
+        files = list(manifest["months"].values())
+        near = [f for f in files if f["least_number"] <= most and least <= f["most_number"]]
+        stale_months: set[str] = set()
         if near:
+            # A fact that knows a task only by its raw id touches the task's array.
             self.db.execute(f"""
-                INSERT INTO touched SELECT DISTINCT number FROM {self._scan(near)}
+                INSERT INTO touched SELECT DISTINCT number FROM {self._stored_rows(near)}
                 WHERE raw_number IN (FROM touched) AND number NOT IN (FROM touched)""")
-            # The array that a raw id belongs to may have begun in any month.
-            older = (
-                f"{self._scan(list(manifest['months'].values()))} SEMI JOIN touched USING (number)"
-            )
-            months = {
-                month
-                for (month,) in self.db.execute(f"SELECT DISTINCT month FROM {older}").fetchall()
-            }
-        if months:
-            files = self._scan([manifest["months"][month] for month in months])
-            older = f"{files} SEMI JOIN touched USING (number)"
-            self.db.execute(f"INSERT INTO facts SELECT accounting, profile FROM {older}")
+            # That array may have begun in any month.
+            stale_months = self._months_in(self._touched_rows(files))
+        if stale_months:
+            stale = self._touched_rows([manifest["months"][month] for month in stale_months])
+            self.db.execute(f"INSERT INTO facts SELECT accounting, profile FROM {stale}")
         resolve_facts(self.db)
-        return months
+        return stale_months
 
-    def _scan(self, files: Sequence[MonthFile]) -> str:
-        paths = ", ".join(_literal(self.files.runs / file["name"]) for file in files)
-        return f"read_parquet([{paths}], hive_partitioning = false)"
+    def _months_in(self, source: str) -> set[str]:
+        found = self.db.execute(f"SELECT DISTINCT month FROM {source}").fetchall()
+        return {month for (month,) in found}
+
+    def _touched_rows(self, files: Sequence[MonthFile]) -> str:
+        return f"{self._stored_rows(files)} SEMI JOIN touched USING (number)"
+
+    def _stored_rows(self, files: Sequence[MonthFile]) -> str:
+        return _read_parquet([self.files.runs / file["name"] for file in files])
+
+
+def _read_parquet(paths: Sequence[Path]) -> str:
+    """The SQL that reads files as one table, in which what only some have is NULL in the rest."""
+    listed = ", ".join(map(_literal, paths))
+    return f"read_parquet([{listed}], union_by_name = true, hive_partitioning = false)"
 
 
 def _literal(path: Path) -> str:
     return "'" + str(path).replace("'", "''") + "'"
 
 
-def _size(path: Path) -> int:
+def _size_bytes(path: Path) -> int:
     try:
         return path.stat().st_size
     except FileNotFoundError:

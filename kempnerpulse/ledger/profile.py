@@ -19,7 +19,8 @@ from kempnerpulse.summary.job import (
     memory_use,
     node_memory_bytes,
 )
-from kempnerpulse.summary.model import NodeSummary, Quantity, Summary
+from kempnerpulse.summary.metrics import job_metrics
+from kempnerpulse.summary.model import NodeSummary, Quantity, Stats, Summary
 
 
 class Hour(TypedDict):
@@ -103,6 +104,7 @@ class ProfileDetails(TypedDict):
     node_share: float | None  # How many nodes the job's shares of them add up to.
     workload_classes: list[ClassShare]
     gpu_health: list[GpuStatus]
+    metrics: dict[str, Stats]  # By name, those that are declared to show in the ledger.
 
 
 class Profile(RunFacts, ProfileDetails):
@@ -167,7 +169,7 @@ def run_facts(summary: Summary, file: str | None) -> RunFacts:
 
 
 def profile_details(summary: Summary) -> ProfileDetails:
-    """What the ledger needs of a job file to model its energy and to analyse its GPUs."""
+    """What the ledger needs of a job file to model its energy and to analyse it."""
     job = summary["job"]
     nodes = summary["nodes"]
     return ProfileDetails(
@@ -193,6 +195,11 @@ def profile_details(summary: Summary) -> ProfileDetails:
             for node in nodes
             for gpu in node["gpus"]
         ],
+        metrics={
+            name: stats
+            for name, stats in job_metrics(job, nodes).items()
+            if "ledger" in stats["show"]
+        },
     )
 
 

@@ -35,8 +35,8 @@ SORTS = {
 }
 _Priced = Literal["energy_kwh", "co2_kg", "cost"]
 _PRICED: tuple[_Priced, ...] = ("energy_kwh", "co2_kg", "cost")
-# The columns of a `RunRow`: a stored row, without the two records that it was made from.
-_RUN_ROW = "* EXCLUDE (accounting, profile), profile.hours AS hours, profile.complete AS complete"
+# The columns of a `RunRow`, among those of the view `runs`.
+_RUN_ROW = "* EXCLUDE (accounting, profile, workload_classes, gpu_health)"
 
 
 class Selection(NamedTuple):

@@ -1,4 +1,9 @@
-"""The SQL types of what the ledger stores, derived from the Python types of its records."""
+"""The SQL types of what the ledger stores, derived from the Python types of its records.
+
+Files are never migrated. A column or a field that a file lacks reads as NULL, so a new one needs
+only its line in its record. Prefer a field of the profile record to a column of the row: the first
+release ignores a field that it does not know, but fails on months whose columns differ.
+"""
 
 from __future__ import annotations
 
@@ -7,8 +12,10 @@ from types import UnionType
 from typing import Literal, Union, get_args, get_origin, get_type_hints, is_typeddict
 
 from kempnerpulse.sources.sacct.model import AccountedRun
+from kempnerpulse.sources.slurm.node_state import NodeState
 
 from .profile import Profile
+from .run_row import RunRow
 
 _SCALAR_TYPES: dict[object, str] = {str: "VARCHAR", int: "BIGINT", float: "DOUBLE", bool: "BOOLEAN"}
 
@@ -26,6 +33,8 @@ def _sql_type(hint: object) -> str:
         return _sql_type(type(arguments[0]))
     if origin is list:
         return f"{_sql_type(arguments[0])}[]"
+    if origin is dict:
+        return f"MAP({_sql_type(arguments[0])}, {_sql_type(arguments[1])})"
     if is_typeddict(hint):
         return _struct(sql_types(hint))
     return _SCALAR_TYPES[hint]
@@ -35,8 +44,23 @@ def _struct(fields: Mapping[str, str]) -> str:
     return "STRUCT(" + ", ".join(f'"{name}" {kind}' for name, kind in fields.items()) + ")"
 
 
+def no_rows(columns: Mapping[str, str]) -> str:
+    """The query of an empty table with these columns.
+
+    In a UNION ALL BY NAME, it makes the columns and fields that the other side lacks read as NULL.
+    """
+    nulls = ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in columns.items())
+    return f"SELECT {nulls} WHERE false"
+
+
 ACCOUNTING = sql_types(AccountedRun)
 # resolve.sql looks for every field of accounting in a profile too. Those that it lacks are NULL.
 PROFILE = ACCOUNTING | sql_types(Profile)
 # A fact is an accounting record, a profile record, or the pair that a stored row was made from.
-FACTS = f"accounting {_struct(ACCOUNTING)}, profile {_struct(PROFILE)}"
+FACT = {"accounting": _struct(ACCOUNTING), "profile": _struct(PROFILE)}
+# Fields of the profile that the view `runs` also offers as columns. Reading `profile.hours` there
+# would read the whole record, with all its metrics. Only a field that every file has can be lifted.
+LIFTED_FIELDS = ("hours", "complete", "workload_classes", "gpu_health")
+STORED_ROW = {n: kind for n, kind in sql_types(RunRow).items() if n not in LIFTED_FIELDS} | FACT
+# One node at one sync.
+SNAPSHOT = {"cluster": "VARCHAR", "unix_seconds": "DOUBLE"} | sql_types(NodeState)

@@ -56,7 +56,7 @@ PROFILE_HOURS = f"""
         least(greatest(hour.begins, run_begins), run_stops) AS begins,
         least(greatest(hour.stops, run_begins), run_stops) AS stops
     FROM (
-        SELECT {{columns}}, begins AS run_begins, stops AS run_stops, unnest(profile.hours) AS hour
+        SELECT {{columns}}, begins AS run_begins, stops AS run_stops, unnest(hours) AS hour
         FROM {{runs}}
     )"""
 

@@ -22,7 +22,7 @@ from .database import Ledger, stage
 from .duplicates import refuse_duplicates
 from .files import LedgerFiles, listed, unique_name
 from .new_job_files import NewJobFiles
-from .schema import sql_types
+from .schema import SNAPSHOT
 
 _OVERLAP_SECONDS = 3600  # The controller's records can reach the database late.
 _MOST_SNAPSHOT_FILES = 64
@@ -98,8 +98,7 @@ def sync(settings: Settings, since: float | None, warn: Callable[[str], None]) -
 
 def _save_snapshot(ledger: Ledger, cluster: str, nodes: list[NodeState], now: float) -> None:
     month = ledger.files.nodes / time.strftime("%Y-%m", time.gmtime(now))
-    columns = {"cluster": "VARCHAR", "unix_seconds": "DOUBLE"} | sql_types(NodeState)
     rows = ({"cluster": cluster, "unix_seconds": now} | node._asdict() for node in nodes)
-    ledger.write(f"FROM {ledger.table_of(rows, columns)}", month / f"{unique_name()}.parquet")
+    ledger.write(f"FROM {ledger.table_of(rows, SNAPSHOT)}", month / f"{unique_name()}.parquet")
     if len(files := [month / name for name in listed(month)]) > _MOST_SNAPSHOT_FILES:
         ledger.merge_files(files, month / f"{unique_name()}.parquet")

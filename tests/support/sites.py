@@ -5,6 +5,7 @@ import pytest
 from kempnerpulse import analytics as an
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.metrics import gpu as fields
+from kempnerpulse.core.metrics.model import Metric
 from kempnerpulse.ledger.database import Ledger
 from kempnerpulse.ledger.new_job_files import NewJobFiles
 from kempnerpulse.ledger.sync import _save_snapshot
@@ -67,3 +68,15 @@ def ok(answer):
     result, status = answer
     assert status is an.ResultStatus.OK
     return result
+
+
+READ_BYTES = Metric("read_bytes", "bytes", "counter", "Read")
+
+
+def reading_job(store, job, bytes_per_second=1000, **samples):
+    """Store a simulated run that has one declared metric, READ_BYTES."""
+
+    def host(t):
+        return steady_host()(t) | {READ_BYTES.name: bytes_per_second * t}
+
+    return store_run(store, job, host=host, metrics=[READ_BYTES], **samples)

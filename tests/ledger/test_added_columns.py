@@ -1,0 +1,181 @@
+"""The ledger gains columns and fields without a migration, and the first release still uses it."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import duckdb
+import pytest
+
+from kempnerpulse.archive.jobfile.header import read_summary
+from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.core.metrics.model import Metric
+from kempnerpulse.ledger import schema
+from kempnerpulse.ledger.database import Ledger
+from kempnerpulse.ledger.queries import current_ledger
+from kempnerpulse.summary.metrics import job_metrics
+from tests.support import DATA, assert_holds, kpulse, kpulse_in_process
+from tests.support.release import released_source
+from tests.support.runs import MARCH, a_job, a_run, load, store_run
+from tests.support.sites import READ_BYTES, reading_job, snapshot
+
+APRIL = MARCH + 31 * 86400
+
+
+@pytest.fixture
+def old_store(store):
+    """A fully compacted ledger of the first release: 20_1 with its profile, 7, 8 and 9."""
+    shutil.copytree(DATA / "formats/1/store/jobs", store / "jobs")
+    shutil.copytree(DATA / "formats/1-more/compacted-ledger", store / "ledger")
+    return store
+
+
+@pytest.fixture(scope="module")
+def release(tmp_path_factory):
+    """Call with a command's arguments to run the first release. It returns the output."""
+    source = released_source(tmp_path_factory.mktemp("release"))
+
+    def run(*arguments, dump=None):
+        command = [sys.executable, "-m", "kempnerpulse", *arguments]
+        done = subprocess.run(command, cwd=source, input=dump, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
+
+
+def by_id(store, sql):
+    with current_ledger(Store(store), pytest.fail) as ledger:
+        return dict(ledger.db.execute(f"SELECT id, {sql} FROM runs").fetchall())
+
+
+def bytes_read(store):
+    """By id, of the runs that have the metric."""
+    totals = by_id(store, f"profile.metrics['{READ_BYTES.name}'].total")
+    return {job_id: total for job_id, total in totals.items() if total is not None}
+
+
+def sync(store, compact=False):
+    kpulse_in_process("sync")
+    if compact:
+        with Ledger(Store(store)) as ledger:
+            ledger.compact(force=True)
+        assert not list(store.glob("ledger/v1/new/*"))
+
+
+def test_the_ledger_keeps_the_jobs_statistics_of_the_metrics_that_ask_for_it(store):
+    metrics = [
+        Metric("never_heard_of", "it's", "gauge", 'A "label" with {braces}', scope="node"),
+        Metric("only_in_reports", "count", "gauge", "Not kept", show=("table",)),
+    ]
+    job = a_job(nodes=["n1", "n2"])
+    levels = {"never_heard_of": 3, "only_in_reports": 1}
+    path = store_run(store, job, host=lambda t: levels, metrics=metrics)
+    stats = job_metrics(job, read_summary(path)["nodes"])
+    assert (stats.keys(), stats["never_heard_of"]["covered_seconds"]) == (levels.keys(), 120)
+    sync(store, compact=True)
+    assert by_id(store, "profile.metrics") == {"1": {"never_heard_of": stats["never_heard_of"]}}
+
+
+def test_old_and_new_months_and_segments_mix(old_store):
+    old_runs = by_id(old_store, "core_seconds")
+    assert by_id(old_store, "profile.metrics") == dict.fromkeys(["20_1", "7", "8", "9"])
+
+    def check(expected):
+        assert bytes_read(old_store) == expected
+        assert by_id(old_store, "core_seconds") == old_runs | dict.fromkeys(expected, 240)
+
+    reading_job(old_store, a_job("31", APRIL))
+    check({"31": 60_000})  # Read from its job file.
+    sync(old_store)
+    check({"31": 60_000})  # In a new segment.
+    sync(old_store, compact=True)
+    check({"31": 60_000})  # In a new month, after the old ones.
+
+    reading_job(old_store, a_job("32", MARCH), 2000)
+    sync(old_store)
+    (old_segment,) = DATA.glob("formats/1/store/ledger/v1/new/*")
+    shutil.copyfile(old_segment, old_store / "ledger/v1/new/0.parquet")  # It is read first.
+    check({"31": 60_000, "32": 120_000})
+    sync(old_store, compact=True)
+    check({"31": 60_000, "32": 120_000})  # In one month with old rows.
+
+    # Accounting comes later, and has rows of an old and of a new month resolved again together.
+    load(old_store, a_run("31", APRIL, 60), a_run("9", None, cpus=None, account="biology"))
+    assert bytes_read(old_store) == {"31": 60_000, "32": 120_000}
+
+
+def test_any_later_column_or_field_reads_as_null(old_store, monkeypatch):
+    def add_field(record, after):
+        kind = schema.FACT[record].replace(after, f'{after}, "later" DOUBLE', 1)
+        monkeypatch.setitem(schema.FACT, record, kind)
+        monkeypatch.setitem(schema.STORED_ROW, record, kind)
+
+    reading_job(old_store, a_job("31", APRIL))
+    sync(old_store, compact=True)
+    monkeypatch.setitem(schema.STORED_ROW, "later", "DOUBLE")
+    add_field("accounting", '"id" VARCHAR')
+    for after in ('"id" VARCHAR', '"begins" DOUBLE', '"label" VARCHAR'):
+        add_field("profile", after)
+    later = """coalesce(later, accounting.later, profile.later, hours[1].later,
+        profile.metrics['read_bytes'].later)"""
+
+    ids = ["20_1", "7", "8", "9", "31"]
+    assert by_id(old_store, later) == dict.fromkeys(ids)
+    reading_job(old_store, a_job("32", MARCH))
+    for compact in (False, True):
+        sync(old_store, compact)
+        assert by_id(old_store, later) == dict.fromkeys([*ids, "32"])
+        assert bytes_read(old_store) == {"31": 60_000, "32": 60_000}
+
+
+def test_snapshots_that_lack_a_column_are_read_and_merged(store, monkeypatch):
+    def allocated_cores():
+        command = "analyze core-occupancy --by gpu-model --resolution day --format json"
+        rows = json.loads(kpulse_in_process(*command.split(), "--gpu-model", "a100").stdout)
+        return [row["allocated"] for row in rows]
+
+    snapshot(store, MARCH, ("MIXED", ["gpu"], 8))
+    (old,) = store.glob("ledger/v1/nodes/*/*")
+    older = old.with_name("0.parquet")  # It is read first.
+    duckdb.connect().execute(f"COPY (SELECT * EXCLUDE (gpu_model) FROM '{old}') TO '{older}'")
+    old.unlink()
+    assert allocated_cores() == []
+
+    monkeypatch.setattr("kempnerpulse.ledger.sync._MOST_SNAPSHOT_FILES", 1)
+    snapshot(store, MARCH + 300, ("MIXED", ["gpu"], 4))
+    assert len(list(store.glob("ledger/v1/nodes/*/*"))) == 1
+    assert allocated_cores() == [4]
+
+
+def test_the_first_release_uses_a_newer_ledger_and_a_rebuild_restores_what_it_drops(store, release):
+    def the_release_agrees():
+        for command in ("accounts --since 2026", "jobs --all", "report 1"):
+            arguments = *command.split(), "--format", "json"
+            ours = json.loads(kpulse_in_process(*arguments).stdout)
+            assert_holds(ours, json.loads(release(*arguments)), command)
+
+    for job_id, start in (("1", MARCH), ("2", MARCH), ("3", APRIL)):
+        reading_job(store, a_job(job_id, start))
+    sync(store, compact=True)
+    reading_job(store, a_job("4", APRIL))
+    sync(store)
+    everything = dict.fromkeys("1234", 60_000)
+    the_release_agrees()
+    assert bytes_read(store) == everything
+
+    # The release adds a job file without its metrics, and removes none.
+    reading_job(store, a_job("5", APRIL))
+    assert "1 job file" in release("sync")
+    assert bytes_read(store) == everything
+
+    # An import compacts. The release then resolves 2, which the dump names, and the segments' 4.
+    records = "2|2026-03-01T00:00:00|00:01:00|4\n6|2026-05-01T00:00:00|00:01:00|1\n"
+    release("import", "sacct", "-", dump="JobID|Start|Elapsed|NCPUS\n" + records)
+    assert bytes_read(store) == dict.fromkeys("13", 60_000)
+    assert by_id(store, "core_seconds") == dict.fromkeys("12345", 240) | {"6": 60}
+    the_release_agrees()  # Its own month of May lies among newer ones.
+
+    kpulse("sync", "--rebuild")
+    assert bytes_read(store) == dict.fromkeys("12345", 60_000)
