@@ -74,6 +74,16 @@ def test_a_wrong_carbon_file(tmp_path, content, message):
         intensity(tmp_path, content)
 
 
+def test_a_carbon_file_that_is_not_unicode(tmp_path, capsys):
+    content = "year,country,intensity\n2026,Türkiye,400\n2027,Türkiye,300\n".encode("cp857")
+    assert intensity(tmp_path, content).mean(MARCH, MARCH + 60) == approx(400)
+    assert "name it with carbon.encoding" in capsys.readouterr().err
+    assert intensity(tmp_path, content, encoding="cp857").mean(MARCH, MARCH + 60) == approx(400)
+    assert capsys.readouterr().err == ""
+    with pytest.raises(KpulseError, match=r"carbon\.encoding 'dos' is not an encoding"):
+        intensity(tmp_path, content, encoding="dos")
+
+
 @pytest.mark.parametrize(
     ("name", "grams"),
     [

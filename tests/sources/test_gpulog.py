@@ -379,3 +379,12 @@ def test_real_dmon_columns_are_found_by_name():
             for r in job.records()
         ]
     assert read == [(498948, None), (449138, None), (548740, None)]
+
+
+def test_a_log_in_another_encoding(store, tmp_path):
+    text = "time,model,power\n0,Żubr,100\n1,Żubr,100\n"
+    (log := tmp_path / "log").write_text(text, encoding="cp1250")
+    assert "read as cp1252" in imported(log)[1]
+    done = kpulse("import", "gpu", log, "--job-id", "7", "--encoding", "cp1250")
+    assert "cp1252" not in done.stderr
+    assert kpulse_json("report", "7")[0]["gpus"][0]["model"] == "Żubr"

@@ -3,18 +3,24 @@ import gzip
 import io
 import json
 import random
+import re
 from collections import Counter
 from datetime import UTC, datetime
+from typing import get_type_hints
 from zoneinfo import ZoneInfo
 
 import pytest
 
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.sources.sacct import steps
+from kempnerpulse.sources.sacct.clock import DumpClock
+from kempnerpulse.sources.sacct.columns import PARSERS
 from kempnerpulse.sources.sacct.dump import SACCT_COLUMNS, read_dump
+from kempnerpulse.sources.sacct.runs import JobCells
+from kempnerpulse.sources.sacct.usage import UsageCells
 from kempnerpulse.sources.text import strict_json
 from kempnerpulse.sources.text.lines import TextFile
-from tests.support import ROOT, public
+from tests.support import ROOT, kpulse, kpulse_json, public
 from tests.support.dumps import AWS, SONAR, XDMOD
 
 MIB, GIB = 2**20, 2**30
@@ -341,3 +347,57 @@ def test_layout_and_order_change_nothing(read, seed):
         for r in read(*lines)
     ]
     assert (len(found), set(found)) == (len(expected), expected)
+
+
+@pytest.mark.parametrize("model", [JobCells, UsageCells])
+def test_each_typed_cell_has_the_type_that_its_parser_gives(model):
+    for name, annotation in get_type_hints(model).items():
+        parse = PARSERS[name] or DumpClock.parse
+        assert get_type_hints(parse)["return"] | None == annotation, name
+
+
+def test_json_among_what_sacct_wrote_to_standard_error(tmp_path):
+    job = '{"job_id": 7, "name": "a\tb", "time": {"limit": 18446744073709551615}}'
+    text = f'sacct: warning: old\n{{"jobs": [\n{job}]}}\nsacct: error: late\n'
+    (tmp_path / "dump").write_text(text, encoding="utf-16")
+    (run,), (cell, row) = load(tmp_path / "dump")
+    assert (run.id, run.name, run.time_limit_seconds) == ("7", "a\tb", None)
+    assert "line 3: TimelimitRaw" in cell
+    assert "line 4: text follows the JSON" in row
+
+
+HEADER = "JobID|Account|JobName|Start|ElapsedRaw|AllocCPUS\n"
+
+
+def job_line(job_id, account, name="train"):
+    return f"{job_id}|{account}|{name}|1772323200|3600|1\n"
+
+
+def test_a_dump_that_is_not_unicode_is_said_to_be_so(store, tmp_path):
+    (dump := tmp_path / "dump").write_text(HEADER + job_line(1, "łódź"), encoding="cp1250")
+    trial = kpulse("import", "sacct", dump, "--store", tmp_path / "trial")
+    assert re.search("not Unicode, so it was read as cp1252.* --encoding", trial.stderr)
+    assert "--encoding" not in kpulse("import", "sacct", dump, "--encoding", "cp1250").stderr
+    assert [row["account"] for row in kpulse_json("accounts")] == ["łódź"]
+
+
+@pytest.mark.parametrize("rows_between", [0, 3000])
+def test_an_account_in_two_encodings_does_not_become_two(store, tmp_path, rows_between):
+    first = HEADER + job_line(1, "müller") + job_line(2, "lab") * rows_between
+    (dump := tmp_path / "dump").write_bytes(first.encode() + job_line(3, "müller").encode("cp1252"))
+    refusal = kpulse("import", "sacct", dump, status=1).stderr
+    assert re.search(r"line \d+: the account .* --encoding", refusal)
+    assert not list(tmp_path.rglob("*.parquet"))
+
+
+def test_an_undecodable_byte_stops_only_an_import_that_names_no_encoding(tmp_path):
+    first = HEADER + job_line(1, "lab", "größe") * 3000
+    (dump := tmp_path / "dump").write_bytes(
+        first.encode() + job_line(2, "lab", "é").encode("cp1252")
+    )
+    assert load(dump)[0][-1].name == "\ufffd"
+    dump.write_bytes(first.encode() + job_line(2, "é").encode("cp1252"))
+    with TextFile(str(dump), "utf-8") as file:
+        assert list(read_dump(file))[-1].account == "\ufffd"
+        (warning,) = file.encoding_warnings()
+    assert re.search("line 3002, the account .* not utf-8. Check --encoding", warning)
