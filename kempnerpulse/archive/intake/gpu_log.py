@@ -1,4 +1,4 @@
-"""A log, through the sampler's own journal and seal, into a job file."""
+"""Imports a GPU log as a job file, by way of the same journal and seal as a sampled job."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ from kempnerpulse.sources.text.lines import TextFile
 
 from .publish import own_files, publish_journals
 
-_EARLIEST_DATE = 1e8  # Smaller times count from the log's own start.
+_EARLIEST_UNIX_SECONDS = 1e8  # Smaller times count from the log's own start.
 _SHORTEST_GAP_SECONDS = 30.0
 _SLICE_FIELDS = {
     name for field, raw in RAW_FIELDS.items() if field.per_instance for name in raw.names
@@ -42,7 +42,7 @@ _SLICE_FIELDS = {
 def import_log(
     path: str, job_id: str, options: LogOptions, settings: Settings
 ) -> tuple[Path, bool]:
-    """The job file, and whether it is new."""
+    """The job file for a log, and whether it is new. A log that was imported before adds none."""
     check_job_id(job_id)
     with (
         TextFile(path, options.encoding) as file,
@@ -51,29 +51,29 @@ def import_log(
         for warning in file.encoding_warnings():
             options.say(warning)
         scratch = Path(directory)
-        source, backend, readings = _recognise(file, options)
+        source, backend, readings = _reader_for(file, options)
         with closing(OrderedReadings(scratch / "readings", file, readings)) as log:
             if log.rows <= file.skipped_count("row"):
                 cause = " ".join(file.warnings()) or "It has no rows."
                 raise KpulseError(f"Too little of {file.name} can be read as a GPU log. {cause}")
             table = readings if isinstance(readings, TableLog) else None
             checks.refuse_row_numbers_as_gpus(file, log)
-            job, shift_seconds = _describe(job_id, file, log)
+            job, shift_seconds = _describe_job(job_id, file, log)
             for host, node in zip(log.hosts, job["nodes"], strict=True):
-                step = checks.step_seconds(file, log, host, table)
+                step_seconds = checks.step_seconds(file, log, host, table)
                 if table:
                     checks.refuse_energy_per_row(file, log, host)
                 journal = Journal(str(scratch / f"{node}.journal"), _fail)
-                gap = max(_SHORTEST_GAP_SECONDS, 3 * step)
+                gap_seconds = max(_SHORTEST_GAP_SECONDS, 3 * step_seconds)
                 journal.declare(
                     {
                         "kind": "host",
                         "columns": (),
-                        "longest_gap_seconds": gap,
+                        "longest_gap_seconds": gap_seconds,
                         "weights": settings.gpu.weights,
                     }
                 )
-                _write(journal, log, host, step, shift_seconds, source, backend)
+                _write(journal, log, host, step_seconds, shift_seconds, source, backend)
                 journal.close()
         if file.skipped_count("clashing row") > log.rows / 10:
             raise KpulseError(
@@ -84,15 +84,18 @@ def import_log(
         for warning in file.warnings():
             options.say(warning)
         tag = f".import-{log.checksum:08x}"
-        known = [path for path in own_files(job_id, settings) if tag in path.name]
-        return (known[0], False) if known else (publish_journals(scratch, job, settings, tag), True)
+        for earlier in own_files(job_id, settings):
+            if tag in earlier.name:
+                return earlier, False
+        return publish_journals(scratch, job, settings, tag), True
 
 
 def _fail(message: str) -> None:
     raise KpulseError(f"In the temporary directory: {message}.")
 
 
-def _recognise(file: TextFile, options: LogOptions) -> tuple[str, BackendKind, Iterable[Reading]]:
+def _reader_for(file: TextFile, options: LogOptions) -> tuple[str, BackendKind, Iterable[Reading]]:
+    """For the format that the file's first lines show: its source, its backend and the readings."""
     lines = [line for _, line in file.head()]
     if any(re.match(r"\s*DCGM_FI_\w+\s*\{", line) for line in lines):
         return "exporter", BackendKind.PROMETHEUS, read_scrapes(file, options)
@@ -109,7 +112,7 @@ def _recognise(file: TextFile, options: LogOptions) -> tuple[str, BackendKind, I
 
 
 def _node_names(hosts: Sequence[str]) -> list[str]:
-    """Names fit for files, and still distinct."""
+    """The hosts' names, changed where needed so that they can name files and still all differ."""
     names: list[str] = []
     for host in hosts:
         name = safe_name(host) if host else "log"
@@ -119,10 +122,13 @@ def _node_names(hosts: Sequence[str]) -> list[str]:
     return names
 
 
-def _describe(job_id: str, file: TextFile, log: OrderedReadings) -> tuple[Job, float]:
-    """The job, and what to add to the log's times. An undated log ended when it was last saved."""
+def _describe_job(job_id: str, file: TextFile, log: OrderedReadings) -> tuple[Job, float]:
+    """The job that stands for a log, and the seconds to add to its times to make them Unix times.
+
+    A log without dates is taken to have ended when it was last saved.
+    """
     first, last = log.span()
-    shift_seconds = 0.0 if first >= _EARLIEST_DATE else file.modified_unix_seconds - last
+    shift_seconds = 0.0 if first >= _EARLIEST_UNIX_SECONDS else file.modified_unix_seconds - last
     if last - first > 366 * 86400:
         earliest, latest = log.outermost_lines()
         cause = f"its time is more than a year before that of line {latest}"
@@ -130,14 +136,18 @@ def _describe(job_id: str, file: TextFile, log: OrderedReadings) -> tuple[Job, f
     job = job_from_environment(
         {"SLURM_JOB_ID": job_id}, first + shift_seconds, last + shift_seconds
     )
-    job["source"], job["uid"] = "import", os.getuid()
+    job["source"] = "import"
+    job["uid"] = os.getuid()
     job["name"] = os.fsencode(os.path.basename(file.name)).decode(errors="replace")
     job["nodes"] = _node_names(log.hosts)
     return job, shift_seconds
 
 
 def _devices(entities: Sequence[Entity]) -> dict[Entity, Device]:
-    """Boards, or instead their instances, among which the board's energy is split once."""
+    """The device for each entity that the job file shows.
+
+    A board with MIG instances is shown only as those, and its energy is split among them.
+    """
     boards: dict[tuple[int | None, str], list[Entity]] = defaultdict(list)
     for entity in entities:
         boards[entity.gpu, entity.uuid].append(entity)
@@ -148,7 +158,7 @@ def _devices(entities: Sequence[Entity]) -> dict[Entity, Device]:
             (e for e in members if e.instance is not None), key=lambda e: e.instance or 0
         )
         board = Device(place if index is None else index, uuid, "")
-        slices = {e: int(m[1]) if (m := re.search(r"(\d)g\.", e.model)) else 1 for e in instances}
+        slices = {entity: _slice_count(entity.model) for entity in instances}
         for entity in instances or members:
             devices[entity] = Device(
                 board.index,
@@ -163,6 +173,12 @@ def _devices(entities: Sequence[Entity]) -> dict[Entity, Device]:
     return devices
 
 
+def _slice_count(model: str) -> int:
+    """The size of a MIG instance: 3 for "A100 MIG 3g.20gb", and 1 if its name does not say."""
+    match = re.search(r"(\d)g\.", model)
+    return int(match[1]) if match else 1
+
+
 def _write(
     journal: Journal,
     log: OrderedReadings,
@@ -172,6 +188,7 @@ def _write(
     source: str,
     backend: BackendKind,
 ) -> None:
+    """Write a host's GPUs and their readings to its journal."""
     devices = _devices([entity for entity in log.entities if entity.host == host])
     translator, (provenance, window_microseconds) = RowTranslator(), DEFAULTS[backend]
     declare_gpus(journal, list(devices.values()), source, provenance.value)

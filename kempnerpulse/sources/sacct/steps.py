@@ -6,6 +6,7 @@ import sqlite3
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
@@ -25,13 +26,19 @@ WINDOW_ROWS = 100_000
 _JOB_ONLY_COLUMNS = ("User", "Timelimit", "TimelimitRaw", "Partition")  # The surest first.
 
 
-class _JobRow(NamedTuple):
+@dataclass(slots=True)
+class _JobRow:
+    """A job's own row."""
+
     line: int
     cells: JobCells
     used: CpuAndMemoryUsed
 
 
-class _StepRow(NamedTuple):
+@dataclass(slots=True)
+class _StepRow:
+    """A step's row."""
+
     line: int
     name: str
     start_cell: str  # These two are parsed only if the job has several runs.
@@ -39,7 +46,8 @@ class _StepRow(NamedTuple):
     used: CpuAndMemoryUsed
 
 
-class _RowsOfId(NamedTuple):
+@dataclass(slots=True)
+class _RowsOfId:
     """The rows of one job id. A job that was requeued has several rows of its own."""
 
     job_id: str
@@ -196,6 +204,7 @@ class _RunStart(NamedTuple):
 
     @classmethod
     def of(cls, job_id: str, job: _JobRow) -> _RunStart:
+        """The start that a job's row states, or that follows from its other times."""
         run = build_run(job_id, job.cells, CpuAndMemoryUsed(), ())
         start = run.start_unix_seconds
         return cls(job.line, run.cluster, start, (run.cluster, start) if start else run)
@@ -243,4 +252,5 @@ class _RepeatCounter:
         return run._replace(repeat=repeat) if repeat else run
 
     def close(self) -> None:
+        """Delete what was kept."""
         self._seen.close()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import ijson
@@ -11,6 +12,8 @@ from kempnerpulse.core.errors import KpulseError
 
 from .lines import TextFile
 from .strict_json import ESCAPED_NEWLINE, LONGEST_VALUE_BYTES, strict_blocks
+
+_FAULTS = ijson.JSONError, ValueError, ArithmeticError
 
 
 class _Damaged(Exception):
@@ -83,8 +86,10 @@ def _parse(
                         raise ValueError("an item is too long")
                     line += piece.count(b"\n") + piece.count(ESCAPED_NEWLINE)
             parser.close()
-        except (ijson.JSONError, ValueError, ArithmeticError):
+        except _FAULTS:
             yield from ((line, each) for each in found)
+            with suppress(*_FAULTS):  # Or else it would complain when it is collected.
+                parser.close()
             raise _Damaged(line) from None
 
 
