@@ -14,6 +14,7 @@ from kempnerpulse.sources.slurm.node_state import NodeState
 from .runs import MARCH, a_job, a_run, load, steady_gpu, steady_host, store_run
 from .scenarios import HOUR
 
+READ_BYTES = Metric("read_bytes", "bytes", "counter", "Read")
 PRICES = """
 [energy]
 pue = 1.2
@@ -45,7 +46,7 @@ def profiled_jobs(store, *others):
         store, a_job("901", MARCH, 2 * HOUR), gpus=[working(1, 0.9, 99), working(0, 0)], **host
     )
     law = a_job("902", MARCH + 1.5 * HOUR, HOUR, account="law", user="bob", name="sweep")
-    store_run(store, law, gpus=[working(0.25, 0.9, 99)], **host)
+    reading_job(store, law, gpus=[working(0.25, 0.9, 99)], step=20)
     with Ledger(Store(store)) as ledger:
         ledger.add_profiles(new := NewJobFiles(ledger.store, ledger.files, pytest.fail))
         ledger.save()
@@ -68,9 +69,6 @@ def ok(answer):
     result, status = answer
     assert status is an.ResultStatus.OK
     return result
-
-
-READ_BYTES = Metric("read_bytes", "bytes", "counter", "Read")
 
 
 def reading_job(store, job, bytes_per_second=1000, **samples):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from kempnerpulse.analytics import columns, distributions, mechanisms, over_time, snapshots, totals
 from kempnerpulse.analytics.caveats import uncovered, unsized
 from kempnerpulse.analytics.enums import DataType, MetricCategory, Resolution, ResultStatus
+from kempnerpulse.analytics.metrics import count_stored_without_metrics, metric_figures
 from kempnerpulse.analytics.workload import Empty, Workload
 from kempnerpulse.core import units
 from kempnerpulse.ledger import rollup
@@ -19,6 +20,7 @@ from kempnerpulse.views.statement import unknown_energy
 
 from . import layout
 from .layout import View, named
+from .metrics import metrics_view
 
 
 class Request(NamedTuple):
@@ -193,6 +195,25 @@ def _records(ask: Request) -> View:
     return layout.table(rows, None, ["JobID", "User", "State", "Start", "CoreHours"])
 
 
+def _metrics(ask: Request) -> View:
+    warnings = []
+    if runs := count_stored_without_metrics(ask.workload):
+        warnings.append(
+            f"The first release stored {units.count(runs, 'profiled run')} without metrics. "
+            "`kpulse sync --rebuild` adds any that their job files have."
+        )
+    try:
+        found = metric_figures(ask.workload, ask.by)
+    except Empty as empty:
+        raise Empty(empty.status, " ".join([str(empty), *warnings])) from None
+    if any(one.runs_crossing_edge for one in found):
+        warnings.append(
+            "Some runs cross an edge of the period. Their totals are split by time, and their "
+            "means and peaks are those of the whole run."
+        )
+    return metrics_view(ask.key, found).warning(*warnings)
+
+
 def _written(value: object) -> object:
     return value.isoformat(timespec="seconds") if isinstance(value, datetime) else value
 
@@ -270,6 +291,7 @@ SECTIONS: dict[str, dict[str, Topic]] = {
         "kpi": Topic("The period in figures", _kpi, ""),
         "consumers": Topic("Who used what", _consumers, default_by="account"),
         "stats": Topic("Statistics of every numeric field", _stats, ""),
+        "metrics": Topic("Every metric that profiles keep in the ledger", _metrics),
         "states": Topic("How jobs ended", _states, "by top measure"),
         "states-by-month": Topic("How jobs ended, by month", _states_by_month, "by top measure"),
         "jobs-per-node": Topic("Jobs on each node", _nodes, "top"),
