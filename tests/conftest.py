@@ -15,6 +15,8 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that fixtures still clean up.
+# A watched cgroup signals each change of its files. A handler, unlike SIG_IGN, is not inherited.
+signal.signal(signal.SIGIO, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)

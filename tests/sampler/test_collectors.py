@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import signal
 
 import h5py
 import pytest
@@ -57,11 +56,10 @@ def fake(tmp_path):
 def record(fake, tmp_path, monkeypatch):
     """Call with a function that opens one more collector. It returns the node's summary."""
     monkeypatch.setattr("kempnerpulse.sampler.tuner.pin", lambda _: None)
-    before = signal.signal(signal.SIGIO, signal.SIG_IGN)
 
     def run(open_toy=lambda: None, urgent=True):
         real = registry.open_collector
-        monkeypatch.setattr(registry, "COLLECTORS", ("toy", *registry.COLLECTORS))
+        monkeypatch.setattr(registry, "COLLECTORS", ("toy", "cpu", "memory", "rapl"))
         monkeypatch.setattr(
             registry,
             "open_collector",
@@ -77,8 +75,7 @@ def record(fake, tmp_path, monkeypatch):
             seal(file, a_job(), NodeFacts("n1", MARCH, MARCH + 60, 4), tmp_path / "part")
         return Parts([tmp_path / "part"]).nodes["n1"]
 
-    yield run
-    signal.signal(signal.SIGIO, before)
+    return run
 
 
 @pytest.fixture

@@ -1,5 +1,4 @@
 import math
-import signal
 import subprocess
 import sys
 from contextlib import closing
@@ -12,13 +11,6 @@ from kempnerpulse.sources.host.kernel_file import KernelFile
 from kempnerpulse.sources.host.rapl import Rapl
 from kempnerpulse.sources.host.registry import open_collector
 from tests.support.fakes import GIB, FakeCgroup, fake_rapl
-
-
-@pytest.fixture(autouse=True)
-def unheard_signals():
-    before = signal.signal(signal.SIGIO, signal.SIG_IGN)
-    yield
-    signal.signal(signal.SIGIO, before)
 
 
 def usage(cgroup):

@@ -34,7 +34,13 @@ per_core_hour = 0.02
 per_gpu_hour = 2
 per_kwh = 0.3
 """
-FINDING_JOBS = [str(100 + at) for at in range(len(SCENARIOS))]
+# A fixed list, so that a new finding does not change the site.
+_FINDINGS = """
+idle-gpu unused-node mostly-idle-gpu idle-start idle-tail hang low-sm-activity data-starved
+no-tensor-cores gpu-imbalance node-imbalance fits-mig serial-code low-cpu excess-memory
+near-memory-limit memory-leak out-of-memory excess-time timeout gpu-throttled gpu-errors
+"""
+FINDING_JOBS = {str(100 + at): name for at, name in enumerate(_FINDINGS.split())}
 _DAY = "--since 2026-03-01 --until 2026-03-02"
 _IN_TEXT_AND_JSON = {
     "training": "report 1",
@@ -83,7 +89,8 @@ def build_site(store, config):
     ]
     for job, samples in runs:
         store_run(store, job, **samples)
-    for job_id, (name, (raising, _)) in zip(FINDING_JOBS, SCENARIOS.items(), strict=True):
+    for job_id, name in FINDING_JOBS.items():
+        raising, _ = SCENARIOS[name]
         job, samples = raising[0]
         store_run(store, job | {"id": job_id, "raw_id": job_id, "name": name}, **samples)
     (dump := config.with_name("dump.txt")).write_text(DUMP)

@@ -91,6 +91,17 @@ def gpu_job(*gpus, facts=None, on=None, events=(), **usage):
     return job(**facts or {}), samples
 
 
+def with_metric(case, metric, reading):
+    """The job with one more metric of the host, as a function of the seconds since its start."""
+    job, samples = case
+    others = samples["host"]
+    more = {
+        "host": lambda t: others(t) | {metric.name: reading(t)},
+        "metrics": [*samples.get("metrics", ()), metric],
+    }
+    return job, samples | more
+
+
 def process(executable):
     known = {"kind": "process", "gpu": 0, "pid": 9, "executable": executable, "start": 1000}
     return known | dict.fromkeys(("step", "mpi_rank", "end", "peak_mebibytes"))

@@ -34,6 +34,8 @@ class Key(NamedTuple):
 
 
 class Plot(NamedTuple):
+    """One plot of the page, with its legend."""
+
     title: str
     unit: str
     figure: Figure
@@ -42,6 +44,8 @@ class Plot(NamedTuple):
 
 
 class Timelines:
+    """All of a run's plots, in the order of the page."""
+
     def __init__(self, report: Report) -> None:
         self._report, self._samples = report, Samples(report)
         self.bin_seconds = self._samples.bin_seconds
