@@ -15,10 +15,9 @@ from typing import Any, Protocol, TypeVar
 from .core.slurm_env import hostname_in, slurm_metadata_in
 from .sources.gpu.device import Device
 from .sources.gpu.errors import DriverUnavailable
-from .sources.gpu.nvidia.driver import ask, enumerate_devices, nvml_session
+from .sources.gpu.nvidia.driver import ask, enumerate_devices, nvml_session, query_devices
 from .sources.gpu.nvidia.tools import (
     dcgm_uuids,
-    query_devices,
     smi_link_speeds,
     smi_number,
     smi_query,

@@ -47,6 +47,17 @@ def driver_version(nvml: Nvml) -> str:
     return ask(nvml, nvml.nvmlSystemGetDriverVersion) or ""
 
 
+def query_devices() -> list[Device]:
+    """Every GPU and MIG instance that this process may open; without NVML, every board."""
+    try:
+        with nvml_session() as nvml:
+            return list(enumerate_devices(nvml))
+    except DriverUnavailable:
+        from .tools import smi_boards  # Only now, since it loads subprocess.
+
+        return smi_boards()
+
+
 def enumerate_devices(nvml: Nvml) -> dict[Device, Handle]:
     """Every device and its handle, in NVML's order, with each board before its instances."""
     # A stand-in driver says so in its version, and the label follows its data everywhere.

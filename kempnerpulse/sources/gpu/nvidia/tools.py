@@ -3,18 +3,15 @@
 from __future__ import annotations
 
 import re
+import subprocess
 from contextlib import suppress
 from typing import NamedTuple
 
 from kempnerpulse.sources.gpu.device import Device
-from kempnerpulse.sources.gpu.errors import DriverUnavailable
-
-from .driver import enumerate_devices, nvml_session
 
 
 def output_of(*command: str, timeout_seconds: float = 5) -> str | None:
-    import subprocess
-
+    """What a command prints, or None if it is missing, fails or takes too long."""
     try:
         done = subprocess.run(
             command,
@@ -43,15 +40,6 @@ def smi_number(text: str) -> float | None:
     """`700.00 W` is a number; `[N/A]` is not."""
     match = re.match(r"\s*(\d+(\.\d+)?)", text)
     return float(match[1]) if match else None
-
-
-def query_devices() -> list[Device]:
-    """Every GPU and MIG instance that this process may open; without NVML, every board."""
-    try:
-        with nvml_session() as nvml:
-            return list(enumerate_devices(nvml))
-    except DriverUnavailable:
-        return smi_boards()
 
 
 def smi_boards() -> list[Device]:

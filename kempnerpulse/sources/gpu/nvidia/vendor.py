@@ -15,10 +15,9 @@ from kempnerpulse.sources.gpu.device import Device
 from kempnerpulse.sources.gpu.vendor import CallTimer, GpuSource, GpuVendor, VendorWords
 from kempnerpulse.sources.slurm.gres import read_gres_conf
 
-from .driver import driver_version, nvml_session
+from .driver import driver_version, nvml_session, query_devices
 from .numbering import resolve_allocation, resolve_visible
 from .nvml import NvmlRows
-from .tools import query_devices
 
 _TIMED_CALLS = ("nvmlDeviceGet", "nvmlGpm", "nvmlEventSetWait")
 
