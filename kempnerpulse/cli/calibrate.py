@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import cast
 
 import click
 
@@ -12,7 +11,6 @@ from kempnerpulse.admin.calibration.controller import calibrate
 from kempnerpulse.admin.calibration.plan import LEVELS
 from kempnerpulse.views.formats import RESULT_FORMATS, Result, write_result
 from kempnerpulse.views.terminal.calibration import show_calibration
-from kempnerpulse.views.terminal.calibration_json import Calibration
 from kempnerpulse.views.terminal.screen import Screen
 
 from .options import chosen, format_option, site_options, warn
@@ -49,5 +47,5 @@ def command(level: str, budget: float | None, output_format: str) -> None:
     if store := chosen("store"):
         environ["KPULSE_STORE"] = store
     report = calibrate(level, budget, environ=environ, progress=warn).as_dict()
-    result = Result(report, lambda out: show_calibration(cast(Calibration, report), Screen(out)))
+    result = Result(report, lambda out: show_calibration(report, Screen(out)))
     write_result(result, output_format, sys.stdout)

@@ -4,34 +4,31 @@ from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, get_type_hints, is_typeddict
 
 
-def assert_of_type(value, hint, where, met, more_keys=False):
-    """Fail unless the value is of this type.
-
-    `met` collects the TypedDicts that occurred. With `more_keys`, they may lack some of its keys.
-    """
+def assert_of_type(value, hint, where, met):
+    """Fail unless the value is of this type. `met` collects the TypedDicts that occurred."""
     origin, arguments = get_origin(hint), get_args(hint)
     if origin in (Union, UnionType):
         if value is None or value in _literals(hint):
             assert value is not None or NoneType in arguments, where
         else:
             (wanted,) = (one for one in arguments if one is not NoneType and _could_be(value, one))
-            assert_of_type(value, wanted, where, met, more_keys)
+            assert_of_type(value, wanted, where, met)
     elif is_typeddict(hint):
         hints = get_type_hints(hint)
-        assert value.keys() >= hints.keys() if more_keys else value.keys() == hints.keys(), where
+        assert value.keys() == hints.keys(), where
         met.add(hint)
         for key, inner in hints.items():
-            assert_of_type(value[key], inner, f"{where}.{key}", met, more_keys)
+            assert_of_type(value[key], inner, f"{where}.{key}", met)
     elif origin is Literal:
         assert value in arguments, where
     elif origin is list:
         assert type(value) is list, where
         for item in value:
-            assert_of_type(item, arguments[0], f"{where}[]", met, more_keys)
+            assert_of_type(item, arguments[0], f"{where}[]", met)
     elif origin is dict:
         for key, item in value.items():
-            assert_of_type(key, arguments[0], where, met, more_keys)
-            assert_of_type(item, arguments[1], f"{where}.{key}", met, more_keys)
+            assert_of_type(key, arguments[0], where, met)
+            assert_of_type(item, arguments[1], f"{where}.{key}", met)
     else:
         assert _could_be(value, hint), f"{where} is {value!r}"
 

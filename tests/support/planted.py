@@ -19,7 +19,8 @@ def plant(set_attribute, winner=None, jitter=0.001, busy=0.0, idle=UNKNOWN, wins
             pass
 
         def costs(self, ticks):
-            return {"gpus": [], "gpu_driver": None, "simulated": True, "collectors": []}
+            nothing = {"gpus": [], "gpu_driver": None, "simulated": True, "collectors": []}
+            return nothing | {"tick_cpu_seconds": None}
 
         def tick_cost(self, sampler, seconds):
             return {"samples": 10, "cpu_seconds": 0.07}

@@ -27,16 +27,19 @@ from kempnerpulse.sampler.loop import Recording
 from kempnerpulse.sampler.tuning import Tuning
 from kempnerpulse.sources.host.cgroup import SIGNALS, JobCgroup
 
+from .messages import TurnCost
 from .plan import CANDIDATE_VARIABLE, TICK_SECONDS
 
 if TYPE_CHECKING:
     from kempnerpulse.sampler.events import Event
 
 _V1_CONTROLLERS = {"cpuacct", "memory", "freezer"}
+_V2_CONTROLLERS = {""}  # /proc/self/cgroup names none under version 2.
+_STDIN = 0
 
 
 class CurrentCgroup(JobCgroup):
-    """The cgroup that we are in, read as a job's would be. Our CPUs stand for its cpuset."""
+    """The cgroup that this process is in, read as a job's would be. Our CPUs are its cpuset."""
 
     def __init__(self) -> None:
         super().__init__("", "")
@@ -45,80 +48,102 @@ class CurrentCgroup(JobCgroup):
         self._found_at = -math.inf  # Nobody is still building it.
 
     def _search_patterns(self, root: str, node: str) -> dict[str, list[str]]:
+        wanted = _V2_CONTROLLERS if self.cgroup_version == 2 else _V1_CONTROLLERS
         patterns = {}
         with suppress(OSError), open("/proc/self/cgroup") as file:
-            for _, names, path in (line.rstrip("\n").split(":", 2) for line in file):
-                for name in set(names.split(",")) & (
-                    {""} if self.cgroup_version == 2 else _V1_CONTROLLERS
-                ):
+            for line in file:
+                _, controllers, path = line.rstrip("\n").split(":", 2)
+                for name in wanted.intersection(controllers.split(",")):
                     # A container may see its own cgroup as the root.
                     patterns[name] = [f"{root}/{name}{path}", f"{root}/{name}"]
         return patterns
 
     def _read_cpus(self) -> None:
-        """Keep our own."""
+        """Keep this process's CPUs, and not the cgroup's."""
 
 
-class _Tally(Journal):
-    """Counts whole samples: where there are GPUs, a slow driver gives fewer than the host."""
+class _CountingJournal(Journal):
+    """A journal that counts whole samples: the GPUs' where there are any, and else the host's.
 
-    samples, _counted = 0, HOST
+    A slow driver gives fewer than the host does.
+    """
 
     def __init__(self) -> None:
-        with tempfile.TemporaryDirectory(prefix="kpulse-") as scratch:  # Gone, however we end.
+        self.samples = 0
+        self._counted_stream = HOST
+        # The file is removed at once, so nothing is left however this process ends.
+        with tempfile.TemporaryDirectory(prefix="kpulse-") as scratch:
             super().__init__(f"{scratch}/journal", partial(print, file=sys.stderr))
 
     def declare(self, event: Event) -> None:
         if event["kind"] == "gpu":
-            self._counted = GPU
+            self._counted_stream = GPU
         super().declare(event)
 
     def row(self, stream: int, values: Sequence[float]) -> None:
-        if stream == self._counted:
+        if stream == self._counted_stream:
             self.samples += 1
         super().row(stream, values)
 
 
-class _Directed(CurrentCgroup):
-    """Its waits are where the sampler takes orders: each line starts a turn or ends one."""
+class _TurnTakingScope(CurrentCgroup):
+    """A scope that takes orders while its sampler waits. Each line starts a turn or ends one."""
 
-    recording: Recording
-    tally: _Tally
-    _began: tuple[int, float, float] | None = None
+    recording: Recording  # Set once there is one, since it needs this scope first.
+
+    def __init__(self, journal: _CountingJournal) -> None:
+        super().__init__()
+        self._journal = journal
+        self._before_turn: TurnCost | None = None
 
     def wait(self, seconds: float) -> bool:
-        if self._began is None:
+        if self._before_turn is None:
             if self.recording.gpus:
                 self.recording.gpus.sampled.wait()
-            self._rest(None)
-        elif select.select([0], [], [], seconds)[0]:
-            self.ended = not os.read(0, 64)
-            used = (now - then for now, then in zip(self._meters(), self._began, strict=True))
-            self._rest(dict(zip(("samples", "cpu_seconds", "seconds"), used, strict=True)))
+            self._answer_and_rest(None)
+        elif select.select([_STDIN], [], [], seconds)[0]:
+            self._take_order()
+            before, now = self._before_turn, self._so_far()
+            self._answer_and_rest(
+                TurnCost(
+                    samples=now["samples"] - before["samples"],
+                    cpu_seconds=now["cpu_seconds"] - before["cpu_seconds"],
+                    seconds=now["seconds"] - before["seconds"],
+                )
+            )
         return False
 
-    def _rest(self, answer: object) -> None:
+    def _answer_and_rest(self, answer: TurnCost | None) -> None:
+        """Answer, and then do nothing until the next turn's first tick."""
         if not self.ended:
             print(json.dumps(answer), flush=True)
-            self.ended = not os.read(0, 64)
+            self._take_order()
         if not self.ended:
             print("null", flush=True)
-            self._began = self._meters()
+            self._before_turn = self._so_far()
             time.sleep(self.recording.cadence.seconds_to_next_tick())
 
-    def _meters(self) -> tuple[int, float, float]:
-        return self.tally.samples, time.process_time(), time.monotonic()
+    def _take_order(self) -> None:
+        """Wait for a line. Orders alternate, so its text does not matter."""
+        self.ended = not os.read(_STDIN, 64)
+
+    def _so_far(self) -> TurnCost:
+        return TurnCost(
+            samples=self._journal.samples, cpu_seconds=time.process_time(), seconds=time.monotonic()
+        )
 
 
 def main() -> None:
+    """Sample in turns, with the settings that the environment names, until the input ends."""
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
     tuning = Tuning(**json.loads(os.environ[CANDIDATE_VARIABLE]))
-    speed = SamplerSettings().late_interval_seconds / TICK_SECONDS
+    speed_up = SamplerSettings().late_interval_seconds / TICK_SECONDS
+    tuning = tuning._replace(slow_seconds=tuning.slow_seconds / speed_up)
     cadence = SamplerSettings(TICK_SECONDS, TICK_SECONDS, overhead_budget_fraction=1)
-    scope = _Directed()
-    journal = scope.tally = _Tally()
-    tuning = tuning._replace(slow_seconds=tuning.slow_seconds / speed)
-    recording = scope.recording = Recording(journal, scope, Settings(sampler=cadence), None, tuning)
+    journal = _CountingJournal()
+    scope = _TurnTakingScope(journal)
+    recording = Recording(journal, scope, Settings(sampler=cadence), tuning=tuning)
+    scope.recording = recording
     plan = partial(plan_for_command, os.environ, GpuSettings())
     recording.gpus = GpuCollector(journal, recording.cadence, scope, plan)
     recording.run()

@@ -13,13 +13,13 @@ from statistics import median
 from typing import NamedTuple, ParamSpec, TypeVar
 
 from kempnerpulse.core.config import GpuSettings
+from kempnerpulse.reports.calibration import CollectorCost, Probes
 from kempnerpulse.sources.gpu.registry import NodeGpus, find_gpus, load_vendors
 from kempnerpulse.sources.host.cgroup import SIGNALS
 from kempnerpulse.sources.host.collector import Roots
 from kempnerpulse.sources.host.registry import COLLECTORS, open_collector
 
 from .child import CurrentCgroup
-from .evidence import CollectorCost, Probes
 
 P = ParamSpec("P")
 T = TypeVar("T")

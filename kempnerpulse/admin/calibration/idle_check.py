@@ -1,4 +1,4 @@
-"""A look at the node before anything of ours runs: is it free, and what does it draw idle?"""
+"""A look at the node before anything of ours runs: whether it is free, and its idle power."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _NOT_IDLE = "the node was not idle"
 
 
 class Observation(NamedTuple):
-    """The fractions are of the allocation's CPUs, and None where the kernel does not say."""
+    """The load on the allocation's CPUs, or None where the kernel does not say, and idle power."""
 
     busy_fraction: float | None
     busiest_cpu_fraction: float | None
@@ -27,31 +27,39 @@ class Observation(NamedTuple):
 
     @property
     def busy(self) -> bool:
+        """Whether someone's work runs on the allocation's CPUs."""
         mean, most = self.busy_fraction or 0, self.busiest_cpu_fraction or 0
         return mean > _BUSY_MEAN_FRACTION or most > _BUSY_CPU_FRACTION
 
     @property
     def disturbed(self) -> bool:
-        """Whether another look might find more."""
+        """Whether other work was in the way, so that another look might do better."""
         return self.busy or self.idle_reason == _NOT_IDLE
 
 
 def observe(
     cpus: Sequence[int], seconds: float, sys_root: str = "/sys", proc_root: str = "/proc"
 ) -> Observation:
+    """Watch the node's CPUs and RAPL counters for `seconds`."""
     rapl = Rapl(sys_root, proc_root)
-    ticks, joules, began = _ticks(proc_root), rapl.read(), time.monotonic()
+    ticks_before = _ticks(proc_root)
+    cpu_joules_before, memory_joules_before, *_ = rapl.read()
+    began = time.monotonic()
     time.sleep(seconds)
-    after, elapsed = rapl.read(), time.monotonic() - began
+    cpu_joules, memory_joules, *_ = rapl.read()
+    elapsed_seconds = time.monotonic() - began
     loads = {
-        cpu: now.percent_since(ticks[cpu]) / 100
-        for cpu, now in _ticks(proc_root).items()
-        if ticks.get(cpu, now) != now
+        cpu: ticks.percent_since(ticks_before[cpu]) / 100
+        for cpu, ticks in _ticks(proc_root).items()
+        if cpu in ticks_before and ticks != ticks_before[cpu]
     }
-    watts = ((now - then) / elapsed for now, then in zip(after[:2], joules[:2], strict=True))
-    idle, reason = IdlePower(*(w if 0 < w < MOST_WATTS else None for w in watts)), ""
+    idle = IdlePower(
+        _plausible((cpu_joules - cpu_joules_before) / elapsed_seconds),
+        _plausible((memory_joules - memory_joules_before) / elapsed_seconds),
+    )
+    reason = ""
     if idle.cpu_watts is None:
-        reason = "no RAPL counter" + (" that this user may read" if os.geteuid() else "")
+        reason = "no RAPL counter that this user may read" if os.geteuid() else "no RAPL counter"
     elif not loads or sum(loads.values()) > _IDLE_CORES:
         reason = _NOT_IDLE
     own = [loads[cpu] for cpu in cpus if cpu in loads]
@@ -59,7 +67,12 @@ def observe(
     return Observation(mean, max(own, default=None), IdlePower() if reason else idle, reason)
 
 
+def _plausible(watts: float) -> float | None:
+    return watts if 0 < watts < MOST_WATTS else None
+
+
 def _ticks(proc_root: str) -> dict[int, CpuTicks]:
+    """Each CPU's times so far, by its number."""
     with open(f"{proc_root}/stat") as file:
         lines = [line for line in file if line.startswith("cpu") and line[3].isdigit()]
-    return {int(line.split()[0][3:]): CpuTicks.parse(line) for line in lines}
+    return {int(line.split()[0].removeprefix("cpu")): CpuTicks.parse(line) for line in lines}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from typing import Literal
 
 from kempnerpulse.sampler.tuning import Tuning
 from kempnerpulse.sources.host.topology import AllocationClass, Topology
@@ -18,9 +18,9 @@ TICK_SECONDS = 1 / 9  # Of samplers that are timed. Any faster, and GPM would sk
 SINGLE_CPU = "one CPU: no placement to choose"
 
 _MOST_NESTED = 2
-_PROBLEMS = ("compute", "memory", "synchronised")
+_WORKLOADS = ("compute", "memory", "synchronised")
 # Whatever could change how a child allocates, links, threads or configures itself.
-_DROPPED = (
+_DROPPED_PREFIXES = (
     *("KPULSE_", "SPANK_", "PYTHON", "MALLOC_", "GLIBC_TUNABLES", "LD_PRELOAD", "LD_AUDIT"),
     *("OMP_", "GOMP_", "KMP_", "MKL_", "OPENBLAS_"),
 )
@@ -34,7 +34,7 @@ class Level:
     budget: float  # Seconds for everything.
     rounds: int  # Of each comparison. Fewer decide nothing.
     window: float  # Seconds for which a workload is timed, where the budget allows.
-    problems: tuple[str, ...]
+    problems: tuple[str, ...]  # The workloads' names.
     widths: int  # Placements tried, besides the built-in one.
     grain: int  # Periods of the slow collectors tried, besides the built-in one.
     fulls: bool = False  # Whether to try every change at once as well.
@@ -42,16 +42,16 @@ class Level:
 
 
 LEVELS: dict[str, Level] = {
-    "quick": Level("quick", 30.0, 3, 0.2, _PROBLEMS, widths=1, grain=1),
-    "standard": Level("standard", 120.0, 5, 0.5, _PROBLEMS, widths=2, grain=1),
-    "thorough": Level("thorough", 420.0, 7, 1.2, _PROBLEMS, widths=2, grain=2, fulls=True),
+    "quick": Level("quick", 30.0, 3, 0.2, _WORKLOADS, widths=1, grain=1),
+    "standard": Level("standard", 120.0, 5, 0.5, _WORKLOADS, widths=2, grain=1),
+    "thorough": Level("thorough", 420.0, 7, 1.2, _WORKLOADS, widths=2, grain=2, fulls=True),
 }
 ORDER: dict[str, int] = {name: depth for depth, name in enumerate(LEVELS)}
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """Settings of the sampler. None keeps the built-in one."""
+    """Settings of the sampler to try. None keeps the built-in one."""
 
     placement: str | None = None
     scheduling: str | None = None
@@ -59,19 +59,26 @@ class Candidate:
 
     @property
     def name(self) -> str:
-        return ",".join(f"{key}={value}" for key, value in self._changes().items()) or "built-in"
+        """What it changes, such as `placement=last,scheduling=batch`, or else `built-in`."""
+        changes = (f"{key}={value}" for key, value in asdict(self).items() if value is not None)
+        return ",".join(changes) or "built-in"
 
     @property
     def tuning(self) -> Tuning:
-        return Tuning(**self._changes())
+        """All the settings of a sampler that runs with it."""
+        built_in = Tuning()
+        return Tuning(
+            built_in.placement if self.placement is None else self.placement,
+            built_in.scheduling if self.scheduling is None else self.scheduling,
+            built_in.slow_seconds if self.slow_seconds is None else self.slow_seconds,
+        )
 
     def environment(self, base: Mapping[str, str]) -> dict[str, str]:
-        """A child's: `base` without the user's own tuning, and with this candidate's."""
-        kept = {name: value for name, value in base.items() if not name.startswith(_DROPPED)}
+        """A child's environment: `base` without the user's own tuning, and with these settings."""
+        kept = {
+            name: value for name, value in base.items() if not name.startswith(_DROPPED_PREFIXES)
+        }
         return kept | {CANDIDATE_VARIABLE: json.dumps(self.tuning._asdict())}
-
-    def _changes(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if value is not None}
 
 
 def candidates(
@@ -88,24 +95,26 @@ def candidates(
     cpus = allocation.cpus if budget is None else min(budget, allocation.cpus)
     ends = ["last"] if top_tier and top_tier < cpus else ["last", "first"]
     placements = ends[: level.widths] if cpus > 1 else []
-    periods = [30, 20][: level.grain]
+    slow_seconds = [30, 20][: level.grain]
     found = [Candidate(scheduling="batch"), *(Candidate(placement=end) for end in placements)]
-    found += [Candidate(slow_seconds=seconds) for seconds in periods]
+    found += [Candidate(slow_seconds=seconds) for seconds in slow_seconds]
     if placements and level.widths > 1:
         found.append(Candidate(placements[0], "batch"))
-    if periods and level.fulls:
-        found.append(Candidate(next(iter(placements), None), "batch", periods[0]))
+    if slow_seconds and level.fulls:
+        found.append(Candidate(placements[0] if placements else None, "batch", slow_seconds[0]))
     return found[:MAX_CANDIDATES]
 
 
 def nested(topology: Topology, cpus: Sequence[int]) -> list[tuple[int, ...]]:
-    """The CPUs in the first socket, NUMA node and L3 group, of each kind that `cpus` spans.
+    """The smaller allocations to calibrate within `cpus`: two at most, and each only once.
 
-    Equal sets are listed once, and two at most.
+    If `cpus` span several sockets, one is their part of the first. So too for NUMA nodes and L3
+    groups.
     """
     found = []
     for groups in (topology.sockets, topology.numa_nodes, topology.l3_groups):
-        spanned = sorted(tuple(sorted(part)) for g in groups if (part := set(g) & set(cpus)))
+        parts = (set(group) & set(cpus) for group in groups)
+        spanned = sorted(tuple(sorted(part)) for part in parts if part)
         if len(spanned) > 1 and spanned[0] not in found:
             found.append(spanned[0])
     return found[:_MOST_NESTED]

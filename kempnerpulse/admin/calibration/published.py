@@ -1,4 +1,4 @@
-"""Published results. A generation never changes, and `current` always names a whole one.
+"""Published calibrations. A generation never changes, and `current` always names a whole one.
 
 calibration/FINGERPRINT/NUMBER/table.json      what samplers read
 calibration/FINGERPRINT/NUMBER/evidence.json   why, for each row
@@ -14,38 +14,35 @@ import os
 import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kempnerpulse.archive.store.atomic import as_service_account, replacing, service_account
 from kempnerpulse.archive.store.paths import safe_name
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.reports.calibration import Evidence
 from kempnerpulse.sampler.spool import try_lock
-from kempnerpulse.sampler.tuning import FORMAT, IdlePower, Table, Tuning, fingerprint
-from kempnerpulse.sources.host.topology import AllocationClass
+from kempnerpulse.sampler.tuning import IdlePower, Table, fingerprint
 
-from .plan import ORDER
+from .table import Row, TableJson, empty_table, has_known_levels, put_idle, put_rows
 
-_KEPT = 3
+_KEPT_GENERATIONS = 3
+_ABANDONED_SECONDS = 3600  # A draft this old was left by a publication that was killed.
 _DAMAGE = FileNotFoundError, NotADirectoryError, RecursionError, TypeError, ValueError
 
 
-class Row(NamedTuple):
-    allocation: AllocationClass
-    tuning: Tuning
-    evidence: Mapping[str, object]
-
-
 class Publication(NamedTuple):
+    """What came of publishing some rows."""
+
     path: Path | None  # The new generation, if there is one.
-    deeper: dict[str, str]  # By allocation, the level of each row that was kept instead.
+    deeper_levels: dict[str, str]  # By allocation, the level of each row that was kept instead.
     took_idle: bool
 
 
 class Generations:
-    """One machine's, in the site's store for an admin and in the personal one for anyone else."""
+    """One machine's calibrations: in the site's store for an admin, and else in the user's own."""
 
     def __init__(self, settings: Settings, personal: str, machine: Mapping[str, object]) -> None:
         self.for_site = _is_admin(settings)
@@ -56,9 +53,9 @@ class Generations:
 
     @contextmanager
     def hold(self) -> Iterator[bool]:
-        """False if another calibration runs on this node. The lock goes when its holder does."""
+        """Take this node's lock, or give False if another calibration has it."""
         name = f".{safe_name(os.uname().nodename)}.lock"
-        with self._as_keeper():
+        with as_service_account(self._settings):
             self.directory.mkdir(parents=True, exist_ok=True)
             fd = os.open(self.directory / name, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
         try:
@@ -67,56 +64,51 @@ class Generations:
             os.close(fd)
 
     def publish(self, level: str, rows: Sequence[Row], idle: IdlePower) -> Publication:
-        """Replace whatever no deeper level has measured.
+        """Write a generation in which these replace whatever no deeper level has measured.
 
-        Twin nodes may publish at once. Only one can take the next number, and the other then
-        starts again from that generation, so neither's rows are lost.
+        Nodes of one kind may publish at once. Only one can take the next number, and the other
+        then starts again from that generation, so neither's rows are lost.
         """
-        with self._as_keeper():
+        with as_service_account(self._settings):
             while True:
                 numbers = self._numbers()
                 table, evidence = self._newest(numbers)
-                deeper = _merge(table, evidence, rows, level)
-                changed = len(deeper) < len(rows)
-                if not changed and self._serves(table):
-                    return Publication(None, deeper, False)
-                if took_idle := changed and idle != IdlePower() and _yields(table["idle"], level):
-                    table["idle"] = idle._asdict() | _origin(level)
+                deeper_levels = put_rows(table, evidence, rows, level)
+                changed = len(deeper_levels) < len(rows)
+                if not changed and self._is_current(table):
+                    return Publication(None, deeper_levels, False)
+                took_idle = put_idle(table, idle, level) if changed else False
                 path = self.directory / str(max(numbers, default=0) + 1)
                 if self._write(path, {"table.json": table, "evidence.json": evidence}):
-                    self._swap()
+                    self._link_current()
                     self._prune()
-                    return Publication(path, deeper, took_idle)
-
-    def _as_keeper(self) -> AbstractContextManager[None]:
-        return as_service_account(self._settings)
+                    return Publication(path, deeper_levels, took_idle)
 
     def _numbers(self) -> list[int]:
         return sorted(int(name) for name in os.listdir(self.directory) if name.isdecimal())
 
-    def _newest(self, numbers: Sequence[int]) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The newest generation that is not damaged."""
+    def _newest(self, numbers: Sequence[int]) -> tuple[TableJson, dict[str, Evidence]]:
+        """The table and the evidence of the newest generation that is not damaged."""
         for path in (self.directory / str(number) for number in reversed(numbers)):
             with suppress(*_DAMAGE):
-                table = json.loads((path / "table.json").read_bytes())
+                table: TableJson = json.loads((path / "table.json").read_bytes())
                 Table.checked(table, self._machine)
-                if all(_level(one) in ORDER for one in (table["idle"], *table["rows"].values())):
-                    evidence: dict[str, Any] = {}
+                if has_known_levels(table):
+                    evidence: dict[str, Evidence] = {}
                     with suppress(*_DAMAGE):
                         evidence = dict(json.loads((path / "evidence.json").read_bytes()))
                     return table, evidence
-        idle = IdlePower()._asdict()
-        return {"format": FORMAT, "machine": self._machine, "idle": idle, "rows": {}}, {}
+        return empty_table(self._machine), {}
 
-    def _serves(self, table: Mapping[str, Any]) -> bool:
-        """Whether samplers find it. After damage or a kill, `current` may name another."""
+    def _is_current(self, table: TableJson) -> bool:
+        """Whether samplers find this table. After damage or a kill, `current` may name another."""
         with suppress(*_DAMAGE):
             return bool(json.loads((self.directory / "current/table.json").read_bytes()) == table)
         return False
 
     def _write(self, path: Path, documents: Mapping[str, object]) -> bool:
-        """All or nothing. False if someone else took the number."""
-        draft = self.directory / f".{os.urandom(8).hex()}.tmp"
+        """Write a whole generation or none of it. False if someone else took its number."""
+        draft = self._draft()
         try:
             for name, document in documents.items():
                 with replacing(draft / name) as temporary:
@@ -129,54 +121,33 @@ class Generations:
             return False
         return True
 
-    def _swap(self) -> None:
-        named = None
-        while named != (newest := self._numbers()[-1]):  # A twin may have published meanwhile.
-            link = self.directory / f".{os.urandom(8).hex()}.tmp"
-            link.symlink_to(str(named := newest))
+    def _link_current(self) -> None:
+        """Point `current` at the newest generation, and again if another came meanwhile."""
+        linked = None
+        while (newest := self._numbers()[-1]) != linked:
+            link = self._draft()
+            link.symlink_to(str(newest))
             link.rename(self.directory / "current")
+            linked = newest
+
+    def _draft(self) -> Path:
+        return self.directory / f".{os.urandom(8).hex()}.tmp"
 
     def _prune(self) -> None:
-        for number in self._numbers()[:-_KEPT]:
+        for number in self._numbers()[:-_KEPT_GENERATIONS]:
             shutil.rmtree(self.directory / str(number), ignore_errors=True)
-        for draft in self.directory.glob(".*.tmp"):  # What a killed publication left.
+        for draft in self.directory.glob(".*.tmp"):
             with suppress(OSError):
-                if time.time() - draft.lstat().st_mtime > 3600:
-                    (os.unlink if draft.is_symlink() else shutil.rmtree)(draft)
-
-
-def _merge(
-    table: dict[str, Any], evidence: dict[str, Any], rows: Sequence[Row], level: str
-) -> dict[str, str]:
-    deeper = {}
-    for row in rows:
-        key = row.allocation.key
-        if not _yields(standing := table["rows"].get(key, {}), level):
-            deeper[key] = _level(standing)
-            continue
-        evidence[key] = row.evidence
-        table["rows"][key] = {
-            "allocation": row.allocation._asdict(),
-            "settings": row.tuning._asdict(),
-            **_origin(level),
-        }
-    return deeper
-
-
-def _origin(level: str) -> dict[str, object]:
-    return {"level": level, "node": os.uname().nodename, "unix_seconds": round(time.time())}
-
-
-def _level(entry: Mapping[str, str]) -> str:
-    return entry.get("level", "quick")  # What was never measured yields to anything.
-
-
-def _yields(entry: Mapping[str, str], level: str) -> bool:
-    return ORDER[_level(entry)] <= ORDER[level]
+                if time.time() - draft.lstat().st_mtime <= _ABANDONED_SECONDS:
+                    continue
+                if draft.is_symlink():
+                    draft.unlink()
+                else:
+                    shutil.rmtree(draft)
 
 
 def _is_admin(settings: Settings) -> bool:
-    """Root, the service account, or the store's owner. Being able to write there is not enough."""
+    """True for root, the service account and the store's owner, but not for all who may write."""
     uid = os.geteuid()
     if uid == 0 or settings.store is None:
         return uid == 0

@@ -1,15 +1,18 @@
-"""From timings to decisions. Pure functions; a timing is seconds per unit of a workload."""
+"""The pure functions that turn a calibration's timings into decisions and estimates."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from statistics import fmean, stdev
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-Timings = Mapping[str, float]  # By workload.
-Round = Mapping[str, Timings]  # By contestant: a candidate's name, or one of these three.
-BUILTIN, AGAIN, NO_SAMPLER = "built-in", "built-in again", "no sampler"
+from kempnerpulse.reports.calibration import Estimate, Round, Timings, Validation, Verdict
+
+# Every round has these three turns, beside one for each candidate.
+BUILTIN = "built-in"
+AGAIN = "built-in again"
+NO_SAMPLER = "no sampler"
 
 _MOST_NOISE_FRACTION = 0.05  # Beyond this, finding no winner would say nothing.
 _LEAST_NOISE_FRACTION = 0.002  # A few pairs can agree by luck.
@@ -18,12 +21,9 @@ _FEWEST_ROUNDS = 3
 _T_95 = (12.71, 4.30, 3.18, 2.78, 2.57, 2.45, 2.36, 2.31, 2.26, 2.23, 2.20, 2.18, 2.16)
 
 
-class Verdict(NamedTuple):
-    admitted: bool
-    gain_fractions: list[float]  # In each round, over the faster of the two built-in timings.
-
-
 class Selection(NamedTuple):
+    """The candidate that won, if any did, and how each one fared."""
+
     winner: str | None
     noise_fraction: float
     verdicts: dict[str, Verdict]
@@ -31,12 +31,14 @@ class Selection(NamedTuple):
 
 def noise(rounds: Sequence[Round], workload: str | None = None) -> float:
     """The most that the built-in settings differed from themselves within a round."""
-    apart = (abs(_log(r[BUILTIN], workload) - _log(r[AGAIN], workload)) for r in rounds)
+    apart = (
+        abs(_log_time(one[BUILTIN], workload) - _log_time(one[AGAIN], workload)) for one in rounds
+    )
     return max(_LEAST_NOISE_FRACTION, math.expm1(max(apart)))
 
 
 def too_noisy(rounds: Sequence[Round]) -> str | None:
-    """Why the rounds decide nothing, if over a third are noisy.
+    """Why the rounds decide nothing, if over a third of them are noisy.
 
     Even on a quiet node a daemon wakes now and then, and holds up every synchronised worker.
     """
@@ -48,78 +50,90 @@ def too_noisy(rounds: Sequence[Round]) -> str | None:
 
 
 def select(rounds: Sequence[Round]) -> Selection:
-    """Admit whoever wins every round by more than the noise. The best worst round wins.
+    """Admit each candidate that wins every round by more than the noise, and pick among those.
 
-    Only timings of one round are ever compared, so a machine that drifts favours nobody.
+    The winner is the one whose worst round is best. Only timings of one round are ever compared,
+    so a machine that drifts favours nobody.
     """
-    bar, verdicts = noise(rounds), {}
+    noise_fraction = noise(rounds)
+    verdicts = {}
     for name in rounds[0]:
         if name not in (BUILTIN, AGAIN, NO_SAMPLER):
-            gains = [
-                math.expm1(min(_log(r[BUILTIN]), _log(r[AGAIN])) - _log(r[name])) for r in rounds
-            ]
-            verdicts[name] = Verdict(len(rounds) >= _FEWEST_ROUNDS and min(gains) > bar, gains)
-    admitted = [name for name, verdict in verdicts.items() if verdict.admitted]
-    winner = max(admitted, key=lambda name: min(verdicts[name].gain_fractions), default=None)
-    return Selection(winner, bar, verdicts)
+            gains = [_gain_fraction(one, name) for one in rounds]
+            admitted = len(rounds) >= _FEWEST_ROUNDS and min(gains) > noise_fraction
+            verdicts[name] = Verdict(admitted=admitted, gain_fractions=gains)
+    winner = max(
+        (name for name, verdict in verdicts.items() if verdict["admitted"]),
+        key=lambda name: min(verdicts[name]["gain_fractions"]),
+        default=None,
+    )
+    return Selection(winner, noise_fraction, verdicts)
 
 
-def validate(rounds: Sequence[Round], winner: str) -> dict[str, Any]:
-    """On fresh rounds the winner must win again, and lose no window by more than its noise."""
+def validate(rounds: Sequence[Round], winner: str) -> Validation:
+    """Whether the winner wins again on fresh rounds, and loses no window by more than its noise."""
     again = select(rounds)
-    lost = [
-        workload
-        for workload in rounds[0][winner]
-        if any(
-            r[winner][workload]
-            > max(r[BUILTIN][workload], r[AGAIN][workload]) * (1 + noise(rounds, workload))
-            for r in rounds
-        )
-    ]
-    return {
-        "candidate": winner,
-        "confirmed": again.verdicts[winner].admitted and not lost,
-        "noise_fraction": again.noise_fraction,
-        "gain_fractions": again.verdicts[winner].gain_fractions,
-        "lost_workloads": lost,
-    }
+    lost = [workload for workload in rounds[0][winner] if _ever_loses(rounds, winner, workload)]
+    return Validation(
+        candidate=winner,
+        confirmed=again.verdicts[winner]["admitted"] and not lost,
+        noise_fraction=again.noise_fraction,
+        gain_fractions=again.verdicts[winner]["gain_fractions"],
+        lost_workloads=lost,
+    )
 
 
-def slowdown(rounds: Sequence[Round], name: str, workload: str) -> dict[str, Any]:
+def slowdown(rounds: Sequence[Round], name: str, workload: str) -> Estimate:
     """How much longer a workload takes beside a sampler than alone, with its 95% interval."""
-    names = (BUILTIN, AGAIN) if name == BUILTIN else (name,)
-    logs = [
-        fmean(_log(r[n], workload) for n in names) - _log(r[NO_SAMPLER], workload) for r in rounds
+    turns = (BUILTIN, AGAIN) if name == BUILTIN else (name,)
+    log_ratios = [
+        fmean(_log_time(one[turn], workload) for turn in turns)
+        - _log_time(one[NO_SAMPLER], workload)
+        for one in rounds
     ]
-    mean = fmean(logs)
-    margin = _T_95[min(len(logs) - 1, len(_T_95)) - 1] * stdev(logs) / math.sqrt(len(logs))
+    mean = fmean(log_ratios)
+    degrees_of_freedom = min(len(rounds) - 1, len(_T_95))
+    margin = _T_95[degrees_of_freedom - 1] * stdev(log_ratios) / math.sqrt(len(rounds))
     low, high = math.expm1(mean - margin), math.expm1(mean + margin)
-    return _estimate(math.expm1(mean), low, high, len(logs))
+    return _estimate(math.expm1(mean), low, high, len(rounds))
 
 
-def scaled(measured: Mapping[str, Any], samples_fraction: float) -> dict[str, Any]:
-    """A `slowdown` with only this fraction of the samples, if each costs the same time."""
+def scaled(measured: Estimate, samples_fraction: float) -> Estimate:
+    """What a slowdown would be with only this fraction of the samples, if each costs the same."""
 
-    def scale(key: str) -> float:
-        lost: float = samples_fraction * measured[key] / (1 + measured[key])
-        return lost / (1 - lost)
+    def scale(fraction: float) -> float:
+        share_of_time = samples_fraction * fraction / (1 + fraction)
+        return share_of_time / (1 - share_of_time)
 
-    ends = scale("low_fraction"), scale("high_fraction")
-    return _estimate(scale("fraction"), *ends, measured["rounds"])
-
-
-def _estimate(fraction: float, low: float, high: float, rounds: int) -> dict[str, Any]:
-    return {
-        "fraction": fraction,
-        "low_fraction": low,
-        "high_fraction": high,
-        # A sampler speeds nothing up, so a gain is noise too.
-        "below_noise": low <= 0,
-        "noise_fraction": max(abs(low), abs(high)),
-        "rounds": rounds,
-    }
+    low, high = scale(measured["low_fraction"]), scale(measured["high_fraction"])
+    return _estimate(scale(measured["fraction"]), low, high, measured["rounds"])
 
 
-def _log(timings: Timings, workload: str | None = None) -> float:
-    """Of one workload's timing, or of the geometric mean of all."""
+def _gain_fraction(one: Round, name: str) -> float:
+    """How much faster the workloads ran beside a candidate than in the better built-in turn."""
+    built_in = min(_log_time(one[BUILTIN]), _log_time(one[AGAIN]))
+    return math.expm1(built_in - _log_time(one[name]))
+
+
+def _ever_loses(rounds: Sequence[Round], name: str, workload: str) -> bool:
+    allowed = 1 + noise(rounds, workload)
+    return any(
+        one[name][workload] > max(one[BUILTIN][workload], one[AGAIN][workload]) * allowed
+        for one in rounds
+    )
+
+
+def _estimate(fraction: float, low: float, high: float, rounds: int) -> Estimate:
+    return Estimate(
+        fraction=fraction,
+        low_fraction=low,
+        high_fraction=high,
+        below_noise=low <= 0,  # A sampler speeds nothing up, so a gain is noise too.
+        noise_fraction=max(abs(low), abs(high)),
+        rounds=rounds,
+    )
+
+
+def _log_time(timings: Timings, workload: str | None = None) -> float:
+    """The logarithm of one workload's timing, or of the geometric mean of all."""
     return math.log(timings[workload]) if workload else fmean(map(math.log, timings.values()))

@@ -5,23 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from kempnerpulse.core.units import count, duration, figure, power
-
-from .calibration_json import (
-    Calibration,
+from kempnerpulse.reports.calibration import (
     Estimate,
     Evidence,
-    IdlePower,
+    IdleEvidence,
     MeasuredSlowdown,
-    Outcome,
     Probes,
+    ReportJson,
     Slowdown,
 )
+
 from .screen import Screen
 
 _STYLES = {"published": "bold green", "inconclusive": "bold yellow", "held": "bold yellow"}
 
 
-def show_calibration(report: Calibration, screen: Screen) -> None:
+def show_calibration(report: ReportJson, screen: Screen) -> None:
     """Print what a calibration chose, and the measurements behind that."""
     evidence = report["evidence"]
     probes = evidence.get("probes")
@@ -49,7 +48,7 @@ def show_calibration(report: Calibration, screen: Screen) -> None:
         screen.line(f"Skipped {skipped['stage']}: {skipped['reason']}", "dim")
 
 
-def _settings(report: Outcome) -> str:
+def _settings(report: ReportJson) -> str:
     return ", ".join(f"{name}={value}" for name, value in report["chosen"].items())
 
 
@@ -122,7 +121,7 @@ def _show_costs(screen: Screen, probes: Probes, evidence: Evidence) -> None:
         screen.line(f"Finest interval within {budget_percent:g}% of the CPUs: {finest}")
 
 
-def _idle(idle: IdlePower) -> str:
+def _idle(idle: IdleEvidence) -> str:
     if idle["reason"]:
         return f"not measured ({idle['reason']})"
     watts = f"CPU {power(idle['cpu_watts'])}, memory {power(idle['memory_watts'])}"

@@ -1,17 +1,14 @@
-"""What a calibration measured, as it appears in its JSON. docs/calibration.md explains each key.
+"""A calibration's report, as its JSON has it. docs/calibration.md explains each key.
 
 A figure that was not measured is None.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Literal, NotRequired, TypedDict
 
-from kempnerpulse.sampler.events import TuningDescription
-
-Timings = Mapping[str, float]  # Seconds for one unit of work, by workload.
-Round = Mapping[str, Timings]  # By the name of each sampler that ran beside the workloads.
+Timings = dict[str, float]  # Seconds for one unit of work, by workload.
+Round = dict[str, Timings]  # By the name of each sampler that ran beside the workloads.
 
 
 class CollectorCost(TypedDict):
@@ -105,7 +102,7 @@ class Evidence(TypedDict, total=False):
     skipped: list[Skipped]
     # Of the whole allocation, and not of the nested ones.
     probes: Probes | None
-    machine: Mapping[str, object]
+    machine: dict[str, object]
     store: Literal["site", "personal"]
     busy_fraction: float | None
     idle: IdleEvidence
@@ -116,14 +113,27 @@ class Evidence(TypedDict, total=False):
     nested: list[ReportJson]
 
 
-class AllocationJson(TypedDict):
-    """An `AllocationClass`, with its key."""
+class AllocationCounts(TypedDict):
+    """An `AllocationClass` as JSON."""
 
-    key: str
     cpus: int
     l3_groups: int
     numa_nodes: int
     sockets: int
+
+
+class AllocationJson(AllocationCounts):
+    """An `AllocationClass`, with its key."""
+
+    key: str
+
+
+class SettingsJson(TypedDict, total=False):
+    """A sampler's `Tuning` as JSON."""
+
+    placement: str
+    scheduling: str
+    slow_seconds: float
 
 
 Status = Literal["published", "inconclusive", "held"]
@@ -136,8 +146,8 @@ class ReportJson(TypedDict):
     status: Status
     fingerprint: str
     allocation: AllocationJson
-    chosen: TuningDescription
-    builtin: TuningDescription
+    chosen: SettingsJson
+    builtin: SettingsJson
     evidence: Evidence
     reason: str
     seconds: float
