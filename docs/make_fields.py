@@ -1,4 +1,4 @@
-"""Print docs/fields.md from the table of fields. `make docs` runs this."""
+"""Print docs/fields.md from the tables of fields. `make docs` runs this."""
 
 from kempnerpulse.core.metrics import gpu as fields
 from kempnerpulse.sources.gpu.nvidia.dcgm_names import RAW_FIELDS
@@ -48,7 +48,7 @@ NVIDIA = {
 print("""\
 # GPU fields
 
-<!-- Written by `make docs` from kempnerpulse/core/metrics/gpu.py. -->
+<!-- Written by `make docs` from kempnerpulse/core/metrics/gpu.py and NVIDIA's dcgm_names.py. -->
 
 Each field is a dataset in the [job file](files.md) and, but for the last two, an attribute of
 `CanonicalRecord`. Support is probed at run time; the last column is a guide. DCGM names drop
@@ -72,4 +72,6 @@ print("""
 - DCGM gives only the latest Xid code, so its count is of changes to a new code: a lower bound.
 - `gpu_board_total_energy_joules` never falls. After a driver reload it carries on from its last
   value, with the interval of the reset taken from the power readings.
-- A missing total of memory is used + free + reserved. DCGM's blank codes become missing values.""")
+- A missing total of memory is used + free + reserved, and a fraction is clamped to between 0 and 1.
+- NVML's and DCGM's codes for "no value" become missing values, as does a memory at 0 °C from NVML.
+- The bits of `clock_event_reasons` are NVML's.""")
