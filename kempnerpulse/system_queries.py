@@ -1,14 +1,17 @@
-"""What changes from tick to tick on the host. Nothing here raises.
+"""Public: the node's CPU load, memory and GPU processes now. Nothing here raises.
 
 The CPU and RAM figures are the whole node's; a job's own come from its cgroup.
 """
 
 from __future__ import annotations
 
+import grp
 import os
+import pwd
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from .sources.gpu.device import schedulable
 from .sources.gpu.errors import DriverUnavailable
@@ -44,7 +47,8 @@ class CpuSampler:
         now: dict[str, CpuTicks] = {}
         with suppress(OSError, ValueError, IndexError), open("/proc/stat") as file:
             now = {line.split()[0]: CpuTicks.parse(line) for line in file if line.startswith("cpu")}
-        before, self._before = self._before, now
+        before = self._before
+        self._before = now
         percents = {name: now[name].percent_since(before[name]) for name in now.keys() & before}
         overall = percents.pop("cpu", None)
         busy = None if overall is None else sum(p > _BUSY_PERCENT for p in percents.values())
@@ -55,7 +59,8 @@ def query_system_ram() -> tuple[float | None, float | None]:
     """Used and total memory of the node, in GiB."""
     try:
         with open("/proc/meminfo") as file:
-            kib = {name: int(rest.split()[0]) for name, _, rest in (r.partition(":") for r in file)}
+            lines = [line.partition(":") for line in file]
+        kib = {name: int(rest.split()[0]) for name, _, rest in lines}
         available = kib["MemAvailable" if "MemAvailable" in kib else "MemFree"]
         return (kib["MemTotal"] - available) / 2**20, kib["MemTotal"] / 2**20
     except (OSError, ValueError, LookupError):
@@ -65,33 +70,41 @@ def query_system_ram() -> tuple[float | None, float | None]:
 def query_gpu_processes(bus_id_to_index: dict[str, str]) -> dict[str, list[GpuProcess]]:
     """Compute processes by GPU index, given the indexes by upper-case PCI bus id."""
     found: dict[str, list[GpuProcess]] = {}
-    for bus_id, pid, mebibytes, name in _compute_apps() if bus_id_to_index else ():
+    if not bus_id_to_index:
+        return found
+    for bus_id, pid, mebibytes, name in _compute_apps():
         gpu_id = bus_id_to_index.get(bus_id.upper(), "?")
         process = GpuProcess(pid, *_owner(pid), gpu_id, mebibytes, _command_line(pid) or name)
         found.setdefault(gpu_id, []).append(process)
     return found
 
 
-def _compute_apps() -> Iterator[tuple[str, int, float | None, str]]:
+class _ComputeApp(NamedTuple):
+    """A process as the driver lists it."""
+
+    bus_id: str
+    pid: int
+    mebibytes: float | None
+    name: str
+
+
+def _compute_apps() -> Iterator[_ComputeApp]:
     with suppress(DriverUnavailable), nvml_session() as nvml:
         handles = enumerate_devices(nvml)
         for device in schedulable(list(handles)):
             for pid, mebibytes in (running_processes(nvml, handles[device]) or {}).items():
-                yield device.bus_id, pid, mebibytes, "?"
+                yield _ComputeApp(device.bus_id, pid, mebibytes, "?")
         return
     query = "--query-compute-apps=gpu_bus_id,pid,used_gpu_memory,process_name"
-    for line in (
-        output_of("nvidia-smi", query, "--format=csv,noheader,nounits") or ""
-    ).splitlines():
+    listing = output_of("nvidia-smi", query, "--format=csv,noheader,nounits") or ""
+    for line in listing.splitlines():
         cells = [cell.strip() for cell in line.split(",", 3)]
         if len(cells) == 4 and cells[1].isdecimal():
-            yield cells[0], int(cells[1]), smi_number(cells[2]), cells[3]
+            yield _ComputeApp(cells[0], int(cells[1]), smi_number(cells[2]), cells[3])
 
 
 def _owner(pid: int) -> tuple[str, str]:
-    import grp
-    import pwd
-
+    """The names of a process's user and group."""
     user = group = "?"
     with suppress(OSError):
         status = os.stat(f"/proc/{pid}")

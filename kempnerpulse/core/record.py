@@ -1,4 +1,4 @@
-"""The canonical record: the contract between readers, files and reports."""
+"""The canonical record: one reading of one GPU, as the Python API and exports give it."""
 
 from __future__ import annotations
 
@@ -95,6 +95,7 @@ class CanonicalRecord:
             )
 
 
+# The least and the most that each field may be. None is no limit.
 _BOUNDS: dict[str, tuple[int, int | None]] = {
     "record_schema_version": (1, None),
     "record_window_microseconds": (0, None),

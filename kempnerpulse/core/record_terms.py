@@ -1,4 +1,4 @@
-"""The schema's small parts, which the sampler needs without the record itself."""
+"""The canonical record's version, enums and error, which a sampler needs without the record."""
 
 from __future__ import annotations
 
@@ -16,14 +16,17 @@ class AggregationMode(Enum):
 
     @classmethod
     def for_window(cls, microseconds: float) -> AggregationMode:
+        """The mode of a reading that covers this long."""
         return cls.WINDOW if microseconds > LONGEST_POINT_MICROSECONDS else cls.POINT
 
 
 class Provenance(Enum):
+    """Which kind of source led a recording."""
+
     DCGMI = "dcgmi"
     PROMETHEUS = "prometheus"
-    NVML_FALLBACK = "nvml_fallback"
-    REPLAY = "replay"
+    NVML_FALLBACK = "nvml_fallback"  # Everything that NVML led.
+    REPLAY = "replay"  # An imported table or dmon log, or a simulation.
 
 
 class TranslateError(ValueError):

@@ -1,4 +1,4 @@
-"""A saved `dcgmi dmon` log, tick by tick."""
+"""Public: the reader of a saved `dcgmi dmon` log."""
 
 from __future__ import annotations
 
@@ -13,18 +13,21 @@ from kempnerpulse.sources.gpu.terms import BackendKind
 
 
 class ReplayReader(Backend):
-    """`source` is the log. It has no times, so tick n is at n × `poll_seconds`."""
+    """Reads the log that `source` names. It has no times, so tick n is at n × `poll_seconds`."""
 
     def __init__(self) -> None:
-        self._parser, self._files = DmonParser(), ExitStack()
+        self._parser = DmonParser()
+        self._files = ExitStack()
         self._ticks: Iterator[list[RawRecord]] = iter(())
 
     @property
     def caps(self) -> BackendCaps:
+        """The fields in the log's last header so far."""
         names = frozenset(DMON_NAMES[name] for name in self._parser.columns if name in DMON_NAMES)
         return BackendCaps(BackendKind.REPLAY, names)
 
     def open(self, config: ReaderConfig) -> None:
+        """Open the log."""
         self.config = config
         try:
             log = open(config.source, encoding="utf-8-sig", errors="replace")  # noqa: SIM115
@@ -37,10 +40,12 @@ class ReplayReader(Backend):
         return next(self._ticks, [])
 
     def stream(self) -> Iterator[RawRecord]:
+        """Every record that is left, without waiting."""
         for tick in self._ticks:
             yield from tick
 
     def close(self) -> None:
+        """Close the log."""
         self._files.close()
 
     def _read_ticks(self, lines: Iterable[str]) -> Iterator[list[RawRecord]]:
@@ -57,7 +62,8 @@ class ReplayReader(Backend):
             entity = row.id if row.kind == "GPU" else f"{row.kind} {row.id}"
             if entity in tick:
                 yield list(tick.values())
-                tick, number = {}, number + 1
+                tick = {}
+                number += 1
             if wanted is None or entity in wanted:
                 at = number * self.config.poll_seconds
                 tick[entity] = RawRecord(at, at, entity, row.fields, BackendKind.REPLAY.value, "")

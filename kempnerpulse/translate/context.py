@@ -1,4 +1,4 @@
-"""What stays the same for every record of one source."""
+"""Public: what stays the same for every record of one source."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from kempnerpulse.sources.gpu.terms import DEFAULTS, BackendKind
 
 @dataclass(frozen=True)
 class SourceContext:
+    """What a `Translator` adds to each raw record of its source."""
+
     backend: BackendKind
     provenance: Provenance
     aggregation_mode: AggregationMode

@@ -1,9 +1,9 @@
-"""RawRecord in, CanonicalRecord out."""
+"""Public: the translator from `RawRecord`s to `CanonicalRecord`s."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, TypedDict, Unpack
 
 from kempnerpulse.core.metrics.gpu import FIELDS, typed
 from kempnerpulse.core.record import CanonicalRecord, canonical_field_names
@@ -20,7 +20,8 @@ class Translator:
 
     def __init__(self, ctx: SourceContext) -> None:
         self.ctx = ctx
-        self._rows, known = RowTranslator(), canonical_field_names()
+        self._rows = RowTranslator()
+        known = canonical_field_names()
         self._metadata = {key: value for key, value in ctx.slurm_metadata.items() if key in known}
 
     def translate(self, raw: RawRecord) -> CanonicalRecord | None:
@@ -30,23 +31,25 @@ class Translator:
         except (TypeError, ValueError):
             return None
         board, instance = entity_key(raw)
-        stated = raw.fields.get(WINDOW_KEY)
-        window = self.ctx.window_microseconds if stated is None else int(stated)
-        mode = self.ctx.aggregation_mode if stated is None else AggregationMode.for_window(window)
+        if board == raw.entity_id:  # The record names no UUID.
+            board = self.ctx.gpu_uuid_by_index.get(index, "")
+        window_microseconds, mode = self.ctx.window_microseconds, self.ctx.aggregation_mode
+        if (stated := raw.fields.get(WINDOW_KEY)) is not None:
+            window_microseconds = int(stated)
+            mode = AggregationMode.for_window(window_microseconds)
         readings = zip(FIELDS, self._rows.values(raw), strict=False)
+        # The caller's metadata, of any names and types, may overrule what comes before it.
         columns: dict[str, Any] = {
             "record_schema_version": SCHEMA_VERSION,
             "record_timestamp_monotonic_seconds": raw.timestamp,
             "record_timestamp_wallclock_unix_seconds": raw.wallclock,
             "record_aggregation_mode": mode,
-            "record_window_microseconds": window,
+            "record_window_microseconds": window_microseconds,
             "record_freshness_microseconds": int(raw.fields.get(FRESHNESS_KEY) or 0),
             "record_provenance": self.ctx.provenance,
             "record_hostname": self.ctx.hostname,
             "entity_gpu_index": index,
-            "entity_gpu_uuid": (
-                self.ctx.gpu_uuid_by_index.get(index, "") if board == raw.entity_id else board
-            ),
+            "entity_gpu_uuid": board,
             "entity_mig_instance_index": instance,
             **self._metadata,
             **{field.name: typed(field, value) for field, value in readings},
@@ -60,6 +63,15 @@ class Translator:
         return [record for record in map(self.translate, records) if record is not None]
 
 
-def make_translator(backend: BackendKind, **context_kwargs: Any) -> Translator:
+class _ContextOptions(TypedDict, total=False):
+    """The keywords of `make_source_context`."""
+
+    hostname: str | None
+    gpu_uuid_by_index: Mapping[int, str] | None
+    gpu_model_by_index: Mapping[int, str] | None
+    slurm_metadata: Mapping[str, object] | None
+
+
+def make_translator(backend: BackendKind, **context_kwargs: Unpack[_ContextOptions]) -> Translator:
     """A Translator for `backend`; the keywords are those of make_source_context."""
     return Translator(make_source_context(backend, **context_kwargs))

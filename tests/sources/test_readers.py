@@ -159,3 +159,14 @@ def test_an_a100_slice_is_unknown_not_idle(gpus):
     assert (gpu["busy_fraction"], gpu["workload_classes"]) == (None, {"unknown": 1})
     assert gpu["power_watts"] == approx(300 * 2 / 7)
     assert "apportioned" in text
+
+
+def test_a_gpu_that_nvml_no_longer_lists_keeps_its_column(gpus):
+    gpus({"busy": 10}, {"lost_after": -1}, {"busy": 30})
+    code = """if True:
+        from kempnerpulse.core.metrics.gpu import BUSY, POSITION
+        from kempnerpulse.sources.gpu.device import Device
+        from kempnerpulse.sources.gpu.nvidia.nvml import NvmlRows
+        rows = NvmlRows([Device(n, f"GPU-{n}", "") for n in (2, 1, 0)]).read(True, False)
+        print(*(row and row.values[POSITION[BUSY]] for row in rows))"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "0.3 None 0.1\n"

@@ -76,11 +76,13 @@ class _CountingJournal(Journal):
             super().__init__(f"{scratch}/journal", partial(print, file=sys.stderr))
 
     def declare(self, event: Event) -> None:
+        """Write a declaration. From that of the GPUs on, their rows are the ones counted."""
         if event["kind"] == "gpu":
             self._counted_stream = GPU
         super().declare(event)
 
     def row(self, stream: int, values: Sequence[float]) -> None:
+        """Write a row, and count it if it is of the counted stream."""
         if stream == self._counted_stream:
             self.samples += 1
         super().row(stream, values)
@@ -97,6 +99,7 @@ class _TurnTakingScope(CurrentCgroup):
         self._before_turn: TurnCost | None = None
 
     def wait(self, seconds: float) -> bool:
+        """Wait for the next tick. If the turn ends first, wait for the next turn."""
         if self._before_turn is None:
             if self.recording.gpus:
                 self.recording.gpus.sampled.wait()

@@ -15,16 +15,22 @@ from contextlib import suppress
 from kempnerpulse.sampler.spool import SpooledRun
 from kempnerpulse.sources.gpu.device import Device
 
+_COMING_AND_GOING = fcntl.DN_CREATE | fcntl.DN_DELETE | fcntl.DN_MULTISHOT
+
 
 class GpuShares:
+    """This job's share of each of its devices: its weight over that of all the jobs there."""
+
     def __init__(self, run: SpooledRun, weight: int) -> None:
-        self._run, self._weight = run, weight
+        self._run = run
+        self._weight = weight
         self._directories: list[str] = []
         self._shares: list[float] = []
         self._watching = False
         self.changed = True  # Set by whoever hears the watch's signal.
 
     def register(self, devices: Sequence[Device]) -> None:
+        """Say that this job holds these devices, and watch for others that come or go."""
         for device in devices:
             path = os.path.join(self._run.spool, "tenants", device.uuid.replace("/", "_"))
             os.makedirs(path, exist_ok=True)
@@ -32,23 +38,23 @@ class GpuShares:
             self._directories.append(path)
             fd = os.open(path, os.O_RDONLY)  # The watch lasts as long as this stays open.
             with suppress(OSError):
-                fcntl.fcntl(
-                    fd, fcntl.F_NOTIFY, fcntl.DN_CREATE | fcntl.DN_DELETE | fcntl.DN_MULTISHOT
-                )
+                fcntl.fcntl(fd, fcntl.F_NOTIFY, _COMING_AND_GOING)
                 self._watching = True
 
     def shares(self) -> list[float]:
         """This job's share of each device, from now until the next change."""
         if self.changed or not self._watching:
             self.changed = False
-            weights = (
-                [int(n.rpartition("@")[2]) for n in os.listdir(d)] for d in self._directories
-            )
-            self._shares = [self._weight / max(sum(held), self._weight) for held in weights]
+            self._shares = [self._share(directory) for directory in self._directories]
         return self._shares
+
+    def _share(self, directory: str) -> float:
+        total_weight = sum(int(name.rpartition("@")[2]) for name in os.listdir(directory))
+        return self._weight / max(total_weight, self._weight)
 
 
 def release_shares(run: SpooledRun) -> None:
+    """Say that a job no longer holds any device."""
     for path in glob.glob(f"{glob.escape(run.spool)}/tenants/*/{glob.escape(run.key)}@*"):
         with suppress(FileNotFoundError):
             os.unlink(path)

@@ -1,1 +1,1 @@
-"""GPUs: the devices of a node, and readings of them in canonical units."""
+"""GPUs: a node's devices, their vendors, and readings of them in canonical units."""

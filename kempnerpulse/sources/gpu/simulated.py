@@ -33,23 +33,28 @@ class Simulator(GpuVendor):
         self._began = time.monotonic()
 
     def session(self) -> AbstractContextManager[str]:
+        """A context that holds nothing, since there is no driver."""
         return nullcontext("simulated")
 
     def devices(self) -> list[Device]:
+        """A simulated device for each load."""
         return [
             Device(index, f"GPU-simulated-{index}", "Simulated H100", index, simulated=True)
             for index in range(len(self._loads))
         ]
 
     def allocated(self, env: Mapping[str, str], devices: Sequence[Device]) -> Sequence[Device]:
+        """All the devices, whatever Slurm says."""
         return devices
 
     def visible(self, env: Mapping[str, str], devices: Sequence[Device]) -> Sequence[Device]:
+        """All the devices, whatever the environment says."""
         return devices
 
     def sources(
         self, devices: Sequence[Device], settings: GpuSettings, spool: str | None
     ) -> list[GpuSource]:
+        """The one source, which computes its readings."""
         reader = _Reader([self._loads[device.index] for device in devices], self._began)
         return [GpuSource("simulated", Provenance.REPLAY, lambda: reader)]
 
@@ -62,6 +67,7 @@ class _Reader:
         self._began = began
 
     def read(self, slow: bool, last: bool) -> list[GpuRow]:
+        """A row for each load."""
         now, wallclock = time.monotonic(), time.time()
         return [
             GpuRow(_values(load, now - self._began), now, wallclock, _WINDOW_MICROSECONDS)

@@ -80,6 +80,7 @@ class _DcgmRows:
         ]
 
     def read(self, slow: bool, last: bool) -> list[GpuRow | None]:
+        """Each device's row, found among the records by its UUID and instance."""
         by_labels = {
             (record.fields.get(UUID_LABEL), record.fields.get(INSTANCE_LABEL)): record
             for record in self._read_records()

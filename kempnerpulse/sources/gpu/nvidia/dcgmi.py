@@ -1,4 +1,4 @@
-"""A live `dcgmi dmon`."""
+"""The reader of a live `dcgmi dmon`."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
+from typing import NamedTuple
 
 from kempnerpulse.sources.gpu.backend import Backend, BackendCaps, RawRecord, ReaderConfig
 from kempnerpulse.sources.gpu.errors import DcgmStreamError, HostEngineUnavailableError
@@ -18,7 +19,7 @@ from .dcgm_names import DCGM_IDS, DMON_NAMES
 from .dmon_text import DmonParser, DmonRow
 from .tools import dcgm_instances, dcgm_uuids
 
-_DEVICE_IDS = [id_ for id_ in DCGM_IDS if id_ < 1000]
+_DEVICE_IDS = [field_id for field_id in DCGM_IDS if field_id < 1000]  # The rest are profiling's.
 # One field that a GPU cannot watch fails the whole command, so ask for less and less.
 _ATTEMPTS = (
     DCGM_IDS,
@@ -28,6 +29,15 @@ _ATTEMPTS = (
     _DEVICE_IDS,
 )
 _PR_SET_PDEATHSIG = 1
+_SHORTEST_TICK_SECONDS = 0.1
+_READ_BYTES = 1 << 16
+
+
+class _Entity(NamedTuple):
+    """What the records of one of dmon's GPUs or instances are labelled with."""
+
+    gpu_id: str
+    labels: dict[str, str]
 
 
 class DcgmiReader(Backend):
@@ -37,15 +47,22 @@ class DcgmiReader(Backend):
         self._dcgmi = dcgmi
         self._process: subprocess.Popen[bytes] | None = None
         self._parser = DmonParser()
-        self._partial = b""
+        self._entities: dict[tuple[str, str], _Entity] = {}  # By the kind and id of their rows.
+        self._attempts = list(_ATTEMPTS)  # The sets of fields that have not been asked for yet.
+        self._output_fd = -1
+        self._partial_line = b""
+        self._complaint = ""  # The last error that dmon printed.
+        self._tick: dict[tuple[str, str], DmonRow] = {}
         self.refusal: str | None = None  # Why there are no profiling fields, if there are none.
 
     @property
     def caps(self) -> BackendCaps:
+        """The fields in dmon's last header."""
         names = frozenset(DMON_NAMES[name] for name in self._parser.columns if name in DMON_NAMES)
         return BackendCaps(BackendKind.DCGMI, names)
 
     def open(self, config: ReaderConfig) -> None:
+        """Ask the host engine for its GPUs, and start dmon."""
         self.config = config
         uuids = dcgm_uuids(self._dcgmi)
         if not uuids:
@@ -53,14 +70,9 @@ class DcgmiReader(Backend):
                 f"{self._dcgmi} finds no host engine or no GPU", "Start nvidia-dcgm on the node."
             )
         if config.gpu_ids is not None and not config.all_gpus:
-            uuids = {i: uuid for i, uuid in uuids.items() if {i, uuid} & set(config.gpu_ids)}
-        instances = {e: i for e, i in dcgm_instances(self._dcgmi).items() if i.gpu_id in uuids}
-        sliced = {instance.gpu_id for instance in instances.values()}
-        # A group holds 64 entities: 56 instances fit only without their boards.
-        self._entities = {("GPU", i): (i, {UUID_LABEL: uuids[i]}) for i in uuids if i not in sliced}
-        for entity, (gpu_id, gpu_instance) in instances.items():
-            labels = {UUID_LABEL: uuids[gpu_id], INSTANCE_LABEL: gpu_instance}
-            self._entities["GPU-I", entity] = gpu_id, labels
+            wanted = set(config.gpu_ids)
+            uuids = {gpu_id: uuid for gpu_id, uuid in uuids.items() if {gpu_id, uuid} & wanted}
+        self._entities = self._find_entities(uuids)
         self._attempts = list(_ATTEMPTS)
         self._start()
 
@@ -74,20 +86,21 @@ class DcgmiReader(Backend):
         return records
 
     def poll(self, seconds: float) -> list[RawRecord]:
-        """Like `read`, but gives nothing after `seconds`."""
+        """The newest whole tick, or nothing if there is none within `seconds`."""
         newest: list[RawRecord] = []
-        while self._process and select.select([self._output], [], [], 0 if newest else seconds)[0]:
-            data = os.read(self._output, 1 << 16)
+        while self._process and select.select([self._output_fd], [], [], seconds)[0]:
+            data = os.read(self._output_fd, _READ_BYTES)
             if not data:
                 self._restart()
                 break
-            *lines, self._partial = (self._partial + data[-(1 << 20) :]).split(b"\n")
+            *lines, self._partial_line = (self._partial_line + data).split(b"\n")
             for line in lines:
                 newest = self._take(line.decode(errors="replace")) or newest
-            seconds = 0
+            seconds = 0  # From here on, take only what has already come.
         return newest
 
     def close(self) -> None:
+        """End dmon."""
         process, self._process = self._process, None
         if process:
             with process:
@@ -96,12 +109,34 @@ class DcgmiReader(Backend):
                     process.communicate(timeout=self.config.poll_seconds + self.config.timeout)
                 process.kill()
 
+    @property
+    def _tick_seconds(self) -> float:
+        return max(self.config.poll_seconds, _SHORTEST_TICK_SECONDS)
+
+    def _find_entities(self, uuids: dict[str, str]) -> dict[tuple[str, str], _Entity]:
+        """These boards, or instead their instances: DCGM's groups are too small for both."""
+        instances = {
+            ("GPU-I", entity_id): _Entity(
+                gpu_id, {UUID_LABEL: uuids[gpu_id], INSTANCE_LABEL: gpu_instance}
+            )
+            for entity_id, (gpu_id, gpu_instance) in dcgm_instances(self._dcgmi).items()
+            if gpu_id in uuids
+        }
+        divided = {instance.gpu_id for instance in instances.values()}
+        boards = {
+            ("GPU", gpu_id): _Entity(gpu_id, {UUID_LABEL: uuid})
+            for gpu_id, uuid in uuids.items()
+            if gpu_id not in divided
+        }
+        return boards | instances
+
     def _start(self) -> None:
+        """Start dmon with the next set of fields."""
         fields = ",".join(map(str, self._attempts.pop(0)))
         entities = ",".join(
-            f"{'gpu' if kind == 'GPU' else 'i'}:{id_}" for kind, id_ in self._entities
+            f"{'gpu' if kind == 'GPU' else 'i'}:{entity_id}" for kind, entity_id in self._entities
         )
-        delay_ms = str(round(max(self.config.poll_seconds, 0.1) * 1000))
+        delay_ms = str(round(self._tick_seconds * 1000))
         libc = ctypes.CDLL(None)
 
         def interruptible() -> None:
@@ -117,13 +152,15 @@ class DcgmiReader(Backend):
             preexec_fn=interruptible,
         )
         assert self._process.stdout
-        self._output = self._process.stdout.fileno()
-        self._partial, self._complaint = b"", ""
-        self._tick: dict[tuple[str, str], DmonRow] = {}
+        self._output_fd = self._process.stdout.fileno()
+        self._partial_line = b""
+        self._complaint = ""
+        self._tick = {}
 
     def _restart(self) -> None:
+        """After dmon has ended, start it with fewer fields if it refused some, and else raise."""
         self.close()
-        complaint = self._complaint or self._partial.decode(errors="replace") or "it ended"
+        complaint = self._complaint or self._partial_line.decode(errors="replace") or "it ended"
         if "Error setting watches" not in complaint or not self._attempts:
             raise DcgmStreamError(f"dcgmi dmon: {complaint}", "See `dcgmi health` on the node.")
         if len(self._attempts) == 1:
@@ -137,15 +174,17 @@ class DcgmiReader(Backend):
         except ValueError:
             return []
         if row is None or (row.kind, row.id) not in self._entities:
-            self._complaint = line.strip() if "Error" in line else self._complaint
+            if "Error" in line:
+                self._complaint = line.strip()
             return []
         finished = self._flush() if (row.kind, row.id) in self._tick else []
         self._tick[row.kind, row.id] = row
         return self._flush() if len(self._tick) == len(self._entities) else finished
 
     def _flush(self) -> list[RawRecord]:
+        """The records of the tick so far, after which a new one begins."""
         now, wallclock = time.monotonic(), time.time()
-        window = {WINDOW_KEY: round(max(self.config.poll_seconds, 0.1) * 1e6)}
+        window = {WINDOW_KEY: round(self._tick_seconds * 1e6)}
         records = []
         for key, row in self._tick.items():
             gpu_id, labels = self._entities[key]

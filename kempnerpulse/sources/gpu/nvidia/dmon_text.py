@@ -1,4 +1,4 @@
-"""The text of `dcgmi dmon`. Columns are found by name, never by position."""
+"""A parser of what `dcgmi dmon` prints. Columns are found by name, never by position."""
 
 from __future__ import annotations
 
@@ -17,16 +17,21 @@ _ENTITY = re.compile(r"\s*(GPU|GPU-I|GPU-CI|SW|Switch|vGPU|CPU) +(\d{1,9})( LINK
 
 
 class DmonRow(NamedTuple):
+    """One line of readings, under DCGM's names."""
+
     kind: str  # GPU or GPU-I.
     id: str
     fields: dict[str, float | None]
 
 
 def is_dmon(line: str) -> bool:
+    """Whether a line is dmon's header or one of its rows."""
     return bool(_HEADER.match(line) or _ENTITY.match(line))
 
 
 class DmonParser:
+    """Parses dmon's lines in order, by the last header that it has seen or else by `columns`."""
+
     def __init__(self, columns: list[str] | None = None) -> None:
         self.columns = columns or []
         self.unreadable: list[str] = []  # The last row's cells that were neither number nor blank.
@@ -36,7 +41,8 @@ class DmonParser:
         """A GPU's or an instance's row; None for any other line. ValueError if it is unreadable."""
         if header := _HEADER.match(line):
             names = list(re.compile(r"\S+").finditer(line, header.end()))
-            self.columns, self._offsets = [n[0] for n in names], [n.start() for n in names]
+            self.columns = [name[0] for name in names]
+            self._offsets = [name.start() for name in names]
             return None
         entity = _ENTITY.match(line)
         if not entity or entity[3] or entity[1] not in ("GPU", "GPU-I"):
@@ -58,12 +64,16 @@ class DmonParser:
         return DmonRow(entity[1], entity[2], fields)
 
     def _slice(self, line: str, count: int) -> list[str]:
-        """From DCGM 4.2, a field that returned nothing is only spaces; a name may hold some."""
+        """The cells under the header's names, for a line that spaces alone do not divide.
+
+        From DCGM 4.2, a field that returned nothing is only spaces. A name may also hold some.
+        """
         starts = self._offsets
         aligned = starts and len(line.rstrip("\r\n")) >= starts[-1]
         if not aligned or any(not line[start - 1].isspace() for start in starts):
             raise ValueError(f"it has {count} values for {len(self.columns)} columns")
-        return [line[a:b].strip() for a, b in zip(starts, [*starts[1:], None], strict=True)]
+        ends = [*starts[1:], None]
+        return [line[start:end].strip() for start, end in zip(starts, ends, strict=True)]
 
 
 def _number(cell: str) -> float | None:

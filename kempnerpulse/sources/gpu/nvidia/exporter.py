@@ -1,4 +1,4 @@
-"""dcgm-exporter: Prometheus text over HTTP."""
+"""The reader of dcgm-exporter, which serves Prometheus text over HTTP."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class Series(NamedTuple):
 
     @property
     def entity(self) -> tuple[str, str | None]:
-        """With MIG the UUID stays the board's, so the instance is part of the key."""
+        """The board and the instance that it is of. With MIG, the UUID stays the board's."""
         return self.labels.get(UUID_LABEL) or self.labels["gpu"], self.labels.get(INSTANCE_LABEL)
 
 
@@ -56,14 +56,17 @@ class PrometheusReader(Backend):
 
     @property
     def caps(self) -> BackendCaps:
+        """The series that have been scraped so far."""
         return BackendCaps(BackendKind.PROMETHEUS, frozenset(self._seen))
 
     def open(self, config: ReaderConfig) -> None:
+        """Take `config.source` as the exporter's URL. Nothing is asked of it yet."""
         if not config.source.startswith(("http://", "https://")):
             raise ReaderError(f"{config.source} is not an HTTP address")
         self.config = config
 
     def read(self) -> list[RawRecord]:
+        """Scrape once, and give a record for each GPU or instance."""
         lines: Iterable[str] = self._scrape().split("\n")
         if self.config.gpu_ids is not None and not self.config.all_gpus:
             # The parser is slow, and most lines are of other jobs' GPUs.
@@ -80,14 +83,19 @@ class PrometheusReader(Backend):
                 self._seen.add(series.name)
         if not entities:
             raise ReaderError(f"{self.config.source} has no DCGM series for these GPUs")
-        now, wallclock, source = time.monotonic(), time.time(), BackendKind.PROMETHEUS.value
-        return [RawRecord(now, wallclock, str(f["gpu"]), f, source, "") for f in entities.values()]
+        now, wallclock = time.monotonic(), time.time()
+        return [
+            RawRecord(now, wallclock, str(fields["gpu"]), fields, BackendKind.PROMETHEUS.value, "")
+            for fields in entities.values()
+        ]
 
     def close(self) -> None:
         """Each scrape has its own connection."""
 
     def _scrape(self) -> str:
-        deadline, body = time.monotonic() + self.config.timeout, bytearray()
+        """The exporter's whole answer, or ReaderError if it is late, too long or cut off."""
+        deadline = time.monotonic() + self.config.timeout
+        body = bytearray()
         try:
             with self._opener.open(self.config.source, timeout=self.config.timeout) as response:
                 while chunk := response.read1(1 << 16):

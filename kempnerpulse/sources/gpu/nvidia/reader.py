@@ -31,15 +31,18 @@ class NvmlReader(Backend):
 
     @property
     def caps(self) -> BackendCaps:
+        """The fields that have been read so far."""
         return BackendCaps(BackendKind.NVML_DIRECT, frozenset(self._seen))
 
     def open(self, config: ReaderConfig) -> None:
+        """Start an NVML session, and end any earlier one."""
         self.close()
         self.config = config
         self._open = NvmlDevices(None if config.all_gpus else config.gpu_ids)
         self._slow_read_at = -math.inf
 
     def read(self) -> list[RawRecord]:
+        """A record for each device. What rarely changes is in one about every 10 s."""
         if self._open is None:
             raise ReaderError("The NVML reader is not open.", "Call open() first.")
         slow = time.monotonic() - self._slow_read_at >= _SLOW_SECONDS
@@ -54,6 +57,7 @@ class NvmlReader(Backend):
         return records
 
     def close(self) -> None:
+        """End the session."""
         devices, self._open = self._open, None
         if devices:
             devices.close()

@@ -1,4 +1,4 @@
-"""What `nvidia-smi` and `dcgmi discovery` print. A command that fails gives nothing."""
+"""Readers of what `nvidia-smi` and `dcgmi discovery` print. One that fails gives nothing."""
 
 from __future__ import annotations
 
@@ -27,25 +27,27 @@ def output_of(*command: str, timeout_seconds: float = 5) -> str | None:
 
 
 def smi_query(fields: str, numbers: bool = False) -> dict[str, list[str]] | None:
-    """The cells of `--query-gpu=index,FIELDS`, by index."""
+    """The cells of `--query-gpu=index,FIELDS` by index, and without their units if `numbers`."""
     query = f"--query-gpu=index,{fields}".rstrip(",")
-    text = output_of("nvidia-smi", query, "--format=csv,noheader" + ",nounits" * numbers)
+    layout = "--format=csv,noheader,nounits" if numbers else "--format=csv,noheader"
+    text = output_of("nvidia-smi", query, layout)
     if text is None:
         return None
+    width = len(query.split(","))
     rows = ([cell.strip() for cell in line.split(",")] for line in text.splitlines())
-    return {r[0]: r[1:] for r in rows if r[0].isdecimal() and len(r) == query.count(",") + 1}
+    return {row[0]: row[1:] for row in rows if row[0].isdecimal() and len(row) == width}
 
 
 def smi_number(text: str) -> float | None:
-    """`700.00 W` is a number; `[N/A]` is not."""
+    """The number in a cell such as `700.00 W`, or None for one such as `[N/A]`."""
     match = re.match(r"\s*(\d+(\.\d+)?)", text)
     return float(match[1]) if match else None
 
 
 def smi_boards() -> list[Device]:
-    listed = re.findall(
-        r"(?m)^GPU (\d+): (.*?) \(UUID: (\S+)\)", output_of("nvidia-smi", "-L") or ""
-    )
+    """The boards that `nvidia-smi -L` lists."""
+    listing = output_of("nvidia-smi", "-L") or ""
+    listed = re.findall(r"(?m)^GPU (\d+): (.*?) \(UUID: (\S+)\)", listing)
     buses = (smi_query("pci.bus_id") or {}) if listed else {}
     boards = []
     for index, model, uuid in listed:
@@ -55,10 +57,9 @@ def smi_boards() -> list[Device]:
 
 
 def _minor(bus_id: str) -> int | None:
-    with (
-        suppress(OSError),
-        open(f"/proc/driver/nvidia/gpus/{bus_id[-12:].lower()}/information") as file,
-    ):
+    """A board's minor number, from the kernel's driver, which writes a shorter PCI domain."""
+    path = f"/proc/driver/nvidia/gpus/{bus_id[-12:].lower()}/information"
+    with suppress(OSError), open(path) as file:
         if match := re.search(r"Device Minor:\s*(\d+)", file.read()):
             return int(match[1])
     return None
@@ -74,6 +75,8 @@ def smi_link_speeds() -> dict[str, list[float]]:
 
 
 class DcgmInstance(NamedTuple):
+    """Where one of DCGM's MIG instances is."""
+
     gpu_id: str
     gpu_instance: str  # NVML's id, which is not DCGM's.
 
@@ -83,7 +86,8 @@ def dcgm_uuids(dcgmi: str = "dcgmi") -> dict[str, str] | None:
     text = output_of(dcgmi, "discovery", "-l", timeout_seconds=10)
     if text is None:
         return None
-    uuids, gpu_id = {}, None
+    uuids = {}
+    gpu_id = None
     for line in text.splitlines():
         if row := re.match(r"\|\s*(\d+)\s*\|", line):
             gpu_id = row[1]
@@ -95,7 +99,8 @@ def dcgm_uuids(dcgmi: str = "dcgmi") -> dict[str, str] | None:
 def dcgm_instances(dcgmi: str = "dcgmi") -> dict[str, DcgmInstance]:
     """MIG instances by DCGM's entity id."""
     text = output_of(dcgmi, "discovery", "-c", timeout_seconds=10) or ""
-    instances, gpu_id = {}, None
+    instances = {}
+    gpu_id = None
     for kind, place, entity in re.findall(r"(?m)^\|\s*(GPU|-> I) (\S+).*\(EntityID: (\d+)\)", text):
         if kind == "GPU":
             gpu_id = entity

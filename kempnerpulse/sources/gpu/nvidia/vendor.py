@@ -36,22 +36,27 @@ class Nvidia(GpuVendor):
 
     @contextmanager
     def session(self) -> Iterator[str]:
+        """Keep NVML initialised, and give the driver's version."""
         _import_pynvml_lightly()
         with nvml_session() as nvml:
             yield driver_version(nvml)
 
     def devices(self) -> list[Device]:
+        """The boards and MIG instances, or without NVML the boards that nvidia-smi lists."""
         return query_devices()
 
     def allocated(self, env: Mapping[str, str], devices: Sequence[Device]) -> list[Device]:
+        """The devices that Slurm's numbers mean, by this node's gres.conf."""
         return resolve_allocation(env, devices, read_gres_conf(env))
 
     def visible(self, env: Mapping[str, str], devices: Sequence[Device]) -> list[Device]:
+        """The devices that CUDA would show a command."""
         return resolve_visible(env, devices)
 
     def sources(
         self, devices: Sequence[Device], settings: GpuSettings, spool: str | None
     ) -> list[GpuSource]:
+        """NVML, and then DCGM and its exporter where they are configured."""
         sources = [GpuSource("nvml", Provenance.NVML_FALLBACK, partial(NvmlRows, devices))]
         if settings.dcgm and spool:  # Only the hooks' samplers can share the node's one dmon.
             from .dcgm_sources import dmon_source
