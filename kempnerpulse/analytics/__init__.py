@@ -1,7 +1,10 @@
 """Cluster analytics over the ledger. docs/analytics.md defines the figures and lists the names.
 
-The providers (load, resources, throughput, usage) only name the analyses (over_time, spread,
-totals, snapshots), which are short functions over the mechanisms and the table of fields.
+The package has three layers:
+
+    providers   load, resources, throughput, usage: the public classes, which only call analyses
+    analyses    over_time, footprint, distributions, totals, metrics, snapshots, records
+    their SQL   workload (the runs), columns (the fields), groups, bins, timeline
 """
 
 # ruff: noqa: F401

@@ -1,37 +1,38 @@
-"""Where a zero in a load only means that the ledger does not know."""
+"""Warnings for a load over time, in which a zero may only mean that the ledger does not know."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 from kempnerpulse.core import units
 
-from .mechanisms import aggregate
 from .timeline import period
 from .workload import Empty, Workload
 
-_QUIET_SECONDS = 86400  # A cluster may well be idle for less.
+_LONGEST_IDLE_SECONDS = 86400  # A cluster may really have been idle for this long.
 
 
 def unsized(workload: Workload, resource: str) -> Iterator[str]:
-    """A dump without ReqTRES, for one, has no GPU count for the jobs that never started."""
-    column, what = {"cores": ("cpus", "cores"), "gpus": ("gpus", "GPUs")}[resource]
-    lacking = f"{workload.present} WHERE {column} IS NULL AND begins IS NOT NULL"
-    ((runs,),) = aggregate(workload, lacking, [], ["count(*)"])
-    if runs:
-        yield f"Left out: {units.count(runs, 'run')} with an unknown number of {what}."
+    """A warning, if some runs' number of "cores" or "gpus" is unknown.
+
+    For example, a dump without ReqTRES has no GPU count for the jobs that never started.
+    """
+    column, noun = {"cores": ("cpus", "cores"), "gpus": ("gpus", "GPUs")}[resource]
+    if runs := workload.count(f"{workload.present} WHERE {column} IS NULL AND begins IS NOT NULL"):
+        yield f"Left out: {units.count(runs, 'run')} with an unknown number of {noun}."
 
 
 def uncovered(workload: Workload) -> Iterator[str]:
-    """Dates that reach well beyond all jobs of the chosen jobs' clusters."""
+    """A warning for each end of the period that lies well beyond all jobs of its clusters."""
     own = "coalesce(cluster, '') IN (SELECT coalesce(cluster, '') FROM clusters WHERE chosen)"
-    ((first, last),) = aggregate(workload, f"clusters WHERE {own}", [], ["min(first), max(last)"])
+    ((first, last),) = workload.aggregate(f"clusters WHERE {own}", [], ["min(first)", "max(last)"])
     if first is None:
         return
-    with suppress(Empty):
+    try:
         since, until = period(workload)
-        for word, edge, beyond in (("before", first, first - since), ("after", last, until - last)):
-            if beyond > _QUIET_SECONDS:
-                day = f"{workload.moment(edge):%F %R}"
-                yield f"The ledger has no job {word} {day}; that time counts as idle."
+    except Empty:
+        return
+    for word, edge, seconds in (("before", first, first - since), ("after", last, until - last)):
+        if seconds > _LONGEST_IDLE_SECONDS:
+            moment = f"{workload.moment(edge):%F %R}"
+            yield f"The ledger has no job {word} {moment}; that time counts as idle."

@@ -9,7 +9,7 @@ from kempnerpulse.core.metrics.model import Kind, Scope
 
 from .columns import By
 from .enums import ResultStatus
-from .mechanisms import aggregate, top_groups
+from .groups import top_groups
 from .workload import Empty, Workload
 
 
@@ -75,34 +75,34 @@ def metric_figures(workload: Workload, by: By | None = None) -> list[MetricFigur
     groups = top_groups(workload, runs, by, "(cardinality(profile.metrics) > 0)::INTEGER")
     entries = f"""(
         SELECT * EXCLUDE (entry), entry.key AS metric, entry.value AS stats FROM (
-            SELECT {groups.sql} AS place, begins, share(begins, stops) AS share,
+            SELECT {groups.index_sql} AS group_index, begins, share(begins, stops) AS share,
                 node_count * (stops - begins) * share(begins, stops) AS held_seconds,
                 unnest(map_entries(profile.metrics)) AS entry
             FROM {runs}))"""
-    keys = ["place", "metric", "stats.unit", "stats.kind", "stats.scope"]
-    rows = aggregate(
-        workload, entries, keys, ["max(begins)", "arg_max(stats.label, begins)", *_SUMS]
+    keys = ["group_index", "metric", "stats.unit", "stats.kind", "stats.scope"]
+    rows = workload.aggregate(
+        entries, keys, ["max(begins)", "arg_max(stats.label, begins)", *_SUMS]
     )
     if not rows:
         raise Empty(ResultStatus.NO_DATA, "The ledger has no metrics for these jobs.")
 
     sums: dict[tuple[int, _Description], _Sums] = {}
     labels: dict[_Description, tuple[float, str]] = {}  # That of the latest run, with its start.
-    for place, metric, unit, kind, scope, latest, label, *figures in rows:
+    for index, metric, unit, kind, scope, latest, label, *figures in rows:
         description = _Description(metric, unit, kind, scope)
-        sums[place, description] = _Sums(*figures)
+        sums[index, description] = _Sums(*figures)
         labels[description] = max(labels.get(description, (latest, label)), (latest, label))
-    group_sizes: dict[int, int] = dict(aggregate(workload, runs, [groups.sql], ["count(*)"]))
+    group_sizes: dict[int, int] = dict(workload.aggregate(runs, [groups.index_sql], ["count(*)"]))
 
     results = []
     for description, (_, label) in sorted(labels.items()):
-        for place, group in enumerate(groups.names):
-            found = sums.get((place, description), _Sums())
+        for index, group in enumerate(groups.names):
+            found = sums.get((index, description), _Sums())
             results.append(
                 MetricFigures(
                     group=group,
                     label=label,
-                    runs_without=group_sizes[place] - found.runs,
+                    runs_without=group_sizes[index] - found.runs,
                     **description._asdict(),
                     **found._asdict(),
                 )
@@ -112,6 +112,4 @@ def metric_figures(workload: Workload, by: By | None = None) -> list[MetricFigur
 
 def count_stored_without_metrics(workload: Workload) -> int:
     """How many profiled runs were last stored by the first release, which keeps no metrics."""
-    stored_without = f"{workload.runs} WHERE file IS NOT NULL AND profile.metrics IS NULL"
-    ((count,),) = aggregate(workload, stored_without, [], ["count(*)"])
-    return int(count)
+    return workload.count(f"{workload.runs} WHERE file IS NOT NULL AND profile.metrics IS NULL")

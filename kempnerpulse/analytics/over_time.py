@@ -1,38 +1,52 @@
-"""The analyses that give a series over time. Each returns a result for every group."""
+"""The analyses of what jobs hold, wait for and do over time. `footprint` has energy and cost."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from kempnerpulse.core.maths import ratio
-from kempnerpulse.ledger.pricing.carbon import grid_intensity
-from kempnerpulse.ledger.pricing.prices import JOULES_PER_KWH, STEADY, factors_for, price
-from kempnerpulse.ledger.sums import PROFILE_HOURS
-from kempnerpulse.summary.model import QUANTITIES
 
-from .columns import FIELDS, WHO, By, queued
+from .columns import FIELDS, LEFT_QUEUE, USER_OR_UID, By, joined_queue
 from .enums import DataType, Resolution, ResultStatus, SubmissionDatetimeCol, ThroughputDatetimeCol
-from .mechanisms import aggregate, top_groups
-from .results import (
-    CongestionMetricsDTO,
-    Counts,
-    Footprint,
-    GpuUseDTO,
-    Load,
-    RunningAndWaitingUsersDTO,
-)
+from .groups import top_groups
+from .results import CongestionMetricsDTO, Counts, GpuUseDTO, Load, RunningAndWaitingUsersDTO
 from .snapshots import capacity
-from .timeline import Array, Axis, axis_of, check, distinct, divided, gappy, timeline
-from .workload import SERVED, Empty, Workload, double
+from .timeline import (
+    Array,
+    Axis,
+    axis_of,
+    check_resolution,
+    count_distinct,
+    divided,
+    nan_to_none,
+    timeline,
+)
+from .workload import Empty, Workload, sql_double
 
-# What a job holds or waits for, and how much of it a run consumed.
+
+class _Resource(NamedTuple):
+    """Something that jobs hold or wait for."""
+
+    noun: str
+    size_sql: str  # How many of it a run has.
+    seconds_sql: str  # That number × the run's time.
+
+
 _RESOURCES = {
-    "cores": ("cpus", "core_seconds"),
-    "gpus": ("gpus", "gpu_seconds"),
-    "jobs": ("1", "(stops - begins)"),
+    "cores": _Resource("cores", "cpus", "core_seconds"),
+    "gpus": _Resource("GPUs", "gpus", "gpu_seconds"),
+    "jobs": _Resource("jobs", "1", "(stops - begins)"),
 }
+
+
+class Events(NamedTuple):
+    """The SQL of some runs, and of the time at which something happened to each."""
+
+    runs: str
+    moment: str
 
 
 def load(
@@ -43,193 +57,161 @@ def load(
     by: By | None = None,
     hours: bool = False,
 ) -> list[Load]:
-    """The mean level in each bucket, or with `hours` the resource-hours."""
-    since, (size, consumed) = queued(SubmissionDatetimeCol(origin)), _RESOURCES[resource]
-    axis, holds = axis_of(workload, resolution), f"{size} > 0 AND begins IS NOT NULL"
-    workload.require(holds, resource.replace("gpus", "GPUs"))
-    runs = f"(FROM {workload.present} WHERE {holds})"
-    groups = top_groups(workload, runs, by, f"{consumed} * share(begins, stops)")
-    running = timeline(workload, axis, runs, consumed, groups)
+    """Each group's mean number of "cores", "gpus" or "jobs" in each bucket, running and waiting.
+
+    With `hours`, it gives each bucket's resource-hours instead. Waiting begins at `origin`.
+    """
+    joined = joined_queue(SubmissionDatetimeCol(origin))
+    noun, size_sql, seconds_sql = _RESOURCES[resource]
+    axis = axis_of(workload, resolution)
+    holds_any = f"{size_sql} > 0 AND begins IS NOT NULL"
+    workload.require(holds_any, noun)
+    runs = f"(FROM {workload.present} WHERE {holds_any})"
+    groups = top_groups(workload, runs, by, f"{seconds_sql} * share(begins, stops)")
+
+    # These three are in resource-seconds.
+    running = timeline(workload, axis, runs, seconds_sql, groups)
     waiting = np.full_like(running, np.nan)
-    if workload.exists(f"{runs} WHERE {since} IS NOT NULL"):
-        waiting = timeline(workload, axis, runs, f"{size} * (b - a)", groups, since, SERVED)
-    seconds, series = axis.seconds, axis.series(workload)
-    offered = seconds * (np.nan if resource == "jobs" else capacity(workload, axis, resource))
+    if workload.exists(f"{runs} WHERE {joined} IS NOT NULL"):
+        waited = f"{size_sql} * (span_stops - span_begins)"
+        waiting = timeline(workload, axis, runs, waited, groups, joined, LEFT_QUEUE)
+    offered = axis.seconds * (np.nan if resource == "jobs" else capacity(workload, axis, resource))
     known = ~np.isnan(offered)
-    per, per_mean = (3600, 3600 * len(seconds)) if hours else (seconds, seconds.sum())
-    unit, limits = f"{resource[:-1]}_hours" if hours else resource, gappy(offered / per)
+
+    divisor = 3600 if hours else axis.seconds
+    divisor_of_mean = 3600 * len(axis.seconds) if hours else axis.seconds.sum()
+    capacities = nan_to_none(offered / divisor)
+    buckets = axis.buckets(workload)
     return [
         Load(
-            *(name, *series),
-            unit=unit,
-            running=(ran / per).tolist(),
-            waiting=gappy(waited / per),
-            capacity=limits,
-            avg_running=float(ran.sum() / per_mean),
-            avg_waiting=gappy(waited.sum(keepdims=True) / per_mean)[0],
-            total_hours=float(ran.sum() / 3600),
-            utilization_rate=ratio(float(ran[known].sum()), float(offered[known].sum())),
+            name,
+            **buckets,
+            unit=f"{resource.removesuffix('s')}_hours" if hours else resource,
+            running=(own_running / divisor).tolist(),
+            waiting=nan_to_none(own_waiting / divisor),
+            capacity=capacities,
+            avg_running=float(own_running.sum() / divisor_of_mean),
+            avg_waiting=nan_to_none(own_waiting.sum(keepdims=True) / divisor_of_mean)[0],
+            total_hours=float(own_running.sum() / 3600),
+            utilization_rate=ratio(float(own_running[known].sum()), float(offered[known].sum())),
         )
-        for name, ran, waited in zip(groups.names, running, waiting, strict=True)
+        for name, own_running, own_waiting in zip(groups.names, running, waiting, strict=True)
     ]
 
 
 def congestion(
     workload: Workload, kind: DataType, resolution: Resolution | None
 ) -> CongestionMetricsDTO:
+    """The running and the waiting cores or GPUs, as percentages of capacity."""
     (flat,) = load(workload, f"{DataType(kind)}s", resolution)
     series = flat.running, flat.waiting, flat.capacity, flat.seconds
-    running, waiting, size, seconds = np.array(series, dtype=float)
+    running, waiting, size, seconds = np.array(series, dtype=float)  # None becomes NaN.
 
-    def share(part: Array, whole: Array) -> float | None:
+    def share_over_time(part: Array, whole: Array) -> float | None:
         known = ~np.isnan(part + whole)
         return ratio(float(part[known] @ seconds[known]), float(whole[known] @ seconds[known]))
 
-    over = running + waiting - size
+    excess = running + waiting - size
+    congested = np.where(np.isnan(excess), np.nan, excess > 1e-6)
     return CongestionMetricsDTO(
-        *(None, flat.resolution, flat.timestamps, flat.seconds, flat.since),
-        running_pct=gappy(divided(100 * running, size)),
-        waiting_pct=gappy(divided(100 * waiting, size)),
-        avg_running_pct=share(100 * running, size),
-        avg_waiting_pct=share(100 * waiting, size),
-        congested_fraction=share(np.where(np.isnan(over), np.nan, over > 1e-6), np.ones_like(over)),
-        waiting_fraction=share(waiting, running + waiting),
+        group=None,
+        resolution=flat.resolution,
+        timestamps=flat.timestamps,
+        seconds=flat.seconds,
+        since=flat.since,
+        running_pct=nan_to_none(divided(100 * running, size)),
+        waiting_pct=nan_to_none(divided(100 * waiting, size)),
+        avg_running_pct=share_over_time(100 * running, size),
+        avg_waiting_pct=share_over_time(100 * waiting, size),
+        congested_fraction=share_over_time(congested, np.ones_like(congested)),
+        waiting_fraction=share_over_time(waiting, running + waiting),
     )
-
-
-def footprint(
-    workload: Workload, what: str, resolution: Resolution | None, by: By | None = None
-) -> list[Footprint]:
-    """`what` is power, energy, co2 or cost."""
-    axis = axis_of(workload, resolution)
-    workload.require()
-    pieces = _priced(workload, "cost" if what == "cost" else "total_joules", by)
-    if not workload.exists(pieces):
-        lacking = "No price in [cost] applies to" if what == "cost" else "No energy is known of"
-        raise Empty(ResultStatus.NO_DATA, f"{lacking} these jobs.")
-    groups = top_groups(workload, pieces, by, "priced * share(begins, stops)")
-    if what == "co2":
-        fine, grams_per_kwh = _by_intensity(workload, axis)
-        kg = (
-            timeline(workload, fine, pieces, "priced", groups)
-            * grams_per_kwh
-            / JOULES_PER_KWH
-            / 1e3
-        )
-        amounts = np.add.reduceat(kg, fine.edges.searchsorted(axis.edges[:-1]), axis=1)
-    else:
-        amounts = timeline(workload, axis, pieces, "priced", groups)
-        amounts /= 1 if what == "cost" else JOULES_PER_KWH
-    currency = workload.settings.cost.currency or ""
-    unit = {"power": "W", "energy": "kWh", "co2": "kgCO2e", "cost": currency}[what]
-    scale, series = JOULES_PER_KWH / axis.seconds if what == "power" else 1, axis.series(workload)
-    return [
-        Footprint(name, *series, unit, (values * scale).tolist(), float(values.sum()))
-        for name, values in zip(groups.names, amounts, strict=True)
-    ]
-
-
-def _by_intensity(workload: Workload, axis: Axis) -> tuple[Axis, Array]:
-    """The buckets cut wherever the grid's intensity changes, and its level in each part."""
-    grid = grid_intensity(workload.settings.carbon)
-    changes = np.array(grid.times, dtype=float)
-    edges = np.union1d(axis.edges, changes[(changes > axis.since) & (changes < axis.until)])
-    steps = changes.searchsorted(edges[:-1].clip(axis.since), side="right")
-    return axis._replace(edges=edges), np.array([grid.fallback, *grid.grams])[steps]
-
-
-def _priced(workload: Workload, figure: str, by: By | None) -> str:
-    """Spans with their joules or cost. Prices are linear, so `price` gives each amount's rate."""
-    steady, rates = (*STEADY, "core_seconds", "gpu_seconds"), []
-    for partition, model in aggregate(workload, workload.runs, ['"partition"', "gpu_model"], []):
-        factors = factors_for(workload.settings, partition, model)
-        bills = {name: price({name: 1}, {}, factors) for name in (*steady, *QUANTITIES)}
-        rate = {f"per_{name}": getattr(bill, figure) for name, bill in bills.items()}
-        rates.append({"for_partition": partition, "for_model": model} | rate)
-    if not rates:
-        raise Empty(ResultStatus.NO_RESULTS)
-    types = {name: "VARCHAR" if name.startswith("for_") else "DOUBLE" for name in rates[0]}
-    table = workload.ledger.table_of(rates, types)
-    workload.ledger.db.execute(f"CREATE OR REPLACE TABLE rates AS FROM {table}")
-    keys = ", ".join(f'"{k}"' for k in {"partition", "gpu_model", *([by.key.sql] if by else [])})
-
-    def spans(source: str, names: Sequence[str]) -> str:
-        terms = [f"{name} * per_{name}" for name in names]
-        return f"""SELECT {keys}, begins, stops,
-                {" + ".join(f"coalesce({term}, 0)" for term in terms)} AS priced
-            FROM {source} JOIN rates ON "partition" IS NOT DISTINCT FROM for_partition
-                AND gpu_model IS NOT DISTINCT FROM for_model
-            WHERE begins IS NOT NULL AND coalesce({", ".join(terms)}) IS NOT NULL"""
-
-    hourly = PROFILE_HOURS.format(columns=keys, runs=workload.runs)
-    return f"({spans(workload.runs, steady)} UNION ALL {spans(f'({hourly})', QUANTITIES)})"
 
 
 def gpu_use(
     workload: Workload, resolution: Resolution | None, by: By | None = None
 ) -> list[GpuUseDTO]:
+    """Each group's GPU-hours in each bucket: allocated, measured, and measured as busy."""
     axis = axis_of(workload, resolution)
     workload.require("gpu_seconds > 0 AND gpu_efficiency IS NOT NULL", "measured GPU use")
     runs = f"(FROM {workload.runs} WHERE gpu_seconds > 0)"
     groups = top_groups(workload, runs, by, "gpu_seconds * share(begins, stops)")
-    allocated, measured, used = (
-        timeline(workload, axis, runs, f"gpu_seconds / 3600 * {part}", groups)
-        for part in ("1", "(gpu_efficiency IS NOT NULL)::INTEGER", "gpu_efficiency")
-    )
-    known, series = np.where((allocated > 0) & (measured == 0), np.nan, used), axis.series(workload)
+
+    def gpu_hours(share: str) -> Array:
+        return timeline(workload, axis, runs, f"gpu_seconds / 3600 * {share}", groups)
+
+    allocated = gpu_hours("1")
+    measured = gpu_hours("(gpu_efficiency IS NOT NULL)::INTEGER")
+    used = gpu_hours("gpu_efficiency")
+    used_where_known = np.where((allocated > 0) & (measured == 0), np.nan, used)
+    buckets = axis.buckets(workload)
     return [
         GpuUseDTO(
-            *(name, *series),
-            allocated_hours=allocated[at].tolist(),
-            measured_hours=measured[at].tolist(),
-            used_hours=gappy(known[at]),
-            efficiency=ratio(float(used[at].sum()), float(measured[at].sum())),
+            name,
+            **buckets,
+            allocated_hours=allocated[index].tolist(),
+            measured_hours=measured[index].tolist(),
+            used_hours=nan_to_none(used_where_known[index]),
+            efficiency=ratio(float(used[index].sum()), float(measured[index].sum())),
         )
-        for at, name in enumerate(groups.names)
+        for index, name in enumerate(groups.names)
     ]
 
 
-def events(workload: Workload, column: str) -> tuple[str, str]:
+def events(workload: Workload, column: str) -> Events:
     """The runs whose Submit, Eligible, Start or End lies in the period, and that time."""
     field = FIELDS[ThroughputDatetimeCol(column)]
     workload.require(f"{field.sql} IS NOT NULL", f"{field.name} time")
-    inside = f"{field.sql} >= {double(workload.since)} AND {field.sql} < {double(workload.until)}"
-    return f"(FROM {workload.present} WHERE {inside})", field.sql
+    since, until = sql_double(workload.since), sql_double(workload.until)
+    inside = f"{field.sql} >= {since} AND {field.sql} < {until}"
+    return Events(f"(FROM {workload.present} WHERE {inside})", field.sql)
 
 
-def _events_over_time(
+def _events_with_axis(
     workload: Workload, column: str, resolution: Resolution | None
-) -> tuple[Axis, str, str]:
-    check(workload, resolution)
-    runs, moment = events(workload, column)
-    ((first, last),) = aggregate(workload, runs, [], [f"min({moment})", f"max({moment}) + 1"])
+) -> tuple[Events, Axis]:
+    """The events, and an axis whose open ends lie at the first and the last of them."""
+    check_resolution(workload, resolution)
+    found = events(workload, column)
+    measures = [f"min({found.moment})", f"max({found.moment}) + 1"]
+    ((first, last),) = workload.aggregate(found.runs, [], measures)
     if first is None:
         raise Empty(ResultStatus.NO_RESULTS)
-    return axis_of(workload, resolution, (first, last)), runs, moment
+    return found, axis_of(workload, resolution, (first, last))
 
 
 def frequency(
     workload: Workload, resolution: Resolution | None, column: str, by: By | None = None
 ) -> list[Counts]:
-    axis, runs, moment = _events_over_time(workload, column, resolution)
-    groups, series = top_groups(workload, runs, by), axis.series(workload)
+    """How many runs of each group had their Submit, Eligible, Start or End in each bucket."""
+    (runs, moment), axis = _events_with_axis(workload, column, resolution)
+    groups = top_groups(workload, runs, by)
     counts = timeline(workload, axis, runs, "1", groups, moment, moment).astype(int).tolist()
-    return [Counts(name, *series, row) for name, row in zip(groups.names, counts, strict=True)]
+    buckets = axis.buckets(workload)
+    return [
+        Counts(name, **buckets, counts=own) for name, own in zip(groups.names, counts, strict=True)
+    ]
 
 
 def submitting_users(workload: Workload, resolution: Resolution | None) -> Counts:
-    axis, runs, moment = _events_over_time(workload, "Submit", resolution)
+    """How many different users submitted a job in each bucket."""
+    (runs, moment), axis = _events_with_axis(workload, "Submit", resolution)
     workload.require("uid IS NOT NULL", "users")
-    counts = distinct(workload, axis, runs, WHO, moment, moment)
-    return Counts(None, *axis.series(workload), counts)
+    counts = count_distinct(workload, axis, runs, USER_OR_UID, moment, moment)
+    return Counts(None, **axis.buckets(workload), counts=counts)
 
 
 def active_users(workload: Workload, resolution: Resolution | None) -> RunningAndWaitingUsersDTO:
-    axis, runs, since = axis_of(workload, resolution), workload.present, queued("Submit")
+    """How many different users had a job running, and one waiting, in each bucket."""
+    axis = axis_of(workload, resolution)
     workload.require("uid IS NOT NULL", "users")
-    running = distinct(workload, axis, runs, WHO, "start_unix_seconds", "stops")
+    runs = workload.present
+    running = count_distinct(workload, axis, runs, USER_OR_UID, "start_unix_seconds", "stops")
     waiting: Sequence[int | None] = [None] * len(running)
-    if workload.exists(f"{runs} WHERE {since} IS NOT NULL"):
-        waited = f"(FROM {runs} WHERE {SERVED} > {since})"
-        waiting = distinct(workload, axis, waited, WHO, since, SERVED)
-    return RunningAndWaitingUsersDTO(None, *axis.series(workload), running, list(waiting))
+    joined = joined_queue("Submit")
+    if workload.exists(f"{runs} WHERE {joined} IS NOT NULL"):
+        waited = f"(FROM {runs} WHERE {LEFT_QUEUE} > {joined})"
+        waiting = count_distinct(workload, axis, waited, USER_OR_UID, joined, LEFT_QUEUE)
+    return RunningAndWaitingUsersDTO(
+        None, **axis.buckets(workload), running=running, waiting=list(waiting)
+    )

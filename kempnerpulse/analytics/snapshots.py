@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Mapping, Sequence
 
 import duckdb
 import numpy as np
@@ -11,18 +12,20 @@ from kempnerpulse.ledger.files import listed
 from kempnerpulse.ledger.schema import SNAPSHOT, no_rows
 
 from .columns import By
-from .enums import Resolution, ResultStatus, unknown
-from .mechanisms import Groups, top_groups
+from .enums import Resolution, ResultStatus, not_a_choice
+from .groups import UNGROUPED, Groups, top_groups
 from .results import Occupancy
-from .timeline import Array, Axis, axis_of, check, divided, gappy, timeline
-from .workload import Empty, Workload, double
+from .timeline import Array, Axis, axis_of, check_resolution, divided, nan_to_none, timeline
+from .workload import Empty, Workload, sql_double
 
-# How long a snapshot stands if no other follows it.
-_STATE_SECONDS, _SIZE_SECONDS = 3600, 7 * 86400
+# How long a snapshot stands if no other follows it: for the nodes' states, and for their sizes.
+_STATE_SECONDS = 3600
+_SIZE_SECONDS = 7 * 86400
 # The snapshots in $files, with today's columns whichever release wrote them.
 _SNAPSHOTS = f"""(
     FROM read_parquet($files, filename = true, union_by_name = true, hive_partitioning = false)
     UNION ALL BY NAME {no_rows(SNAPSHOT)})"""
+# The rest is SQL over one node's snapshot.
 _KEYS = {
     "Partition": "partitions",
     "Cluster": "cluster",
@@ -40,11 +43,18 @@ _DOWN = "regexp_matches(state, 'DOWN|FAIL|NOT_RESPONDING|FUTURE|UNKNOWN|INVAL|ER
 _DRAINED = "regexp_matches(state, 'DRAIN|MAINT')"
 
 
-def _read(
-    workload: Workload, table: str, amounts: dict[str, str], hold_seconds: int, key: str = "cluster"
+def _make_table(
+    workload: Workload,
+    table: str,
+    amounts: Mapping[str, str],
+    standing_seconds: int,
+    key: str = "cluster",
 ) -> bool:
-    """Make the table, once: sums over nodes, with the span for which they stand."""
-    folder = workload.ledger.files.nodes
+    """Make a table of the snapshots, unless it exists. False if there is no snapshot.
+
+    A row has the `amounts` of one snapshot, summed over the nodes of one `key`, and the span from
+    `begins` to `stops` for which they stand.
+    """
     filters = [sql for name, sql in _FILTERS.items() if workload.selection.filters.get(name)]
     sums = ", ".join(f"sum({sql})::DOUBLE AS {name}" for name, sql in amounts.items())
     query = f"""
@@ -52,99 +62,138 @@ def _read(
         WITH summed AS MATERIALIZED (
             SELECT cluster, unix_seconds AS begins, filename, {key} AS key, {sums}
             FROM {_SNAPSHOTS}
-            WHERE unix_seconds > {double(workload.since - hold_seconds)}
-                AND unix_seconds < {double(workload.until)} AND {" AND ".join(filters) or "true"}
+            WHERE unix_seconds > {sql_double(workload.since - standing_seconds)}
+                AND unix_seconds < {sql_double(workload.until)}
+                AND {" AND ".join(filters) or "true"}
             GROUP BY ALL
         )
-        -- While files are merged, a snapshot stands in two of them.
+        -- While files are being merged, a snapshot is in two of them, so only one is taken.
         FROM summed JOIN (
             SELECT cluster, begins, min(filename) AS filename, least(
-                lead(begins) OVER (PARTITION BY cluster ORDER BY begins), begins + {hold_seconds},
-                greatest(begins + 1, {double(time.time())})) AS stops
+                lead(begins) OVER (PARTITION BY cluster ORDER BY begins),
+                begins + {standing_seconds},
+                greatest(begins + 1, {sql_double(time.time())})) AS stops
             FROM summed GROUP BY cluster, begins
         ) USING (cluster, begins, filename)"""
-    while files := [folder / m / name for m in listed(folder) for name in listed(folder / m)]:
+    nodes = workload.ledger.files.nodes
+    while files := [nodes / month / n for month in listed(nodes) for n in listed(nodes / month)]:
         try:
             workload.execute(query, files=[str(file) for file in files])
             return True
         except duckdb.Error:
-            if all(file.exists() for file in files):
+            if all(file.exists() for file in files):  # Otherwise a sync merged them meanwhile.
                 raise
     return False
 
 
-def _means(
-    workload: Workload, axis: Axis, table: str, source: str, amounts: list[str], groups: Groups
-) -> tuple[list[str], list[Array]]:
-    """The clusters, and for each amount its mean while observed: groups × clusters × buckets."""
+def _clusters_in(workload: Workload, table: str) -> Groups[str]:
     found = workload.execute(f"SELECT DISTINCT cluster FROM {table} ORDER BY 1").fetchall()
     names = [name for (name,) in found]
     workload.execute("SET VARIABLE clusters = $names::VARCHAR[]", names=names)
-    clusters = Groups(names, "list_position(getvariable('clusters'), cluster) - 1")
+    return Groups(names, "list_position(getvariable('clusters'), cluster) - 1")
+
+
+def _means(
+    workload: Workload,
+    axis: Axis,
+    table: str,
+    source: str,
+    amounts: Sequence[str],
+    groups: Groups[object],
+) -> tuple[Sequence[str], list[Array]]:
+    """The clusters of `table`, and each amount's mean over the time that snapshots stand for.
+
+    `source` is the table, or a query of it. A mean is groups × clusters × buckets.
+    """
+    clusters = _clusters_in(workload, table)
     spans = f"(SELECT DISTINCT cluster, begins, stops FROM {table})"
-    observed = timeline(workload, axis, spans, "stops - begins", clusters)
-    sums = (
-        timeline(workload, axis, source, f"{amount} * (stops - begins)", groups.cross(clusters))
-        for amount in amounts
-    )
-    return names, [divided(s.reshape(len(groups.names), *observed.shape), observed) for s in sums]
+    observed_seconds = timeline(workload, axis, spans, "stops - begins", clusters)
+    shape = len(groups.names), *observed_seconds.shape
+    means = []
+    for amount in amounts:
+        over_time = f"{amount} * (stops - begins)"
+        sums = timeline(workload, axis, source, over_time, groups.cross(clusters))
+        means.append(divided(sums.reshape(shape), observed_seconds))
+    return clusters.names, means
 
 
 def capacity(workload: Workload, axis: Axis, resource: str) -> Array:
-    """Of the clusters that the jobs ran on, drained nodes included. NaN where it is unknown."""
-    filters, size = workload.selection.filters, np.full(len(axis.seconds), np.nan)
-    if _read(workload, "sizes", {f"all_{n}": sql for n, sql in _SIZES.items()}, _SIZE_SECONDS):
-        names, (means,) = _means(
-            workload, axis, "sizes", "sizes", [f"all_{resource}"], Groups([None])
-        )
+    """The "cores", "gpus" or "nodes" of the jobs' clusters in each bucket, drained ones included.
+
+    Where no snapshot tells, it is the configured number, or else NaN.
+    """
+    sizes = np.full(len(axis.seconds), np.nan)
+    amounts = {f"all_{name}": sql for name, sql in _SIZES.items()}
+    if _make_table(workload, "sizes", amounts, _SIZE_SECONDS):
+        names, (means,) = _means(workload, axis, "sizes", "sizes", [f"all_{resource}"], UNGROUPED)
         wanted = {name for name in workload.extent.clusters if name} or set(names)
         if names and wanted <= set(names):
-            size = means[0, [name in wanted for name in names]].sum(axis=0)
-    configured = getattr(workload.settings.capacity, resource)
-    # The configuration knows only the whole.
+            sizes = means[0, [name in wanted for name in names]].sum(axis=0)
+    configured = workload.settings.capacity._asdict()[resource]
+    filters = workload.selection.filters
+    # The configuration has only the size of the whole cluster.
     if configured is None or filters.get("partition") or filters.get("gpu_model"):
-        return size
-    return np.where(np.isnan(size), configured, size)
+        return sizes
+    return np.where(np.isnan(sizes), configured, sizes)
 
 
 def occupancy(
-    workload: Workload, resource: str, resolution: Resolution | None, grouping: By | None = None
+    workload: Workload, resource: str, resolution: Resolution | None, by: By | None = None
 ) -> list[Occupancy]:
-    if grouping and grouping.key.name not in _KEYS:
-        raise unknown(grouping.key.name, "field to group nodes by", _KEYS)
-    size, allocated = _SIZES[resource], _ALLOCATED[resource]
-    free = f"{size} - {allocated}"
+    """Each group's mean number of "cores" or "nodes" in each state, in each bucket."""
+    key = by.key.name if by else "Cluster"
+    if key not in _KEYS:
+        raise not_a_choice(key, "field to group nodes by", _KEYS)
+    free = f"{_SIZES[resource]} - {_ALLOCATED[resource]}"
     amounts = {
-        "allocated": allocated,
+        "allocated": _ALLOCATED[resource],
         "idle": f"if({_DOWN} OR {_DRAINED}, 0, {free})",
         "drained": f"if({_DRAINED} AND NOT {_DOWN}, {free}, 0)",
         "down": f"if({_DOWN}, {free}, 0)",
     }
-    check(workload, resolution)
-    key = grouping.key.name if grouping else "Cluster"
-    if not _read(workload, table := f"{resource}_by_{key}", amounts, _STATE_SECONDS, _KEYS[key]):
+    check_resolution(workload, resolution)
+    table = f"{resource}_by_{key}"
+    if not _make_table(workload, table, amounts, _STATE_SECONDS, _KEYS[key]):
         raise Empty(ResultStatus.NO_DATA, "There is no snapshot of the nodes; sync takes them.")
-    spanned = f"SELECT min(begins), max(stops) FROM {table} WHERE stops > {double(workload.since)}"
-    ((first, last),) = workload.execute(spanned).fetchall()
+    standing = f"{table} WHERE stops > {sql_double(workload.since)}"
+    ((first, last),) = workload.aggregate(standing, [], ["min(begins)", "max(stops)"])
     if first is None:
         raise Empty(ResultStatus.NO_RESULTS, "No snapshot of nodes matches the filters and dates.")
-    axis, source, groups = axis_of(workload, resolution, (first, last)), table, Groups([None])
-    if grouping:
-        # A node counts once in each of its partitions, and once among the others.
-        names = "key" if key == "Partition" else "[key]"
-        named = f"(SELECT *, unnest({names}) AS name FROM {table})"
-        weight = "(allocated + idle + drained + down) * (stops - begins)"
-        ranked = grouping._replace(key=grouping.key._replace(sql="name"))
-        groups = top_groups(workload, named, ranked, weight)
-        places = f"list_distinct([{groups.sql} FOR name IN {names}])"
-        source = f"(SELECT *, unnest({places}) AS spot FROM {table})"
-        groups = groups._replace(sql="spot")
-    means = _means(workload, axis, table, source, list(amounts), groups)[1]
-    unseen = np.isnan(means[0]).all(axis=1)
-    used, idle, drained, down = (np.where(unseen, np.nan, np.nansum(m, axis=1)) for m in means)
-    columns = used, idle, drained, down, used + idle, used + idle + drained + down
-    series = axis.series(workload)
+    axis = axis_of(workload, resolution, (first, last))
+    source, groups = _grouped(workload, table, by) if by else (table, UNGROUPED)
+
+    _, means = _means(workload, axis, table, source, list(amounts), groups)
+    unobserved = np.isnan(means[0]).all(axis=1)  # In every cluster.
+    allocated, idle, drained, down = (
+        np.where(unobserved, np.nan, np.nansum(by_cluster, axis=1)) for by_cluster in means
+    )
+    available = allocated + idle
+    total = available + drained + down
+    buckets = axis.buckets(workload)
     return [
-        Occupancy(name, *series, *(gappy(column[place]) for column in columns))
-        for place, name in enumerate(groups.names)
+        Occupancy(
+            name,
+            **buckets,
+            allocated=nan_to_none(allocated[index]),
+            idle=nan_to_none(idle[index]),
+            drained=nan_to_none(drained[index]),
+            down=nan_to_none(down[index]),
+            available=nan_to_none(available[index]),
+            total=nan_to_none(total[index]),
+        )
+        for index, name in enumerate(groups.names)
     ]
+
+
+def _grouped(workload: Workload, table: str, by: By) -> tuple[str, Groups[str | None]]:
+    """The SQL of the table's rows, once for each group that they are in, and those groups.
+
+    A node counts once in each of its partitions, and once among the others.
+    """
+    names = "key" if by.key.name == "Partition" else "[key]"
+    named = f"(SELECT *, unnest({names}) AS name FROM {table})"
+    weight = "(allocated + idle + drained + down) * (stops - begins)"
+    groups = top_groups(workload, named, By(by.key._replace(sql="name"), by.size), weight)
+    indices = f"list_distinct([{groups.index_sql} FOR name IN {names}])"
+    source = f"(SELECT *, unnest({indices}) AS own_group FROM {table})"
+    return source, Groups(groups.names, "own_group")

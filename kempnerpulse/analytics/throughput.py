@@ -3,96 +3,108 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
 
 from .columns import by
-from .distributions import histogram, interarrival, since_queued, submissions
+from .distributions import counted_from, histogram, interarrival, submissions
 from .enums import DataType, Resolution, ResultStatus, SubmissionDatetimeCol, ThroughputDatetimeCol
 from .over_time import frequency
 from .results import (
     Counts,
+    CountsDict,
     Distribution,
     ExecTimeVsTimelimitConfig,
+    GroupedInterarrival,
+    GroupInterarrival,
+    Interarrival,
     Stats,
+    SubmitHourDict,
     SubmitHourDTO,
+    SubmitWeekdayDict,
     SubmitWeekdayDTO,
 )
 from .timeline import axis_of
-from .workload import BaseDataProvider, answers
+from .workload import BaseDataProvider, with_status
 
 
-def _categories(config: ExecTimeVsTimelimitConfig | None) -> tuple[float, ...]:
+def _lower_edges(config: ExecTimeVsTimelimitConfig | None) -> tuple[float, ...]:
     return 0, *(config or ExecTimeVsTimelimitConfig()).thresholds
 
 
-def _described(gaps: Distribution) -> dict[str, Any]:
-    stats = gaps.stats
-    return {"data": stats.data, "columns": stats.columns, "median": stats.median}
+def _as_table(gaps: Distribution) -> Interarrival:
+    return Interarrival(data=gaps.stats.data, columns=gaps.stats.columns, median=gaps.stats.median)
 
 
 class ExecTimeDataProvider(BaseDataProvider):
     """How long jobs ran, and how much of their limit that was."""
 
-    @answers
+    @with_status
     def get_exec_time(self, data_type: DataType = DataType.CORE) -> Distribution:
+        """The distribution of run times."""
         return histogram(self.workload, "ExecTime", kind=data_type)[0]
 
-    @answers
+    @with_status
     def get_exec_time_grouped(
         self,
         data_type: DataType = DataType.CORE,
         grouping_type: str = "Account",
         grouping_size: int = 10,
     ) -> list[Distribution]:
+        """The distribution of run times, for each of the largest groups."""
         return histogram(self.workload, "ExecTime", by(grouping_type, grouping_size), data_type)
 
-    @answers
+    @with_status
     def get_exec_time_vs_timelimit(
         self, config: ExecTimeVsTimelimitConfig | None = None
     ) -> Distribution:
-        return histogram(self.workload, "TimelimitRatio", edges=_categories(config))[0]
+        """The distribution of run time / time limit."""
+        return histogram(self.workload, "TimelimitRatio", edges=_lower_edges(config))[0]
 
-    @answers
+    @with_status
     def get_exec_time_vs_timelimit_grouped(
         self,
         config: ExecTimeVsTimelimitConfig | None = None,
         grouping_type: str = "Account",
         grouping_size: int = 10,
     ) -> list[Distribution]:
+        """The distribution of run time / time limit, for each of the largest groups."""
         top = by(grouping_type, grouping_size)
-        return histogram(self.workload, "TimelimitRatio", top, edges=_categories(config))
+        return histogram(self.workload, "TimelimitRatio", top, edges=_lower_edges(config))
 
 
 class WaitTimeDataProvider(BaseDataProvider):
     """How long jobs waited to start."""
 
-    @answers
+    @with_status
     def get_wait_time_distribution(
         self, datetime_col: SubmissionDatetimeCol = SubmissionDatetimeCol.SUBMIT
     ) -> Distribution:
-        return histogram(self.workload, since_queued("WaitTime", datetime_col))[0]
+        """The distribution of waits, in seconds."""
+        return histogram(self.workload, counted_from("WaitTime", datetime_col))[0]
 
-    @answers
+    @with_status
     def get_wait_time_stats(
         self, datetime_col: SubmissionDatetimeCol = SubmissionDatetimeCol.SUBMIT
     ) -> Stats:
-        return histogram(self.workload, since_queued("WaitTime", datetime_col))[0].stats
+        """The statistics of waits, in seconds."""
+        return histogram(self.workload, counted_from("WaitTime", datetime_col))[0].stats
 
 
 class SlowdownDataProvider(BaseDataProvider):
     """Waits in proportion to run times."""
 
-    @answers
+    @with_status
     def get_slowdown_distribution(
         self, datetime_col: SubmissionDatetimeCol = SubmissionDatetimeCol.SUBMIT
     ) -> Distribution:
-        return histogram(self.workload, since_queued("Slowdown", datetime_col))[0]
+        """The distribution of bounded slowdown."""
+        return histogram(self.workload, counted_from("Slowdown", datetime_col))[0]
 
-    @answers
+    @with_status
     def get_slowdown_stats(
         self, datetime_col: SubmissionDatetimeCol = SubmissionDatetimeCol.SUBMIT
     ) -> Stats:
-        return histogram(self.workload, since_queued("Slowdown", datetime_col))[0].stats
+        """The statistics of bounded slowdown."""
+        return histogram(self.workload, counted_from("Slowdown", datetime_col))[0].stats
 
 
 class JobFrequencyDataProvider(BaseDataProvider):
@@ -103,46 +115,62 @@ class JobFrequencyDataProvider(BaseDataProvider):
         resolution: Resolution = Resolution.DAY,
         datetime_col: ThroughputDatetimeCol = ThroughputDatetimeCol.SUBMIT,
     ) -> tuple[Counts | None, ResultStatus]:
-        """Dates that do not fill one bucket give NO_RESULTS, and a result without counts."""
+        """The number of jobs in each bucket.
+
+        Dates that do not fill one bucket give NO_RESULTS, and a result without counts.
+        """
         found, status = self._frequency(resolution, datetime_col)
-        if found and len(found.counts) == 1 and self._shorter_than(found.resolution):
+        if found and len(found.counts) == 1 and self._shorter_than_a_bucket(found.resolution):
             return replace(found, timestamps=[], seconds=[], counts=[]), ResultStatus.NO_RESULTS
         return found, status
 
-    @answers
+    @with_status
     def get_job_frequency_grouped(
         self,
         resolution: Resolution = Resolution.DAY,
         datetime_col: ThroughputDatetimeCol = ThroughputDatetimeCol.SUBMIT,
         grouping_type: str = "Account",
         grouping_size: int = 10,
-    ) -> list[dict[str, Any]]:
+    ) -> list[CountsDict]:
+        """The number of jobs in each bucket, for each of the largest groups."""
         top = by(grouping_type, grouping_size)
-        return [vars(one) for one in frequency(self.workload, resolution, datetime_col, top)]
+        return [
+            CountsDict(
+                group=one.group,
+                resolution=one.resolution,
+                timestamps=one.timestamps,
+                seconds=one.seconds,
+                since=one.since,
+                counts=one.counts,
+            )
+            for one in frequency(self.workload, resolution, datetime_col, top)
+        ]
 
-    @answers
+    @with_status
     def get_interarrival(
         self, datetime_col: ThroughputDatetimeCol = ThroughputDatetimeCol.SUBMIT
-    ) -> dict[str, Any]:
-        return _described(interarrival(self.workload, datetime_col)[0])
+    ) -> Interarrival:
+        """The statistics of the gaps between jobs."""
+        return _as_table(interarrival(self.workload, datetime_col)[0])
 
-    @answers
+    @with_status
     def get_interarrival_grouped(
         self,
         datetime_col: ThroughputDatetimeCol = ThroughputDatetimeCol.SUBMIT,
         grouping_type: str = "Account",
         grouping_size: int = 10,
-    ) -> dict[str, Any]:
+    ) -> GroupedInterarrival:
+        """The statistics of the gaps between jobs, for each of the largest groups."""
         top = by(grouping_type, grouping_size)
         groups = interarrival(self.workload, datetime_col, top)
-        described = [{"group": gaps.group} | _described(gaps) for gaps in groups]
-        return {"grouping_type": top.key.name, "grouped_data": described}
+        tables = [GroupInterarrival(group=gaps.group, **_as_table(gaps)) for gaps in groups]
+        return GroupedInterarrival(grouping_type=top.key.name, grouped_data=tables)
 
-    @answers
+    @with_status
     def _frequency(self, resolution: Resolution, column: str) -> Counts:
         return frequency(self.workload, resolution, column)[0]
 
-    def _shorter_than(self, resolution: Resolution) -> bool:
+    def _shorter_than_a_bucket(self, resolution: Resolution) -> bool:
         first, last = axis_of(self.workload, resolution).edges[:2]
         return bool(self.workload.until - self.workload.since < last - first)
 
@@ -150,26 +178,33 @@ class JobFrequencyDataProvider(BaseDataProvider):
 class SubmitDateDataProvider(BaseDataProvider):
     """When in the day and the week jobs are submitted."""
 
-    @answers
+    @with_status
     def get_submit_hour(self) -> SubmitHourDTO:
-        return submissions(self.workload)[0][0]
+        """The submissions in each hour of the day."""
+        return submissions(self.workload)[0].by_hour
 
-    @answers
+    @with_status
     def get_submit_hour_grouped(
         self, grouping_type: str = "Account", grouping_size: int = 10
-    ) -> list[dict[str, Any]]:
+    ) -> list[SubmitHourDict]:
+        """The submissions in each hour of the day, for each of the largest groups."""
+        groups = submissions(self.workload, by(grouping_type, grouping_size))
         return [
-            vars(both[0]) for both in submissions(self.workload, by(grouping_type, grouping_size))
+            SubmitHourDict(group=one.group, hours=one.hours, counts=one.counts) for one, _ in groups
         ]
 
-    @answers
+    @with_status
     def get_submit_weekday(self) -> SubmitWeekdayDTO:
-        return submissions(self.workload)[0][1]
+        """The submissions on each day of the week."""
+        return submissions(self.workload)[0].by_weekday
 
-    @answers
+    @with_status
     def get_submit_weekday_grouped(
         self, grouping_type: str = "Account", grouping_size: int = 10
-    ) -> list[dict[str, Any]]:
+    ) -> list[SubmitWeekdayDict]:
+        """The submissions on each day of the week, for each of the largest groups."""
+        groups = submissions(self.workload, by(grouping_type, grouping_size))
         return [
-            vars(both[1]) for both in submissions(self.workload, by(grouping_type, grouping_size))
+            SubmitWeekdayDict(group=one.group, weekdays=one.weekdays, counts=one.counts)
+            for _, one in groups
         ]

@@ -1,85 +1,107 @@
-"""Amounts over time. A span costs the same however many buckets it covers."""
+"""Summing spans of time into buckets. A span costs the same however many buckets it covers."""
 
 from __future__ import annotations
 
 import math
 import time
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .enums import ArgumentError, Resolution, ResultStatus
-from .mechanisms import Groups
-from .workload import Empty, Workload, double
+from .groups import Groups
+from .results import Buckets
+from .workload import Empty, Workload, sql_double
 
 Array = NDArray[np.float64]
 
-_CHART_BUCKETS, _MOST_BUCKETS, _MOST_VALUES = 400, 200_000, 2_500_000
-_SECONDS = dict(zip(Resolution, (60, 3600, 86400, 604800, 2629746, 31556952), strict=True))
-_MONTHS = {Resolution.MONTH: 1, Resolution.YEAR: 12}
+_MOST_CHART_BUCKETS = 400
+_MOST_BUCKETS = 200_000
+_MOST_VALUES = 2_500_000  # Over all groups.
+# From the finest to the coarsest. A month's and a year's are means.
+_BUCKET_SECONDS = {
+    Resolution.MINUTE: 60,
+    Resolution.HOUR: 3600,
+    Resolution.DAY: 86400,
+    Resolution.WEEK: 604_800,
+    Resolution.MONTH: 2_629_746,
+    Resolution.YEAR: 31_556_952,
+}
+_BUCKET_MONTHS = {Resolution.MONTH: 1, Resolution.YEAR: 12}
 
 
 class Axis(NamedTuple):
-    """Whole buckets on the calendar, of which the first and last may jut out of the period."""
+    """Whole buckets on the calendar. The first and the last may reach beyond the period."""
 
     resolution: Resolution
-    edges: Array
+    edges: Array  # In Unix seconds, as are the period's ends.
     since: float
     until: float
 
     @property
     def seconds(self) -> Array:
+        """How much of each bucket lies in the period."""
         return np.diff(self.edges.clip(self.since, self.until))
 
-    def series(
-        self, workload: Workload
-    ) -> tuple[Resolution, list[datetime], list[float], datetime]:
-        """What every result over time begins with."""
-        starts = [workload.moment(edge) for edge in self.edges[:-1].tolist()]
-        return self.resolution, starts, self.seconds.tolist(), workload.moment(self.since)
+    def buckets(self, workload: Workload) -> Buckets:
+        """The fields that every result over time has, in the workload's time zone."""
+        return Buckets(
+            resolution=self.resolution,
+            timestamps=[workload.moment(edge) for edge in self.edges[:-1].tolist()],
+            seconds=self.seconds.tolist(),
+            since=workload.moment(self.since),
+        )
 
 
 def period(workload: Workload, extent: tuple[float, float] | None = None) -> tuple[float, float]:
-    """The dates, without the future. An open end lies where the data does."""
-    since, until, now = workload.since, workload.until, time.time()
+    """The workload's period in Unix seconds, without the future.
+
+    An open end lies where the data ends: at `extent`, or else at the first or last job.
+    """
+    since, until = workload.since, workload.until
+    now = time.time()
     if math.isinf(since):
-        since = (extent or workload.extent)[0]
-    if math.isinf(until):
-        until = (extent or workload.extent)[1]
-    elif until > now:
-        until = min(until, max(now, (extent or workload.extent)[1]))
+        since = extent[0] if extent else workload.extent.first
+    if math.isinf(until) or until > now:
+        last = extent[1] if extent else workload.extent.last
+        until = last if math.isinf(until) else min(until, max(now, last))
     if not since < until:
         workload.require("begins IS NOT NULL", "dates")
         raise Empty(ResultStatus.NO_RESULTS)
     return since, until
 
 
-def check(workload: Workload, resolution: Resolution | None) -> None:
-    """Refuse what can be refused before the ledger is read."""
+def check_resolution(workload: Workload, resolution: Resolution | None) -> None:
+    """Refuse a wrong resolution, or one too fine for the dates, before the ledger is read."""
     if resolution is not None:
-        asked = workload.until - workload.since
-        _limit(asked if math.isfinite(asked) else 0, Resolution(resolution))
+        asked_seconds = workload.until - workload.since
+        _check_count(asked_seconds if math.isfinite(asked_seconds) else 0, Resolution(resolution))
 
 
 def axis_of(
     workload: Workload, resolution: Resolution | None, extent: tuple[float, float] | None = None
 ) -> Axis:
-    """Without a resolution, the finest that suits a chart."""
-    check(workload, resolution)
+    """The buckets of the `period`. Without a resolution, they are the finest that suit a chart."""
+    check_resolution(workload, resolution)
     since, until = period(workload, extent)
-    fitting = (one for one in Resolution if until - since <= _CHART_BUCKETS * _SECONDS[one])
-    resolution = Resolution(resolution or next(fitting, Resolution.YEAR))
-    _limit(until - since, resolution)
+    suitable = (
+        one
+        for one, seconds in _BUCKET_SECONDS.items()
+        if until - since <= _MOST_CHART_BUCKETS * seconds
+    )
+    resolution = Resolution(resolution or next(suitable, Resolution.YEAR))
+    _check_count(until - since, resolution)
     try:
         return Axis(resolution, _edges(workload, resolution, since, until), since, until)
     except (ValueError, OverflowError):
         raise ArgumentError("The dates reach beyond the calendar. Choose nearer ones.") from None
 
 
-def _limit(seconds: float, resolution: Resolution) -> None:
-    if (count := seconds / _SECONDS[resolution]) > _MOST_BUCKETS:
+def _check_count(seconds: float, resolution: Resolution) -> None:
+    count = seconds / _BUCKET_SECONDS[resolution]
+    if count > _MOST_BUCKETS:
         raise ArgumentError(
             f"These dates make {count:,.0f} buckets of a {resolution.name.lower()}, and the most "
             f"is {_MOST_BUCKETS:,}. Choose a shorter range or a coarser resolution."
@@ -87,12 +109,14 @@ def _limit(seconds: float, resolution: Resolution) -> None:
 
 
 def _edges(workload: Workload, resolution: Resolution, since: float, until: float) -> Array:
-    local, step = workload.moment(math.floor(since)), _SECONDS[resolution]
-    if step <= 3600:  # Of equal length, so an hour that comes twice is two buckets.
-        first = math.floor(since) - (local.minute * 60 + local.second) % step
-        return first + step * np.arange(math.ceil((until - first) / step) + 1, dtype=float)
+    local = workload.moment(math.floor(since))
+    step_seconds = _BUCKET_SECONDS[resolution]
+    if step_seconds <= 3600:  # These are of equal length, so an hour that comes twice makes two.
+        first = math.floor(since) - (local.minute * 60 + local.second) % step_seconds
+        count = math.ceil((until - first) / step_seconds)
+        return first + step_seconds * np.arange(count + 1, dtype=float)
     day = datetime(local.year, local.month, local.day, tzinfo=workload.zone)
-    months = _MONTHS.get(resolution)
+    months = _BUCKET_MONTHS.get(resolution)
     if months:
         day = day.replace(day=1, month=day.month - (day.month - 1) % months)
     elif resolution is Resolution.WEEK:
@@ -103,38 +127,53 @@ def _edges(workload: Workload, resolution: Resolution, since: float, until: floa
             years, month = divmod(day.month - 1 + months, 12)
             day = day.replace(year=day.year + years, month=month + 1)
         else:
-            day += timedelta(seconds=step)
+            day += timedelta(seconds=step_seconds)
         edges.append(day.timestamp())
     return np.unique(edges)
 
 
-def _locate(workload: Workload, axis: Axis, source: str, moment: str) -> str:
-    """`source` with the bucket of one of its columns: MOMENT_at, MOMENT_low and MOMENT_high."""
-    edges, widths = axis.edges, np.diff(axis.edges)
-    origin, width = double(edges[0]), double(widths.mean())
+def _with_bucket(workload: Workload, axis: Axis, source: str, moment: str) -> str:
+    """The SQL of `source` with the bucket of its column `moment`.
+
+    The new columns are MOMENT_at, the bucket's index, and MOMENT_low and MOMENT_high, its edges.
+    """
+    widths = np.diff(axis.edges)
+    origin = sql_double(axis.edges[0])
+    width = sql_double(widths.mean())
     cell = f"floor(({moment} - {origin}) / {width})"
     if widths.min() == widths.max():
         return f"""(SELECT *, {cell}::INTEGER AS {moment}_at, {origin} + {cell} * {width}
             AS {moment}_low, {moment}_low + {width} AS {moment}_high FROM {source})"""
-    # Unequal buckets are found through a regular grid: a hash join, where ASOF would sort.
-    edges = np.append(edges, edges[-1] + 1)
+    # Unequal buckets are found through a table of the equal cells that each one overlaps. That
+    # makes a hash join, where an ASOF join would sort all rows.
+    edges = np.append(axis.edges, axis.edges[-1] + 1)
     cells = np.floor((edges - edges[0]) / widths.mean()).astype(int)
-    at = np.repeat(np.arange(len(edges) - 1), np.diff(cells) + 1)
-    grid: dict[str, Any] = {"cell": np.arange(len(at)) - at, f"{moment}_at": at}
-    grid |= {f"{moment}_low": edges[at], f"{moment}_high": edges[at + 1]}
-    workload.ledger.db.register(f"{moment}_grid", grid)
+    bucket = np.repeat(np.arange(len(edges) - 1), np.diff(cells) + 1)
+    overlaps = {
+        "cell": np.arange(len(bucket)) - bucket,
+        f"{moment}_at": bucket,
+        f"{moment}_low": edges[bucket],
+        f"{moment}_high": edges[bucket + 1],
+    }
+    workload.ledger.db.register(f"{moment}_grid", overlaps)
     return f"""(SELECT * EXCLUDE (cell) FROM {source} JOIN {moment}_grid
         ON cell = {cell}::BIGINT AND {moment}_low <= {moment} AND {moment} < {moment}_high)"""
 
 
 def _clipped(axis: Axis, source: str, begins: str, stops: str, columns: str) -> str:
-    """Spans from a to b, cut to the period as t0 and t1. No WHERE: DuckDB would push it down,
-    and work a and b out again for each mention.
+    """The SQL of spans from `span_begins` to `span_stops`, cut to the period as `t0` and `t1`.
+
+    `instant` marks one of no length inside the period. Spans outside it are not filtered out,
+    since DuckDB would push the condition down and work their ends out again for each mention.
     """
-    since, until = double(axis.since), double(axis.until)
-    return f"""(SELECT *, a = b AND a >= {since} AND a < {until} AS instant,
-            least(greatest(a, {since}), {until}) AS t0, least(greatest(b, {since}), {until}) AS t1
-        FROM (SELECT {begins} AS a, {stops} AS b, {columns} FROM {source}))"""
+    since, until = sql_double(axis.since), sql_double(axis.until)
+    return f"""(
+        SELECT *,
+            span_begins = span_stops AND span_begins >= {since} AND span_begins < {until}
+                AS instant,
+            least(greatest(span_begins, {since}), {until}) AS t0,
+            least(greatest(span_stops, {since}), {until}) AS t1
+        FROM (SELECT {begins} AS span_begins, {stops} AS span_stops, {columns} FROM {source}))"""
 
 
 def timeline(
@@ -142,14 +181,15 @@ def timeline(
     axis: Axis,
     source: str,
     amount: str,
-    groups: Groups,
+    groups: Groups[object],
     begins: str = "begins",
     stops: str = "stops",
 ) -> Array:
-    """Each row's amount, spread evenly over its span and summed: groups × buckets.
+    """Each row's amount, spread evenly over its span and summed, as groups × buckets.
 
-    A span that crosses an edge raises a rate in the bucket where it begins, and lowers it in the
-    one where it ends, each less the part of that bucket before it. A running sum fills the rest.
+    The SQL of `amount` may use `span_begins` and `span_stops`. A span inside one bucket is added
+    to it. A longer one raises a rate in the bucket where it begins and lowers it in the one where
+    it stops, each less the part of that bucket before it. A running sum then fills the buckets.
     """
     shape = len(groups.names), len(axis.edges)  # One more bucket, for what ends on the last edge.
     if shape[0] * shape[1] > _MOST_VALUES:
@@ -157,63 +197,60 @@ def timeline(
             f"{shape[0]:,} groups of {shape[1] - 1:,} buckets are too many. Choose fewer groups, "
             "a shorter range or a coarser resolution."
         )
-    spans = _clipped(
-        axis,
-        source,
-        begins,
-        stops,
-        f"coalesce({amount}, 0)::DOUBLE AS amount, {groups.sql} AS place",
-    )
+    columns = f"coalesce({amount}, 0)::DOUBLE AS amount, {groups.index_sql} AS group_index"
+    # Two rows for each span: side 1 is its beginning, and side -1 its end.
     ends = f"""(SELECT *, if(side = 1, t0, t1) AS t FROM (
-            SELECT place, t0, t1, if(b > a, amount / (b - a), 0) AS rate,
-                if(instant, amount, 0) AS lump FROM {spans}
+            SELECT group_index, t0, t1, if(instant, amount, 0) AS at_once,
+                if(span_stops > span_begins, amount / (span_stops - span_begins), 0) AS rate
+            FROM {_clipped(axis, source, begins, stops, columns)}
         ), (VALUES (1::DOUBLE), (-1)) sides(side))"""
     query = f"""
-        SELECT place, t_at, sum(whole - step * (t - t_low)), sum(step), sum(sign(step))::BIGINT
+        SELECT group_index, t_at, sum(whole - step * (t - t_low)), sum(step),
+            sum(sign(step))::BIGINT
         FROM (
-            SELECT place, t_at, t, t_low, t0 >= t_low AND t1 < t_high AS inside,
-                if(inside AND side = 1, lump + rate * (t1 - t0), 0) AS whole,
+            SELECT group_index, t_at, t, t_low, t0 >= t_low AND t1 < t_high AS inside,
+                if(inside AND side = 1, at_once + rate * (t1 - t0), 0) AS whole,
                 if(inside, 0, side * rate) AS step
-            FROM {_locate(workload, axis, ends, "t")}
+            FROM {_with_bucket(workload, axis, ends, "t")}
         ) GROUP BY ALL"""
-    place, at, *sums = _columns(workload, query)
-    parts, steps, opened = cells = np.zeros((3, *shape))
-    cells[:, place, at] = sums
-    # Rounding would leave a trace where nothing runs.
-    rates = np.where(opened.cumsum(axis=1) > 0, steps.cumsum(axis=1), 0)
-    return np.maximum(parts[:, :-1] + rates[:, :-1] * np.diff(axis.edges), 0)
+    group, bucket, *sums = map(np.asarray, workload.execute(query).fetchnumpy().values())
+    cells = np.zeros((3, *shape))
+    cells[:, group, bucket] = sums
+    own_amounts, rate_changes, open_span_changes = cells
+    # Where no span is open, rounding would leave a small rate.
+    rates = np.where(open_span_changes.cumsum(axis=1) > 0, rate_changes.cumsum(axis=1), 0)
+    return np.maximum(own_amounts[:, :-1] + rates[:, :-1] * np.diff(axis.edges), 0)
 
 
-def distinct(
+def count_distinct(
     workload: Workload, axis: Axis, source: str, column: str, begins: str, stops: str
 ) -> list[int]:
     """How many different values of a column have a span in each bucket."""
     spans = _clipped(axis, source, begins, stops, f"{column} AS who")
-    located = _locate(workload, axis, _locate(workload, axis, spans, "t0"), "t1")
-    # Each span counts only for the buckets beyond all earlier spans of the same value.
+    located = _with_bucket(workload, axis, _with_bucket(workload, axis, spans, "t0"), "t1")
+    # A span counts only in the buckets after the last that an earlier span of its value reached.
     query = f"""
         SELECT greatest(t0_at, reached + 1) AS opens, last + 1 AS closes, count(*) FROM (
             SELECT *, max(last) OVER (PARTITION BY who ORDER BY t0_at
                 ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS reached
             FROM (
                 SELECT who, t0_at, max(t1_at - (t1 = t1_low AND t1 > t0)::INTEGER) AS last
-                FROM {located} WHERE who IS NOT NULL AND (instant OR b > a AND t1 > t0) GROUP BY ALL
+                FROM {located}
+                WHERE who IS NOT NULL AND (instant OR span_stops > span_begins AND t1 > t0)
+                GROUP BY ALL
             )
         ) WHERE opens < closes GROUP BY ALL"""
-    opens, closes, counts = _columns(workload, query)
+    opens, closes, counts = map(np.asarray, workload.execute(query).fetchnumpy().values())
     size = len(axis.edges)
-    steps = np.bincount(opens, counts, size) - np.bincount(closes, counts, size)
-    return [int(count) for count in steps.cumsum()[:-1]]
+    changes = np.bincount(opens, counts, size) - np.bincount(closes, counts, size)
+    return [int(count) for count in changes.cumsum()[:-1]]
 
 
-def _columns(workload: Workload, query: str) -> list[NDArray[Any]]:
-    return [np.asarray(column) for column in workload.execute(query).fetchnumpy().values()]
-
-
-def gappy(values: Array) -> list[float | None]:
+def nan_to_none(values: Array) -> list[float | None]:
+    """The values as a list, in which unknown ones are None."""
     return [None if math.isnan(value) else value for value in values.tolist()]
 
 
 def divided(part: Array, whole: Array) -> Array:
-    """NaN where there is nothing to divide by."""
+    """`part` / `whole`, which is NaN where there is nothing to divide by."""
     return part / np.where(whole > 0, whole, np.nan)

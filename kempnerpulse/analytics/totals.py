@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from kempnerpulse.core.maths import ratio
@@ -9,9 +11,10 @@ from kempnerpulse.ledger.pricing.prices import JOULES_PER_KWH
 from kempnerpulse.ledger.rollup import Label, Totals, TotalsRow, roll_up
 
 from . import columns
-from .columns import FIELDS, WHO, By, at_least
-from .enums import Resolution, ResultStatus
-from .mechanisms import HOURS, UNKNOWN, Groups, aggregate, describe, top_groups, values_of
+from .bins import statistics
+from .columns import FIELDS, GPU_HOURS_IN_PERIOD, USER_OR_UID, By, at_least
+from .enums import DataType, Resolution, ResultStatus
+from .groups import UNGROUPED, UNKNOWN, top_groups
 from .results import (
     DetailStatsDTO,
     EnergyMetricsDTO,
@@ -23,11 +26,11 @@ from .results import (
 )
 from .snapshots import capacity
 from .timeline import axis_of, period, timeline
-from .workload import Empty, Workload, columns_of
+from .workload import Empty, Workload, filters_by_column
 
 
 def consumers(workload: Workload, *keys: str) -> dict[Label, Totals]:
-    """What `kpulse accounts` would print, by any keys."""
+    """The totals that `kpulse accounts` would print, by any keys."""
     grouping = [columns.key(key).sql for key in keys]
     workload.require()
     if groups := roll_up(workload.ledger, workload.settings, grouping, workload.selection):
@@ -35,101 +38,142 @@ def consumers(workload: Workload, *keys: str) -> dict[Label, Totals]:
     raise Empty(ResultStatus.NO_RESULTS)
 
 
-def details(workload: Workload, only: dict[str, str]) -> DetailStatsDTO:
-    wanted = columns_of(only)
+def overall(workload: Workload) -> TotalsRow:
+    """The figures of `kpulse accounts` for all runs together."""
+    return consumers(workload)[()].row()
+
+
+def details(workload: Workload, only: Mapping[str, str]) -> DetailStatsDTO:
+    """The statistics of every numeric field, over the runs that have the values in `only`."""
+    wanted = filters_by_column(only)
     workload.require()
+    conditions = ["true"]
     for column, values in wanted.items():
         workload.execute(f"SET VARIABLE only_{column} = $value", value=values[0])
-    same = (f"coalesce(\"{c}\", '{UNKNOWN}') = getvariable('only_{c}')" for c in wanted)
-    runs = f"(FROM {workload.runs} WHERE {' AND '.join(same) or 'true'})"
-    ((count,),) = aggregate(workload, runs, [], ["count(*)"])
+        conditions.append(f"coalesce(\"{column}\", '{UNKNOWN}') = getvariable('only_{column}')")
+    runs = f"(FROM {workload.runs} WHERE {' AND '.join(conditions)})"
+    count = workload.count(runs)
     if not count:
         raise Empty(ResultStatus.NO_RESULTS)
     found = {
-        field.name: describe(workload, values_of(runs, field, Groups([None])))
+        field.name: statistics(workload, runs, field, UNGROUPED)
         for field in FIELDS.values()
         if field.unit not in ("text", "time")
     }
     return DetailStatsDTO(count, {name: stats[0] for name, stats in found.items() if stats})
 
 
-def _hardware(workload: Workload, kind: str) -> tuple[float | None, HardwareStatsDTO | None]:
-    """Utilization and size, over the days whose capacity is known."""
+def _hardware(workload: Workload, kind: DataType) -> tuple[float | None, HardwareStatsDTO | None]:
+    """The utilization of cores or GPUs, and their number, over the days when that is known."""
     if not workload.exists(f"{workload.runs} WHERE begins IS NOT NULL"):
         return None, None
     axis = axis_of(workload, Resolution.DAY)
-    size = capacity(workload, axis, f"{kind}s")
-    if not (known := ~np.isnan(size)).any():
+    sizes = capacity(workload, axis, f"{kind}s")
+    known = ~np.isnan(sizes)
+    if not known.any():
         return None, None
-    size, seconds, used = size[known], axis.seconds[known], None
+    sizes = sizes[known]
+    seconds = axis.seconds[known]
+    held_seconds = None
     if workload.exists(f"{workload.runs} WHERE {kind}_seconds IS NOT NULL"):
-        held = timeline(workload, axis, workload.runs, f"{kind}_seconds", Groups([None]))
-        used = float(held[0, known].sum())
-    stats = HardwareStatsDTO(*map(float, (size.min(), size.max(), np.average(size, None, seconds))))
-    return ratio(used, float(size @ seconds)), stats
+        (by_day,) = timeline(workload, axis, workload.runs, f"{kind}_seconds", UNGROUPED)
+        held_seconds = float(by_day[known].sum())
+    stats = HardwareStatsDTO(
+        min=float(sizes.min()),
+        max=float(sizes.max()),
+        avg=float(np.average(sizes, weights=seconds)),
+    )
+    return ratio(held_seconds, float(sizes @ seconds)), stats
 
 
-def logs_metrics(workload: Workload, row: TotalsRow) -> LogsMetricsDTO:
-    """`row` is the workload's as a whole, as `Totals` gives it."""
-    ((users,),) = aggregate(workload, workload.runs, [], [f"count(DISTINCT {WHO})"])
-    (core_use, cores), (gpu_use, gpus) = _hardware(workload, "core"), _hardware(workload, "gpu")
+def logs_metrics(workload: Workload, whole: TotalsRow) -> LogsMetricsDTO:
+    """The period's jobs, users, hours and utilization. `whole` is what `overall` gives."""
+    ((users,),) = workload.aggregate(workload.runs, [], [f"count(DISTINCT {USER_OR_UID})"])
+    core_utilization, core_stats = _hardware(workload, DataType.CORE)
+    gpu_utilization, gpu_stats = _hardware(workload, DataType.GPU)
     return LogsMetricsDTO(
-        *(row["jobs"], row["runs"], users or None, row["core_hours"], row["gpu_hours"]),
-        *(core_use, gpu_use, row["cpu_efficiency"], row["gpu_efficiency"]),
-        core_stats=cores,
-        gpu_stats=gpus,
+        job_count=whole["jobs"],
+        run_count=whole["runs"],
+        user_count=users or None,
+        core_hours=whole["core_hours"],
+        gpu_hours=whole["gpu_hours"],
+        core_utilization=core_utilization,
+        gpu_utilization=gpu_utilization,
+        cpu_efficiency=whole["cpu_efficiency"],
+        gpu_efficiency=whole["gpu_efficiency"],
+        core_stats=core_stats,
+        gpu_stats=gpu_stats,
     )
 
 
-def energy_metrics(workload: Workload, row: TotalsRow) -> EnergyMetricsDTO:
-    kwh, watts = row["energy_kwh"], None
+def energy_metrics(workload: Workload, whole: TotalsRow) -> EnergyMetricsDTO:
+    """The period's energy, and its mean power unless some run has no date."""
+    kwh = whole["energy_kwh"]
     if kwh is None:
         raise Empty(ResultStatus.NO_DATA)
+    watts = None
     if not workload.exists(f"{workload.runs} WHERE begins IS NULL"):
         since, until = period(workload)
         watts = kwh * JOULES_PER_KWH / (until - since)
     return EnergyMetricsDTO(
-        *(kwh, watts, row["measured_energy_fraction"], row["failed_energy_kwh"]),
-        *(row["unknown_energy_core_hours"], row["unknown_energy_gpu_hours"]),
+        energy_kwh=kwh,
+        avg_power_watts=watts,
+        measured_energy_fraction=whole["measured_energy_fraction"],
+        failed_energy_kwh=whole["failed_energy_kwh"],
+        unknown_energy_core_hours=whole["unknown_energy_core_hours"],
+        unknown_energy_gpu_hours=whole["unknown_energy_gpu_hours"],
     )
 
 
 def wasters(workload: Workload, by: By) -> list[WasterDTO]:
-    judged, hours = "gpu_efficiency IS NOT NULL AND gpu_seconds > 0", HOURS["gpu_hours"]
-    workload.require(judged, "measured GPU use")
-    runs, idle = f"(FROM {workload.runs} WHERE {judged})", f"(1 - gpu_efficiency) * {hours}"
-    groups = top_groups(workload, runs, by, idle)
-    rows = aggregate(workload, runs, [groups.sql], ["count(*)", f"sum({hours})", f"sum({idle})"])
+    """The groups that left most GPU-hours idle, among the runs whose GPU use was measured."""
+    measured = "gpu_efficiency IS NOT NULL AND gpu_seconds > 0"
+    workload.require(measured, "measured GPU use")
+    runs = f"(FROM {workload.runs} WHERE {measured})"
+    idle_hours = f"(1 - gpu_efficiency) * {GPU_HOURS_IN_PERIOD}"
+    groups = top_groups(workload, runs, by, idle_hours)
+    measures = ["count(*)", f"sum({GPU_HOURS_IN_PERIOD})", f"sum({idle_hours})"]
+    rows = workload.aggregate(runs, [groups.index_sql], measures)
     return [
-        WasterDTO(groups.names[place], count, measured, wasted, 1 - wasted / measured)
-        for place, count, measured, wasted in sorted(rows)
+        WasterDTO(groups.names[index], count, hours, idle, 1 - idle / hours)
+        for index, count, hours, idle in sorted(rows)
     ]
 
 
 def workload_mix(workload: Workload, by: By | None = None) -> list[WorkloadMixDTO]:
+    """Each group's GPU-hours by workload class."""
     classified = "len(workload_classes) > 0 AND gpu_seconds > 0"
     workload.require(classified, "workload classes")
     runs = f"(FROM {workload.runs} WHERE {classified})"
-    groups = top_groups(workload, runs, by, HOURS["gpu_hours"])
-    shares = f"""(SELECT {groups.sql} AS place, {HOURS["gpu_hours"]} AS hours,
+    groups = top_groups(workload, runs, by, GPU_HOURS_IN_PERIOD)
+    shares = f"""(SELECT {groups.index_sql} AS group_index, {GPU_HOURS_IN_PERIOD} AS gpu_hours,
         unnest(workload_classes) AS class FROM {runs})"""
-    rows = aggregate(workload, shares, ["place", "class.name"], ["sum(hours * class.fraction)"])
-    rows.sort(key=lambda row: (-row[2], row[1]))
+    keys = ["group_index", "class.name"]
+    rows = workload.aggregate(shares, keys, ["sum(gpu_hours * class.fraction)"])
+    rows.sort(key=lambda row: (-row[2], row[1]))  # By hours, the largest first, and then by name.
     return [
-        WorkloadMixDTO(group, {name: hours for at, name, hours in rows if at == place})
-        for place, group in enumerate(groups.names)
+        WorkloadMixDTO(group, {name: hours for at, name, hours in rows if at == index})
+        for index, group in enumerate(groups.names)
     ]
 
 
 def unhealthy_gpus(workload: Workload, least_runs: int) -> list[UnhealthyGpuDTO]:
-    """The worst first. A board that is split counts once in a run."""
+    """The GPUs that were unhealthy in at least `least_runs` runs, the worst first."""
     at_least(1, "min_jobs", least_runs)
-    seen = "(SELECT stops, unnest(list_distinct(gpu_health), recursive := true) FROM {})"
     workload.require("len(gpu_health) > 0", "GPU health")
-    gpus = f"(FROM {seen.format(workload.runs)} WHERE status <> '{UNKNOWN}')"
-    counts = [f"count_if(status = '{status}')" for status in ("HOT", "WARN", "CRIT")]
-    measures = ["max(model)", "count(*)", *counts, "max(if(status <> 'OK', stops, NULL))"]
-    if not (rows := aggregate(workload, gpus, ["node", "uuid"], measures)):
+    # Distinct, so that a board that is split into MIG slices counts once in a run.
+    statuses = f"""(
+        FROM (
+            SELECT stops, unnest(list_distinct(gpu_health), recursive := true) FROM {workload.runs}
+        ) WHERE status <> 'unknown')"""
+    measures = [
+        "max(model)",
+        "count(*)",
+        *(f"count_if(status = '{status}')" for status in ("HOT", "WARN", "CRIT")),
+        "max(if(status <> 'OK', stops, NULL))",
+    ]
+    rows = workload.aggregate(statuses, ["node", "uuid"], measures)
+    if not rows:
         raise Empty(ResultStatus.NO_DATA, "The ledger has no GPU health for these jobs.")
     found = [
         UnhealthyGpuDTO(node, uuid, model, runs, hot, warned, critical, workload.moment(last))

@@ -8,10 +8,11 @@ from typing import TypeVar
 from . import totals
 from .columns import FIELDS, at_least, by, field, key
 from .distributions import histogram, states, states_by_month
-from .enums import DataType, GroupingField, MetricCategory, Resolution, ResultStatus, unknown
-from .mechanisms import aggregate, page
+from .enums import DataType, GroupingField, MetricCategory, Resolution, ResultStatus, not_a_choice
 from .over_time import gpu_use
+from .records import page
 from .results import (
+    ConsumerRow,
     DetailStatsDTO,
     Distribution,
     EnergyMetricsDTO,
@@ -25,11 +26,12 @@ from .results import (
     JobsStatusDTO,
     JobsStatusYmsDTO,
     LogsMetricsDTO,
+    SubgroupRow,
     UnhealthyGpuDTO,
     WasterDTO,
     WorkloadMixDTO,
 )
-from .workload import BaseDataProvider, Empty, Workload, answers, failures
+from .workload import BaseDataProvider, Empty, Workload, as_provider_errors, with_status
 
 T = TypeVar("T")
 
@@ -41,59 +43,75 @@ def _known(value: T | None) -> T:
 
 
 class KpiDataProvider(BaseDataProvider):
-    """The period in a few figures. An instance asks for each only once."""
+    """The period in a few figures. An instance queries the ledger for each only once."""
 
     def __init__(self, workload: Workload) -> None:
         super().__init__(workload)
-        self._row = row = cache(lambda: totals.consumers(workload)[()].row())
-        self._logs = cache(lambda: totals.logs_metrics(workload, row()))
+        # These do not refer to `self`, so that no cycle keeps the workload's ledger open.
+        overall = cache(lambda: totals.overall(workload))
+        self._overall = overall
+        self._logs = cache(lambda: totals.logs_metrics(workload, overall()))
 
-    @answers
+    @with_status
     def get_logs_metrics(self) -> LogsMetricsDTO:
+        """The jobs, users, hours, utilization and efficiency."""
         return self._logs()
 
-    @answers
+    @with_status
     def get_job_count(self) -> int:
+        """The number of jobs. A requeued job counts once."""
         return self._logs().job_count
 
-    @answers
+    @with_status
     def get_user_count(self) -> int:
+        """The number of different users."""
         return _known(self._logs().user_count)
 
-    @answers
+    @with_status
     def get_core_stats(self) -> HardwareStatsDTO:
+        """The least, most and mean number of the cluster's cores."""
         return _known(self._logs().core_stats)
 
-    @answers
+    @with_status
     def get_gpu_stats(self) -> HardwareStatsDTO:
+        """The least, most and mean number of the cluster's GPUs."""
         return _known(self._logs().gpu_stats)
 
-    @answers
+    @with_status
     def get_energy_metrics(self) -> EnergyMetricsDTO:
-        return totals.energy_metrics(self.workload, self._row())
+        """The energy and the mean power."""
+        return totals.energy_metrics(self.workload, self._overall())
 
-    @answers
+    @with_status
     def get_carbon_footprint(self) -> float:
-        return float(_known(self._row()["co2_kg"]))
+        """The CO₂, in kilograms."""
+        return float(_known(self._overall()["co2_kg"]))
 
-    @answers
+    @with_status
     def get_cost_metrics(self) -> float:
-        return float(_known(self._row()["cost"]))
+        """The cost, in the configured currency."""
+        return float(_known(self._overall()["cost"]))
 
 
 class ConsumersDataProvider(BaseDataProvider):
     """Who used what."""
 
-    @answers
+    @with_status
     def get_group_aggregation(self, group: str, subgroup: str | None = None) -> GroupAggregationDTO:
-        names = [key(name).name for name in ([group] if subgroup is None else [group, subgroup])]
-        rows = [
-            dict(zip(("group", "subgroup"), label, strict=False)) | sums.row()
-            for label, sums in totals.consumers(self.workload, *names).items()
+        """The figures of `kpulse accounts`, by one field or by two."""
+        group = key(group).name
+        if subgroup is None:
+            found = totals.consumers(self.workload, group)
+            rows = [ConsumerRow(group=name, **sums.row()) for (name,), sums in found.items()]
+            return GroupAggregationDTO(group, None, rows)
+        subgroup = key(subgroup).name
+        subgroups = [
+            SubgroupRow(group=outer, subgroup=inner, **sums.row())
+            for (outer, inner), sums in totals.consumers(self.workload, group, subgroup).items()
         ]
-        return GroupAggregationDTO(names[0], names[1] if names[1:] else None, rows)
+        return GroupAggregationDTO(group, subgroup, subgroups)
 
-    @answers
+    @with_status
     def get_detail_stats(
         self,
         group: str,
@@ -101,6 +119,7 @@ class ConsumersDataProvider(BaseDataProvider):
         subgroup: str | None = None,
         subgroup_obj_name: str | None = None,
     ) -> DetailStatsDTO:
+        """The statistics of every numeric field, over the runs of one group or subgroup."""
         only = {group: group_obj_name}
         if subgroup is not None and subgroup_obj_name is not None:
             only[subgroup] = subgroup_obj_name
@@ -110,13 +129,14 @@ class ConsumersDataProvider(BaseDataProvider):
 class StateDataProvider(BaseDataProvider):
     """How jobs ended."""
 
-    @answers
+    @with_status
     def get_jobs_status(
         self, category: MetricCategory = MetricCategory.JOBS, data_type: DataType = DataType.CORE
     ) -> JobsStatusDTO:
+        """Runs or hours by state."""
         return states(self.workload, category, data_type)[0]
 
-    @answers
+    @with_status
     def get_jobs_status_grouped(
         self,
         category: MetricCategory = MetricCategory.JOBS,
@@ -124,16 +144,18 @@ class StateDataProvider(BaseDataProvider):
         grouping_type: GroupingField | str = GroupingField.ACCOUNT,
         grouping_size: int = 10,
     ) -> Grouped[JobsStatusDTO]:
+        """Runs or hours by state, for each of the largest groups."""
         top = by(grouping_type, grouping_size)
         return Grouped(top.key.name, states(self.workload, category, data_type, top))
 
-    @answers
+    @with_status
     def get_jobs_status_yms(
         self, category: MetricCategory = MetricCategory.JOBS, data_type: DataType = DataType.CORE
     ) -> JobsStatusYmsDTO:
+        """Runs or hours by state and month."""
         return states_by_month(self.workload, category, data_type)[0]
 
-    @answers
+    @with_status
     def get_jobs_status_yms_grouped(
         self,
         category: MetricCategory = MetricCategory.JOBS,
@@ -141,6 +163,7 @@ class StateDataProvider(BaseDataProvider):
         grouping_type: GroupingField | str = GroupingField.ACCOUNT,
         grouping_size: int = 10,
     ) -> GroupedSeries[JobsStatusYmsDTO]:
+        """Runs or hours by state and month, for each of the largest groups."""
         top = by(grouping_type, grouping_size)
         return GroupedSeries(top.key.name, states_by_month(self.workload, category, data_type, top))
 
@@ -149,13 +172,15 @@ class JobsDataProvider(BaseDataProvider):
     """The runs themselves."""
 
     def get_available_fields(self, max_fields: int = 100) -> JobFieldsDTO:
+        """The names of the first `max_fields` fields."""
         return JobFieldsDTO(list(FIELDS)[: at_least(0, "max_fields", max_fields)], len(FIELDS))
 
     def get_job_count(self) -> int:
-        with failures():
-            return int(aggregate(self.workload, self.workload.runs, [], ["count(*)"])[0][0])
+        """The number of runs."""
+        with as_provider_errors():
+            return self.workload.count(self.workload.runs)
 
-    @answers
+    @with_status
     def get_jobs_page(
         self,
         sort_field: str | None = None,
@@ -163,58 +188,70 @@ class JobsDataProvider(BaseDataProvider):
         offset: int = 0,
         limit: int = 25,
     ) -> JobsPageDTO:
-        sort, order = field(sort_field or "JobID"), str(sort_order).lower()
+        """One page of runs, with every field."""
+        sort = field(sort_field or "JobID")
+        order = str(sort_order).lower()
         if order not in ("asc", "desc"):
-            raise unknown(sort_order, "sort order", ("asc", "desc"))
-        window = at_least(0, "offset", offset), at_least(1, "limit", limit)
+            raise not_a_choice(sort_order, "sort order", ("asc", "desc"))
+        at_least(0, "offset", offset)
+        at_least(1, "limit", limit)
         self.workload.require()
         if not (count := self.get_job_count()):
             raise Empty(ResultStatus.NO_RESULTS)
-        return JobsPageDTO(page(self.workload, sort, order == "desc", *window), count, *window)
+        jobs = page(self.workload, sort, order == "desc", offset, limit)
+        return JobsPageDTO(jobs, count, offset, limit)
 
 
 class GpuUseDataProvider(BaseDataProvider):
     """What profiles measured on the GPUs that jobs held."""
 
-    @answers
+    @with_status
     def get_gpu_use(self, resolution: Resolution = Resolution.DAY) -> GpuUseDTO:
+        """The allocated, measured and used GPU-hours in each bucket."""
         return gpu_use(self.workload, resolution)[0]
 
-    @answers
+    @with_status
     def get_gpu_use_by_group(
         self, grouping_key: str, grouping_size: int = 10, resolution: Resolution = Resolution.DAY
     ) -> GroupedSeries[GpuUseDTO]:
+        """The allocated, measured and used GPU-hours, for each of the largest groups."""
         top = by(grouping_key, grouping_size)
         return GroupedSeries(top.key.name, gpu_use(self.workload, resolution, top))
 
-    @answers
+    @with_status
     def get_efficiency_distribution(self) -> Distribution:
+        """The distribution of the runs' GPU efficiency."""
         return histogram(self.workload, "GPUEfficiency")[0]
 
-    @answers
+    @with_status
     def get_efficiency_distribution_grouped(
         self, grouping_type: str = "Account", grouping_size: int = 10
     ) -> Grouped[Distribution]:
+        """The distribution of the runs' GPU efficiency, for each of the largest groups."""
         top = by(grouping_type, grouping_size)
         return Grouped(top.key.name, histogram(self.workload, "GPUEfficiency", top))
 
-    @answers
+    @with_status
     def get_workload_mix(self) -> WorkloadMixDTO:
+        """GPU-hours by workload class."""
         return totals.workload_mix(self.workload)[0]
 
-    @answers
+    @with_status
     def get_workload_mix_grouped(
         self, grouping_type: str = "Account", grouping_size: int = 10
     ) -> Grouped[WorkloadMixDTO]:
+        """GPU-hours by workload class, for each of the largest groups."""
         top = by(grouping_type, grouping_size)
         return Grouped(top.key.name, totals.workload_mix(self.workload, top))
 
-    @answers
+    @with_status
     def get_top_wasters(
         self, grouping_type: str = "Account", grouping_size: int = 10
     ) -> list[WasterDTO]:
+        """The groups that left most GPU-hours idle."""
         return totals.wasters(self.workload, by(grouping_type, grouping_size))
 
-    @answers
+    @with_status
     def get_unhealthy_gpus(self, min_jobs: int = 2) -> list[UnhealthyGpuDTO]:
+        """The GPUs that were hot, throttled or in error in at least `min_jobs` runs."""
         return totals.unhealthy_gpus(self.workload, min_jobs)

@@ -1,4 +1,4 @@
-"""The jobs to analyse, and the convention by which providers answer."""
+"""The jobs to analyse, and how providers report a result or its absence."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import re
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from datetime import date, datetime, time, tzinfo
 from functools import cached_property, wraps
@@ -30,39 +30,40 @@ T = TypeVar("T")
 Moment = datetime | date | str | float | None
 Filters = Mapping[str, str | int | Iterable[str | int]]
 
-# When a run left the queue. A pending job waits until the last that is known of its cluster.
-SERVED = """CASE WHEN start_unix_seconds IS NOT NULL THEN start_unix_seconds
-    WHEN state = 'PENDING' THEN last_seen(cluster) ELSE end_unix_seconds END"""
+# The first that is known of a run, and the last of many. A run of no length is given a second.
 _FIRST = "least(begins, submit_unix_seconds)"
-# A run of no length needs a moment to lie in.
 _LAST = "greatest(max(stops), max(begins) + 1, max(end_unix_seconds))"
 _NO_MATCH = "No job matches the filters and dates."
+# The ledger has these in one letter case.
 _CASES: dict[str, Callable[[str], str]] = {"state": str.upper, "gpu_model": str.lower}
 
 
 class Empty(Exception):
-    """There is no result. `answers` turns this into a status."""
+    """There is no result. `with_status` turns this into a status."""
 
-    def __init__(self, status: ResultStatus, why: str = _NO_MATCH):
+    def __init__(self, status: ResultStatus, why: str = _NO_MATCH) -> None:
         super().__init__(why)
         self.status = status
 
 
 class Extent(NamedTuple):
-    """Of the runs that pass the filters, whatever the dates."""
+    """When and where the runs that pass the filters were, whatever the dates, in Unix seconds."""
 
     first: float
     last: float
     clusters: list[str | None]
 
 
-def double(value: float) -> str:
-    """As a bare literal, DuckDB would read a decimal."""
+def sql_double(value: float) -> str:
+    """The SQL of a float. DuckDB would read a bare literal as a decimal."""
     return f"'{float(value)!r}'::DOUBLE"
 
 
 class Workload:
-    """A store, filters, a date range and a time zone. It sees the ledger as at its first query."""
+    """The jobs to analyse: a store, filters, a date range and a time zone.
+
+    It sees the ledger as it was at its first query.
+    """
 
     def __init__(
         self,
@@ -75,22 +76,27 @@ class Workload:
         config: str | os.PathLike[str] | None = None,
         warn: Callable[[str], None] = warnings.warn,
     ) -> None:
-        with failures():
+        with as_provider_errors():
             self.settings = load_settings(*(os.fspath(p) if p else None for p in (config, store)))
             self.zone = find_zone(timezone) if isinstance(timezone, str) else timezone
-        self.since, self.until = self._seconds(since, -math.inf), self._seconds(until, math.inf)
+        self.since = self._unix_seconds(since, -math.inf)
+        self.until = self._unix_seconds(until, math.inf)
         if not self.since < self.until:
             raise ArgumentError("The date range is empty: since must be before until.")
-        self.selection = Selection(self.since, self.until, columns_of(filters or {}))
-        self._warn, self._resources = warn, ExitStack()
+        self.selection = Selection(self.since, self.until, filters_by_column(filters or {}))
+        self._warn = warn
+        self._resources = ExitStack()
         weakref.finalize(self, self._resources.close)
 
         where, self._parameters = self.selection.where()
         self._filtered = self.selection.where(period=False)[0]
-        self.runs = f"(FROM runs WHERE {where})"  # As `kpulse accounts` selects them.
-        queued = f" AND {_FIRST} < $until AND greatest(stops, {SERVED}) >= $since"
-        # Those, and the ones that only waited in the period.
-        self.present = f"(FROM runs WHERE {self._filtered}{queued * self.selection.bounded})"
+        # The SQL of the runs that `kpulse accounts` would select.
+        self.runs = f"(FROM runs WHERE {where})"
+        # The SQL of those, and of the ones that only waited in the period.
+        present = self._filtered
+        if self.selection.bounded:
+            present += f" AND {_FIRST} < $until AND greatest(stops, {columns.LEFT_QUEUE}) >= $since"
+        self.present = f"(FROM runs WHERE {present})"
 
     def __enter__(self) -> Self:
         return self
@@ -107,25 +113,41 @@ class Workload:
     @cached_property
     def simulated(self) -> bool:
         """Whether any of its jobs ran on simulated GPUs."""
-        with failures():
+        with as_provider_errors():
             return self.exists(f"{self.runs} WHERE simulated")
 
     @property
     def ledger(self) -> Ledger:
+        """The ledger, which is opened on first use."""
         return self._opened[0]
 
     @property
     def extent(self) -> Extent:
+        """When and where the runs that pass the filters were."""
         return self._opened[1]
 
     def execute(self, query: str, **parameters: object) -> duckdb.DuckDBPyConnection:
+        """Run a query, which may use `parameters` and those of the selection."""
         return self._execute(self.ledger, query, parameters)
 
     def exists(self, source: str) -> bool:
+        """True if `source`, the SQL that follows FROM, has a row."""
         return bool(self.execute(f"SELECT 1 FROM {source} LIMIT 1").fetchall())
 
+    def count(self, source: str) -> int:
+        """How many rows `source` has."""
+        ((count,),) = self.aggregate(source, [], ["count(*)"])
+        return int(count)
+
+    def aggregate(
+        self, source: str, keys: Sequence[str], measures: Sequence[str]
+    ) -> list[tuple[Any, ...]]:
+        """A row for each combination of `keys`, with its `measures`, untyped as DuckDB gives it."""
+        query = f"SELECT {', '.join([*keys, *measures])} FROM {source} GROUP BY ALL"
+        return self.execute(query).fetchall()
+
     def require(self, condition: str = "", what: str = "") -> None:
-        """Tell jobs that lack something from there being no jobs."""
+        """Raise `Empty` if no job matches, or if none meets `condition`, and so has `what`."""
         if self._why_no_jobs:
             raise Empty(*self._why_no_jobs)
         if condition and not self.exists(f"{self.present} WHERE {condition}"):
@@ -140,12 +162,15 @@ class Workload:
         return ResultStatus.NO_DATA, f"There is no job in {self.settings.store_path}."
 
     def moment(self, unix_seconds: float) -> datetime:
+        """A time in the workload's zone."""
         local = datetime.fromtimestamp(unix_seconds, self.zone)
         return local if self.zone else local.astimezone()
 
-    def _seconds(self, value: Moment, default: float) -> float:
-        if value is None or isinstance(value, int | float):
-            return default if value is None else float(value)
+    def _unix_seconds(self, value: Moment, default: float) -> float:
+        if value is None:
+            return default
+        if isinstance(value, int | float):
+            return float(value)
         try:
             if isinstance(value, str):
                 value = datetime.fromisoformat(re.sub(r"^\d{4}-\d\d$", r"\g<0>-01", value))
@@ -159,14 +184,24 @@ class Workload:
     def _execute(
         self, ledger: Ledger, query: str, parameters: dict[str, object]
     ) -> duckdb.DuckDBPyConnection:
-        known = self._parameters | parameters
+        known = self._parameters | parameters  # DuckDB refuses any that the query does not use.
         return ledger.db.execute(query, {n: known[n] for n in re.findall(r"\$(\w+)", query)})
 
     @cached_property
     def _opened(self) -> tuple[Ledger, Extent]:
         store = Store(self.settings.store_path)
         ledger = self._resources.enter_context(current_ledger(store, self._warn))
-        since, until = double(self.since), double(self.until)
+        self._define_macros_and_view(ledger)
+        return ledger, self._find_extent(ledger)
+
+    def _define_macros_and_view(self, ledger: Ledger) -> None:
+        """Define what the analyses' SQL relies on.
+
+        `share(a, b)` is how much of the span from a to b lies in the period, from 0 to 1.
+        `last_seen(cluster)` is the last moment that the ledger knows of a cluster.
+        In `runs`, `uid` and `gid` become text, and are names where no number is known.
+        """
+        since, until = sql_double(self.since), sql_double(self.until)
         share = f"""CASE WHEN a >= {until} OR b < {since} THEN 0 WHEN a = b THEN 1
             ELSE (least(b, {until}) - greatest(a, {since})) / (b - a) END"""
         ledger.db.execute(f"""
@@ -175,6 +210,9 @@ class Workload:
             ALTER VIEW runs RENAME TO stored;
             CREATE VIEW runs AS SELECT * REPLACE (coalesce(uid::VARCHAR, "user") AS uid,
                 coalesce(gid::VARCHAR, "group") AS gid) FROM stored""")
+
+    def _find_extent(self, ledger: Ledger) -> Extent:
+        """Make the table `clusters`, of when each had chosen and other runs. Return the extent."""
         clusters = self._execute(
             ledger,
             f"""CREATE TABLE clusters AS SELECT cluster, {self._filtered} AS chosen,
@@ -188,27 +226,33 @@ class Workload:
                 max(if(pending, last_seen(cluster), NULL)), coalesce(list(cluster), [])
             FROM clusters WHERE chosen""")
         ((first, last, waiting_until, names),) = clusters.fetchall()
-        return ledger, Extent(first, max(last, waiting_until or last), names)
+        return Extent(first, max(last, waiting_until or last), names)
 
 
-def columns_of(filters: Filters) -> dict[str, list[str]]:
+def filters_by_column(filters: Filters) -> dict[str, list[str]]:
+    """A caller's filters as lists of text, by the ledger's columns."""
     by_column: dict[str, list[str]] = {}
     for name, given in filters.items():
         column = columns.key(name).sql
         values = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-        if not (texts := [_CASES.get(column, str)(str(value)) for value in values]):
+        in_ledgers_case = _CASES.get(column, str)
+        texts = [in_ledgers_case(str(value)) for value in values]
+        if not texts:
             raise ArgumentError(f"The filter {name} has no values. Leave it out to keep every job.")
         by_column.setdefault(column, []).extend(texts)
     return by_column
 
 
 class BaseDataProvider:
+    """The base of every provider, which answers questions about one workload."""
+
     def __init__(self, workload: Workload) -> None:
         self.workload = workload
 
 
 @contextmanager
-def failures() -> Iterator[None]:
+def as_provider_errors() -> Iterator[None]:
+    """Raise whatever goes wrong with the store or the ledger as a `DataProviderError`."""
     try:
         yield
     except DataProviderError:
@@ -220,17 +264,17 @@ def failures() -> Iterator[None]:
         raise DataProviderError(f"Cannot use the ledger: {cause}") from error
 
 
-def answers(method: Callable[P, T]) -> Callable[P, tuple[T | None, ResultStatus]]:
-    """Make a method return (result, OK), or None and why there is none."""
+def with_status(method: Callable[P, T]) -> Callable[P, tuple[T | None, ResultStatus]]:
+    """Make a method return (result, OK), or None and the status that says why there is none."""
 
     @wraps(method)
-    def answer(*args: P.args, **kwargs: P.kwargs) -> tuple[T | None, ResultStatus]:
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> tuple[T | None, ResultStatus]:
         try:
-            with failures():
+            with as_provider_errors():
                 return method(*args, **kwargs), ResultStatus.OK
         except Empty as empty:
             return None, empty.status
 
-    hints: dict[str, Any] = method.__annotations__  # So that help() tells the truth.
+    hints = method.__annotations__  # The wrapper shares them, and help() shows them.
     hints["return"] = f"tuple[{hints['return']} | None, ResultStatus]"
-    return answer
+    return wrapper

@@ -7,7 +7,7 @@ import sys
 import click
 
 from kempnerpulse.analytics import columns
-from kempnerpulse.analytics.enums import MetricCategory, Resolution, plain, unknown
+from kempnerpulse.analytics.enums import MetricCategory, Resolution, normalised, not_a_choice
 from kempnerpulse.analytics.workload import Empty
 from kempnerpulse.views.analyze.listing import NOTHING, list_of_topics, topic_listing
 from kempnerpulse.views.analyze.topics import TOPICS, Request, Topic
@@ -78,9 +78,9 @@ def command(
 
 def _topic(name: str, given_options: list[str]) -> Topic:
     """The topic of this name. It must take all the options that were given."""
-    topic = {plain(known): one for known, one in TOPICS.items()}.get(plain(name))
+    topic = {normalised(known): one for known, one in TOPICS.items()}.get(normalised(name))
     if topic is None:
-        raise click.UsageError(printable(unknown(name, "topic", TOPICS)))
+        raise click.UsageError(printable(not_a_choice(name, "topic", TOPICS)))
     for option in given_options:
         if option not in topic.options.split():
             raise click.UsageError(f"--{option} does not apply to {name}.")

@@ -79,14 +79,14 @@ def selected(
 def selected_workload(selection: Selection) -> Iterator[Workload]:
     """The selected runs, opened for analytics. `accounts` and `jobs` do not load that package."""
     from kempnerpulse.analytics.enums import ArgumentError
-    from kempnerpulse.analytics.workload import Workload, failures
+    from kempnerpulse.analytics.workload import Workload, as_provider_errors
 
     since, until = selection.since, selection.until
     filters = {name: values for name, values in selection.filters.items() if values}
     try:
         store, config = chosen("store"), chosen("config")
         workload = Workload(store, filters, since, until, config=config, warn=warn)
-        with failures(), workload:
+        with as_provider_errors(), workload:
             yield workload
     except ArgumentError as error:
         raise click.UsageError(printable(error)) from None

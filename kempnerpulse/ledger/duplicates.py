@@ -1,4 +1,4 @@
-"""Refusing a dump whose jobs the ledger has under another identity: an import cannot be undone."""
+"""Refusing a dump whose jobs would count twice, since an import cannot be undone."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from .database import Ledger
 
 
 def refuse_duplicates(store: Store, staged: str) -> None:
+    """Raise an error if the ledger has the `staged` records' jobs under other starts or ids."""
     with Ledger(store) as ledger:
         if not ledger.files.manifest()["months"] and not ledger.files.segments():
             return
@@ -19,7 +20,10 @@ def refuse_duplicates(store: Store, staged: str) -> None:
 
 
 def _refuse_another_zone(ledger: Ledger) -> None:
-    """A run is known by its start, so a dump read in another time zone would double its jobs."""
+    """Refuse a dump that was read in another time zone than the ledger's records of its jobs.
+
+    A run is known by its start, so the shifted runs would be taken for new ones.
+    """
     shifts = ledger.db.execute("""
         SELECT shift, count(*) FROM (
             SELECT arg_min(new.start_unix_seconds - old.start_unix_seconds,
@@ -44,7 +48,11 @@ def _refuse_another_zone(ledger: Ledger) -> None:
 
 
 def _refuse_other_ids(ledger: Ledger) -> None:
-    """Nothing ties 10_1 to its raw id 11. But one member's raw id is 10, which gives it away."""
+    """Refuse a dump with only raw ids if the ledger has only array ids, and the other way round.
+
+    Nothing ties the task 10_1 to its raw id 11. But one member of each array or heterogeneous job
+    has the whole job's number, 10, as its raw id, and that reveals the duplicates.
+    """
     found = ledger.db.execute("""
         WITH records AS NOT MATERIALIZED (
             SELECT true AS new, accounting.* FROM facts

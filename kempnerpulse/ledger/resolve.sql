@@ -1,13 +1,21 @@
--- From facts, each an accounting record or a profile, to one row for each run.
--- A row keeps the facts it was made from, so it can be resolved again with newer ones. Neither
--- their order nor repeats change the result.
+-- Makes one row for each run from facts. A fact holds an accounting record, a profile record or both.
+-- A row keeps the two records that it was made from, so that it can be resolved again with newer
+-- facts. Neither the order of the facts nor a repeated fact changes the result.
+--
+-- There are three stages: one accounting record for each run (up to `accounted`), each profile
+-- paired with its record (up to `paired`), and the row's figures. In the last two, `a` is the
+-- accounting record and `p` is the profile. resolve.py fills in what stands in double braces.
+-- `run_row_of` in run_row.py repeats the last stage for a profile alone: change a rule in both.
+
+-- The accounting records. `dated` is 2 with a start, 1 with only a submission, and 0 with neither.
 WITH given AS MATERIALIZED (
     SELECT *, coalesce(state IN ('PENDING', 'RUNNING', 'SUSPENDED'), false) AS ongoing,
         CASE WHEN start_unix_seconds IS NOT NULL THEN 2 WHEN submit_unix_seconds IS NOT NULL THEN 1 ELSE 0 END AS dated
     FROM (SELECT accounting.* FROM {{facts}} WHERE accounting IS NOT NULL)
 ),
--- `moment` tells apart the runs of one id. The rows of a resized job share their start, and
--- undated ones have only their account.
+-- `moment` tells apart the runs of one id, and is usually the start. The records of a resized job
+-- share their start, so each but the last is placed just after its own end. An undated record gets
+-- a negative number made from its account and its place among the dump's repeats of the id.
 timed AS MATERIALIZED (
     SELECT *, coalesce(
         CASE WHEN state = 'RESIZING' THEN start_unix_seconds + elapsed_seconds + 0.5 END,
@@ -17,7 +25,8 @@ timed AS MATERIALIZED (
     SELECT *, -1.0 - repeat - 1000 * (hash(coalesce(account, max(account) OVER (PARTITION BY id, repeat))) % 1000000000)
     FROM given WHERE dated = 0
 ),
--- A dump without start times describes the runs that a fuller one has.
+-- A record without a start takes the `moment` of a better dated record that it agrees with,
+-- since both then describe the same run.
 records AS MATERIALIZED (
     FROM timed WHERE dated = 2
     UNION ALL
@@ -30,7 +39,8 @@ records AS MATERIALIZED (
     ), r.moment) AS moment)
     FROM timed r WHERE dated < 2
 ),
--- One dump may lack the cluster, or the array's form of an id, that another has.
+-- A record that lacks its cluster, or has only the raw id of an array's task, takes the cluster or
+-- the id such as 123_7 from another record of the same run.
 clusters AS (
     SELECT id, moment, max(cluster) AS cluster FROM records
     SEMI JOIN (FROM records WHERE cluster IS NULL) USING (id, moment)
@@ -46,15 +56,16 @@ named AS MATERIALIZED (
     LEFT JOIN clusters c ON c.id = r.id AND c.moment = r.moment
     LEFT JOIN member_ids m ON m.raw_id = r.id AND m.moment = r.moment
 ),
--- Forget what a job looked like earlier in the same run.
+-- Records of a run that was still pending or running are dropped once there is a later one.
 current AS MATERIALIZED (
     FROM named WHERE NOT ongoing
     UNION ALL
-    -- But keep what stays true of it, which a narrower final record may lack.
+    -- What stays true of a finished run is kept, since its final record may have fewer columns.
     SELECT old.* REPLACE (false AS ongoing, NULL AS state, NULL AS elapsed_seconds, NULL AS cpu_seconds, NULL AS memory_peak_bytes)
     FROM (FROM named WHERE ongoing AND state <> 'PENDING') old SEMI JOIN (FROM named WHERE NOT ongoing) new
     ON new.id = old.id AND new.moment = old.moment AND new.cluster IS NOT DISTINCT FROM old.cluster
     UNION ALL
+    -- The pending and running ones that have no later record.
     SELECT old.* FROM (FROM named WHERE ongoing) old ANTI JOIN named new
     ON new.id = old.id AND coalesce(new.cluster = old.cluster, true)
         AND (NOT new.ongoing OR coalesce(new.start_unix_seconds, 0) > coalesce(old.start_unix_seconds, 0))
@@ -62,14 +73,17 @@ current AS MATERIALIZED (
             OR new.submit_unix_seconds = old.submit_unix_seconds
             OR (old.start_unix_seconds IS NULL AND new.moment >= old.moment))
 ),
+-- The runs that still have several records.
 repeated AS MATERIALIZED (
     SELECT cluster, id, moment FROM current GROUP BY ALL HAVING count(*) > 1
 ),
+-- One record for each run.
 accounted AS MATERIALIZED (
     SELECT c.* FROM current c ANTI JOIN repeated r
     ON r.id = c.id AND r.moment = c.moment AND r.cluster IS NOT DISTINCT FROM c.cluster
     UNION ALL BY NAME
-    -- Column by column, from the record that saw most of the run, and knows its allocation.
+    -- Each column comes from the best record that has it: the one that saw most of the run, then one
+    -- that has the allocation and not the request, and then the one with the greatest value.
     SELECT cluster, id, moment,
         arg_max(COLUMNS(* EXCLUDE (cluster, id, moment)), (elapsed_seconds IS NOT NULL, elapsed_seconds, allocated, COLUMNS(* EXCLUDE (cluster, id, moment))))
     FROM (
@@ -77,7 +91,8 @@ accounted AS MATERIALIZED (
         ON r.id = c.id AND r.moment = c.moment AND r.cluster IS NOT DISTINCT FROM c.cluster
     ) GROUP BY cluster, id, moment
 ),
--- A partial job file is followed by a fuller one, and a rebuild summarises a file again.
+-- One profile for each run: that with most nodes, since a partial job file may be followed by a
+-- fuller one, and then the latest, since a rebuild summarises a file again.
 profiles AS MATERIALIZED (
     SELECT profile AS p FROM {{facts}} WHERE profile IS NOT NULL
     QUALIFY row_number() OVER (
@@ -85,7 +100,8 @@ profiles AS MATERIALIZED (
         ORDER BY profile.nodes_reported DESC, profile.summarised_unix_seconds DESC
     ) = 1
 ),
--- A node's clock and Slurm's differ, so a profile is matched to its record by nearness.
+-- The records that a profile may belong to. A node's clock and Slurm's differ, so these are the
+-- records of its id that start within two minutes of it, or overlap it.
 candidates AS MATERIALIZED (
     SELECT DISTINCT p.file, p.source, a.cluster, a.id, a.moment,
         abs(a.start_unix_seconds - p.start_unix_seconds)
@@ -100,6 +116,7 @@ candidates AS MATERIALIZED (
         AND (abs(a.start_unix_seconds - p.start_unix_seconds) < 120
             OR (a.start_unix_seconds < p.end_unix_seconds AND p.start_unix_seconds < a.start_unix_seconds + a.elapsed_seconds))
 ),
+-- Each profile from the hooks takes its nearest record, and each record its nearest such profile.
 matches AS (
     FROM (
         FROM candidates WHERE source = 'hooks'
@@ -107,7 +124,7 @@ matches AS (
     )
     QUALIFY row_number() OVER (PARTITION BY cluster, id, moment ORDER BY apart, file) = 1
 ),
--- `kpulse run` or an import inside a job that is counted already.
+-- Profiles from `kpulse run` or an import that lie inside a job, which is counted already.
 inside AS (
     SELECT file FROM candidates WHERE source <> 'hooks'
     UNION
@@ -116,11 +133,13 @@ inside AS (
         AND own.p.start_unix_seconds <= job.p.end_unix_seconds + 120
         AND job.p.start_unix_seconds <= own.p.end_unix_seconds
 ),
+-- Each record with its profile, and those that have none. A record is `outdated` if it has the run
+-- as ongoing, though a profile shows that it ended.
 paired AS (
     SELECT CASE WHEN a.id IS NOT NULL THEN {{accounting_struct}} END AS a, p,
         a.ongoing AND p IS NOT NULL AS outdated,
         CASE WHEN p IS NOT NULL THEN p.file NOT IN (FROM inside)
-            -- Last seen in the queue, but it has run since.
+            -- A record of a pending job is not counted if a profile shows that it has run since.
             ELSE NOT coalesce(a.state = 'PENDING' AND latest.start_unix_seconds >= a.moment - 120, false)
         END AS counted
     FROM accounted a
@@ -131,16 +150,16 @@ paired AS (
     ) latest ON latest.id = a.id
     FULL JOIN profiles ON p.file = m.file
 ),
--- Accounting wins on allocation, times and state, unless it last saw the job running.
+-- The allocation, times and state come from accounting, unless its record is outdated or lacks them.
 joined AS (
     SELECT {{accounting_wins}}, a, p, counted,
-        -- A cluster that does not track GPUs reports none.
+        -- A cluster that does not track GPUs reports 0, so the profile's count is used then.
         coalesce(nullif(a.gpus, 0), p.gpus, a.gpus) AS gpus,
         lower(coalesce(a.gpu_model, p.gpu_model)) AS gpu_model,
         CASE WHEN NOT outdated OR outdated IS NULL THEN a.cpu_seconds END AS recorded_cpu_seconds
     FROM paired
 ),
--- The profile wins on what it measured.
+-- CPU time comes from the profile, unless that has none, or is incomplete and has no more than accounting.
 measured AS MATERIALIZED (
     SELECT *, row_number() OVER () AS row,
         coalesce(recorded_cpu_seconds IS NOT NULL AND (p.cpu_seconds IS NULL
@@ -153,7 +172,8 @@ measured AS MATERIALIZED (
         gpus - coalesce(p.metered_gpus, 0) AS unmetered_gpus
     FROM joined
 ),
--- Ids are reused, so an earlier run is the same job's only if it led to this one.
+-- When the job's previous run stopped. Ids are reused, so an earlier run is the same job's only if
+-- it is the same user's, and either its state leads to another run or it stopped within a day.
 followed AS (
     SELECT row,
         CASE WHEN lag("user") OVER job IS NOT DISTINCT FROM "user" AND row_number() OVER job > 1
@@ -163,12 +183,14 @@ followed AS (
     FROM measured SEMI JOIN (SELECT id FROM measured GROUP BY id HAVING count(*) > 1) USING (id)
     WHERE counted WINDOW job AS (PARTITION BY cluster, id ORDER BY begins, stops, a.repeat, p.file)
 )
+-- The row. `RunRow` in run_row.py explains its columns.
 SELECT m.* EXCLUDE (a, p, row, recorded_cpu_seconds, unmetered_gpus), f.previous_stops,
     job_number(m.id) AS number, job_number(coalesce(raw_id, m.id)) AS raw_number,
     coalesce(strftime(make_timestamp(CAST(m.begins * 1e6 AS BIGINT)), '%Y-%m'), 'undated') AS month,
     p.file, coalesce(p.simulated, false) AS simulated,
     coalesce(state IN ('FAILED', 'TIMEOUT', 'OUT_OF_MEMORY', 'NODE_FAIL', 'BOOT_FAIL', 'DEADLINE'), false) AS failed,
     CASE WHEN cpu_from_accounting THEN recorded_cpu_seconds ELSE p.cpu_seconds END AS cpu_seconds,
+    -- A complete profile is judged against all that is billed, and any other against what it saw.
     CASE WHEN cpu_from_accounting THEN recorded_cpu_seconds / nullif(core_seconds, 0)
         WHEN p.complete AND core_seconds IS NOT NULL THEN p.cpu_seconds / nullif(core_seconds, 0)
         ELSE p.cpu_efficiency END AS cpu_efficiency,
@@ -177,8 +199,10 @@ SELECT m.* EXCLUDE (a, p, row, recorded_cpu_seconds, unmetered_gpus), f.previous
     p.gpu_efficiency, p.gpu_joules, p.cpu_joules, p.memory_joules, p.unmetered_cpu_seconds,
     CASE WHEN cpu_from_accounting AND p.cpu_joules IS NULL
         THEN recorded_cpu_seconds - coalesce(p.cpu_seconds, 0) END AS accounted_cpu_seconds,
+    -- Without any meter, the memory of nodes that did not report is modelled too.
     coalesce(CASE WHEN p.memory_joules IS NULL THEN memory_bytes END, p.unmetered_bytes)
         / 2 ** 30 * elapsed_seconds AS unmetered_gib_seconds,
+    -- An imported log says nothing of GPUs beyond those that it measured.
     CASE WHEN unmetered_gpus > 0 AND p.source IS DISTINCT FROM 'import'
         THEN unmetered_gpus * elapsed_seconds END AS unmetered_gpu_seconds,
     p.node_share * elapsed_seconds AS node_seconds,

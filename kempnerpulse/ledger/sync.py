@@ -25,10 +25,12 @@ from .new_job_files import NewJobFiles
 from .schema import SNAPSHOT
 
 _OVERLAP_SECONDS = 3600  # The controller's records can reach the database late.
-_MOST_SNAPSHOT_FILES = 64
+_MOST_SNAPSHOT_FILES = 64  # In one month. More are merged into one.
 
 
 class Synced(NamedTuple):
+    """How many job files, accounting records and nodes a sync read."""
+
     profiles: int
     records: int
     nodes: int
@@ -36,7 +38,10 @@ class Synced(NamedTuple):
 
 @contextmanager
 def _staged(runs: Iterable[AccountedRun], settings: Settings) -> Iterator[tuple[IO[str], int]]:
-    """All of `runs` in a temporary file: a source that fails halfway leaves the ledger alone."""
+    """A temporary file with all of `runs`, and their number.
+
+    They are read whole first, so that a source that fails halfway leaves the ledger alone.
+    """
     count = 0
 
     def counted() -> Iterator[AccountedRun]:
@@ -53,7 +58,7 @@ def _staged(runs: Iterable[AccountedRun], settings: Settings) -> Iterator[tuple[
 
 
 def import_runs(runs: Iterable[AccountedRun], store: Store, settings: Settings) -> tuple[int, bool]:
-    """The number of records, and whether the ledger had not seen this dump before."""
+    """Add a dump to the ledger. Returns its number of records, and whether the dump was new."""
     with _staged(runs, settings) as (file, count), as_service_account(settings):
         if not count:
             return 0, False
@@ -70,11 +75,18 @@ def import_runs(runs: Iterable[AccountedRun], store: Store, settings: Settings) 
 
 
 def sync(settings: Settings, since: float | None, warn: Callable[[str], None]) -> Synced:
-    store, now = Store(settings.store_path), time.time()
+    """Add Slurm's records, the new job files, a snapshot of the nodes, and the accounts' parents.
+
+    Records are read from `since`, in Unix seconds, or else from where the last sync stopped.
+    """
+    store = Store(settings.store_path)
+    now = time.time()
     with as_service_account(settings):
         progress = LedgerFiles(store).synced_until.read()
-    history = History(warn)  # As root: PrivateData hides other users' jobs.
-    cluster, nodes, parents = history.cluster, history.nodes(), history.account_parents()
+    history = History(warn)  # Not as the service account, from which PrivateData hides jobs.
+    cluster = history.cluster
+    nodes = history.nodes()
+    parents = history.account_parents()
     synced_until = progress.get(cluster or "")
     if since is None and synced_until is not None:
         since = min(synced_until, now) - _OVERLAP_SECONDS
@@ -90,15 +102,18 @@ def sync(settings: Settings, since: float | None, warn: Callable[[str], None]) -
                 _save_snapshot(ledger, cluster, nodes, now)
             if parents:
                 ledger.files.account_parents.write(ledger.files.account_parents.read() | parents)
-            if cluster and history.has_accounting and (since or 0) <= (synced_until or now):
+            leaves_no_gap = (since or 0) <= (synced_until or now)
+            if cluster and history.has_accounting and leaves_no_gap:
                 ledger.files.synced_until.write(progress | {cluster: now})
             ledger.compact()
     return Synced(profiles, records, len(nodes))
 
 
 def _save_snapshot(ledger: Ledger, cluster: str, nodes: list[NodeState], now: float) -> None:
+    """Store the nodes' states in the directory of this month."""
     month = ledger.files.nodes / time.strftime("%Y-%m", time.gmtime(now))
     rows = ({"cluster": cluster, "unix_seconds": now} | node._asdict() for node in nodes)
     ledger.write(f"FROM {ledger.table_of(rows, SNAPSHOT)}", month / f"{unique_name()}.parquet")
-    if len(files := [month / name for name in listed(month)]) > _MOST_SNAPSHOT_FILES:
+    files = [month / name for name in listed(month)]
+    if len(files) > _MOST_SNAPSHOT_FILES:
         ledger.merge_files(files, month / f"{unique_name()}.parquet")

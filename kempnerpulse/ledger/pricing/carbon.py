@@ -20,23 +20,28 @@ WORLD_GRAMS_PER_KWH = 473.0
 
 
 class Intensity:
-    """A step function: the file's periods, and the fall-back before, between and after them."""
+    """Grams of CO₂ per kWh as steps in time: a file's periods, and a fall-back outside them."""
 
     def __init__(
         self, fallback: float, fallback_source: str, periods: Sequence[Period] = (), file: str = ""
     ) -> None:
-        self.fallback, self._fallback_source, self._file = fallback, fallback_source, file
+        self.fallback = fallback
+        self._fallback_source = fallback_source
+        self._file = file
+        # By the time at which a step begins: its g/kWh, and whether that comes from the file.
         steps = {end: (fallback, False) for _, end, _ in periods}
         steps |= {start: (grams, True) for start, _, grams in periods}
         self.times = sorted(steps)
         self.grams = [steps[time][0] for time in self.times]
-        self._known = [steps[time][1] for time in self.times]
+        self._from_file = [steps[time][1] for time in self.times]
         areas = (
             (b - a) * g for a, b, g in zip(self.times, self.times[1:], self.grams, strict=False)
         )
+        # From the first step to each, so that a mean over any span is one subtraction.
         self.integrals = list(accumulate(areas, initial=0.0))[: len(self.times)]
 
     def mean(self, start: float | None, end: float | None) -> float:
+        """The mean g/kWh between two Unix times, or the fall-back if either is unknown."""
         if not self.times or start is None or end is None:
             return self.fallback
         if end <= start:
@@ -44,24 +49,21 @@ class Intensity:
         return (self._integral(end) - self._integral(start)) / (end - start)
 
     def source(self, start: float | None = -math.inf, end: float | None = math.inf) -> str:
-        """Where the figures for a span come from."""
+        """Where the figures for a span come from, in words."""
         if not self.times or start is None or end is None:
             return self._fallback_source
-        first, last = (
-            bisect_right(self.times, start) - 1,
-            bisect_right(self.times, max(start, end - 0.001)),
-        )
-        known = {at >= 0 and self._known[at] for at in range(first, last)}
-        if known == {True}:
+        first = bisect_right(self.times, start) - 1
+        after_last = bisect_right(self.times, max(start, end - 0.001))
+        from_file = [at >= 0 and self._from_file[at] for at in range(first, after_last)]
+        if all(from_file):
             return self._file
-        where = f"{self.fallback:g} g/kWh, {self._fallback_source}"
-        return (
-            f"{self._file}; where it has no figure, {where}"
-            if True in known
-            else f"{self._fallback_source}; {self._file} has no figure"
-        )
+        if any(from_file):
+            fallback = f"{self.fallback:g} g/kWh, {self._fallback_source}"
+            return f"{self._file}; where it has no figure, {fallback}"
+        return f"{self._fallback_source}; {self._file} has no figure"
 
     def _step(self, time: float) -> tuple[int, float]:
+        """The index of the step that holds a time, or of the first, and the g/kWh at that time."""
         at = bisect_right(self.times, time) - 1
         return max(at, 0), self.grams[at] if at >= 0 else self.fallback
 
@@ -72,13 +74,16 @@ class Intensity:
 
 @cache
 def grid_intensity(carbon: CarbonSettings) -> Intensity:
+    """The site's intensity. The fall-back is its constant, else its country's, else the world's."""
     names: tuple[str, ...] = ()
-    grams, source = WORLD_GRAMS_PER_KWH, "world average for 2024, Ember"
+    grams = WORLD_GRAMS_PER_KWH
+    source = "world average for 2024, Ember"
     if carbon.country:
         names, year, grams = _country(carbon.country)
         source = f"{names[-1]} in {year}, Ember"
     if carbon.grams_per_kwh is not None:
-        grams, source = carbon.grams_per_kwh, "the site's constant"
+        grams = carbon.grams_per_kwh
+        source = "the site's constant"
     if not carbon.file:
         return Intensity(grams, source)
     from kempnerpulse.sources.carbon_file import read_periods
@@ -87,6 +92,7 @@ def grid_intensity(carbon: CarbonSettings) -> Intensity:
 
 
 def _country(wanted: str) -> tuple[tuple[str, ...], str, float]:
+    """A country's two codes and its name, the year of its figure, and its g/kWh."""
     lines = Path(__file__).with_name("countries.txt").read_text().splitlines()
     rows = [line.split(" ", 4) for line in lines if not line.startswith("#")]
     by_name = {name.lower(): row for row in rows for name in (row[0], row[1], row[4])}

@@ -1,4 +1,4 @@
-"""Every topic: what it shows, the options it takes, and the analysis behind it."""
+"""The topics of `kpulse analyze`: what each shows, its options, and the analysis behind it."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ from datetime import datetime
 from functools import partial
 from typing import NamedTuple
 
-from kempnerpulse.analytics import columns, distributions, mechanisms, over_time, snapshots, totals
+from kempnerpulse.analytics import columns, distributions, over_time, records, snapshots, totals
 from kempnerpulse.analytics.caveats import uncovered, unsized
 from kempnerpulse.analytics.enums import DataType, MetricCategory, Resolution, ResultStatus
+from kempnerpulse.analytics.footprint import footprint
 from kempnerpulse.analytics.metrics import count_stored_without_metrics, metric_figures
 from kempnerpulse.analytics.workload import Empty, Workload
 from kempnerpulse.core import units
@@ -22,8 +23,12 @@ from . import layout
 from .layout import View, named
 from .metrics import metrics_view
 
+_LATEST_RUNS = 25  # How many `records` shows without --top.
+
 
 class Request(NamedTuple):
+    """What the user asked of a topic. An option that was not given has its default, or None."""
+
     workload: Workload
     by: columns.By | None
     top: int | None
@@ -33,177 +38,209 @@ class Request(NamedTuple):
 
     @property
     def key(self) -> str | None:
-        """The column that names the group."""
-        return self.by and self.by.key.sql
+        """The name of the column that holds a row's group, if there are groups."""
+        return self.by.key.sql if self.by else None
 
 
 class Topic(NamedTuple):
+    """One topic: its title, and the function that analyses and lays it out."""
+
     about: str
     view: Callable[[Request], View]
-    options: str = "by top"
+    options: str = "by top"  # The names of those that it takes, beside dates and filters.
     default_by: str | None = None
 
 
-def _load(resource: str, hours: bool, ask: Request) -> View:
-    found = over_time.load(ask.workload, resource, ask.resolution, ask.time, ask.by, hours)
-    shown, facts, caveats = ["running", "waiting"], [], list(uncovered(ask.workload))
+def _load(resource: str, request: Request, hours: bool = False) -> View:
+    found = over_time.load(
+        request.workload, resource, request.resolution, request.time, request.by, hours
+    )
+    shown = ["running", "waiting"]
+    facts = []
+    caveats = list(uncovered(request.workload))
     if resource != "jobs":
         rates = [one.utilization_rate for one in found if one.utilization_rate is not None]
         rate = units.percent(sum(rates)) if rates else "unknown; it needs snapshots or [capacity]"
         held = units.figure(sum(one.total_hours for one in found))
-        facts = [f"{heading(resource[:-1])}-hours: {held}. Utilization: {rate}."]
+        facts = [f"{heading(resource.removesuffix('s'))}-hours: {held}. Utilization: {rate}."]
         shown.append("capacity")
-        caveats += unsized(ask.workload, resource)
-    return layout.series(ask.key, found, {name: name for name in shown}, *facts).warning(*caveats)
+        caveats += unsized(request.workload, resource)
+    return layout.series(request.key, found, {name: name for name in shown}, *facts).warning(
+        *caveats
+    )
 
 
-def _footprint(what: str, column: str, ask: Request) -> View:
-    found = over_time.footprint(ask.workload, what, ask.resolution, ask.by)
-    whole, unit = sum(one.total for one in found), found[0].unit
-    unit = {"W": "kWh", "kgCO2e": "kg"}.get(unit, unit)
+def _footprint(what: str, column: str, request: Request) -> View:
+    found = footprint(request.workload, what, request.resolution, request.by)
+    whole = sum(one.total for one in found)
+    unit = {"W": "kWh", "kgCO2e": "kg"}.get(found[0].unit, found[0].unit)  # That of the total.
     fact = f"In all: {cell(column, whole)} {unit}".rstrip()
-    omitted = unknown_energy(totals.consumers(ask.workload)[()].row())
-    view = layout.series(ask.key, found, {column: "values"}, f"{fact}.")
-    return view.warning(*omitted, *uncovered(ask.workload))
+    omitted = unknown_energy(totals.overall(request.workload))
+    view = layout.series(request.key, found, {column: "values"}, f"{fact}.")
+    return view.warning(*omitted, *uncovered(request.workload))
 
 
-def _occupancy(resource: str, ask: Request) -> View:
-    found = snapshots.occupancy(ask.workload, resource, ask.resolution, ask.by)
+def _occupancy(resource: str, request: Request) -> View:
+    found = snapshots.occupancy(request.workload, resource, request.resolution, request.by)
     states = "allocated", "idle", "drained", "down", "available", "total"
-    return layout.series(ask.key, found, {name: name for name in states})
+    return layout.series(request.key, found, {name: name for name in states})
 
 
-def _congestion(kind: DataType, ask: Request) -> View:
-    found = over_time.congestion(ask.workload, kind, ask.resolution)
+def _congestion(kind: DataType, request: Request) -> View:
+    found = over_time.congestion(request.workload, kind, request.resolution)
     queued = f"Of all demand, {units.percent(found.waiting_fraction)} was waiting."
     if found.avg_running_pct is None:
         raise Empty(ResultStatus.NO_DATA, f"{queued} The rest needs snapshots or [capacity].")
     over = f"It exceeded capacity {units.percent(found.congested_fraction)} of the time."
     shown = {name: name for name in ("waiting_pct", "running_pct")}
     view = layout.series(None, [found], shown, f"{queued} {over}")
-    return view.warning(*uncovered(ask.workload), *unsized(ask.workload, f"{kind}s"))
+    return view.warning(*uncovered(request.workload), *unsized(request.workload, f"{kind}s"))
 
 
-def _users(ask: Request) -> View:
-    found = over_time.active_users(ask.workload, ask.resolution)
+def _users(request: Request) -> View:
+    found = over_time.active_users(request.workload, request.resolution)
     return layout.series(None, [found], {"running": "running", "waiting": "waiting"})
 
 
-def _submitters(ask: Request) -> View:
-    found = over_time.submitting_users(ask.workload, ask.resolution)
+def _submitters(request: Request) -> View:
+    found = over_time.submitting_users(request.workload, request.resolution)
     return layout.series(None, [found], {"users": "counts"})
 
 
-def _frequency(ask: Request) -> View:
-    found = over_time.frequency(ask.workload, ask.resolution, ask.time, ask.by)
-    return layout.series(ask.key, found, {"jobs": "counts"})
+def _frequency(request: Request) -> View:
+    found = over_time.frequency(request.workload, request.resolution, request.time, request.by)
+    return layout.series(request.key, found, {"jobs": "counts"})
 
 
-def _gpu_use(ask: Request) -> View:
-    found = over_time.gpu_use(ask.workload, ask.resolution, ask.by)
-    return layout.series(
-        ask.key, found, {n: n for n in ("used_hours", "measured_hours", "allocated_hours")}
+def _gpu_use(request: Request) -> View:
+    found = over_time.gpu_use(request.workload, request.resolution, request.by)
+    shown = "used_hours", "measured_hours", "allocated_hours"
+    return layout.series(request.key, found, {name: name for name in shown})
+
+
+def _histogram(name: str, request: Request) -> View:
+    name = distributions.counted_from(name, request.time)
+    return layout.histogram(
+        request.key, distributions.histogram(request.workload, name, request.by)
     )
 
 
-def _histogram(name: str, ask: Request) -> View:
-    name = distributions.since_queued(name, ask.time)
-    return layout.histogram(ask.key, distributions.histogram(ask.workload, name, ask.by))
+def _interarrival(request: Request) -> View:
+    return layout.histogram(
+        request.key, distributions.interarrival(request.workload, request.time, request.by)
+    )
 
 
-def _interarrival(ask: Request) -> View:
-    return layout.histogram(ask.key, distributions.interarrival(ask.workload, ask.time, ask.by))
+def _matrix(memory: str, request: Request) -> View:
+    return layout.matrix(
+        request.key, distributions.cores_by_memory(request.workload, memory, request.by)
+    )
 
 
-def _matrix(memory: str, ask: Request) -> View:
-    return layout.matrix(ask.key, distributions.cores_by_memory(ask.workload, memory, ask.by))
-
-
-def _submissions(name: str, ask: Request) -> View:
+def _submissions(name: str, request: Request) -> View:
     rows = []
-    for hours, days in distributions.submissions(ask.workload, ask.by):
-        labels, counts = (
-            (hours.hours, hours.counts) if name == "hour" else (days.weekdays, days.counts)
-        )
-        group = named(ask.key, hours.group)
+    for hours, days in distributions.submissions(request.workload, request.by):
+        labels = hours.hours if name == "hour" else days.weekdays
+        counts = hours.counts if name == "hour" else days.counts
+        group = named(request.key, hours.group)
         rows += [group | {name: at, "jobs": n} for at, n in zip(labels, counts, strict=True)]
     return layout.table(rows, "jobs")
 
 
-def _nodes(ask: Request) -> View:
-    counts = sorted(distributions.jobs_per_node(ask.workload).items(), key=lambda item: -item[1])
-    return layout.table([{"node": node, "jobs": jobs} for node, jobs in counts[: ask.top]], "jobs")
+def _nodes(request: Request) -> View:
+    counts = sorted(
+        distributions.jobs_per_node(request.workload).items(), key=lambda item: -item[1]
+    )
+    return layout.table(
+        [{"node": node, "jobs": jobs} for node, jobs in counts[: request.top]], "jobs"
+    )
 
 
-def _states(ask: Request) -> View:
+def _states(request: Request) -> View:
     rows = [
-        named(ask.key, one.group) | {"state": e.state, one.unit: e.count, "fraction": e.fraction}
-        for one in distributions.states(ask.workload, ask.measure, DataType.CORE, ask.by)
+        named(request.key, one.group)
+        | {"state": e.state, one.unit: e.count, "fraction": e.fraction}
+        for one in distributions.states(
+            request.workload, request.measure, DataType.CORE, request.by
+        )
         for e in one.entries
     ]
-    return layout.table(rows, ask.measure)
+    return layout.table(rows, request.measure)
 
 
-def _states_by_month(ask: Request) -> View:
+def _states_by_month(request: Request) -> View:
     rows = [
-        named(ask.key, one.group) | {"month": month, "state": state, one.unit: values[at]}
-        for one in distributions.states_by_month(ask.workload, ask.measure, DataType.CORE, ask.by)
+        named(request.key, one.group) | {"month": month, "state": state, one.unit: values[at]}
+        for one in distributions.states_by_month(
+            request.workload, request.measure, DataType.CORE, request.by
+        )
         for at, month in enumerate(one.year_months)
         for state, values in one.states.items()
         if values[at]
     ]
-    return layout.table(rows, ask.measure)
+    return layout.table(rows, request.measure)
 
 
-def _kpi(ask: Request) -> View:
-    whole = totals.consumers(ask.workload)[()].row()
-    logs = totals.logs_metrics(ask.workload, whole)
-    row: layout.Row = {**whole, "users": logs.user_count}
-    for kind in ("core", "gpu"):
-        stats = getattr(logs, f"{kind}_stats")
-        row[f"{kind}_capacity"] = stats and stats.avg
-        row[f"{kind}_utilization"] = getattr(logs, f"{kind}_utilization")
-    del row["simulated"]
+def _kpi(request: Request) -> View:
+    whole = totals.overall(request.workload)
+    logs = totals.logs_metrics(request.workload, whole)
+    row: layout.Row = {
+        **whole,
+        "users": logs.user_count,
+        "core_capacity": logs.core_stats.avg if logs.core_stats else None,
+        "core_utilization": logs.core_utilization,
+        "gpu_capacity": logs.gpu_stats.avg if logs.gpu_stats else None,
+        "gpu_utilization": logs.gpu_utilization,
+    }
+    del row["simulated"]  # Every topic's rows get it as their last column.
     lines = [{"figure": heading(name), "value": cell(name, value)} for name, value in row.items()]
-    return View([row], layout.table(lines).show, [*unknown_energy(whole), *uncovered(ask.workload)])
+    return View(
+        [row], layout.table(lines).show, [*unknown_energy(whole), *uncovered(request.workload)]
+    )
 
 
-def _consumers(ask: Request) -> View:
-    key = ask.key or "account"
-    groups = totals.consumers(ask.workload, key)
+def _consumers(request: Request) -> View:
+    key = request.key or "account"
+    groups = totals.consumers(request.workload, key)
     omitted = unknown_energy(rollup.Totals.of(groups.values()).row())
-    groups = rollup.top(groups, ask.top) if ask.top else groups
+    groups = rollup.top(groups, request.top) if request.top else groups
     rows = [{key: name} | sums.row() for (name,), sums in groups.items()]
     shown = key, "jobs", "core_hours", "gpu_hours", "energy_kwh"
     return layout.table(rows, "core_hours", shown).warning(*omitted)
 
 
-def _stats(ask: Request) -> View:
-    found = {name: asdict(one) for name, one in totals.details(ask.workload, {}).stats.items()}
+def _stats(request: Request) -> View:
+    found = {name: asdict(one) for name, one in totals.details(request.workload, {}).stats.items()}
     unit = {name: columns.FIELDS[name].unit for name in found}
     lines = [{"field": name} | layout.written_stats(one, unit[name]) for name, one in found.items()]
     rows = [{"field": name, "unit": unit[name]} | one for name, one in found.items()]
     return View(rows, layout.table(lines).show)
 
 
-def _records(ask: Request) -> View:
-    ask.workload.require()
-    jobs = mechanisms.page(ask.workload, columns.FIELDS["Start"], True, 0, ask.top or 25)
-    rows = [{name: _written(value) for name, value in job.items()} for job in jobs]
-    for row in rows:  # As in every topic's rows, but each run's own.
+def _records(request: Request) -> View:
+    request.workload.require()
+    jobs = records.page(
+        request.workload,
+        columns.FIELDS["Start"],
+        descending=True,
+        offset=0,
+        limit=request.top or _LATEST_RUNS,
+    )
+    rows = [{name: _time_as_text(value) for name, value in job.items()} for job in jobs]
+    for row in rows:  # Other topics say this of the whole workload, and this one of each run.
         row["simulated"] = row.pop("Simulated")
     return layout.table(rows, None, ["JobID", "User", "State", "Start", "CoreHours"])
 
 
-def _metrics(ask: Request) -> View:
+def _metrics(request: Request) -> View:
     warnings = []
-    if runs := count_stored_without_metrics(ask.workload):
+    if runs := count_stored_without_metrics(request.workload):
         warnings.append(
             f"The first release stored {units.count(runs, 'profiled run')} without metrics. "
             "`kpulse sync --rebuild` adds any that their job files have."
         )
     try:
-        found = metric_figures(ask.workload, ask.by)
+        found = metric_figures(request.workload, request.by)
     except Empty as empty:
         raise Empty(empty.status, " ".join([str(empty), *warnings])) from None
     if any(one.runs_crossing_edge for one in found):
@@ -211,44 +248,53 @@ def _metrics(ask: Request) -> View:
             "Some runs cross an edge of the period. Their totals are split by time, and their "
             "means and peaks are those of the whole run."
         )
-    return metrics_view(ask.key, found).warning(*warnings)
+    return metrics_view(request.key, found).warning(*warnings)
 
 
-def _written(value: object) -> object:
+def _time_as_text(value: object) -> object:
     return value.isoformat(timespec="seconds") if isinstance(value, datetime) else value
 
 
-def _mix(ask: Request) -> View:
+def _mix(request: Request) -> View:
     rows = [
-        named(ask.key, one.group) | {"class": name, "gpu_hours": hours}
-        for one in totals.workload_mix(ask.workload, ask.by)
+        named(request.key, one.group) | {"class": name, "gpu_hours": hours}
+        for one in totals.workload_mix(request.workload, request.by)
         for name, hours in one.gpu_hours.items()
     ]
     return layout.table(rows, "gpu_hours")
 
 
-def _wasters(ask: Request) -> View:
-    assert ask.by  # It has a default.
-    found = [asdict(one) for one in totals.wasters(ask.workload, ask.by)]
-    return layout.table([named(ask.key, one.pop("group")) | one for one in found], "idle_gpu_hours")
+def _wasters(request: Request) -> View:
+    assert request.by  # It has a default.
+    found = [asdict(one) for one in totals.wasters(request.workload, request.by)]
+    return layout.table(
+        [named(request.key, one.pop("group")) | one for one in found], "idle_gpu_hours"
+    )
 
 
-def _health(ask: Request) -> View:
-    if not (found := totals.unhealthy_gpus(ask.workload, 2)[: ask.top]):
+def _health(request: Request) -> View:
+    if not (found := totals.unhealthy_gpus(request.workload, least_runs=2)[: request.top]):
         raise Empty(ResultStatus.NO_RESULTS, "No GPU was hot, throttled or in error in two jobs.")
-    rows = [{name: _written(value) for name, value in asdict(gpu).items()} for gpu in found]
+    rows = [{name: _time_as_text(value) for name, value in asdict(gpu).items()} for gpu in found]
     shown = "node", "uuid", "runs", "hot_runs", "warning_runs", "critical_runs"
     return layout.table(rows, None, shown)
 
 
-_SERIES, _LOAD, _TIMED = "by top resolution", "by top resolution time", "by top time"
+# The options of each kind of topic.
+_SERIES = "by top resolution"
+_LOAD = "by top resolution time"
+_TIMED = "by top time"
 SECTIONS: dict[str, dict[str, Topic]] = {
     "Over time": {
-        "cores": Topic("Cores held and waited for", partial(_load, "cores", False), _LOAD),
-        "core-hours": Topic("Core-hours held and waited for", partial(_load, "cores", True), _LOAD),
-        "gpus": Topic("GPUs held and waited for", partial(_load, "gpus", False), _LOAD),
-        "gpu-hours": Topic("GPU-hours held and waited for", partial(_load, "gpus", True), _LOAD),
-        "jobs": Topic("Running and waiting jobs", partial(_load, "jobs", False), _LOAD),
+        "cores": Topic("Cores held and waited for", partial(_load, "cores"), _LOAD),
+        "core-hours": Topic(
+            "Core-hours held and waited for", partial(_load, "cores", hours=True), _LOAD
+        ),
+        "gpus": Topic("GPUs held and waited for", partial(_load, "gpus"), _LOAD),
+        "gpu-hours": Topic(
+            "GPU-hours held and waited for", partial(_load, "gpus", hours=True), _LOAD
+        ),
+        "jobs": Topic("Running and waiting jobs", partial(_load, "jobs"), _LOAD),
         "power": Topic("Mean power", partial(_footprint, "power", "power_watts"), _SERIES),
         "energy": Topic("Energy", partial(_footprint, "energy", "energy_kwh"), _SERIES),
         "co2": Topic("CO₂", partial(_footprint, "co2", "co2_kg"), _SERIES),

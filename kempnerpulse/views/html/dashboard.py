@@ -9,6 +9,7 @@ from typing import ParamSpec, TypeVar
 from kempnerpulse.analytics import columns, distributions, over_time, totals
 from kempnerpulse.analytics.caveats import uncovered
 from kempnerpulse.analytics.enums import DataType, MetricCategory, Resolution
+from kempnerpulse.analytics.footprint import footprint
 from kempnerpulse.analytics.results import UnhealthyGpuDTO, WasterDTO
 from kempnerpulse.analytics.timeline import period
 from kempnerpulse.analytics.workload import Empty, Workload
@@ -58,7 +59,7 @@ class _Analyses:
 
         self.cores = stacked(over_time.load, "cores")
         self.gpus = stacked(over_time.load, "gpus")
-        self.energy = stacked(over_time.footprint, "energy")
+        self.energy = stacked(footprint, "energy")
         self.colours = dashboard_plots.group_colours(
             self.cores or (), self.gpus or (), self.energy or ()
         )
