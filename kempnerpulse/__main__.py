@@ -1,3 +1,5 @@
+"""`python -m kempnerpulse` is the `kpulse` command."""
+
 from .cli import main
 
 main()

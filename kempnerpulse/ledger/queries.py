@@ -163,11 +163,11 @@ def list_runs(
 def _sorted_by_price(
     runs: Iterator[ListedRun], key: _Priced, reverse: bool, limit: int
 ) -> list[ListedRun]:
-    def rank(run: ListedRun) -> float:
+    def rank(run: ListedRun) -> tuple[float, int, str]:
+        """Equal runs go by their ids, since DuckDB gives them in no fixed order."""
         value = run[key]
-        if value is None:
-            return math.inf
-        return value if reverse else -value
+        place = math.inf if value is None else value if reverse else -value
+        return place, -job_number(run["id"]), run["id"]
 
     return heapq.nsmallest(limit, runs, key=rank) if limit else sorted(runs, key=rank)
 

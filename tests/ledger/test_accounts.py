@@ -161,3 +161,9 @@ def test_jobs(history):
     assert ids("--all", "--since", "2026-04") == ["4", "3"]
     table = kpulse("jobs", "--all").stdout
     assert ("75%" in table, max(map(len, table.splitlines())) <= 80) == (True, True)
+
+
+def test_jobs_of_equal_energy_are_listed_in_a_fixed_order(store):
+    load(store, *(a_run(str(number), cpu_seconds=60) for number in (3, 11, 7, 20)))
+    listed = kpulse_json("jobs", "--all", "--sort", "energy", "--limit", 3)
+    assert [run["id"] for run in listed] == ["20", "11", "7"]
