@@ -14,6 +14,7 @@ from kempnerpulse.sources.host import registry
 from kempnerpulse.sources.host.collector import (
     AnyCollector,
     Collector,
+    PartialReading,
     Roots,
     StreamCollector,
     TableCollector,
@@ -104,10 +105,16 @@ class HostCollectors:
         self.metrics += [metric for metric in metrics if metric not in BUILT_IN_METRICS]
         positions = [self.metrics.index(metric) for metric in metrics]
 
-        def record() -> None:
-            values = _numbers(collector.read(), len(positions))
-            for position, value in zip(positions, values, strict=True):
+        def keep(values: Sequence[float]) -> None:
+            for position, value in zip(positions, _numbers(values, len(positions)), strict=True):
                 self._values[position] = value
+
+        def record() -> None:
+            try:
+                keep(collector.read())
+            except PartialReading as partial:
+                keep(partial.values)
+                raise
 
         return record
 

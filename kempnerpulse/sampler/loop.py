@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable
 
 from kempnerpulse.core.config import Settings
+from kempnerpulse.core.metrics.host import BUILT_IN_METRICS, CPU_SECONDS
 from kempnerpulse.sources.host.collector import Roots
 from kempnerpulse.sources.host.scope import JobScope
 from kempnerpulse.sources.host.system import clock_offset_microseconds
@@ -25,6 +26,7 @@ _FIRST_PAUSE_SECONDS = 0.125
 _MOST_EVENTS_PER_SECOND = 50
 _COST_NOTE_SECONDS = 60.0
 _IDLE_STEPS = frozenset({"extern"})
+_CPU_COLUMN = BUILT_IN_METRICS.index(CPU_SECONDS)
 
 
 class Recording:
@@ -47,7 +49,8 @@ class Recording:
         self._scope_gaps = Gaps(journal, "host")
         self._collectors = HostCollectors(journal, scope, roots or Roots())
         self._tuner = Tuner(scope, settings, journal.log, tuning)
-        self._mid_step = False
+        self._job_seen = False
+        self._complete = False  # The latest CPU time was read while no step was at work.
         self._slow_due = 0.0
         self._cost_note_due = 0.0
         self._steps: frozenset[str] = frozenset()
@@ -91,7 +94,7 @@ class Recording:
         self._scope_gaps.close()
         self._collectors.close()
         self._note_cost()
-        self._journal.event({"kind": "end", "complete": not self._mid_step})
+        self._journal.event({"kind": "end", "complete": self._complete})
         self._journal.close()
         self._tuner.close()
 
@@ -103,7 +106,11 @@ class Recording:
             self._scope_gaps.succeeded()
         except Exception as error:
             self._scope_gaps.failed(error)
-        # The node's counters begin before the job's, and outlive them.
+        # The node's counters outlive the job's. But until the job has been seen, nothing says how
+        # much of them is its own, and on a site without job cgroups it never is seen.
+        self._job_seen = self._job_seen or scope.present
+        if not self._job_seen:
+            return
         slow_too = urgent or now >= self._slow_due or not scope.present
         if slow_too:
             self._slow_due = now + self.cadence.slow_pause_seconds
@@ -113,7 +120,7 @@ class Recording:
             self._journal.row(HOST, (now, wallclock, *values))
         if scope.present:
             # After scancel the cgroup can vanish with its steps, whose last moments go unread.
-            self._mid_step = not self._steps <= _IDLE_STEPS
+            self._complete = self._steps <= _IDLE_STEPS and not math.isnan(values[_CPU_COLUMN])
             self._follow_allocation()
 
     def _tune(self, now: float) -> None:

@@ -103,6 +103,7 @@ class NodeTotals:
         self._gauges[host.MEMORY] = Gauge(span, trends["memory_bytes"])
         self._metrics: dict[str, MetricTotals] = {}
         self._sampled = Gauge(span)
+        self._cpu_sampled = Gauge(span)
         self._cpu_intervals, self._cpu_seconds = Intervals(), span.hours()
         self._cpu_counted_until = facts.start_unix_seconds
         self._package = _RaplShare(facts, span, facts.idle_cpu_watts)
@@ -143,6 +144,7 @@ class NodeTotals:
         counted = ~np.isnan(cpu)
         sampled = counted | ~np.isnan(block.column(host.MEMORY.name))
         self._sampled.add(times, np.where(sampled, 1, np.nan))
+        self._cpu_sampled.add(times, cpu)
         if counted.any():
             if not self._cpu_seconds.measured:  # The counter began with the job, before we did.
                 first = times[counted][:1]
@@ -186,7 +188,7 @@ class NodeTotals:
             complete=facts.complete and self._cpu_seconds.measured,
             opted_out=facts.opted_out,
             held_seconds=held_seconds,
-            sampled_seconds=self._sampled.seconds,
+            sampled_seconds=self._sampled_seconds(),
             cpus=facts.cpus,
             cpuset=facts.cpuset,
             node_share=facts.node_share,
@@ -210,6 +212,17 @@ class NodeTotals:
             trends={name: points for name, points in trends.items() if points},
             metrics=self._metric_stats(held_seconds),
         )
+
+    def _sampled_seconds(self) -> float:
+        """The time that the host's samples cover.
+
+        CPU time and memory are read apart. If one failed for long, only its time counts, or advice
+        would rest on a peak or a mean that saw little of the run.
+        """
+        either = self._sampled.seconds
+        each = (self._cpu_sampled, self._gauges[host.MEMORY])
+        least = min((gauge.seconds for gauge in each if gauge.last is not None), default=either)
+        return least if either - least > self._span.longest_gap_seconds else either
 
     def _metric_stats(self, held_seconds: float) -> dict[str, Stats]:
         every = {name: totals.stats(held_seconds) for name, totals in self._metrics.items()}

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import shutil
 
 import h5py
 import pytest
@@ -19,7 +20,7 @@ from kempnerpulse.sources.host import registry
 from kempnerpulse.sources.host.cgroup import JobCgroup
 from kempnerpulse.sources.host.collector import Roots
 from kempnerpulse.summary.node import NodeFacts
-from tests.support.fakes import FakeCgroup
+from tests.support.fakes import FakeCgroup, fake_rapl
 from tests.support.runs import MARCH, a_job
 
 WIDGETS = Metric("widgets", "count", "counter", "Widgets made")
@@ -57,7 +58,7 @@ def record(fake, tmp_path, monkeypatch):
     """Call with a function that opens one more collector. It returns the node's summary."""
     monkeypatch.setattr("kempnerpulse.sampler.tuner.pin", lambda _: None)
 
-    def run(open_toy=lambda: None, urgent=True):
+    def run(open_toy=lambda: None, urgent=True, between=lambda tick: None):
         real = registry.open_collector
         monkeypatch.setattr(registry, "COLLECTORS", ("toy", "cpu", "memory", "rapl"))
         monkeypatch.setattr(
@@ -66,9 +67,10 @@ def record(fake, tmp_path, monkeypatch):
             lambda name, *others: open_toy() if name == "toy" else real(name, *others),
         )
         cgroup = JobCgroup("1", "n1", root=str(tmp_path / "cgroup"))
-        journal, roots = Journal(str(tmp_path / "journal"), print), Roots(*[str(tmp_path)] * 2)
+        journal, roots = Journal(str(tmp_path / "journal"), print), Roots(sys=str(tmp_path))
         recording = Recording(journal, cgroup, Settings(), roots, Tuning())
-        for _ in range(TICKS):
+        for tick in range(TICKS):
+            between(tick)
             recording.sample(urgent)
         recording.finish()
         with open(tmp_path / "journal", "rb") as file:
@@ -168,3 +170,26 @@ def test_a_table_keeps_the_last_row_of_each_key_and_says_when_it_is_full(record,
         {"name": "é0", "made": None},
     ]
     assert causes(node) == {"toy": "its table is full, at 2 rows"}
+
+
+def test_a_run_whose_last_cpu_time_could_not_be_read_is_not_complete(record, fake):
+    node = record(between=lambda tick: tick == 2 and fake.write(usage_usec="what"))
+    assert (node["complete"], causes(node).keys()) == (False, {"cpu"})
+
+
+def test_a_job_without_a_cgroup_is_given_none_of_the_nodes_energy(record, fake, tmp_path):
+    """Without its CPU time, its share cannot be known. Accounting's is modelled instead."""
+    shutil.rmtree(fake.path)
+    set_counters = fake_rapl(tmp_path, {"intel-rapl:0": "package-0"})
+    node = record(between=lambda tick: set_counters({"intel-rapl:0": tick * 10**6}))
+    assert (node["rapl_basis"], node["sampled_seconds"]) == (None, 0)
+
+
+def test_a_failed_cpu_meter_does_not_cost_the_memorys(record, stored, tmp_path):
+    set_counters = fake_rapl(tmp_path, {"intel-rapl:0": "package-0", "intel-rapl:0:0": "dram"})
+
+    def advance(tick):
+        set_counters({"intel-rapl:0": "what" if tick else 0, "intel-rapl:0:0": tick * 10**6})
+
+    assert causes(record(between=advance)).keys() == {"rapl"}
+    assert stored(lambda n: read.arrays(n, "host")["node_dram_joules"].tolist()) == [0, 1, 2, 3, 4]

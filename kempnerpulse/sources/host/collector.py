@@ -24,6 +24,14 @@ class Roots(NamedTuple):
     sys: str = "/sys"
 
 
+class PartialReading(Exception):
+    """Raised by a `Collector` that could read only some metrics. Those are kept beside the gap."""
+
+    def __init__(self, cause: str, values: Sequence[float]) -> None:
+        super().__init__(cause)
+        self.values = values
+
+
 class _Source(Protocol):
     @property
     def name(self) -> str:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kempnerpulse.core.metrics.host import RAPL_METRICS
 
-from .collector import Collector, Roots
+from .collector import Collector, PartialReading, Roots
 from .kernel_file import KernelFile
 from .scope import JobScope
 from .ticks import TICKS_PER_SECOND, CpuTicks
@@ -96,7 +96,9 @@ class _RaplCollector:
     def read(self) -> NodeEnergy:
         energy = self._rapl.read()
         if math.isnan(energy.node_package_joules):
-            raise ValueError("the counter wrapped with no known range, or cannot be read")
+            raise PartialReading(
+                "the counter wrapped with no known range, or cannot be read", energy
+            )
         return energy
 
     def close(self) -> None:
