@@ -19,7 +19,7 @@ from kempnerpulse.sampler.journal import GPU, HOST, Journal
 from kempnerpulse.summary.metrics import job_metrics
 from kempnerpulse.summary.node import NodeFacts
 from tests.support import assert_holds, kpulse_in_process
-from tests.support.runs import MARCH, a_job, steady_host, store_run
+from tests.support.runs import MARCH, a_job, report_of, steady_host, store_run
 
 READ = Metric("read_bytes", "bytes", "counter", "Read", show=("table", "trend"))
 RATE = Metric("requests_per_second", "1/s", "gauge", "Requests")
@@ -165,3 +165,27 @@ def test_a_column_that_a_journal_lacks_is_not_measured(tmp_path):
 def test_rows_that_nothing_describes_are_counted_as_lost(tmp_path, stream):
     node = sealed(tmp_path, lambda journal: journal.row(stream, (0, MARCH, 1)))
     assert node["damaged_journal_bytes"] == 24
+
+
+def test_pruning_weighs_a_slow_gauge_as_the_summary_does(store):
+    """Readings come in a burst when steps start, and each of those stands for only a second."""
+
+    def host(t):
+        burst = 120 < t <= 130
+        return steady_host()(t) | {RATE.name: 400 if burst else 100 if t % 30 == 0 else None}
+
+    path = a_file(store, host, [RATE._replace(slow=True)])
+    kpulse_in_process(*PRUNE)
+    with open_job(path) as file:
+        assert file.host_arrays("n1")[RATE.name].tolist() == approx([100, 110] + [100] * 5)
+    assert stats_of(path)[RATE.name]["mean"] == approx(100 + 10 / 6)
+
+
+@pytest.mark.parametrize("failing", ["cpu_seconds", "memory_bytes"])
+def test_cpu_or_memory_that_was_read_only_at_first_is_not_judged(store, failing):
+    def host(t):
+        return steady_host(0.5, 2**20)(t) | ({failing: None} if t > 720 else {})
+
+    report = report_of(store_run(store, a_job(seconds=7200), host=host))
+    assert report["coverage"]["fraction"] == approx(0.1)
+    assert (report["judged"], report["findings"]) == (False, [])

@@ -70,7 +70,11 @@ class Downsampling:
             WINDOW: self._measured_microseconds,
             CLOCK_EVENTS.name: self._any_bits,
         }
-        return special.get(metric.name, self._most if metric.kind == "peak" else self._mean)
+        if metric.name in special:
+            return special[metric.name]
+        if metric.kind == "peak":
+            return self._most
+        return self._slow_mean if metric.slow else self._mean
 
     def _least(self, values: Array) -> Array:
         return np.fmin.reduceat(values, self._firsts)
@@ -79,8 +83,20 @@ class Downsampling:
         return np.fmax.reduceat(values, self._firsts)
 
     def _mean(self, values: Array) -> Array:
-        sums = np.add.reduceat(np.nan_to_num(values) * self._weights(values), self._firsts)
-        seconds = self._measured_seconds(values)
+        return self._weighted_mean(values, self._weights(values))
+
+    def _slow_mean(self, values: Array) -> Array:
+        """A slow reading stands for the time since the reading before, not since the row before."""
+        times = self._times if values.ndim == 1 else self._times[:, np.newaxis]
+        read_at = np.where(np.isnan(values), np.nan, times)
+        seconds = np.diff(np.fmax.accumulate(read_at), axis=0, prepend=np.nan)
+        # The first reading stands for an instant, so that a row that has only it keeps it.
+        seconds = np.where(np.isnan(values), 0, np.nan_to_num(seconds, nan=1e-9))
+        return self._weighted_mean(values, seconds)
+
+    def _weighted_mean(self, values: Array, weights: Array) -> Array:
+        sums = np.add.reduceat(np.nan_to_num(values) * weights, self._firsts)
+        seconds = np.add.reduceat(weights, self._firsts)
         means: Array = sums / np.where(seconds > 0, seconds, np.nan)
         return means
 
