@@ -1,5 +1,6 @@
 """What dumps, logs and carbon files share: encodings, delimiters, times, cut cells and JSON."""
 
+import codecs
 import gzip
 import json
 import re
@@ -194,3 +195,16 @@ def test_json_that_is_damaged_or_beyond_the_limits(saved, monkeypatch, rest, lin
     monkeypatch.setattr(json_stream, "LONGEST_VALUE_BYTES", 100_000)
     with pytest.raises(KpulseError, match=f"line {line}: the JSON is damaged or cut off"):
         items(saved('{"jobs": [{"id": 1},\n' + rest))
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "user,name\nmüller,grö".encode()[:-1] + b"+\n",
+        "user,name\nmüller,ö ö ö".encode("utf-8-sig") + b"\xff\xff\xff\xff\xff\xff\n",
+        codecs.BOM_UTF16_BE + "user,name\nmüller,cut".encode("utf-16-be")[:-1],
+    ],
+)
+def test_a_damaged_byte_does_not_change_the_encoding(saved, content):
+    with saved(content) as file:
+        assert text_of(file).startswith("user,name\nmüller,")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import math
 from typing import IO
 
@@ -17,6 +18,12 @@ def detect_encoding(stream: IO[bytes]) -> str:
     from charset_normalizer import from_bytes
 
     sample = _sample(stream)
+    # One damaged byte rules an encoding out for the library. But a file may be cut anywhere, and
+    # sacct cuts long names at a byte, even inside a character.
+    if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return "utf-16"
+    if sample.startswith(codecs.BOM_UTF8) or _is_mostly_utf8(sample):
+        return "utf-8"
     # The library finds the candidates that fit, and this order chooses among them. Its own
     # ranking takes UTF-8 with a "€" for Windows-1252, and ASCII with colour codes for UTF-16.
     if b"\0" in sample[:8]:
@@ -44,6 +51,14 @@ def is_misread_utf8(text: str) -> bool:
         return text.encode(WINDOWS_WESTERN).decode() != text
     except UnicodeError:
         return False
+
+
+def _is_mostly_utf8(sample: bytes) -> bool:
+    """True if it has UTF-8's own characters, and no fewer of them than of bytes that are none."""
+    text = sample.decode(errors="replace")
+    damaged = text.count("\ufffd")
+    whole = len(text) - len(text.encode("ascii", "ignore")) - damaged
+    return whole >= max(damaged, 1) and b"\0" not in sample[:8]
 
 
 def _sample(stream: IO[bytes]) -> bytes:
