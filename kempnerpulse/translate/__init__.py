@@ -9,6 +9,8 @@ from kempnerpulse.core.record_terms import (
 )
 from kempnerpulse.sources.gpu.energy_counter import EnergyDifferencer
 
+from . import mapping as mapping
+from . import schema as schema
 from .context import SourceContext, make_source_context
 from .translator import Translator, make_translator
 

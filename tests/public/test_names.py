@@ -1,6 +1,5 @@
 """What programs, installed hooks and running processes know by name stays where it is."""
 
-import importlib
 import subprocess
 import sys
 
@@ -23,8 +22,9 @@ STARTED_BY_NAME = [
 
 @pytest.mark.parametrize(("module", "names"), [(line[0], line[1:]) for line in PUBLIC])
 def test_public_names_can_be_imported(module, names):
-    loaded = importlib.import_module(module)
-    assert [name for name in names if not hasattr(loaded, name)] == []
+    """In a new Python, where no other import can have supplied them."""
+    code = f"import {module} as m; print(*(name for name in {names} if not hasattr(m, name)))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == []
 
 
 @pytest.mark.parametrize("module", STARTED_BY_NAME)
