@@ -1,15 +1,16 @@
+import io
 import re
 import subprocess
 import sys
 import textwrap
+from contextlib import closing
 
 from kempnerpulse.core.config import Settings, known_keys
-from kempnerpulse.reports.findings.case import Case, Finding
+from kempnerpulse.core.metrics.model import Metric
+from kempnerpulse.reports.findings.case import Case
 from kempnerpulse.reports.findings.needs import Needs
-from kempnerpulse.sources.host.cgroup import JobCgroup
 from kempnerpulse.sources.host.collector import Roots
 from tests.support import ROOT
-from tests.support.fakes import FakeCgroup
 from tests.support.runs import report_of, store_run
 from tests.support.scenarios import cpu_job, with_metric
 
@@ -36,22 +37,26 @@ def test_the_paths_on_the_architecture_page_exist():
     text = (ROOT / "docs/architecture.md").read_text()
     paths = set(re.findall(r"`(\w+/[\w/]*(?:\.py|\.sql)?)`", text))
     assert "sampler/loop.py" in paths
+    paths.remove("meetings/")  # Of the store.
     places = [ROOT, *(path.parent for path in ROOT.glob("kempnerpulse/**/__init__.py"))]
     assert [path for path in paths if not any((place / path).exists() for place in places)] == []
 
 
-def test_the_example_collector_and_finding_work_as_printed(tmp_path, store):
+def test_the_example_collector_finding_and_format_work_as_printed(tmp_path, store):
     text = (ROOT / "docs/architecture.md").read_text()
-    collector_code, rule_code = map(textwrap.dedent, re.findall(r"(?s)```python\n(.*?)```", text))
-    example = {"__package__": "kempnerpulse.sources.host", "Case": Case, "Finding": Finding}
-    exec(collector_code + rule_code, example)
-    FakeCgroup(tmp_path, "system.slice/slurmstepd.scope/job_7").write(memory_stat="pgmajfault 12\n")
-    cgroup = JobCgroup("7", "n1", root=str(tmp_path))
-    collector = example["open_collector"](cgroup, Roots())
-    cgroup.refresh()
-    assert collector.read() == [12]
+    example = {"__package__": "kempnerpulse.sources.host"}
+    for code in re.findall(r"(?s)```python\n(.*?)```", text):
+        exec(textwrap.dedent(code), example)
 
-    job, samples = with_metric(cpu_job(), collector.metrics[0], lambda t: 250 * t)
+    (tmp_path / "stat").write_text("ctxt 7\nprocesses 12\n")
+    with closing(example["open_collector"](None, Roots(proc=str(tmp_path)))) as collector:
+        assert collector.read() == [12]
+
+    stalls = Metric("memory_stall_seconds", "seconds", "counter", "Stalled")
+    job, samples = with_metric(cpu_job(), stalls, lambda t: t / 4)
     report, limits = report_of(store_run(store, job, **samples)), Settings().findings
-    finding = example["thrashing"](Case(report, limits, Needs.of([report], limits)))
-    assert finding.evidence == "It had 250 major page faults a second."
+    finding = example["waiting_for_memory"](Case(report, limits, Needs.of([report], limits)))
+    assert finding.evidence == "Its tasks waited for memory 25% of the time."
+
+    example["write"]([report], out := io.StringIO())
+    assert "\nStalled\t30m 00s\t25%" in out.getvalue()

@@ -45,7 +45,8 @@ class Moment(click.ParamType[float]):
             return datetime.fromisoformat(text).timestamp()
         except (ValueError, OverflowError):
             self.fail(
-                f"{text!r} is not a date. Write 2026-03, 2026-03-01, 2026-03-01T12:00 or 30d."
+                f"{text!r} is not a date. Write 2026-03, 2026-03-01, 2026-03-01T12:00, "
+                "or an age such as 12h, 30d or 4w."
             )
 
 

@@ -52,13 +52,13 @@ class HostCollectors:
         self._values: list[float] = []
         self._names = set(_TAKEN_NAMES)
         self._stream_numbers: set[int] = set()
-        self._running: list[_Running] = []
+        self._running: dict[str, _Running] = {}
         self._all_gaps: list[Gaps] = []
         for name in registry.COLLECTORS:
             self._all_gaps.append(gaps := Gaps(journal, name))
             try:
                 if collector := registry.open_collector(name, job, roots):
-                    self._running.append(_Running(collector, self._prepare(collector), gaps))
+                    self._running[name] = _Running(collector, self._prepare(collector), gaps)
             except Exception as error:
                 gaps.failed(error)
 
@@ -70,12 +70,12 @@ class HostCollectors:
     @property
     def seconds(self) -> dict[str, float]:
         """How long each collector has taken so far."""
-        return {one.collector.name: round(one.seconds, 6) for one in self._running}
+        return {name: round(one.seconds, 6) for name, one in self._running.items()}
 
     def read(self, slow_too: bool) -> list[float]:
         """The host's values, in the order of `metrics`. Other streams go to the journal at once."""
         self._values = [math.nan] * len(self.metrics)
-        for running in self._running:
+        for running in self._running.values():
             if slow_too or not running.slow:
                 began = time.monotonic()
                 try:
@@ -87,7 +87,7 @@ class HostCollectors:
         return self._values
 
     def close(self) -> None:
-        for running in self._running:
+        for running in self._running.values():
             with suppress(Exception):  # The journal must still get its end.
                 running.collector.close()
         for gaps in self._all_gaps:
@@ -184,6 +184,8 @@ class HostCollectors:
 
     def _claim_metrics(self, metrics: Sequence[Metric], slow: bool) -> list[Metric]:
         """The metrics with their collector's cadence. ValueError if one is declared wrongly."""
+        if isinstance(metrics, Metric):
+            raise TypeError("its metrics must be a tuple of them: is a comma missing?")
         claimed = [metric._replace(slow=slow) for metric in metrics]
         built_in_names = {metric.name for metric in BUILT_IN_METRICS}
         for metric in claimed:
@@ -203,9 +205,11 @@ class HostCollectors:
 
 def _numbers(values: Sequence[float], expected: int) -> list[float]:
     """A reading as floats, so that a wrong one fails here and not when the whole row is packed."""
+    if isinstance(values, float | int):
+        raise TypeError("it must give a sequence, with one value for each metric")
     if len(values) != expected:
         raise ValueError(f"it gave {len(values)} values where {expected} were declared")
-    return list(map(float, values))
+    return [math.nan if value is None else float(value) for value in values]
 
 
 def _describe(metric: Metric) -> MetricDescription:

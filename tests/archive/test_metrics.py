@@ -189,3 +189,11 @@ def test_cpu_or_memory_that_was_read_only_at_first_is_not_judged(store, failing)
     report = report_of(store_run(store, a_job(seconds=7200), host=host))
     assert report["coverage"]["fraction"] == approx(0.1)
     assert (report["judged"], report["findings"]) == (False, [])
+
+
+def test_pruning_keeps_the_first_reading_from_which_a_plot_starts(store):
+    """A command's first row is taken before it starts, and has no memory."""
+    path = a_file(store, lambda t: readings(t) | ({} if t else {"memory_bytes": None}))
+    kpulse_in_process(*PRUNE)
+    with open_job(path) as file:
+        assert (file.host_arrays("n1")[MONOTONIC.name][:3] - 1000).tolist() == [0, 1, 300]

@@ -66,8 +66,10 @@ def test_healthy_jobs_raise_nothing(store, case):
 
 def test_every_rule_has_scenarios_and_is_documented():
     documented = re.findall(r"(?m)^\| `([a-z][a-z-]+)`", (ROOT / "docs/findings.md").read_text())
-    assert sorted(documented) == sorted(SCENARIOS)
-    assert sorted(rule.id for rule in RULES) == sorted(get_args(FindingId)) == sorted(SCENARIOS)
+    every = sorted(get_args(FindingId))
+    assert sorted(rule.id for rule in RULES) == every, "each id needs one line in findings/rules.py"
+    assert sorted(documented) == every, "each id needs one row in docs/findings.md"
+    assert sorted(SCENARIOS) == every, "each id needs its jobs in tests/support/scenarios.py"
 
 
 @pytest.mark.parametrize(

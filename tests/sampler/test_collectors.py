@@ -28,7 +28,7 @@ TICKS = 5
 
 
 class Toy:
-    name, slow = "toy", False
+    slow = False
 
     def __init__(self, read, **shape):
         self.read = read
@@ -123,8 +123,11 @@ def test_the_built_in_columns_are_declared_on_a_node_without_rapl(record, tmp_pa
         (lambda: 1 / 0, "division by zero"),
         (lambda: Toy(lambda: 1 / 0, metrics=(WIDGETS,)), "division by zero"),
         (lambda: Toy(lambda: [1, 2], metrics=(WIDGETS,)), "gave 2 values where 1 were declared"),
-        (lambda: Toy(lambda: [None], metrics=(WIDGETS,)), "not 'NoneType'"),
-        (lambda: Toy(counting(1), metrics=(WIDGETS._replace(kind="sum"),)), "'sum' is none of"),
+        (lambda: Toy(lambda: ["text"], metrics=(WIDGETS,)), "to float"),
+        (lambda: Toy(lambda: 1.0, metrics=(WIDGETS,)), "must give a sequence"),
+        (lambda: Toy(counting(1), metrics=WIDGETS), "is a comma missing"),
+        (lambda: Toy(counting(1), metrics=(WIDGETS._replace(show="plot"),)), "is a comma missing"),
+        (lambda: Toy(counting(1), metrics=(WIDGETS._replace(kind="sum"),)), "kind 'sum' is none"),
         (lambda: Toy(counting(1), metrics=(WIDGETS._replace(name="a/b"),)), "must be letters"),
         (lambda: Toy(counting(1), metrics=(WIDGETS._replace(name="cpu_seconds"),)), "is taken"),
         (lambda: Toy(counting(1), stream=Stream(2, "x", (WIDGETS,)), entities=["a"]), "not free"),

@@ -167,5 +167,5 @@ def test_a_declared_metric_is_drawn_as_its_kind_and_unit_ask(store):
     assert means == {"Sent": {3}, "Waiting": {25}, "Inlet": {-5}}
     assert drawn["Inlet"]["layout"]["yaxis"]["range"][0] < -5
     page = job_page([full_report(path)])
-    assert "MiB a second" in page
+    assert "MiB per second" in page
     assert "% of the time on the whole node, with other jobs" in page

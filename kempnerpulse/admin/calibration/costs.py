@@ -93,7 +93,7 @@ def measure(gpus: NodeGpus | None, ticks: int) -> Probes:
     """Time the host's collectors and these GPUs. Every other tick reads the slow things too."""
     watch = Stopwatch()
     cgroup = CurrentCgroup()
-    host = list(filter(None, (open_collector(name, cgroup, Roots()) for name in COLLECTORS)))
+    host = {name: one for name in COLLECTORS if (one := open_collector(name, cgroup, Roots()))}
     with ExitStack() as stack:
         read_gpus = _timed_gpus(gpus, watch, stack) if gpus else None
         for tick in range(1 + ticks):
@@ -102,10 +102,10 @@ def measure(gpus: NodeGpus | None, ticks: int) -> Probes:
                 time.sleep(_PAUSE_SECONDS)
                 watch.next_tick()
             cgroup.refresh()
-            for collector in host:
+            for name, collector in host.items():
                 if slow or not collector.slow:
                     with suppress(Exception):  # A sampler too would go on without it.
-                        watch.timed(collector.name, collector.read)()
+                        watch.timed(name, collector.read)()
             if read_gpus:
                 read_gpus(slow)
         collectors = watch.results(skipped_ticks=1)

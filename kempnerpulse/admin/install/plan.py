@@ -22,10 +22,10 @@ class SetupOptions:
     config: str | None = None
     store: str | None = None
     user: str | None = None
-    plugin: bool = False
-    system: bool = False
-    sync: bool = False
-    slurm: bool = False
+    plugin: bool = False  # Build the plugin that gives sbatch and srun the option --kpulse.
+    system: bool = False  # Write a first configuration, and a node's systemd units.
+    sync: bool = False  # Also install the timer that syncs the ledger.
+    slurm: bool = False  # Write our lines into Slurm's own configuration.
 
 
 @dataclass

@@ -113,8 +113,11 @@ def _record(
                 tree.wait(60)
         job["elapsed_seconds"] = time.monotonic() - began
     finally:
-        receiver.close()
-        recording.finish()
+        try:
+            receiver.close()
+            recording.finish()
+        except Exception as error:
+            journal.log(f"The profile lacks its end: {error!r}")
     code = os.waitstatus_to_exitcode(tree.wait_status)
     job["end_unix_seconds"] = job["start_unix_seconds"] + job["elapsed_seconds"]
     job["exit_code"], job["exit_signal"] = (code, None) if code >= 0 else (None, -code)

@@ -27,19 +27,26 @@ class Downsampling:
         times: Array,
         interval_seconds: float,
         longest_gap_seconds: float,
-        exact: Iterable[tuple[Metric, Array]],
+        series: Iterable[tuple[Metric, Array]],
     ) -> None:
-        """`exact` has the counters and states. Rows on both sides of a break in one are kept."""
+        """`series` has all of each metric that `is_exact`, and at least the start of the others.
+
+        Rows on both sides of a break in an exact one are kept, and so is each one's first reading.
+        """
         self._times = times
         self._intervals = np.ceil((times - times[0]) / interval_seconds)
         self._keep = np.zeros(len(times), bool)
         every_row = np.arange(len(times))
         self._keep_ends(every_row, np.diff(times) > longest_gap_seconds)
-        for metric, values in exact:
-            for series in values.reshape(len(times), -1).T:
+        for metric, values in series:
+            for column in values.reshape(len(values), -1).T:
+                known = np.flatnonzero(~np.isnan(column))
+                if not is_exact(metric):
+                    self._keep[known[:1]] = True
+                    continue
                 # A slow metric has no value in most rows, and those holes are no breaks.
-                rows = np.flatnonzero(~np.isnan(series)) if metric.slow else every_row
-                breaks = _breaks(metric, series[rows])
+                rows = known if metric.slow else every_row
+                breaks = _breaks(metric, column[rows])
                 breaks |= np.diff(times[rows]) > metric.longest_gap_seconds(longest_gap_seconds)
                 self._keep_ends(rows, breaks)
         self.kept = np.flatnonzero(self._keep)
@@ -47,7 +54,7 @@ class Downsampling:
         self._seconds = np.append(0, np.diff(times))
 
     def apply(self, metric: Metric, values: Array) -> Array:
-        """The metric's value for each kept row."""
+        """The metric's value for each kept row, merged from the rows before it as its kind asks."""
         fewer = values[self.kept]
         if rule := self._rule(metric):
             merged = self.kept > self._firsts

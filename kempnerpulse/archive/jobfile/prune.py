@@ -21,6 +21,7 @@ from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.metrics.catalogue import MONOTONIC, WALLCLOCK
 from kempnerpulse.core.metrics.model import Stream
 from kempnerpulse.summary.model import Summary
+from kempnerpulse.summary.series import BLOCK_ROWS
 
 from . import hdf5, header, read
 from .downsample import Downsampling, is_exact
@@ -158,9 +159,9 @@ def _downsample(
         for clock in clocks:
             _copy_attributes(source[clock.name], target.create_dataset(clock.name, (0,), float))
         return
-    exact = ((metric, source[metric.name][...]) for metric in stream.metrics if is_exact(metric))
+    series = ((m, source[m.name][: None if is_exact(m) else BLOCK_ROWS]) for m in stream.metrics)
     gap_seconds = read.clock(node).longest_gap_seconds
-    downsampling = Downsampling(source[MONOTONIC.name][...], interval_seconds, gap_seconds, exact)
+    downsampling = Downsampling(source[MONOTONIC.name][...], interval_seconds, gap_seconds, series)
     for metric in metrics:
         data = source[metric.name]
         values = downsampling.apply(metric, data[...])

@@ -54,10 +54,12 @@ class Metric(NamedTuple):
 
     def check(self) -> None:
         """Raise ValueError if it is declared wrongly."""
-        choices = [(self.kind, Kind), (self.scope, Scope), *((one, Place) for one in self.show)]
-        for value, allowed in choices:
+        if isinstance(self.show, str):
+            raise ValueError(f"{self.name}: show must be a tuple: is a comma missing?")
+        choices = [("kind", self.kind, Kind), ("scope", self.scope, Scope)]
+        for field, value, allowed in (*choices, *(("show", one, Place) for one in self.show)):
             if value not in get_args(allowed):
-                raise ValueError(f"{self.name}: {value!r} is none of {get_args(allowed)}")
+                raise ValueError(f"{self.name}: {field} {value!r} is none of {get_args(allowed)}")
 
 
 class Stream(NamedTuple):

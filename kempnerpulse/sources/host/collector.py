@@ -5,7 +5,7 @@ Each is a file of this directory, named in `registry.py`, with one function:
     def open_collector(job: JobScope, roots: Roots) -> Collector | None
 
 None means that this node has nothing to read. The job's cgroup may not exist yet at that moment.
-A collector that raises loses only its own reading, and the report names the gap. `read` runs in
+A collector that raises loses only its own reading, and the report names its file. `read` runs in
 the sampler's main thread, so it must not block, and may use only the standard library.
 """
 
@@ -33,10 +33,6 @@ class PartialReading(Exception):
 
 
 class _Source(Protocol):
-    @property
-    def name(self) -> str:
-        """What a report calls it when it fails."""
-
     @property
     def slow(self) -> bool:
         """True to be read only every 10 to 30 s, and when a step or phase starts or ends."""

@@ -16,7 +16,6 @@ from .scope import JobScope
 class CpuTime:
     """Reads the job's cgroup, or the sum over a command's processes."""
 
-    name = "cpu"
     metrics = (CPU_SECONDS,)
     slow = False
 

@@ -17,7 +17,6 @@ from .scope import JobScope
 
 
 class _Memory:
-    name = "memory"
     metrics = MEMORY_METRICS
     slow = False
 

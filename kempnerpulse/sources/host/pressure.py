@@ -29,7 +29,6 @@ Reader = Callable[[], bytes | None]  # Gives the text of one resource's file, if
 class Pressure:
     """Reads the three files of the job's cgroup, or of the node."""
 
-    name = "pressure"
     slow = True  # Running totals lose nothing by waiting.
 
     def __init__(self, metrics: tuple[Metric, ...], readers: Sequence[Reader]) -> None:

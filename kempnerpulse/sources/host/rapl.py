@@ -86,7 +86,6 @@ class Rapl:
 
 
 class _RaplCollector:
-    name = "rapl"
     metrics = RAPL_METRICS
     slow = True  # Counters lose nothing by waiting, and /proc/stat is slow on a large node.
 

@@ -138,7 +138,7 @@ def _without_header(
 
 
 def _fixed_width_spans(lines: list[str]) -> list[tuple[int, int]]:
-    """The fixed-width columns that the gaps shared by all lines show, or none if there are none."""
+    """Each column's start and end, from the blanks that all lines share, if there are any."""
     picture = "".join(
         "x" if any(line[index : index + 1] not in ("", " ") for line in lines) else " "
         for index in range(min(len(lines[0]), _WIDEST_ROW_CHARACTERS))

@@ -319,7 +319,9 @@ def _axis(metric: Metric, highest: float) -> tuple[float, str, str]:
     if metric.unit == "bytes":
         sizes = (2**30, "GiB"), (2**20, "MiB"), (2**10, "KiB")
         scale, unit = next((size for size in sizes if highest >= size[0]), (1, "B"))
-    return scale, "", f"{unit} a second" if is_rate else unit
+    if is_rate:
+        unit = "per second" if unit == "count" else f"{unit} per second"
+    return scale, "", unit
 
 
 def _rule(place: Figure, colour: str, dash: str) -> Figure:
