@@ -1,11 +1,8 @@
 """Reading what another process costs, and saying whether a target holds."""
 
-import compileall
 import subprocess
 import sys
 from pathlib import Path
-
-from tests.support.release import released_source
 
 # A child's peak memory starts at its parent's, so a small process stands between.
 _LAUNCHER = """
@@ -49,11 +46,3 @@ def children(pid):
 
 def verdict(value, most, unit=""):
     return f"target at most {most:.4g}{unit}: {'met' if value <= most else 'MISSED'}"
-
-
-def compiled_release(directory):
-    """The first release's source, compiled as an installation would be, for `sys.path`."""
-    directory.mkdir()
-    source = released_source(directory)
-    compileall.compile_dir(source / "kempnerpulse", quiet=1)
-    return str(source)

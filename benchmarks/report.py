@@ -10,7 +10,8 @@ from tests.support.runs import store_run
 from tests.support.scenarios import gpu, gpu_job
 
 from .cluster import cluster
-from .measure import compiled_release, verdict
+from .measure import verdict
+from .release import compiled_release
 
 ROUNDS = 15
 # Timed inside the cluster's namespaces, so that entering them is not counted.

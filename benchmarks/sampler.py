@@ -24,12 +24,12 @@ from tests.support.standin import DCGMI, EXPORTER, build_nvml, scenario
 
 from .measure import (
     children,
-    compiled_release,
     cpu_seconds,
     peak_mebibytes,
     proportional_mebibytes,
     verdict,
 )
+from .release import compiled_release
 
 SECONDS = 30
 CROWD = 64

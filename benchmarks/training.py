@@ -7,6 +7,7 @@ from kempnerpulse.core.metrics.gpu import COLUMNS, FRESHNESS, PROCESS, SHARE, WI
 from kempnerpulse.sampler.gpu.writer import declare_gpus
 from kempnerpulse.sampler.journal import GPU, HOST, Journal
 from kempnerpulse.sources.gpu.device import Device
+from kempnerpulse.sources.host.pressure import JOB_METRICS
 from tests.support.runs import HOST_COLUMNS
 
 BLOCK = 4096
@@ -52,9 +53,10 @@ def ticks(seconds, late_interval=1):
 
 def write_training(path, start, times, gpus):
     random, journal = np.random.default_rng(1), Journal(str(path), print)
-    journal.declare(
-        {"kind": "host", "columns": HOST_COLUMNS, "node_cpus": 64, "longest_gap_seconds": 30}
-    )
+    stalls = [metric._replace(slow=True) for metric in JOB_METRICS]
+    host_columns = HOST_COLUMNS + [metric.name for metric in stalls]
+    described = {"columns": host_columns, "metrics": [metric._asdict() for metric in stalls]}
+    journal.declare({"kind": "host", "node_cpus": 64, "longest_gap_seconds": 30} | described)
     devices = [Device(i, f"GPU-{i:036}", "Simulated H100", simulated=True) for i in range(gpus)]
     declare_gpus(journal, devices, "simulated", "replay")
     journal.event({"kind": "steps", "at": 1e6, "started": ["batch", "extern", "0"], "ended": []})
@@ -95,8 +97,11 @@ def write_training(path, start, times, gpus):
             name: 4096 * np.round(random.normal(7e6, 2e3, len(grid)))
             for name in ("memory_bytes", "cache_bytes")
         }
+        for metric in stalls:
+            stalled = np.round(0.02 * grid + random.uniform(0, 0.1, len(grid)), 6)
+            host[metric.name] = np.where(slow[:, 0], stalled, np.nan)
         table = np.stack(
-            [np.broadcast_to(host.get(name, np.nan), len(grid)) for name in HOST_COLUMNS], -1
+            [np.broadcast_to(host.get(name, np.nan), len(grid)) for name in host_columns], -1
         )
         joules, cpu_seconds = energy[-1], used[-1]
         for at, host_row, gpu_row in zip(

@@ -17,11 +17,11 @@ from .collector import Collector, Roots
 from .scope import JobScope
 
 _LABELS = {"cpu": "Waiting for a CPU", "io": "Waiting for I/O", "memory": "Waiting for memory"}
-_JOB_METRICS = tuple(
+JOB_METRICS = tuple(
     Metric(f"{resource}_stall_seconds", "seconds", "counter", label)
     for resource, label in _LABELS.items()
 )
-_NODE_METRICS = tuple(m._replace(name=f"node_{m.name}", scope="node") for m in _JOB_METRICS)
+_NODE_METRICS = tuple(m._replace(name=f"node_{m.name}", scope="node") for m in JOB_METRICS)
 
 Reader = Callable[[], bytes | None]  # Gives the text of one resource's file, if there is one.
 
@@ -63,7 +63,7 @@ def _text_of(path: str) -> bytes:
 
 def open_collector(job: JobScope, roots: Roots) -> Collector | None:
     if job.cgroup_version == 2:
-        return Pressure(_JOB_METRICS, [partial(job.counter, f"{r}.pressure") for r in _LABELS])
+        return Pressure(JOB_METRICS, [partial(job.counter, f"{r}.pressure") for r in _LABELS])
     node = Pressure(
         _NODE_METRICS, [partial(_text_of, f"{roots.proc}/pressure/{r}") for r in _LABELS]
     )
