@@ -5,11 +5,22 @@ from __future__ import annotations
 import re
 
 _UNIT_BYTES = {unit: 1024**power for power, unit in enumerate("KMGTP", 1)}
+_RANGES = re.compile(r",*(?:\d{1,9}(?:-\d{1,9})?(?:,+|$))+")
+_MOST_HOSTS = 1_000_000
+_MOST_DIMENSIONS = 16
 
 
 def expand_hostlist(text: str) -> list[str]:
-    """The names in a host list such as `n[01-03,7],gpu1`, or the files in `/dev/nvidia[0-3]`."""
-    return [name for item in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", text) for name in _expand(item)]
+    """The names in a host list such as `n[01-03,7],gpu1`, or the files in `/dev/nvidia[0-3]`.
+
+    An item that is no valid range, or would give over a million names, stays as it is written.
+    """
+    names: list[str] = []
+    for item in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", text):
+        ranges = re.findall(r"\[([\d,-]+)\]", item)
+        valid = len(ranges) <= _MOST_DIMENSIONS and all(map(_RANGES.fullmatch, ranges))
+        names += _expand(item) if valid and 0 < count_hosts(item) <= _MOST_HOSTS else [item]
+    return names
 
 
 def _expand(item: str) -> list[str]:

@@ -388,3 +388,11 @@ def test_a_log_in_another_encoding(store, tmp_path):
     done = kpulse("import", "gpu", log, "--job-id", "7", "--encoding", "cp1250")
     assert "cp1252" not in done.stderr
     assert kpulse_json("report", "7")[0]["gpus"][0]["model"] == "Żubr"
+
+
+@pytest.mark.parametrize("blank", ["[N/A]", "[Not Supported]", ""])
+def test_a_blank_column_does_not_hide_a_filled_one_of_the_same_reading(blank):
+    rows = (f"2026/03/10 12:00:0{t}.000, {blank}, 100.00 W, 50 %\n" for t in range(5))
+    header = "timestamp, power.draw [W], power.draw.instant [W], utilization.gpu [%]\n"
+    report, said = imported(header + "".join(rows))
+    assert (report["gpus"][0]["energy_joules"], said) == (400, "Columns not used: power.draw [W].")

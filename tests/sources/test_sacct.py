@@ -20,7 +20,7 @@ from kempnerpulse.sources.sacct.runs import JobCells
 from kempnerpulse.sources.sacct.usage import UsageCells
 from kempnerpulse.sources.text import strict_json
 from kempnerpulse.sources.text.lines import TextFile
-from tests.support import ROOT, kpulse, kpulse_json, public
+from tests.support import ROOT, kpulse, kpulse_in_process, kpulse_json, public
 from tests.support.dumps import AWS, SONAR, XDMOD
 
 MIB, GIB = 2**20, 2**30
@@ -401,3 +401,27 @@ def test_an_undecodable_byte_stops_only_an_import_that_names_no_encoding(tmp_pat
         assert list(read_dump(file))[-1].account == "\ufffd"
         (warning,) = file.encoding_warnings()
     assert re.search("line 3002, the account .* not utf-8. Check --encoding", warning)
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "cpus"),
+    [("CPUTime", "08:00:00", 8), ("CPUTimeRAW", "28800", 8), ("CPUTime", "08:00:01", None)],
+)
+def test_the_size_may_show_only_in_cputime(read, column, cell, cpus):
+    (run,) = read(f"JobID|State|Elapsed|{column}|TotalCPU", f"1|COMPLETED|01:00:00|{cell}|04:00:00")
+    assert (run.cpus, run.cpu_seconds) == (cpus, 4 * 3600)
+
+
+@pytest.mark.parametrize(
+    ("cell", "gpus"), [("7696487:2", 2), ("mic:1,7696487:4", 4), ("17696487:2", 0)]
+)
+def test_an_old_gres_may_spell_gpu_as_its_number(read, cell, gpus):
+    (run,) = read("JobID|State|Elapsed|AllocCPUS|AllocGRES", f"1|COMPLETED|01:00:00|8|{cell}")
+    assert run.gpus == gpus
+
+
+def test_a_wrong_node_list_gives_a_report(store, tmp_path):
+    dump = "JobID|State|Elapsed|AllocCPUS|NodeList\n1|COMPLETED|01:00:00|8|n[01-02-03]\n"
+    (tmp_path / "dump").write_text(dump)
+    kpulse_in_process("import", "sacct", tmp_path / "dump")
+    assert "8 CPUs" in kpulse_in_process("report", 1).stdout

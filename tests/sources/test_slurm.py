@@ -112,3 +112,10 @@ def test_slurm_numbers_resolve_to_uuids(tmp_path, gres, indexes, visible, device
 )
 def test_a_command_sees_what_cuda_would(env, expected):
     assert [device.uuid for device in resolve_visible(env, SLICED)] == expected.split()
+
+
+@pytest.mark.parametrize(
+    "item", ["n[01-02-03]", "n[-]", "n[1-]", "n[5-3]", "n[,]", "n[1-999999999]"]
+)
+def test_a_range_that_cannot_be_expanded_stays_as_it_is(item):
+    assert expand_hostlist(f"a[1-2],{item}") == ["a1", "a2", item]

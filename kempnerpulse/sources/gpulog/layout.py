@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
+from itertools import islice
 from typing import NamedTuple
 
 from kempnerpulse.core.errors import KpulseError
@@ -11,6 +14,7 @@ from .columns import LogColumn, guess_column
 from .model import LogOptions
 
 _MOST_NAMED_COLUMNS = 6
+_EARLY_ROWS = 2000
 
 
 class PlacedColumn(NamedTuple):
@@ -55,19 +59,29 @@ class LogLayout:
 
 
 def _best_columns(table: Table) -> dict[str, PlacedColumn]:
-    """For each role, the column whose name fits it best."""
-    roles: dict[str, PlacedColumn] = {}
+    """For each role, the column whose name fits it best, unless it is blank and another is not."""
+    by_role: defaultdict[str, list[PlacedColumn]] = defaultdict(list)
     for position, name in enumerate(table.header):
-        column = guess_column(name)
-        if column is None:
-            continue
-        best = roles.get(column.role)
-        if best and column.field and best.column.rank == column.rank:
-            cause = f"{table.header[best.position]!r} and {name!r} hold the same thing; rename one"
+        if column := guess_column(name):
+            by_role[column.role].append(PlacedColumn(position, column))
+    roles = {}
+    for role, rivals in by_role.items():
+        rivals.sort(key=lambda placed: placed.column.rank)
+        if len(rivals) > 1 and rivals[0].column.field:
+            rivals = [one for one in rivals if _has_readings(table, one.position)] or rivals[:1]
+        best, *others = rivals
+        if others and best.column.field and best.column.rank == others[0].column.rank:
+            first, second = table.header[best.position], table.header[others[0].position]
+            cause = f"{first!r} and {second!r} hold the same thing; rename one"
             raise table.file.error(table.header_line or 1, cause)
-        if not best or column.rank < best.column.rank:
-            roles[column.role] = PlacedColumn(position, column)
+        roles[role] = best
     return roles
+
+
+def _has_readings(table: Table, position: int) -> bool:
+    """Whether any early row has a number there. nvidia-smi prints [N/A] for what a GPU lacks."""
+    cells = (row.cells[position : position + 1] for row in islice(table.rows(), _EARLY_ROWS))
+    return any(re.match(r"[-+.,]?\d", cell.strip()) for found in cells for cell in found)
 
 
 def _is_export_metadata(name: str) -> bool:

@@ -265,6 +265,8 @@ def gres(text: str) -> Tres | None:
     """The GPUs in a list such as `gpu:a100:2`, from Slurm before 20.11."""
     if text.endswith("+"):
         return _none_if_blank(text, "a list of GRES")
+    # Some releases print a GRES by its number, which for "gpu" is its letters as an integer.
+    text = re.sub(r"(^|,)7696487(?=:)", r"\1gpu", text)
     found = re.findall(
         r"(?:^|[,:])gpu(?::([^:,(]*[A-Za-z][^:,(]*))?(?::(\d{1,6}))?(?=$|[,(])", text
     )

@@ -45,6 +45,8 @@ COLUMNS = (
     SacctColumn("AllocNodes", cells.small_count, requested=False),
     SacctColumn("ReqNodes", cells.small_count, requested=False),
     SacctColumn("AllocCPUS", cells.small_count, ("NCPUS",)),
+    SacctColumn("CPUTimeRAW", cells.seconds, requested=False),
+    SacctColumn("CPUTime", cells.duration, requested=False),
     SacctColumn("ReqCPUS", cells.small_count),
     SacctColumn("ReqMem", cells.requested_memory),
     SacctColumn("AllocTRES", cells.tres),

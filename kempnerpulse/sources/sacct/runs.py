@@ -46,6 +46,8 @@ class JobCells(NamedTuple):
     AllocGRES: Tres | None
     ReqGRES: Tres | None
     AllocCPUS: int | None
+    CPUTimeRAW: float | None
+    CPUTime: float | None
     ReqCPUS: int | None
     AllocNodes: int | None
     NNodes: int | None
@@ -62,7 +64,7 @@ def build_run(
     exit_status = None if running else cells.ExitCode
     submit, eligible, start, end, elapsed_seconds = _times(cells, state)
     given, asked = cells.AllocTRES or _NO_TRES, cells.ReqTRES or _NO_TRES
-    allocated_cpus = cells.AllocCPUS or given.cpus
+    allocated_cpus = cells.AllocCPUS or given.cpus or _cpus_from_cpu_time(cells, elapsed_seconds)
     cpus = allocated_cpus or cells.ReqCPUS or asked.cpus or None
     node_count = (
         cells.AllocNodes
@@ -135,6 +137,15 @@ def _times(cells: JobCells, state: str | None) -> tuple[float | None, ...]:
     elif end is None and state is not None and state not in _UNFINISHED:
         end = start + elapsed + suspended
     return submit or None, eligible or None, start, end, elapsed
+
+
+def _cpus_from_cpu_time(cells: JobCells, elapsed_seconds: float | None) -> int | None:
+    """The CPUs that `CPUTime` implies. It is allocated CPUs × elapsed, not what was used."""
+    core_seconds = cells.CPUTimeRAW or cells.CPUTime
+    if not core_seconds or not elapsed_seconds:
+        return None
+    cpus, remainder = divmod(core_seconds, elapsed_seconds)
+    return int(cpus) if not remainder and cpus < 2**31 else None
 
 
 def _never_started(cells: JobCells, elapsed_seconds: float | None, state: str | None) -> bool:
