@@ -126,3 +126,21 @@ os.kill(own, signal.SIGTERM)
 assert listener.wait(5) == (signal.SIGTERM, 0, own)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize(
+    ("vendor", "joules"),
+    [("AuthenticAMD", (300, 30)), ("HygonGenuine", (300, 30)), ("GenuineIntel", (600, 60))],
+)
+def test_an_amd_socket_counts_once_however_many_dies_show_it(tmp_path, vendor, joules):
+    domains, counters = {}, {}
+    for number, (socket, die) in enumerate([(0, 0), (0, 1), (1, 0), (1, 1)]):
+        zone = f"intel-rapl:{number}"
+        domains |= {zone: f"package-{socket}-die-{die}", f"{zone}:0": "dram"}
+        counters |= {zone: (socket + 1) * 100_000_000, f"{zone}:0": (socket + 1) * 10_000_000}
+    set_counters = fake_rapl(tmp_path, domains)
+    (tmp_path / "cpuinfo").write_text(f"processor\t: 0\nvendor_id\t: {vendor}\n")
+    (tmp_path / "stat").write_text("cpu 1 0 0 1 0 0 0 0\n")
+    rapl = Rapl(str(tmp_path), str(tmp_path))
+    set_counters(counters)
+    assert rapl.read()[:2] == joules

@@ -47,16 +47,43 @@ class _Domain:
         return step_uj / 1e6
 
 
+def _zones(sys_root: str, proc_root: str) -> list[tuple[str, str]]:
+    """The name and the path of each of the kernel's zones that has a counter of its own.
+
+    Each of Intel's dies has its own. AMD's counter is the socket's, yet kernels before 6.12 may
+    show it once for each die, as package-0-die-0, package-0-die-1 and so on.
+    """
+    zones = []
+    for path in sorted(glob.glob(f"{glob.escape(sys_root)}/class/powercap/intel-rapl:*")):
+        with suppress(OSError), open(f"{path}/name") as file:
+            zones.append((file.read().strip(), path))
+    dies = [(name, path) for name, path in zones if "-die-" in name]
+    if not dies or not _counts_by_socket(proc_root):
+        return zones
+    by_socket = {name.partition("-die-")[0]: path for name, path in reversed(dies)}
+    repeats = {path for _, path in dies} - set(by_socket.values())
+    # A zone's own zones, such as its memory, have its path and a further number.
+    return [zone for zone in zones if not {zone[1], zone[1].rpartition(":")[0]} & repeats]
+
+
+def _counts_by_socket(proc_root: str) -> bool:
+    # Only the first CPU's lines, since the kernel is slow to write them all.
+    with suppress(OSError), open(f"{proc_root}/cpuinfo", "rb", buffering=0) as file:
+        first_cpu = file.read(256)
+        return b"AuthenticAMD" in first_cpu or b"HygonGenuine" in first_cpu
+    return False
+
+
 class Rapl:
     """The node's package and DRAM meters. The others (psys, core, MMIO) overlap with these."""
 
     def __init__(self, sys_root: str = "/sys", proc_root: str = "/proc") -> None:
         self._domains: dict[str, list[_Domain]] = {"package": [], "dram": []}
         self._totals = dict.fromkeys(self._domains, 0.0)
-        for path in sorted(glob.glob(f"{glob.escape(sys_root)}/class/powercap/intel-rapl:*")):
-            with suppress(OSError, ValueError), open(f"{path}/name") as file:
-                kind = file.read().strip().partition("-")[0]
-                if kind in self._domains:
+        for name, path in _zones(sys_root, proc_root):
+            kind = name.partition("-")[0]
+            if kind in self._domains:
+                with suppress(OSError, ValueError):
                     self._domains[kind].append(_Domain(path))
         self._stat = KernelFile(f"{proc_root}/stat") if self._domains["package"] else None
 
