@@ -1,0 +1,69 @@
+"""The lowest versions that pyproject.toml allows are enough for every command."""
+
+import os
+import re
+import subprocess
+import sys
+import tomllib
+
+import pytest
+
+from tests.support import ROOT, kpulse_in_process
+from tests.support.runs import DUMP
+
+LOG = "timestamp,power.draw [W]\n2026/03/01 00:00:00,100\n2026/03/01 00:00:01,100\n"
+JSON_DUMP = '{"jobs": [{"job_id": 55, "time": {"start": 1772323200, "elapsed": 60}}]}'
+# In an order in which each finds what it needs.
+COMMANDS = """
+demo
+run --job-id 1 -- sleep 0.3
+run --job-id 2 -- kpulse mark train
+import sacct dump.txt
+import sacct dump.json
+import gpu smi.csv --job-id smi
+sync
+sync --rebuild
+report 1 7 smi
+report 1 --format html -o job.html
+watch 1
+compare 1 2
+jobs --all
+accounts --by month,user
+analyze gpus --by account
+analyze metrics
+dashboard -o cluster.html
+export 1 --format parquet -o job.parquet
+prune --older-than 0h
+setup --prefix hooks
+doctor --format json
+calibrate --help
+switch off
+recover --help
+"""
+
+
+@pytest.mark.skipif(sys.version_info >= (3, 13), reason="the oldest NumPy has no build for it")
+def test_every_command_runs_on_exactly_those_versions(wheel, gpus, tmp_path):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    oldest = [requirement.replace(">=", "==") for requirement in project["dependencies"]]
+    assert all("==" in requirement for requirement in oldest)
+    subprocess.run([ROOT / "slurm/make-venv", sys.executable, tmp_path / "venv"], check=True)
+    pip = [tmp_path / "venv/bin/pip", "install", "--quiet", "--only-binary=:all:", "--no-compile"]
+    subprocess.run([*pip, wheel, *oldest], check=True)
+
+    gpus({"watts": 300, "busy": 50})
+    for name, text in {"dump.txt": DUMP, "dump.json": JSON_DUMP, "smi.csv": LOG}.items():
+        (tmp_path / name).write_text(text)
+    env = os.environ | {"PATH": f"{tmp_path}/venv/bin:{os.environ['PATH']}"}
+    outputs, commands = {}, COMMANDS.strip().splitlines()
+    for command in commands:
+        done = subprocess.run(
+            ["kpulse", *command.split()], cwd=tmp_path, env=env, capture_output=True, text=True
+        )
+        assert not re.search("Traceback|is not being recorded", done.stderr), done.stderr
+        # Doctor finds that this is no cluster.
+        assert done.returncode == 0 or command.startswith("doctor"), f"{command}: {done.stderr}"
+        outputs[command] = done.stdout
+    assert re.search(r"GPU +█+░+ +50%", outputs["report 1 7 smi"])
+    listed = re.findall(r"(?m)^  ([a-z]+)  ", kpulse_in_process("--help").stdout)
+    assert {command.split()[0] for command in commands} | {"mark"} == set(listed)
