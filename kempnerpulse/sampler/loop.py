@@ -94,7 +94,9 @@ class Recording:
         self._scope_gaps.close()
         self._collectors.close()
         self._note_cost()
-        self._journal.event({"kind": "end", "complete": self._complete})
+        self._journal.event(
+            {"kind": "end", "complete": self._complete and self._scope.counts_all_cpu_time}
+        )
         self._journal.close()
         self._tuner.close()
 

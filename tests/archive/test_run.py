@@ -165,3 +165,23 @@ def test_ctrl_z_sends_the_command_nothing_and_sampling_goes_on():
     script = "sleep 0.3; kill -STOP $PPID; sleep 1.2; kill -CONT $PPID; sleep 0.5"
     done = kpulse("run", "--quiet", "--", "sh", "-c", script)
     assert done.stderr == ""
+
+
+def test_the_children_of_a_parent_that_ignores_them_are_counted():
+    """The kernel tells nobody their CPU time, so only what the samples saw is known."""
+    code = f"""
+import os, signal, time
+signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+for _ in range(2):
+    if not os.fork():
+        exec({burn(0.5)!r})
+        time.sleep(1.5)  # Until a sample has seen all of it.
+        os._exit(0)
+    try:
+        os.wait()
+    except ChildProcessError:
+        pass
+"""
+    report, _ = profiled(sys.executable, "-c", code)
+    assert (report["cpu"]["seconds"], report["cpu"]["complete"]) == (approx(1.05, abs=0.15), False)
+    assert "at least" in kpulse("report", 1).stdout

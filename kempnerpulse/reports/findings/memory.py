@@ -97,7 +97,8 @@ def excess_memory(case: Case) -> Finding | None:
     measured = memory["peak_bytes"] and (case.nodes or case.accounting_only)
     if not (case.completed and measured and limit_bytes and needed_bytes):
         return None
-    if not _is_worth_cutting(case, limit_bytes, needed_bytes):
+    peak_may_be_higher = any(gap["source"] == "memory" for gap in case.report["coverage"]["gaps"])
+    if peak_may_be_higher or not _is_worth_cutting(case, limit_bytes, needed_bytes):
         return None
     evidence = f"The job peaked at {size(memory['peak_bytes'])} of {size(memory['limit_bytes'])}."
     kernel_peak_bytes = case.needs.kernel_peak_bytes

@@ -42,6 +42,7 @@ class JobCgroup:
         self.cgroup_version: Literal[1, 2] | None = 2 if unified else 1
         self.present = False
         self.ended = False
+        self.counts_all_cpu_time = True
         self.steps: frozenset[str] = frozenset()
         self.cpus: frozenset[int] = frozenset()
         self.memory_limit_bytes: int | None = None

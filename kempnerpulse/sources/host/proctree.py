@@ -7,10 +7,10 @@ import errno
 import os
 import resource
 import signal
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from .signals import Listener
 from .ticks import TICKS_PER_SECOND
@@ -22,6 +22,16 @@ SIGNALS = FORWARDED | {signal.SIGCHLD, signal.SIGIO}
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SI_KERNEL = 0x80
+
+
+class _Stat(NamedTuple):
+    """What /proc/PID/stat says of a process. The first figures include the children it reaped."""
+
+    parent: int
+    cpu_seconds: float
+    page_faults: int
+    resident_pages: int
+    ignores_children: bool  # It ignores SIGCHLD, so the kernel drops its children's CPU time.
 
 
 class ProcessTree:
@@ -36,7 +46,10 @@ class ProcessTree:
         self.memory_limit_bytes = memory_limit_bytes
         self.wait_status = 0
         self._child = 0
-        self._members: frozenset[int] = frozenset()
+        self._members: dict[int, _Stat] = {}
+        self._reaped: set[int] = set()  # Since the last scan.
+        self._dropped_cpu_seconds = 0.0
+        self.counts_all_cpu_time = True
         self._strangers: set[int] = set()
         self.cpu_seconds = 0.0  # Of the living and the dead, as of the last refresh.
         self._reaped_cpu_seconds = 0.0
@@ -61,16 +74,29 @@ class ProcessTree:
             # A script with no #! line, which a shell would run.
             self._child = spawn("/bin/sh", ["sh", "-c", 'exec "$@"', "sh", *command], os.environ)
 
+    @property
+    def page_faults(self) -> int:
+        """Of all the processes, as of the last refresh."""
+        return sum(stat.page_faults for stat in self._members.values())
+
+    @property
+    def resident_pages(self) -> int:
+        """Of all the processes, as of the last refresh. Shared pages count once for each."""
+        return sum(stat.resident_pages for stat in self._members.values())
+
     def refresh(self) -> None:
-        live_seconds = self._scan()
+        before, self._members = self._members, self._scan()
+        self._keep_dropped_cpu_time(before)
+        live_seconds = sum(stat.cpu_seconds for stat in self._members.values())
+        ended_seconds = self._reaped_cpu_seconds + self._dropped_cpu_seconds
         # A child that its parent reaps during the scan is missed once; never count backwards.
-        self.cpu_seconds = max(self.cpu_seconds, self._reaped_cpu_seconds + live_seconds)
+        self.cpu_seconds = max(self.cpu_seconds, ended_seconds + live_seconds)
 
     def counter(self, file_name: str) -> None:
         """A command has no cgroup of its own."""
 
-    def pids(self) -> frozenset[int]:
-        return self._members
+    def pids(self) -> Collection[int]:
+        return self._members.keys()
 
     def wait(self, seconds: float) -> bool:
         heard = self._listener.wait(seconds)
@@ -89,7 +115,7 @@ class ProcessTree:
 
     def step_of(self, pid: int) -> str | None:
         while pid > 1 and (stat := _stat(pid)):
-            pid = stat[0]
+            pid = stat.parent
             if pid == os.getpid():
                 return ""
         return None
@@ -98,6 +124,7 @@ class ProcessTree:
         with suppress(ChildProcessError):
             while (reaped := os.wait4(-1, os.WNOHANG))[0]:
                 pid, status, used = reaped
+                self._reaped.add(pid)
                 self._reaped_cpu_seconds += used.ru_utime + used.ru_stime
                 # A child starts with our own peak; only what exceeds that is its own.
                 if used.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
@@ -106,28 +133,52 @@ class ProcessTree:
                 if pid == self._child:
                     self.ended, self.wait_status = True, status
 
-    def _scan(self) -> float:
-        """Find the living members, and return their CPU time with their reaped children's."""
+    def _keep_dropped_cpu_time(self, before: dict[int, _Stat]) -> None:
+        """Keep the last seen CPU time of the processes that ended without anyone being told it."""
+        gone = before.keys() - self._members.keys() - self._reaped
+        self._reaped.clear()
+
+        def was_dropped(pid: int) -> bool:
+            parent = before[pid].parent
+            # One that a parent waited for was passed on to it, and is dropped only with it.
+            return parent in before and (
+                before[parent].ignores_children or (parent in gone and was_dropped(parent))
+            )
+
+        self._dropped_cpu_seconds += sum(
+            before[pid].cpu_seconds for pid in gone if was_dropped(pid)
+        )
+        if any(stat.ignores_children for stat in self._members.values()):
+            self.counts_all_cpu_time = False  # What its children use after a scan is never seen.
+
+    def _scan(self) -> dict[int, _Stat]:
+        """The living members."""
         pids = {int(name) for name in os.listdir("/proc") if name.isdigit()}
         self._strangers &= pids
         stats = {pid: stat for pid in sorted(pids - self._strangers) if (stat := _stat(pid))}
         members, parents = set[int](), {os.getpid()}
-        while parents := {pid for pid, stat in stats.items() if stat[0] in parents} - members:
+        while parents := {pid for pid, stat in stats.items() if stat.parent in parents} - members:
             members |= parents
         # A stranger never joins the tree, so it is read only once. A process whose parent died
         # during the scan is not yet known to be one.
         known = self._strangers | stats.keys() | {0}
-        self._strangers |= {pid for pid in stats.keys() - members if stats[pid][0] in known}
-        self._strangers -= self._members
-        self._members = frozenset(members)
-        return sum(stats[pid][1] for pid in members)
+        self._strangers |= {pid for pid in stats.keys() - members if stats[pid].parent in known}
+        self._strangers -= self._members.keys()
+        # Such a process is kept too if it was a member, or it would be taken to have ended.
+        members |= stats.keys() & self._members.keys()
+        return {pid: stats[pid] for pid in members}
 
 
-def _stat(pid: int) -> tuple[int, float] | None:
-    """A process's parent, and its CPU seconds with those of the children it has reaped."""
+def _stat(pid: int) -> _Stat | None:
     try:
         with open(f"/proc/{pid}/stat", "rb") as file:
-            cells = file.read().rpartition(b")")[2].split()
-        return int(cells[1]), sum(map(int, cells[11:15])) / TICKS_PER_SECOND
+            cells = file.read().rpartition(b")")[2].split()  # From the third field of proc(5).
+        return _Stat(
+            parent=int(cells[1]),
+            cpu_seconds=sum(map(int, cells[11:15])) / TICKS_PER_SECOND,
+            page_faults=sum(map(int, cells[7:11])),
+            resident_pages=int(cells[21]),
+            ignores_children=bool(int(cells[30]) & 1 << (signal.SIGCHLD - 1)),
+        )
     except (OSError, IndexError):
         return None

@@ -12,6 +12,7 @@ class JobScope(Protocol):
     cgroup_version: Literal[1, 2] | None  # None for a command that has no cgroup of its own.
     present: bool  # Whether there is anything to read. A job's cgroup comes late and goes early.
     ended: bool
+    counts_all_cpu_time: bool  # False if some may be missing, so that its sum is only a floor.
     steps: frozenset[str]
     cpus: frozenset[int]
     memory_limit_bytes: int | None
