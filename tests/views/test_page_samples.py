@@ -169,3 +169,14 @@ def test_a_declared_metric_is_drawn_as_its_kind_and_unit_ask(store):
     page = job_page([full_report(path)])
     assert "MiB per second" in page
     assert "% of the time on the whole node, with other jobs" in page
+
+
+def test_a_slow_counter_is_drawn_until_its_last_reading_just_after_a_tick(store):
+    def host(t):
+        return steady_host()(t) | ({"wait_seconds": t / 100} if t in (0, 10, 12.1) else {})
+
+    metric = Metric("wait_seconds", "seconds", "counter", "Waiting", slow=True)
+    job, times = a_job(seconds=12.1), [*range(13), 12.1]
+    figure = figures(store_run(store, job, host=host, metrics=[metric], times=times))["Waiting"]
+    assert set(line(figure, "mean")[1]) == {1}
+    assert figure["layout"]["yaxis"]["range"] == [0, 104]

@@ -85,12 +85,16 @@ class Series(Envelope):
             self._last = ends[-1]
 
     def add_counter(self, times: Array, totals: Array) -> None:
-        """Its rise per second."""
+        """Add the rise per second between each two readings of a running total."""
+        read = np.isfinite(totals)  # A slow counter is missing from most rows.
+        if not read.any():
+            return
+        times, totals = times[read], totals[read]
         # An extra sample, as a step starts, may follow a tick too closely to give a true rate.
         pauses = np.diff(times, prepend=self._last)
         apart = pauses >= min(0.25, float(np.median(pauses)) / 2)
         self._last = times[-1]
-        before, after = self._intervals(np.isfinite(totals) & apart, times, totals)
+        before, after = self._intervals(apart, times, totals)
         seconds, rise = after - before
         known = (seconds > 0) & (seconds <= self._longest_gap_seconds) & (rise >= 0)
         self.add(before[0][known], after[0][known], rise[known] / seconds[known])

@@ -131,7 +131,10 @@ class Timelines:
                 elif several:
                     unit += " per node"
                 noun = "node" if several else ""
-                yield from self._timeline(series, metric.label, unit, suffix, scale, noun)
+                for plot in self._timeline(series, metric.label, unit, suffix, scale, noun):
+                    if suffix == "%" and highest <= 1:  # Or a share of 0.1% would fill the plot.
+                        plot.figure["layout"]["yaxis"] |= {"range": [0, 104], "dtick": 25}
+                    yield plot
 
     def _timeline(
         self,
