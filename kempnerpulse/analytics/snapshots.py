@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import glob
 import time
 from collections.abc import Mapping, Sequence
 
 import duckdb
 import numpy as np
 
-from kempnerpulse.ledger.files import listed
+from kempnerpulse.ledger.damage import refuse
+from kempnerpulse.ledger.inspection import snapshot_damage
 from kempnerpulse.ledger.schema import SNAPSHOT, no_rows
 
 from .columns import By
@@ -75,10 +77,10 @@ def _make_table(
                 greatest(begins + 1, {sql_double(time.time())})) AS stops
             FROM summed GROUP BY cluster, begins
         ) USING (cluster, begins, filename)"""
-    nodes = workload.ledger.files.nodes
-    while files := [nodes / month / n for month in listed(nodes) for n in listed(nodes / month)]:
+    refuse(snapshot_damage(workload.ledger))
+    while files := workload.ledger.files.snapshots():
         try:
-            workload.execute(query, files=[str(file) for file in files])
+            workload.execute(query, files=[glob.escape(str(file)) for file in files])
             return True
         except duckdb.Error:
             if all(file.exists() for file in files):  # Otherwise a sync merged them meanwhile.

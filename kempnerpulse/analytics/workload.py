@@ -18,7 +18,7 @@ import duckdb
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import load_settings
 from kempnerpulse.core.errors import KpulseError
-from kempnerpulse.ledger.database import Ledger
+from kempnerpulse.ledger.database import Ledger, explained
 from kempnerpulse.ledger.queries import Selection, current_ledger
 from kempnerpulse.sources.text.times import find_zone
 
@@ -260,8 +260,7 @@ def as_provider_errors() -> Iterator[None]:
     except (KpulseError, OSError) as error:
         raise DataProviderError(str(error)) from error
     except duckdb.Error as error:
-        cause = str(error).partition("\n")[0]
-        raise DataProviderError(f"Cannot use the ledger: {cause}") from error
+        raise DataProviderError(f"Cannot use the ledger: {explained(error)}") from error
 
 
 def with_status(method: Callable[P, T]) -> Callable[P, tuple[T | None, ResultStatus]]:

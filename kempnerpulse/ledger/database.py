@@ -8,6 +8,7 @@ the files of their months. `files` has the layout.
 from __future__ import annotations
 
 import csv
+import glob
 import json
 import os
 import tempfile
@@ -23,6 +24,7 @@ from kempnerpulse.archive.store.atomic import replacing
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.errors import KpulseError
 
+from .damage import REMEDY, Damage, checksum, parquet_damage, refuse
 from .files import LedgerFiles, Manifest, MonthFile, unique_name
 from .profile import Profile
 from .resolve import resolve_facts
@@ -43,10 +45,13 @@ class Ledger(ExitStack):
     """A connection to a store's ledger, for a `with` block.
 
     New facts gather in the table `facts`. `save` stores them, and `load` makes the view `runs`.
+    Loading and compacting raise LedgerDamaged if a file that they need is lost or cut, or if a
+    repair is unfinished and the connection is not that repair's own.
     """
 
-    def __init__(self, store: Store, private: bool = False) -> None:
+    def __init__(self, store: Store, private: bool = False, for_repair: bool = False) -> None:
         super().__init__()
+        self._for_repair = for_repair
         self.store = store
         self.files = LedgerFiles(store, private)
 
@@ -77,8 +82,8 @@ class Ledger(ExitStack):
     ) -> None:
         super().__exit__(kind, error, traceback)
         if isinstance(error, duckdb.Error):
-            cause = str(error).partition("\n")[0]
-            raise KpulseError(f"Cannot use the ledger in {self.store.ledger}: {cause}") from error
+            message = f"Cannot use the ledger in {self.store.ledger}: {explained(error)}"
+            raise KpulseError(message) from error
 
     def rows(self, query: str, parameters: Mapping[str, object]) -> Iterator[dict[str, Any]]:
         """A query's rows by column name, untyped as DuckDB gives them."""
@@ -93,8 +98,8 @@ class Ledger(ExitStack):
             self.db.execute(
                 """INSERT INTO facts (accounting) SELECT record FROM read_csv(?, columns = ?,
                 header = false, auto_detect = false, quote = '"', escape = '"', new_line = '\\n',
-                strict_mode = false, max_line_size = 8000000) record""",
-                [staged, ACCOUNTING],
+                strict_mode = false, max_line_size = 8000000, hive_partitioning = false) record""",
+                [glob.escape(staged), ACCOUNTING],
             )
 
     def add_profiles(self, profiles: Iterable[Profile]) -> int:
@@ -109,30 +114,48 @@ class Ledger(ExitStack):
         path = Path(self._scratch, f"{unique_name()}.json")
         with path.open("w") as lines:
             lines.writelines(json.dumps(row) + "\n" for row in rows)
-        return f"read_json({_literal(path)}, columns = {columns!r}, format = 'newline_delimited')"
+        return f"""read_json({_pattern(path)}, columns = {columns!r},
+            format = 'newline_delimited', hive_partitioning = false)"""
 
     def merge_files(self, files: Sequence[Path], merged: Path) -> None:
-        """Replace Parquet files with one.
+        """Replace Parquet files with one. Those that are cut, and other files, stay as they are.
 
         Its rows stand twice until the files are removed, so readers must take distinct ones.
         """
+        files = [path for path in files if path.suffix == ".parquet" and not parquet_damage(path)]
+        if len(files) < 2:
+            return
         try:
-            self.write(f"SELECT DISTINCT * FROM {_read_parquet(files)}", merged)
+            self.write(f"SELECT DISTINCT * FROM {read_parquet(files)}", merged)
         except duckdb.Error:
             if all(path.exists() for path in files):
                 raise
             return  # Another sync is merging them.
-        for path in files:
-            path.unlink(missing_ok=True)
+        self.files.remove(files)
 
     def write(self, query: str, path: Path, parameters: Sequence[object] = ()) -> None:
-        """Store a query's rows in a Parquet file, which appears whole or not at all."""
+        """Store a query's rows in a Parquet file, which appears whole or not at all.
+
+        A segment or a snapshot gets its receipt.
+        """
         self.files.prepare()
+        mark = self.files.current_number() if path.parent == self.files.new else None
         with replacing(path) as temporary:
-            self.db.execute(
-                f"COPY ({query}) TO {_literal(temporary)} (FORMAT parquet, COMPRESSION zstd)",
-                parameters,
-            )
+            self.export(query, temporary, parameters)
+            if path.is_relative_to(self.files.nodes):
+                mark = max(self.snapshot_times([temporary]), default=None)
+        if mark is not None:
+            self.files.receipts.add(path, mark)
+
+    def export(self, query: str, path: Path, parameters: Sequence[object] = ()) -> None:
+        """Write a query's rows as Parquet to any path, with none of the care of `write`."""
+        copy = f"COPY ({query}) TO {_literal(path)} (FORMAT parquet, COMPRESSION zstd)"
+        self.db.execute(copy, parameters)
+
+    def snapshot_times(self, files: Sequence[Path]) -> set[int]:
+        """When the snapshots in these files were taken, in Unix microseconds."""
+        query = f"SELECT DISTINCT CAST(unix_seconds * 1e6 AS BIGINT) FROM {read_parquet(files)}"
+        return {moment for (moment,) in self.db.execute(query).fetchall()}
 
     def save(self, name: str | None = None) -> None:
         """Move `facts` into a new segment, if it has any."""
@@ -147,6 +170,7 @@ class Ledger(ExitStack):
         and `profile`. Given a job's number, it leaves out the months that cannot hold that job.
         """
         # The segments come first: those that a compaction removes meanwhile are in its manifest.
+        self._require_segments()
         self._load_segments()
         manifest = self.files.manifest()
         stale_months = self._resolve(manifest)
@@ -168,6 +192,11 @@ class Ledger(ExitStack):
 
     def compact(self, force: bool = False) -> None:
         """Resolve the segments into the months that they touch, if that is worth it yet."""
+        self._require_segments()
+        manifest = self.files.manifest()
+        self._require_months(manifest["months"].values())
+        if manifest["number"]:
+            self.files.expect_manifest(manifest["number"])  # The first release left no receipt.
         sizes = [_size_bytes(path) for path in self.files.segments()]
         due = force or len(sizes) > _MOST_SEGMENTS or sum(sizes) > _MOST_SEGMENT_BYTES
         if not sizes or not due:
@@ -178,23 +207,37 @@ class Ledger(ExitStack):
         if stale_months is None:
             return
         months = manifest["months"].copy()
+        changing = sorted(stale_months | self._months_in("resolved"))
+        # A changed byte would be written again under a new checksum, and never be found.
+        self._require_months((months[m] for m in changing if m in months), checksums=True)
+        self.files.expect_manifest(manifest["number"])
         written = []
-        for month in sorted(stale_months | self._months_in("resolved")):
+        for month in changing:
             path = self.files.runs / f"{month}-{unique_name()}.parquet"
-            written.append(path)
             if file := self._write_month(month, months.pop(month, None), path):
                 months[month] = file
+                written.append(path)
         dumps = {path.stem for path in segments if path.stem.startswith("dump-")}
         successor = Manifest(
             number=manifest["number"] + 1,
             months=months,
             imported=sorted({*manifest["imported"], *dumps}),
+            segments=[path.name for path in segments],
         )
         # If another compaction won, it may lack some of these segments, which therefore stay.
-        needless = segments if self.files.publish(successor) else written
-        for path in needless:
-            path.unlink(missing_ok=True)
+        self.files.remove(segments if self.files.publish(successor) else written)
         self.files.sweep()
+
+    def _require_segments(self) -> None:
+        if not self._for_repair and self.files.repairing.exists():
+            refuse([Damage(self.files.repairing, "shows that a repair has not finished")])
+        refuse(self.files.segment_damage())
+
+    def _require_months(self, files: Iterable[MonthFile], checksums: bool = False) -> None:
+        refuse(
+            parquet_damage(self.files.runs / file["name"], file.get("crc32") if checksums else None)
+            for file in files
+        )
 
     def _write_month(self, month: str, old: MonthFile | None, path: Path) -> MonthFile | None:
         """Write a month's resolved rows, and its old rows of other jobs. None if there are none."""
@@ -203,19 +246,23 @@ class Ledger(ExitStack):
             kept = f"FROM {self._stored_rows([old])} ANTI JOIN touched USING (number)"
             rows += f" UNION ALL BY NAME {kept}"
         self.write(rows, path, [month])
-        ((least, most),) = self.db.execute(f"""
-            SELECT least(min(number), min(raw_number)), greatest(max(number), max(raw_number))
-            FROM {_read_parquet([path])}""").fetchall()
-        if least is None:
+        ((runs, least, most),) = self.db.execute(f"""
+            SELECT count(*), least(min(number), min(raw_number)),
+                greatest(max(number), max(raw_number))
+            FROM {read_parquet([path])}""").fetchall()
+        if not runs:
+            path.unlink()
             return None
-        return MonthFile(name=path.name, least_number=least, most_number=most)
+        return MonthFile(
+            name=path.name, least_number=least, most_number=most, runs=runs, crc32=checksum(path)
+        )
 
     def _load_segments(self) -> list[Path]:
         """Add the segments to `facts`, and return them. It starts again if one is removed."""
         while segments := self.files.segments():
             try:
                 self.db.execute(
-                    f"INSERT INTO facts SELECT accounting, profile FROM {_read_parquet(segments)}"
+                    f"INSERT INTO facts SELECT accounting, profile FROM {read_parquet(segments)}"
                 )
                 break
             except duckdb.Error:
@@ -263,16 +310,30 @@ class Ledger(ExitStack):
         return f"{self._stored_rows(files)} SEMI JOIN touched USING (number)"
 
     def _stored_rows(self, files: Sequence[MonthFile]) -> str:
-        return _read_parquet([self.files.runs / file["name"] for file in files])
+        self._require_months(files)
+        return read_parquet([self.files.runs / file["name"] for file in files])
 
 
-def _read_parquet(paths: Sequence[Path]) -> str:
+def explained(error: duckdb.Error) -> str:
+    """The first line of DuckDB's error, and the remedy in case a file has caused it."""
+    cause = str(error).partition("\n")[0].rstrip(".")
+    if isinstance(error, duckdb.OutOfMemoryException):
+        return f"{cause}."
+    return f"{cause}. A file may be damaged. {REMEDY}"
+
+
+def read_parquet(paths: Sequence[Path]) -> str:
     """The SQL that reads files as one table, in which what only some have is NULL in the rest."""
-    listed = ", ".join(map(_literal, paths))
+    listed = ", ".join(map(_pattern, paths))
     return f"read_parquet([{listed}], union_by_name = true, hive_partitioning = false)"
 
 
-def _literal(path: Path) -> str:
+def _pattern(path: Path) -> str:
+    """The SQL of a path to read. DuckDB takes it for a glob, which must match only that file."""
+    return _literal(glob.escape(str(path)))
+
+
+def _literal(path: Path | str) -> str:
     return "'" + str(path).replace("'", "''") + "'"
 
 

@@ -4,25 +4,35 @@ new/NAME.parquet           segments: the facts that were added since the last co
 runs/MONTH-NAME.parquet    months: a row for each run that began in that month
 manifests/N.json           which months' files are current; the highest N counts
 nodes/MONTH/NAME.parquet   snapshots of the nodes
+receipts/                  which segments, snapshots and manifest should exist
 state/                     how far sync has come; losing it only repeats work
+repairing                  exists while a repair is unfinished
+damaged/TIME/              what a repair moved aside
 """
 
 from __future__ import annotations
 
 import json
 import os
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Generic, TypedDict, TypeVar
+from typing import Generic, NotRequired, TypedDict, TypeVar
 
 from kempnerpulse.archive.store.atomic import make_directory, replacing
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.errors import KpulseError
 
+from .damage import MISSING, Damage, LedgerDamaged, parquet_damage
+from .receipts import Receipt, Receipts
+from .receipts import listed as listed
+
 VERSION = 1
+LOSSES_NAME = "not-recovered.txt"  # A repair's note, beside what it moved aside.
 _GRACE_SECONDS = 6 * 3600  # How long a replaced file stays, for those who are still reading it.
+_TEMPORARY_NAME = re.compile(r"\.[0-9a-f]{16}(\.tmp)?")
 
 V = TypeVar("V")
 
@@ -33,6 +43,9 @@ class MonthFile(TypedDict):
     name: str
     least_number: int
     most_number: int
+    # The first release wrote neither of these.
+    runs: NotRequired[int]
+    crc32: NotRequired[int]
 
 
 class Manifest(TypedDict):
@@ -41,6 +54,18 @@ class Manifest(TypedDict):
     number: int
     months: dict[str, MonthFile]
     imported: list[str]  # Checksums of dumps.
+    segments: NotRequired[list[str]]  # Those that it replaced. The first release did not say.
+
+
+class LastComparison(TypedDict):
+    """How the latest comparison with a cluster's accounting ended."""
+
+    unix_seconds: float
+    error: str | None  # Why it has no result. Its counts are then None.
+    runs: int | None
+    mended_jobs: int
+    differing_jobs: int | None  # Those that could not be mended.
+    ids: list[str]  # A few of them.
 
 
 class StateFile(Generic[V]):
@@ -52,7 +77,7 @@ class StateFile(Generic[V]):
 
     def read(self) -> dict[str, V]:
         """What was last written."""
-        with suppress(FileNotFoundError, ValueError):
+        with suppress(FileNotFoundError, TypeError, ValueError):
             return dict(json.loads(self._path.read_text()))
         return {}
 
@@ -78,8 +103,12 @@ class LedgerFiles:
         self.new = self.root / "new"
         self.runs = self.root / "runs"
         self.nodes = self.root / "nodes"
-        self._manifests = self.root / "manifests"
-        versions = [int(name[1:]) for name in listed(store.ledger) if name[1:].isdecimal()]
+        self.manifests = self.root / "manifests"
+        self.state = self.root / "state"
+        self.repairing = self.root / "repairing"
+        self.damaged = self.root / "damaged"
+        self.receipts = Receipts(self.root)
+        versions = [int(name[1:]) for name in listed(store.ledger) if re.fullmatch(r"v\d+", name)]
         if max(versions, default=0) > VERSION:
             raise KpulseError(
                 f"{store.ledger} has format {max(versions)}; upgrade kpulse to read it."
@@ -88,21 +117,31 @@ class LedgerFiles:
     @property
     def synced_until(self) -> StateFile[float]:
         """By cluster, up to when accounting has been read, in Unix seconds."""
-        return StateFile(self.root / "state/accounting.json", self.prepare)
+        return StateFile(self.state / "accounting.json", self.prepare)
+
+    @property
+    def synced_since(self) -> StateFile[float]:
+        """By cluster, from when accounting has been read, in Unix seconds."""
+        return StateFile(self.state / "since.json", self.prepare)
+
+    @property
+    def last_comparisons(self) -> StateFile[LastComparison]:
+        """By cluster, how the latest comparison with Slurm ended."""
+        return StateFile(self.state / "comparisons.json", self.prepare)
 
     @property
     def account_parents(self) -> StateFile[str]:
         """By account, its parent in Slurm's hierarchy."""
-        return StateFile(self.root / "state/parents.json", self.prepare)
+        return StateFile(self.state / "parents.json", self.prepare)
 
     @property
     def bucket_stamps(self) -> StateFile[int | None]:
         """By bucket of job files, its time stamp when all were read. None: list it again."""
-        return StateFile(self.root / "state/shelves.json", self.prepare)
+        return StateFile(self.state / "shelves.json", self.prepare)
 
     def files_seen(self, bucket: str) -> StateFile[int]:
         """The names of a bucket's job files that the ledger has, each with the value 1."""
-        return StateFile(self.root / f"state/shelves/{bucket}.json", self.prepare)
+        return StateFile(self.state / f"shelves/{bucket}.json", self.prepare)
 
     def prepare(self) -> None:
         """Make the ledger's directory, with the store's permissions."""
@@ -110,59 +149,153 @@ class LedgerFiles:
 
     def segments(self) -> list[Path]:
         """The files of the facts that no compaction has taken yet."""
-        return [self.new / name for name in listed(self.new)]
+        return _parquet_files(self.new)
+
+    def month_files(self) -> list[Path]:
+        """All files of months, also those that are replaced or not yet published."""
+        return _parquet_files(self.runs)
+
+    def snapshots(self) -> list[Path]:
+        """The files of the nodes' snapshots, month by month."""
+        return [path for month in listed(self.nodes) for path in _parquet_files(self.nodes / month)]
+
+    def segment_damage(self) -> Iterator[Damage]:
+        """The segments that are cut, and those that are gone though no compaction took them."""
+        for path in self.segments():
+            damage = parquet_damage(path)
+            if damage and damage.cause != MISSING:
+                yield damage
+        for receipt in self.receipts.of(self.new):
+            # The receipt is looked at last, since a compaction removes it first.
+            if not receipt.file.exists() and not self._was_taken(receipt) and receipt.path.exists():
+                yield Damage(receipt.file, MISSING)
+
+    def _was_taken(self, receipt: Receipt) -> bool:
+        """True if a readable manifest shows that a compaction took this segment.
+
+        The first release lists no segments and leaves their receipts, so it may have taken any.
+        """
+        return any(
+            "segments" not in manifest or receipt.file.name in manifest["segments"]
+            for manifest in self.readable_manifests(after=receipt.mark)
+        )
+
+    def current_number(self) -> int:
+        """The number of the current manifest, even if that is lost. It is 0 before the first."""
+        receipts = self.receipts.of(self.manifests)
+        return max([0, *self.manifest_numbers(), *(receipt.mark for receipt in receipts)])
 
     def manifest(self) -> Manifest:
-        """The current manifest, which is empty before the first compaction."""
-        numbers = self._manifest_numbers()
-        return self._read(numbers[-1]) if numbers else Manifest(number=0, months={}, imported=[])
+        """The current manifest, which is empty before the first compaction.
+
+        It raises LedgerDamaged if that is lost, since an earlier one would give too low a total.
+        """
+        number = self.current_number()
+        if number:
+            return self.read_manifest(number)
+        # In this order, since a first compaction leaves the receipt of number 0 before any month.
+        if self.month_files() and not self.receipts.of(self.manifests):
+            if self.current_number():
+                return self.manifest()
+            raise LedgerDamaged(Damage(self.manifests, f"has no manifest for {self.runs}"))
+        return Manifest(number=0, months={}, imported=[])
+
+    def manifest_numbers(self) -> list[int]:
+        """The numbers of the manifests that exist, in rising order."""
+        names = (re.fullmatch(r"(\d+)\.json", name) for name in listed(self.manifests))
+        return sorted(int(name[1]) for name in names if name)
+
+    def read_manifest(self, number: int) -> Manifest:
+        """One manifest. It raises LedgerDamaged if that is missing or unreadable."""
+        path = self._manifest_path(number)
+        try:
+            manifest: Manifest = json.loads(path.read_text())
+        except FileNotFoundError:
+            raise LedgerDamaged(Damage(path, MISSING)) from None
+        except ValueError:
+            raise LedgerDamaged(Damage(path, "is cut short or garbled")) from None
+        if not _is_manifest(manifest, number):
+            raise LedgerDamaged(Damage(path, "is garbled"))
+        return manifest
+
+    def readable_manifests(self, after: int = 0) -> list[Manifest]:
+        """The manifests with a number above `after` that can be read, the oldest first."""
+        found = []
+        for number in self.manifest_numbers():
+            if number > after:
+                with suppress(LedgerDamaged):
+                    found.append(self.read_manifest(number))
+        return found
+
+    def expect_manifest(self, number: int) -> None:
+        """Leave the receipt of the current manifest, in place of those of earlier ones."""
+        receipts = self.receipts.of(self.manifests)
+        if all(receipt.mark < number for receipt in receipts):
+            self.receipts.add(self._manifest_path(number), number)
+            self.receipts.drop([receipt.file for receipt in receipts])
 
     def publish(self, manifest: Manifest) -> bool:
         """Make a manifest the current one. False if another compaction took its number first."""
-        draft = self._manifests / f".{unique_name()}"
+        draft = self.manifests / f".{unique_name()}"
         with replacing(draft) as temporary:
             temporary.write_text(json.dumps(manifest))
         try:
-            os.link(draft, self._manifests / f"{manifest['number']}.json")
+            os.link(draft, self._manifest_path(manifest["number"]))
         except FileExistsError:
             return False
         finally:
             draft.unlink()
+        self.expect_manifest(manifest["number"])
         return True
 
+    def remove(self, replaced: Collection[Path]) -> None:
+        """Remove files whose rows are safely in other files, and their receipts."""
+        self.receipts.drop(replaced)
+        for path in replaced:
+            path.unlink(missing_ok=True)
+
     def sweep(self) -> None:
-        """Remove what was replaced long ago, and what killed writers left."""
+        """Remove what readable manifests show was replaced long ago, and killed writers' drafts.
+
+        A month's file that no manifest names stays, since its manifest may have been lost.
+        """
         cutoff = time.time() - _GRACE_SECONDS
-        numbers = self._manifest_numbers()
+        for receipt in self.receipts.of(self.new):  # While the manifests that explain them exist.
+            if not receipt.file.exists() and self._was_taken(receipt):
+                receipt.path.unlink(missing_ok=True)
+        kept = self.readable_manifests()
         with suppress(FileNotFoundError):  # Another sweep is at work.
-            while len(numbers) > 1 and self._path(numbers[1]).stat().st_mtime < cutoff:
-                self._path(numbers.pop(0)).unlink()
-            used = {file["name"] for n in numbers for file in self._read(n)["months"].values()}
-            unused = (path for path in self.runs.iterdir() if path.name not in used)
-            for path in (*unused, *self.root.glob("*/.*")):
-                if path.stat().st_mtime < cutoff:
+            while len(kept) > 1 and self._manifest_path(kept[1]["number"]).stat().st_mtime < cutoff:
+                expired = kept.pop(0)
+                self.remove(self.named_by([expired]) - self.named_by(kept))
+                self._manifest_path(expired["number"]).unlink()
+            for path in self.root.glob("*/.*"):
+                if _TEMPORARY_NAME.fullmatch(path.name) and path.stat().st_mtime < cutoff:
                     path.unlink()
 
-    def _manifest_numbers(self) -> list[int]:
-        stems = (name.removesuffix(".json") for name in listed(self._manifests))
-        return sorted(int(stem) for stem in stems if stem.isdecimal())
+    def named_by(self, manifests: Collection[Manifest]) -> set[Path]:
+        """The files of months that any of these manifests names."""
+        return {self.runs / file["name"] for one in manifests for file in one["months"].values()}
 
-    def _path(self, number: int) -> Path:
-        return self._manifests / f"{number}.json"
-
-    def _read(self, number: int) -> Manifest:
-        try:
-            manifest: Manifest = json.loads(self._path(number).read_text())
-        except ValueError:
-            raise KpulseError(
-                f"{self._path(number)} is damaged. Restore it from a backup."
-            ) from None
-        return manifest
+    def _manifest_path(self, number: int) -> Path:
+        return self.manifests / f"{number}.json"
 
 
-def listed(directory: Path) -> list[str]:
-    """The sorted names in a directory that may not exist, without files still being written."""
+def _is_manifest(manifest: Manifest, number: int) -> bool:
+    """True if parsed JSON has this number, and all else that every manifest has."""
     try:
-        return sorted(name for name in os.listdir(directory) if not name.startswith("."))
-    except FileNotFoundError:
-        return []
+        return (
+            manifest["number"] == number
+            and isinstance(manifest["imported"], list)
+            and all(
+                file["name"].endswith(".parquet") and file["least_number"] <= file["most_number"]
+                for file in manifest["months"].values()
+            )
+        )
+    except (AttributeError, KeyError, TypeError):
+        return False
+
+
+def _parquet_files(directory: Path) -> list[Path]:
+    """The Parquet files in a directory, without strays such as a file manager's Thumbs.db."""
+    return [directory / name for name in listed(directory) if name.endswith(".parquet")]

@@ -16,9 +16,10 @@ from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.archive.switch import is_on
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.units import count, duration, size
-from kempnerpulse.ledger.files import LedgerFiles, listed
+from kempnerpulse.ledger.files import LedgerFiles
 
 from .check import Check, Checks, Site, failed, ok, skipped, warning
+from .ledger import check_ledger
 
 _LEAST_FREE_BYTES = 1 << 30
 _LATE_SYNC_SECONDS = 3600
@@ -26,7 +27,7 @@ _TIMER = "Run kpulse sync as root, and check kpulse-sync.timer (kpulse setup --s
 
 
 def check_store(site: Site, settings: Settings) -> Checks:
-    """Check the store's permissions, its free space, the switch and the last sync."""
+    """Check the store's permissions, its free space, the switch, the last sync and the ledger."""
     if settings.store is None:
         remedy = "Set `store` to a shared directory, and run kpulse setup."
         yield failed("store", "No store is configured, so no job is sealed.", remedy)
@@ -52,6 +53,7 @@ def check_store(site: Site, settings: Settings) -> Checks:
             if stale := len(list(PendingParts.stale(store))):
                 message = f"{count(stale, 'run')} still waiting for a node that never reported."
                 yield warning("store.waiting", message, _TIMER)
+            yield from check_ledger(store)
         except PermissionError:
             yield skipped("store.sync", "Only admins may read the ledger.")
 
@@ -127,10 +129,9 @@ def _privacy(store: Store) -> Checks:
 
 def _last_sync(store: Store) -> Check:
     """Check the age of the last snapshot of the nodes, which every sync leaves."""
-    nodes = LedgerFiles(store).nodes
-    if not (months := listed(nodes)):
+    if not (snapshots := LedgerFiles(store).snapshots()):
         return warning("store.sync", "There has been no sync yet.", _TIMER)
-    age_seconds = max(0, time.time() - (nodes / months[-1]).stat().st_mtime)
+    age_seconds = max(0, time.time() - snapshots[-1].parent.stat().st_mtime)
     message = f"The last sync was {duration(round(age_seconds))} ago."
     late = age_seconds > _LATE_SYNC_SECONDS
     return warning("store.sync", message, _TIMER) if late else ok("store.sync", message)

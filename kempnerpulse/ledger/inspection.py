@@ -1,0 +1,111 @@
+"""Looking over the ledger's files for damage."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import duckdb
+
+from .damage import MISSING, Damage, LedgerDamaged, parquet_damage
+from .database import Ledger, read_parquet
+from .files import LedgerFiles, MonthFile
+
+
+def find_damage(ledger: Ledger, thorough: bool = False) -> list[Damage]:
+    """Every file that is lost or cut. If `thorough`, every byte is read, and sync's state too."""
+    files = ledger.files
+    found = [*_manifest_damage(files), *files.segment_damage(), *snapshot_damage(ledger)]
+    with suppress(LedgerDamaged):  # The manifest's own damage is listed already.
+        for file in files.manifest()["months"].values():
+            if damage := month_damage(ledger, file, thorough):
+                found.append(damage)
+    if thorough:
+        known = {damage.path for damage in found}
+        columns = dict.fromkeys(files.segments(), "accounting, profile")
+        columns |= dict.fromkeys(files.snapshots(), "cluster, unix_seconds")
+        for path in sorted(columns.keys() - known):
+            if damage := reading_damage(ledger, path, columns[path]):
+                found.append(damage)
+        found += _state_damage(files)
+    if files.repairing.exists():
+        found.append(Damage(files.repairing, "shows that a repair has not finished"))
+    return found
+
+
+def month_damage(ledger: Ledger, file: MonthFile, thorough: bool) -> Damage | None:
+    """The damage of a month's file. If `thorough`, its checksum or else every row is checked."""
+    path = ledger.files.runs / file["name"]
+    if not thorough:
+        return parquet_damage(path)
+    if "crc32" in file:
+        return parquet_damage(path, file["crc32"])
+    return parquet_damage(path) or reading_damage(ledger, path, "accounting, profile")
+
+
+def reading_damage(ledger: Ledger, path: Path, columns: str) -> Damage | None:
+    """The damage of a Parquet file if DuckDB cannot read all its rows, or it lacks `columns`."""
+    query = f"SELECT max(hash(stored, {columns})) FROM {read_parquet([path])} stored"
+    try:
+        ledger.db.execute(query).fetchall()
+    except (duckdb.OutOfMemoryException, duckdb.InterruptException):
+        raise
+    except (duckdb.Error, UnicodeDecodeError):  # DuckDB's message may quote the garbled bytes.
+        if path.exists():  # Otherwise a sync has just replaced it.
+            return Damage(path, "is garbled")
+    return None
+
+
+def snapshot_damage(ledger: Ledger) -> Iterator[Damage]:
+    """The files of snapshots that are cut, and those that are gone without having been merged."""
+    files = ledger.files
+    for path in files.snapshots():
+        damage = parquet_damage(path)
+        if damage and damage.cause != MISSING:
+            yield damage
+    for month in files.receipts.directories_in(files.nodes):
+        gone = [receipt for receipt in files.receipts.of(month) if not receipt.file.exists()]
+        # A merge by the first release leaves the receipts, so look where the snapshots are now.
+        times = _times_in(ledger, month) if gone else set()
+        for receipt in gone:
+            if receipt.mark not in times and receipt.path.exists():
+                yield Damage(receipt.file, MISSING)
+
+
+def _times_in(ledger: Ledger, month: Path) -> set[int]:
+    """The times of the snapshots in the readable files of one month's directory."""
+    times: set[int] = set()
+    tried: set[Path] = set()
+    # It lists again, since a sync may merge the files meanwhile.
+    while untried := {path for path in ledger.files.snapshots() if path.parent == month} - tried:
+        for path in untried:
+            with suppress(duckdb.Error, UnicodeDecodeError):
+                times |= ledger.snapshot_times([path])
+        tried |= untried
+    return times
+
+
+def _manifest_damage(files: LedgerFiles) -> list[Damage]:
+    """The damage of the current manifest, and of the earlier ones that exist."""
+    found = []
+    try:
+        files.manifest()
+    except LedgerDamaged as error:
+        found.append(error.damage)
+    for number in files.manifest_numbers():
+        try:
+            files.read_manifest(number)
+        except LedgerDamaged as error:
+            if error.damage.cause != MISSING and error.damage not in found:
+                found.append(error.damage)
+    return found
+
+
+def _state_damage(files: LedgerFiles) -> Iterator[Damage]:
+    for path in sorted(files.state.rglob("[!.]*.json")):
+        try:
+            dict(json.loads(path.read_text()))
+        except (TypeError, ValueError):
+            yield Damage(path, "is cut short or garbled")
