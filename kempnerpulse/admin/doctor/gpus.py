@@ -14,7 +14,7 @@ from kempnerpulse.core.units import count
 from kempnerpulse.sampler.guard import DriverLock
 from kempnerpulse.sources.gpu.backend import ReaderConfig
 from kempnerpulse.sources.gpu.device import Device, schedulable
-from kempnerpulse.sources.gpu.errors import DriverUnavailable, ReaderError
+from kempnerpulse.sources.gpu.errors import DriverUnavailable, NumberingUnknown, ReaderError
 from kempnerpulse.sources.gpu.nvidia.exporter import PrometheusReader
 from kempnerpulse.sources.gpu.nvidia.tools import dcgm_uuids
 from kempnerpulse.sources.gpu.registry import load_vendors
@@ -87,11 +87,22 @@ def _found(vendor: GpuVendor, version: str, devices: Sequence[Device]) -> Check:
 
 def _numbering(site: Site, node: NodeState, vendor: GpuVendor, devices: Sequence[Device]) -> Check:
     """Whether each of Slurm's numbers leads to a device, as it must in a prolog."""
-    env = {"SLURMD_NODENAME": node.name, "SLURM_CONF": str(site.slurm and site.slurm.path)}
-    by_number = {
-        number: vendor.allocated(env | {"SLURM_JOB_GPUS": str(number)}, devices)
-        for number in range(node.gpus)
-    }
+    env = {"SLURMD_NODENAME": node.name}
+    if site.slurm:
+        env["SLURM_CONF"] = str(site.slurm.path or "")
+        env["SLURM_CLUSTER_NAME"] = site.slurm.value("ClusterName")
+    try:
+        by_number = {
+            number: vendor.allocated(env | {"SLURM_JOB_GPUS": str(number)}, devices)
+            for number in range(node.gpus)
+        }
+    except NumberingUnknown as error:
+        return failed(
+            "gpu.numbering",
+            f"{error}. No GPU is sampled, since it might be another job's.",
+            "Make sure that root can read slurm.conf, gres.conf and what they include, and that "
+            "the node's NodeName= line has its Gres=. A dynamic node needs AutoDetect instead.",
+        )
     if lost := ", ".join(str(number) for number, found in by_number.items() if not found):
         words = vendor.words
         return failed(
@@ -99,7 +110,10 @@ def _numbering(site: Site, node: NodeState, vendor: GpuVendor, devices: Sequence
             f"{words.interface} has no device for Slurm's GPU {lost}, which is not sampled.",
             f"Compare gres.conf with {words.list_command}: a GPU is lost, or a File= is wrong.",
         )
-    pairs = (f"{number} is {device.uuid[:12]}" for number, (device,) in by_number.items())
+    pairs = (
+        f"{number} is {' and '.join(device.uuid[:12] for device in found)}"
+        for number, found in by_number.items()
+    )
     return ok("gpu.numbering", f"Slurm's GPU {', '.join(pairs)}.")
 
 

@@ -7,6 +7,13 @@ class DriverUnavailable(Exception):
     """A vendor's driver is not on this node, or does not answer."""
 
 
+class NumberingUnknown(Exception):
+    """The node's files do not tell which device each of Slurm's numbers means."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"Slurm's order of the GPUs is not known: {cause}")
+
+
 class ReaderError(RuntimeError):
     """A source cannot be read. `remediation` says what to try, where that is known."""
 

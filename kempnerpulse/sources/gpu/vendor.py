@@ -87,7 +87,10 @@ class GpuVendor(Protocol):
         """Every device that this process may open, with each board before its instances."""
 
     def allocated(self, env: Mapping[str, str], devices: Sequence[Device]) -> Sequence[Device]:
-        """The devices of the job whose prolog was given `env`. It never guesses."""
+        """The devices of the job whose prolog was given `env`.
+
+        It never guesses: where Slurm's numbers cannot be told, it raises NumberingUnknown.
+        """
 
     def visible(self, env: Mapping[str, str], devices: Sequence[Device]) -> Sequence[Device]:
         """The devices that a command can use if it is started with `env`."""

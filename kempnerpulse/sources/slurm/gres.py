@@ -1,4 +1,4 @@
-"""What Slurm says of a job's GPUs: their names in its environment, and the node's gres.conf.
+"""What Slurm says of a job's GPUs: their names in its environment, and the node's list of them.
 
 Each GPU vendor turns these into its own devices.
 """
@@ -7,23 +7,32 @@ from __future__ import annotations
 
 import os
 import re
-import stat
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from kempnerpulse.core.slurm_env import hostname_in
 from kempnerpulse.core.slurm_syntax import expand_hostlist, parse_int
 
-_CONF_DIRECTORIES = ("/etc/slurm", "/etc/slurm-llnl", "/run/slurm/conf", "/usr/local/etc")
-_DEEPEST_INCLUDE = 8
+from .conf_lines import ConfFiles, names_node, settings_in
+
+
+class ConfiguredGpu(NamedTuple):
+    """One GPU that Slurm is told to manage. It takes one of Slurm's numbers."""
+
+    gres_type: str  # In lower case, or empty.
+    files: tuple[str, ...] = ()  # Its device files. Without any, AutoDetect must find it.
 
 
 class GresConf(NamedTuple):
-    """What gres.conf says of one node's GPUs."""
+    """What slurm.conf and gres.conf together say of one node's GPUs.
+
+    Without AutoDetect, Slurm's number for a GPU is its position in `gpus`.
+    """
 
     autodetect: str = "off"
-    minors: tuple[int | None, ...] = ()  # Of each GPU's device file, in the order of `File=`.
+    gpus: Sequence[ConfiguredGpu] = ()  # Empty if neither file lists any.
+    why_unknown: str | None = None  # Why the files do not tell Slurm's numbers, if they do not.
 
 
 def gpu_names(text: str | None) -> list[str]:
@@ -52,51 +61,101 @@ def share_weight(env: Mapping[str, str]) -> int:
 
 
 def read_gres_conf(env: Mapping[str, str]) -> GresConf:
-    """This node's part of the gres.conf beside slurm.conf, or in one of the usual directories."""
-    beside_slurm_conf = os.path.dirname(env.get("SLURM_CONF", ""))
-    for directory in filter(None, (beside_slurm_conf, *_CONF_DIRECTORIES)):
-        path = os.path.join(directory, "gres.conf")
-        if os.path.isfile(path):
-            return _parse(_lines(path), hostname_in(env))
-    return GresConf()
+    """This node's GPUs, as slurmd merges them from gres.conf and the node's line in slurm.conf."""
+    files = ConfFiles(env)
+    node = hostname_in(env)
+    if not os.path.isfile(files.gres_conf):
+        return GresConf()
+    try:
+        listed = _listed_in_gres_conf(files.lines(files.gres_conf), node)
+    except OSError as error:
+        return GresConf(why_unknown=_unreadable(error))
+    order_needs_slurm_conf = (
+        listed.autodetect == "off" and len({gpu.gres_type for gpu in listed.gpus}) > 1
+    )
+    if listed.autodetect == "off" and not order_needs_slurm_conf:
+        return listed
+    try:
+        counts = _counts_by_type(_gres_of_node(files.lines(files.slurm_conf), node))
+        why_no_counts = f"{files.slurm_conf} has no Gres=gpu for {node}"
+    except OSError as error:
+        counts = Counter()
+        why_no_counts = _unreadable(error)
+    if counts:
+        return listed._replace(gpus=_merge(counts, listed.gpus))
+    if order_needs_slurm_conf:
+        return listed._replace(why_unknown=f"gres.conf has several types, and {why_no_counts}")
+    return listed
 
 
-def _lines(path: str, depth: int = 0) -> Iterator[str]:
-    """A file's lines without comments, with continued ones joined and included files read."""
-    with open(path, errors="replace") as file:
-        text = re.sub(r"\\\s*\n", "", re.sub(r"#.*", "", file.read()))
-    for line in text.splitlines():
-        include = re.match(r"\s*include\s+(\S+)", line, re.IGNORECASE)
-        if include and depth < _DEEPEST_INCLUDE:
-            yield from _lines(os.path.join(os.path.dirname(path), include[1]), depth + 1)
-        else:
-            yield line
+def _unreadable(error: OSError) -> str:
+    return f"{error.filename} cannot be read ({error.strerror})"
 
 
-def _parse(lines: Iterator[str], node: str) -> GresConf:
+def _listed_in_gres_conf(lines: Iterable[str], node: str) -> GresConf:
+    """What gres.conf alone says. Slurm takes the lines for all nodes before the node's own."""
     autodetect_everywhere = "off"
     autodetect_here = None
-    minors: list[int | None] = []
-    for line in lines:
-        pairs = re.findall(r"(\w+)\s*=\s*(\S+)", line)
-        entry = {key.lower(): value.strip('"') for key, value in pairs}
-        if "nodename" in entry:
-            if node not in expand_hostlist(entry["nodename"]):
-                continue
-            autodetect_here = entry.get("autodetect", autodetect_here)
-        else:
+    gpus_everywhere: list[ConfiguredGpu] = []
+    gpus_here: list[ConfiguredGpu] = []
+    for entry in map(settings_in, lines):
+        if "nodename" not in entry:
             autodetect_everywhere = entry.get("autodetect", autodetect_everywhere)
-        if entry.get("name", "").lower() == "gpu":
-            if "multiplefiles" in entry:  # One GRES, whose first file is its board.
-                minors.append(_minor(expand_hostlist(entry["multiplefiles"])[0]))
-            minors += map(_minor, expand_hostlist(entry.get("file") or entry.get("files", "")))
-    return GresConf((autodetect_here or autodetect_everywhere).lower(), tuple(minors))
+            gpus_everywhere += _gpus_in(entry)
+        elif names_node(entry["nodename"], node):
+            autodetect_here = entry.get("autodetect", autodetect_here)
+            gpus_here += _gpus_in(entry)
+    autodetect = autodetect_here or autodetect_everywhere
+    return GresConf(autodetect.lower(), gpus_everywhere + gpus_here)
 
 
-def _minor(path: str) -> int | None:
-    """A device file's minor number. Where there is no such device, /dev/nvidia3 still tells it."""
-    with suppress(OSError):
-        status = os.stat(path)
-        if stat.S_ISCHR(status.st_mode):
-            return os.minor(status.st_rdev)
-    return parse_int(path.rpartition("nvidia")[2])
+def _gpus_in(entry: Mapping[str, str]) -> list[ConfiguredGpu]:
+    """The GPUs whose files one line of gres.conf names."""
+    if entry.get("name", "").lower() != "gpu":
+        return []
+    gres_type = entry.get("type", "").lower()
+    if "multiplefiles" in entry:
+        return [ConfiguredGpu(gres_type, tuple(expand_hostlist(entry["multiplefiles"])))]
+    paths = expand_hostlist(entry.get("file") or entry.get("files", ""))
+    return [ConfiguredGpu(gres_type, (path,)) for path in paths]
+
+
+def _gres_of_node(lines: Iterable[str], node: str) -> str:
+    """A node's `Gres=` in slurm.conf, which may come from `NodeName=DEFAULT`. Empty if none."""
+    default = ""
+    for line in lines:
+        if not re.match(r"\s*nodename\s*=", line, re.IGNORECASE):
+            continue
+        entry = settings_in(line)
+        hostlist = entry.get("nodename", "")
+        if hostlist.upper() == "DEFAULT":
+            default = entry.get("gres", default)
+        elif names_node(hostlist, node):
+            return entry.get("gres", default)
+    return ""
+
+
+def _counts_by_type(gres: str) -> Counter[str]:
+    """The GPUs of each type in a `Gres=`, in its order. Untyped ones count only if all are."""
+    counts: Counter[str] = Counter()
+    for item in re.sub(r"\(.*?\)", "", gres.lower()).split(","):
+        name, *rest = (part for part in item.split(":") if part != "no_consume")
+        if name == "gpu":
+            count = int(rest.pop()) if rest and rest[-1].isdecimal() else 1
+            counts[":".join(rest)] += count
+    if len(counts) > 1:
+        del counts[""]
+    return counts
+
+
+def _merge(counts: Counter[str], listed: Sequence[ConfiguredGpu]) -> list[ConfiguredGpu]:
+    """For each type of `Gres=` in turn, as many of gres.conf's GPUs as it asks for.
+
+    Where gres.conf has too few, the rest are left without files.
+    """
+    merged = []
+    for gres_type, count in counts.items():
+        fitting = [gpu.files for gpu in listed if gres_type in ("", gpu.gres_type)][:count]
+        merged += [ConfiguredGpu(gres_type, files) for files in fitting]
+        merged += [ConfiguredGpu(gres_type)] * (count - len(fitting))
+    return merged
