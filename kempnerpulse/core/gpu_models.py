@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -58,8 +59,10 @@ class VendorFacts(NamedTuple):
     """What is known of one vendor's GPUs without asking them. What is left out is unknown."""
 
     rated_watts: Mapping[str, float] = {}
-    hot_celsius: Mapping[str, float] = {}  # By a pattern for the model. The first that fits holds.
+    hot_celsius: Mapping[str, float] = {}  # By a pattern for the model, for `limit_for`.
     fault_bits: int | None = None  # Of `clock_event_reasons`: the clocks were lowered by a fault.
+    most_replays_per_minute: Mapping[str, float] = {}  # Of a sound PCIe link, by such a pattern.
+    worn_out_rows: int | None = None  # With this many uncorrectable rows, few spare ones are left.
 
 
 _VENDORS = {
@@ -67,6 +70,14 @@ _VENDORS = {
         _NVIDIA_WATTS,
         hot_celsius={"H100|H200": 95, "RTX.*6000": 92, "": 93},
         fault_bits=0xE8,  # Heat, hardware slowdown, power brake. A power cap is normal.
+        # As in DCGM's health watch: one bit error in 10^12, on 16 lanes of PCIe 3, 4, 6 or else 5.
+        most_replays_per_minute={
+            r"\b(K80|P100|P40|V100S?|T4)\b": 8,
+            r"\b(A\d+G?|L\d+S?|Ada|[34]0\d0)\b": 16,
+            "B[23]00": 62,
+            "": 31,
+        },
+        worn_out_rows=512,
     ),
     "amd": VendorFacts(_AMD_WATTS),
 }
@@ -80,6 +91,11 @@ _BRANDS = ("NVIDIA", "Tesla", "GeForce")
 def vendor_facts(vendor_name: str | None) -> VendorFacts:
     """The facts of a vendor. GPUs that were recorded without one are NVIDIA's."""
     return _VENDORS.get(vendor_name or "nvidia", VendorFacts())
+
+
+def limit_for(model: str, limits: Mapping[str, float]) -> float:
+    """The limit of the first pattern that is found in a model's name. Infinite if none is."""
+    return next((limit for pattern, limit in limits.items() if re.search(pattern, model)), math.inf)
 
 
 def _words(name: str) -> frozenset[str]:

@@ -30,11 +30,22 @@ def listed(names: Sequence[str]) -> str:
 def hardware_errors(health: Health) -> list[str]:
     """A phrase for each kind of error that a GPU had."""
     errors = []
+    if health["lost"]:
+        errors.append("the driver lost it")
     if health["row_remap_failed"]:
         errors.append("a row remap failed")
-    if health["uncorrectable_remapped_rows"]:
-        errors.append(count(health["uncorrectable_remapped_rows"], "uncorrectable row"))
+    if rows := health["uncorrectable_remapped_rows"]:
+        new_rows = health["new_uncorrectable_rows"]
+        age = "" if new_rows is None else f" ({new_rows or 'none'} new)"
+        errors.append(count(rows, "uncorrectable row") + age)
     if health["xid_errors"]:
-        code = f" (last code {health['last_xid_code']})" if health["last_xid_code"] else ""
-        errors.append(count(health["xid_errors"], "Xid error") + code)
+        errors.append(count(health["xid_errors"], "Xid error") + _xid_codes(health))
     return errors
+
+
+def _xid_codes(health: Health) -> str:
+    """In brackets, the code that shows a fault and the last code, as far as they are known."""
+    hardware, last = health["hardware_xid_code"], health["last_xid_code"]
+    if hardware and hardware != last:
+        return f" (code {hardware}, last code {last})"
+    return f" (last code {last})" if last else ""

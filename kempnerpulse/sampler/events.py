@@ -62,6 +62,7 @@ class DeviceDescription(TypedDict):
     shared: bool
     simulated: bool
     vendor: NotRequired[str]  # Without it, the GPU is NVIDIA's.
+    lost: NotRequired[bool]  # The GPUs are declared again when the driver loses one.
 
 
 class GpuEvent(TypedDict):

@@ -7,6 +7,8 @@ from kempnerpulse.core.job import Job
 from kempnerpulse.core.metrics.model import Kind, Place, Scope
 from kempnerpulse.sampler.events import SamplerCost
 
+from .health_rules import judge_old_health
+
 VERSION = 1
 HOUR_SECONDS = 3600
 
@@ -44,6 +46,11 @@ class Health(TypedDict):
     row_remap_failed: bool | None
     temperature_peak_celsius: float | None
     throttled_fraction: float | None
+    lost: bool  # The driver said that it could no longer reach the GPU.
+    hardware_xid: bool | None  # Any of the Xid errors was not a program's own.
+    hardware_xid_code: int | None  # Of the first of those.
+    new_uncorrectable_rows: int | None  # Of those above, the rows remapped during the run.
+    pcie_replays_per_minute: float | None  # In the worst minute.
 
 
 class Activity(TypedDict):
@@ -183,3 +190,4 @@ class Summary(TypedDict):
 def fill_defaults(node: NodeSummary) -> None:
     """Give a stored node's summary the keys that were added since it was written."""
     node.setdefault("metrics", {})
+    judge_old_health(node)

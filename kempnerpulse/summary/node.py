@@ -15,6 +15,7 @@ from kempnerpulse.sampler.events import DeviceDescription, SamplerCost
 
 from .activity import ActivityTotals, PeakRate
 from .gpu import GpuTotals
+from .health_rules import note_lost_gpus
 from .metric_totals import MetricTotals
 from .model import Basis, Gap, Hourly, NodeSummary, Part, Quantity, Stats, Stretch
 from .phases import MOST_KEPT, Outline, longest
@@ -169,8 +170,10 @@ class NodeTotals:
     def part(self) -> Part:
         """The node's part of the summary, from the samples so far."""
         phases = (self._stretch(phase) for phase in self._phases)
+        node = self._summary()
+        note_lost_gpus(node, [one["uuid"] for one in self.facts.devices if one.get("lost")])
         return Part(
-            node=self._summary(),
+            node=node,
             hourly=self._hourly(),
             step_count=len(self._steps),
             steps=longest(map(self._stretch, self._measured_steps)),

@@ -70,7 +70,7 @@ def test_unknown_inputs_offer_busy_time_openly(store):
     ("gpu", "status", "sign"),
     [
         (
-            lambda t: {fields.UNCORRECTABLE_ROWS.name: 1, fields.PCIE_REPLAYS.name: t},
+            lambda t: {fields.UNCORRECTABLE_ROWS.name: t > 20, fields.PCIE_REPLAYS.name: t},
             "CRIT",
             "1 uncorrectable row",
         ),

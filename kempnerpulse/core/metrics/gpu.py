@@ -101,6 +101,10 @@ FIELDS = (
 CLOCK_EVENTS = Field("clock_event_reasons", "bits")  # Each vendor has its own bits.
 XID_CODE = Field("last_xid_code", "code", per_instance=True)
 
+# The Xid codes after which NVIDIA still counts a GPU as healthy: a program's bad instruction (13)
+# or address (31), its channel's reset (43) and clean-up (45), its video (68) and its stall (109).
+PROGRAM_XIDS = (13, 31, 43, 45, 68, 109)
+
 STORED_FIELDS = (*FIELDS, CLOCK_EVENTS, XID_CODE)
 POSITION = {field: position for position, field in enumerate(STORED_FIELDS)}
 

@@ -8,8 +8,8 @@ from kempnerpulse.reports.wording import hardware_errors, listed
 
 from .case import Case, Finding
 
-_PROGRAM_XIDS = (13, 31, 43, 45)  # A kernel's own bad address, and the clean-up after it.
-_XID_SYMPTOMS: tuple[FindingId, ...] = (
+# What a job looks like once one of its GPUs has failed.
+_SYMPTOMS: tuple[FindingId, ...] = (
     "hang",
     "idle-tail",
     "timeout",
@@ -17,25 +17,41 @@ _XID_SYMPTOMS: tuple[FindingId, ...] = (
     "gpu-imbalance",
     "node-imbalance",
 )
+# If the failure stopped the work, the little that the job then used says nothing of its needs.
+_SYMPTOMS_OF_A_STOP: tuple[FindingId, ...] = (
+    *_SYMPTOMS,
+    "unused-node",
+    "idle-gpu",
+    "idle-start",
+    "data-starved",
+    "fits-mig",
+    "low-sm-activity",
+    "no-tensor-cores",
+    "serial-code",
+    "low-cpu",
+    "excess-memory",
+    "excess-time",
+)
 
 
 def errors(case: Case) -> Finding | None:
-    """Find GPUs that had an Xid error other than a program's own, or failed to remap a row."""
-    gpus = [
-        gpu
-        for gpu in case.report["gpus"]
-        if gpu["health"]["row_remap_failed"] or _had_hardware_xid(gpu)
-    ]
+    """Find GPUs that failed during the run, or that cannot remap a row of their memory."""
+    failed = [gpu for gpu in case.report["gpus"] if _failed_during_the_run(gpu)]
+    unsound = [gpu for gpu in case.report["gpus"] if gpu["health"]["row_remap_failed"]]
+    gpus = failed + [gpu for gpu in unsound if gpu not in failed]
     if not gpus:
         return None
-    had_xid = any(map(_had_hardware_xid, gpus))
-    run_was_lost = had_xid and case.job["state"] in ("FAILED", "NODE_FAIL", "TIMEOUT")
+    run_was_lost = bool(failed) and case.job["state"] in ("FAILED", "NODE_FAIL", "TIMEOUT")
+    symptoms: tuple[FindingId, ...] = ()
+    if failed:
+        stopped = not case.completed or any(gpu["health"]["lost"] for gpu in failed)
+        symptoms = _SYMPTOMS_OF_A_STOP if stopped else _SYMPTOMS
     return Finding(
         "Hardware errors",
-        f"{case.gpu_names(gpus)}: {', '.join(hardware_errors(gpus[0]['health']))}.",
+        _evidence(case, gpus),
         _action(gpus),
         case.whole_run_waste() if run_was_lost else case.waste(),
-        also_hides=_XID_SYMPTOMS if had_xid else (),
+        also_hides=symptoms,
     )
 
 
@@ -59,9 +75,19 @@ def throttled(case: Case) -> Finding | None:
     )
 
 
-def _had_hardware_xid(gpu: GpuReport) -> bool:
+def _failed_during_the_run(gpu: GpuReport) -> bool:
+    """True if it was lost, had an Xid error that was not a program's own, or lost a row."""
     health = gpu["health"]
-    return bool(health["xid_errors"]) and health["last_xid_code"] not in _PROGRAM_XIDS
+    return bool(health["lost"] or health["hardware_xid"] or health["new_uncorrectable_rows"])
+
+
+def _evidence(case: Case, gpus: list[GpuReport]) -> str:
+    """The first GPU's errors, with the GPUs that had the same, and then the names of the others."""
+    first_errors = hardware_errors(gpus[0]["health"])
+    alike = [gpu for gpu in gpus if hardware_errors(gpu["health"]) == first_errors]
+    others = [gpu for gpu in gpus if gpu not in alike]
+    evidence = f"{case.gpu_names(alike)}: {', '.join(first_errors)}."
+    return f"{evidence} {case.gpu_names(others)} had errors too." if others else evidence
 
 
 def _action(gpus: list[GpuReport]) -> str:

@@ -26,6 +26,7 @@ class Feed:
         self.rows: Sequence[GpuRow | None] = [None] * devices
         self.read_at = time.monotonic()
         self.finished = False
+        self.lost_columns: set[int] = set()  # Of the devices that the driver has ever lost.
         # Released to ask for a reading. An Event in its place would cost a tenth of a tick.
         self.requested = threading.Lock()
         self.requested.acquire()
@@ -55,6 +56,8 @@ class Feed:
                 cause = cause or row.error
         self.rows = rows
         self.read_at = time.monotonic()
+        if cause:
+            self.lost_columns.update(at for at, row in enumerate(rows) if row and row.lost)
         if cause or None in rows:
             self.gaps.failed(cause or "no reading of a GPU")
         else:

@@ -19,7 +19,7 @@ from .feed import Feed
 from .plan import GpuPlan
 from .processes import GpuProcesses
 from .shares import GpuShares
-from .writer import RowWriter, declare_gpus
+from .writer import RowWriter
 
 _RELEASE_SECONDS = 1.5  # The epilog waits for 2.
 _FIRST_RETRY_SECONDS = 1.0
@@ -108,11 +108,10 @@ class GpuCollector:
         ]
         self._feeds = [Feed(one, journal, self._cadence, len(devices)) for one in plan.sources]
         first, *others = self._feeds
-        source = first.source
-        declare_gpus(journal, devices, source.name, source.provenance.value, plan.vendor_name)
+        writer = RowWriter(journal, plan, self._feeds, self._processes, self._gpu_shares)
+        writer.declare()
         if self._gpu_shares:
             self._gpu_shares.register(devices)
-        writer = RowWriter(journal, self._feeds, self._processes, self._gpu_shares)
         threads = [
             threading.Thread(target=self._follow, args=(feed, writer), daemon=True)
             for feed in others

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from kempnerpulse.core.metrics.gpu import COLUMNS, ENERGY, POSITION, STORED_FIELDS
@@ -14,6 +14,7 @@ from kempnerpulse.sources.gpu.device import Device
 from kempnerpulse.sources.gpu.vendor import GpuRow
 
 from .feed import Feed
+from .plan import GpuPlan
 from .processes import GpuProcesses
 from .shares import GpuShares
 
@@ -31,6 +32,7 @@ def declare_gpus(
     source: str,
     provenance: str,
     vendor_name: str | None = None,
+    lost_columns: Collection[int] = (),
 ) -> None:
     """Tell the journal how to read the GPUs' rows. Devices without a vendor count as NVIDIA's."""
     described: list[DeviceDescription] = [
@@ -49,6 +51,8 @@ def declare_gpus(
     if vendor_name:
         for description in described:
             description["vendor"] = vendor_name
+    for column in lost_columns:
+        described[column]["lost"] = True
     journal.declare(
         {
             "kind": "gpu",
@@ -66,20 +70,41 @@ class RowWriter:
     def __init__(
         self,
         journal: Journal,
+        plan: GpuPlan,
         feeds: Sequence[Feed],
         processes: Sequence[GpuProcesses],
         gpu_shares: GpuShares | None,
     ) -> None:
         self._journal = journal
+        self._plan = plan
         self._feeds = feeds
+        self._lost_columns: set[int] = set()
         self._processes = processes
         self._gpu_shares = gpu_shares
         self._supplied: dict[Feed, set[int]] = {feed: set() for feed in feeds}
         self._written_at = -math.inf
         self._writing = threading.Lock()
 
+    def declare(self) -> None:
+        """Describe the devices and their rows, before the first of those."""
+        plan = self._plan
+        source = plan.sources[0]
+        declare_gpus(
+            self._journal,
+            plan.devices,
+            source.name,
+            source.provenance.value,
+            plan.vendor_name,
+            self._lost_columns,
+        )
+
     def offer(self, feed: Feed) -> None:
         """Write a feed's newest rows, unless a more trusted feed is answering."""
+        if not feed.lost_columns <= self._lost_columns:
+            # At once, since a node with a lost GPU is often reset before the job's end.
+            with self._writing:
+                self._lost_columns |= feed.lost_columns
+                self.declare()
         rank = self._feeds.index(feed)
         for ahead in self._feeds[:rank]:
             if not ahead.stale:

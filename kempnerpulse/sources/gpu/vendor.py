@@ -29,6 +29,7 @@ class GpuRow(NamedTuple):
     window_microseconds: float = 0  # The time that its means cover; 0 if all are of one moment.
     freshness_microseconds: float = 0  # How old it was when it was read.
     error: str | None = None  # Why values are missing that the device normally gives.
+    lost: bool = False  # The driver says that it can no longer reach it. `error` is set too.
 
 
 class GpuReader(Protocol):

@@ -21,6 +21,7 @@ struct nvmlDevice_st {
     double minor, hopper, watts, swing, busy, memory_mib, reasons, old_driver, bad_rows;
     double parent, instance, slices;                          /* MIG: parent is a line number */
     double lost_after, hang_after, reset_after, xid_after;    /* seconds since nvmlInit */
+    double xid, then_xid, third_xid;                          /* the codes that come then, at once */
     int xid_wanted;
 };
 struct nvmlGpmSample_st { double at; nvmlDevice_t device; };
@@ -46,13 +47,14 @@ static nvmlDevice_t nth_instance(nvmlDevice_t board, unsigned n) {
 }
 
 static void parse(char *line, nvmlDevice_t d) {
-    *d = (struct nvmlDevice_st){.minor = d - devices, .hopper = 1, .watts = 70};
+    *d = (struct nvmlDevice_st){.minor = d - devices, .hopper = 1, .watts = 70, .xid = 79};
     snprintf(d->uuid, sizeof d->uuid, "%s", strtok(line, " \n"));
     for (char *pair; (pair = strtok(NULL, " \n"));) {
 #define KEY(name) if (sscanf(pair, #name "=%lf", &d->name) == 1) continue;
         KEY(minor) KEY(hopper) KEY(watts) KEY(swing) KEY(busy) KEY(memory_mib) KEY(reasons)
         KEY(old_driver) KEY(bad_rows) KEY(parent) KEY(instance) KEY(slices)
         KEY(lost_after) KEY(hang_after) KEY(reset_after) KEY(xid_after)
+        KEY(xid) KEY(then_xid) KEY(third_xid)
         fprintf(stderr, "unknown scenario key: %s\n", pair);
         abort();
     }
@@ -263,9 +265,9 @@ QUERY(nvmlDeviceRegisterEvents, (nvmlDevice_t d, unsigned long long types, nvmlE
 
 nvmlReturn_t nvmlEventSetWait(nvmlEventSet_t set, nvmlEventData_t *event, unsigned timeout_ms) {
     for (nvmlDevice_t d = devices; d < devices + device_count; d++) {
-        if (!d->xid_wanted || !past(d->xid_after)) continue;
-        d->xid_after = 0;
-        *event = (nvmlEventData_t){d, nvmlEventTypeXidCriticalError, 79, ~0u, ~0u};
+        if (!d->xid_wanted || !past(d->xid_after) || !d->xid) continue;
+        *event = (nvmlEventData_t){d, nvmlEventTypeXidCriticalError, d->xid, ~0u, ~0u};
+        d->xid = d->then_xid, d->then_xid = d->third_xid, d->third_xid = 0;
         return NVML_SUCCESS;
     }
     return NVML_ERROR_TIMEOUT;

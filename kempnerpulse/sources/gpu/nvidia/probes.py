@@ -20,6 +20,7 @@ Probe = Callable[[list[float]], None]  # It puts its readings into a list of REA
 
 _MIB = 2**20
 _NEVER_AGAIN = (3, 13)  # NVML's errors "not supported" and "function not found".
+_GPU_IS_LOST = 15
 _XID_EVENT = 0x8
 _NO_INSTANCE = 0xFFFFFFFF
 
@@ -39,6 +40,7 @@ _USED = READ_POSITION[fields.MEMORY_USED]
 _FREE = READ_POSITION[fields.MEMORY_FREE]
 _RESERVED = READ_POSITION[fields.MEMORY_RESERVED]
 _TOTAL = READ_POSITION[fields.MEMORY_TOTAL]
+_XID_CODE = READ_POSITION[fields.XID_CODE]
 _NVLINK = READ_POSITION[fields.NVLINK]
 
 
@@ -53,6 +55,8 @@ class DeviceProbes:
         self._held = [math.nan] * len(READ_FIELDS)  # What every row starts from: the Xids so far.
         self._window_microseconds = 0
         self._error: str | None = None
+        self._lost = False
+        self._new_hardware_xid: int | None = None  # The first such code since the last row.
         self._nvlink_before: tuple[float, float] | None = None  # When, and its KiB then.
         self._gpm = Gpm.where_supported(nvml, board, device.gpu_instance)
 
@@ -93,11 +97,16 @@ class DeviceProbes:
     def read(self) -> GpuRow:
         """The readings of every tick, as a row of `READ_FIELDS` in canonical units."""
         values = self._held.copy()
+        if self._new_hardware_xid is not None:
+            # A row has one code. The clean-up that follows a fault must not take its place.
+            values[_XID_CODE] = self._new_hardware_xid
+            self._new_hardware_xid = None
         self._window_microseconds = 0
         self._error = None
+        self._lost = False
         now, wallclock = time.monotonic(), time.time()
         self._run(self._fast, values)
-        return GpuRow(values, now, wallclock, self._window_microseconds, 0, self._error)
+        return GpuRow(values, now, wallclock, self._window_microseconds, 0, self._error, self._lost)
 
     def read_slow(self, values: list[float], blocking: bool) -> None:
         """Add what rarely changes to a row's values, and if `blocking`, what must be waited for."""
@@ -120,7 +129,9 @@ class DeviceProbes:
             return
         if self.device.board is None or gpu_instance in (self.device.gpu_instance, _NO_INSTANCE):
             self._held[READ_POSITION[fields.XIDS]] = count + 1
-            self._held[READ_POSITION[fields.XID_CODE]] = code
+            self._held[_XID_CODE] = code
+            if self._new_hardware_xid is None and code not in fields.PROGRAM_XIDS:
+                self._new_hardware_xid = code
 
     def close(self) -> None:
         """Free what the driver holds for this device."""
@@ -136,6 +147,7 @@ class DeviceProbes:
             except self._nvml.NVMLError as error:
                 if error.value not in _NEVER_AGAIN:
                     self._error = str(error)
+                    self._lost |= error.value == _GPU_IS_LOST
                     continue
                 probes.remove(probe)
                 if older_probe := self._for_old_drivers.get(probe):
