@@ -170,6 +170,16 @@ class GapEvent(TypedDict):
     end: float
 
 
+class ImpossibleEvent(TypedDict):
+    """A source's impossible readings of one GPU field so far. The latest for the two holds."""
+
+    kind: Literal["impossible"]
+    source: str
+    field: str
+    count: int
+    seconds: float  # The time that their ticks stand for.
+
+
 class TuningDescription(TypedDict):
     """A `Tuning` as JSON."""
 
@@ -216,6 +226,7 @@ Event = (
     | ProcessEvent
     | SuppliedEvent
     | GapEvent
+    | ImpossibleEvent
     | SamplerEvent
     | EndEvent
 )

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from pytest import approx
 
+from kempnerpulse.core.metrics import gpu as fields
 from kempnerpulse.core.metrics.gpu import ENERGY, NVLINK, WINDOW
 from tests.support import ROOT
 from tests.support.release import released_source
@@ -23,6 +24,14 @@ DEVICES = [
     {"watts": 300},
     {"uuid": "MIG-a", "parent": 6, "instance": 3, "slices": 2, "busy": 41},
 ]
+# By device, what the release stored or clamped although it cannot be. It is now unknown.
+FRACTIONS = {one for one in fields.FIELDS if one.unit == "fraction"} - {fields.TENSOR_QMMA}
+RATES = {fields.PCIE_TX, fields.PCIE_RX, NVLINK}
+NEARLY_ZERO = {fields.TENSOR_DFMA, fields.TENSOR_DMMA, fields.TENSOR_IMMA}
+IMPOSSIBLE = {
+    4: (FRACTIONS - NEARLY_ZERO) | RATES,
+    5: FRACTIONS | RATES | {fields.TEMPERATURE, fields.MEMORY_TEMPERATURE},
+}
 READ_TWICE = """
 import json, sys, time
 from kempnerpulse.reader import ReaderConfig
@@ -90,6 +99,10 @@ def test_a_job_file_has_the_same_gpu_datasets(gpus, sources, tmp_path):
     *old, old_values = stored(sources[0], tmp_path / "old")
     *new, values = stored(sources[1], tmp_path / "new")
     assert new == old
+    for column, impossible in IMPOSSIBLE.items():
+        for field in impossible:
+            assert np.isnan(values[field.name][:, column]).all(), field
+            old_values[field.name][:, column] = np.nan
     for name in values.keys() - {ENERGY.name, NVLINK.name, WINDOW, "gpu_xid_error_count"}:
         assert distinct(values[name]) == distinct(old_values[name]), name
     assert values["gpu_xid_error_count"][-1].tolist() == [1, 0, 0, 0, 0, 0, 0]

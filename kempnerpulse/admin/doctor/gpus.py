@@ -17,6 +17,7 @@ from kempnerpulse.sources.gpu.device import Device, schedulable
 from kempnerpulse.sources.gpu.errors import DriverUnavailable, NumberingUnknown, ReaderError
 from kempnerpulse.sources.gpu.nvidia.exporter import PrometheusReader
 from kempnerpulse.sources.gpu.nvidia.tools import dcgm_uuids
+from kempnerpulse.sources.gpu.plausibility import Plausibility
 from kempnerpulse.sources.gpu.registry import load_vendors
 from kempnerpulse.sources.gpu.rows import correct
 from kempnerpulse.sources.gpu.terms import BackendKind
@@ -142,6 +143,7 @@ def _given(rows: Sequence[GpuRow | None]) -> tuple[fields.Field, ...]:
     """The fields that any of one device's rows has."""
     readings = [row.values for row in rows if row]
     for values in readings:
+        Plausibility().drop_impossible(values, 0)
         correct(values)
     return tuple(
         field

@@ -6,8 +6,8 @@ import math
 import os
 import re
 import tempfile
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -16,12 +16,15 @@ from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.job import Job, check_job_id, job_from_environment
 from kempnerpulse.core.metrics.gpu import SHARE
+from kempnerpulse.core.units import count
+from kempnerpulse.sampler.gpu.impossible import ImpossibleReadings
 from kempnerpulse.sampler.gpu.writer import declare_gpus
 from kempnerpulse.sampler.journal import GPU, Journal
 from kempnerpulse.sources.gpu.device import Device
-from kempnerpulse.sources.gpu.nvidia.dcgm_names import RAW_FIELDS
+from kempnerpulse.sources.gpu.nvidia.dcgm_names import RAW_FIELDS, converted, count_blanks
 from kempnerpulse.sources.gpu.nvidia.dcgm_rows import RowTranslator
 from kempnerpulse.sources.gpu.nvidia.dmon_text import is_dmon
+from kempnerpulse.sources.gpu.rows import correct
 from kempnerpulse.sources.gpu.terms import DEFAULTS, FRESHNESS_KEY, WINDOW_KEY, BackendKind, Sample
 from kempnerpulse.sources.gpulog import checks
 from kempnerpulse.sources.gpulog.dcgm import read_dmon, read_scrapes
@@ -34,6 +37,7 @@ from .publish import own_files, publish_journals
 
 _EARLIEST_UNIX_SECONDS = 1e8  # Smaller times count from the log's own start.
 _SHORTEST_GAP_SECONDS = 30.0
+_BLANK = "blank"
 _SLICE_FIELDS = {
     name for field, raw in RAW_FIELDS.items() if field.per_instance for name in raw.names
 }
@@ -59,6 +63,7 @@ def import_log(
             table = readings if isinstance(readings, TableLog) else None
             checks.refuse_row_numbers_as_gpus(file, log)
             job, shift_seconds = _describe_job(job_id, file, log)
+            left_out: Counter[str] = Counter()
             for host, node in zip(log.hosts, job["nodes"], strict=True):
                 step_seconds = checks.step_seconds(file, log, host, table)
                 if table:
@@ -73,7 +78,7 @@ def import_log(
                         "weights": settings.gpu.weights,
                     }
                 )
-                _write(journal, log, host, step_seconds, shift_seconds, source, backend)
+                left_out += _write(journal, log, host, step_seconds, shift_seconds, source, backend)
                 journal.close()
         if file.skipped_count("clashing row") > log.rows / 10:
             raise KpulseError(
@@ -81,7 +86,7 @@ def import_log(
                 f"not name. {file.warnings()[-1]} Add an index column, or leave out the times "
                 "with --columns and give --interval."
             )
-        for warning in file.warnings():
+        for warning in *file.warnings(), *_left_out_warnings(left_out):
             options.say(warning)
         tag = f".import-{log.checksum:08x}"
         for earlier in own_files(job_id, settings):
@@ -187,20 +192,47 @@ def _write(
     shift_seconds: float,
     source: str,
     backend: BackendKind,
-) -> None:
-    """Write a host's GPUs and their readings to its journal."""
+) -> Counter[str]:
+    """Write a host's GPUs and their readings to its journal.
+
+    Returns how many values were left out: impossible ones by field, and DCGM's codes as `_BLANK`.
+    """
     devices = _devices([entity for entity in log.entities if entity.host == host])
-    translator, (provenance, window_microseconds) = RowTranslator(), DEFAULTS[backend]
+    translator = RowTranslator()
+    provenance, window_microseconds = DEFAULTS[backend]
     declare_gpus(journal, list(devices.values()), source, provenance.value)
+    impossible = ImpossibleReadings(journal, source, len(devices))
+    left_out: Counter[str] = Counter()
     first = log.span()[0]
     for seconds, tick in log.ticks(host, step_seconds):
+        left_out[_BLANK] += sum(map(count_blanks, tick.values()))
+        readings = [_fields_of(entity, tick) for entity in devices]
+        rows = list(map(converted, readings))
+        impossible.drop(rows, seconds)
         row = [seconds - first, seconds + shift_seconds]
-        for column, entity in enumerate(devices):
-            fields = tick.get(entity, {})
-            if entity.instance is not None:  # dmon gives power only in the board's own row.
-                board = tick.get(entity._replace(instance=None), {})
-                fields = {k: v for k, v in board.items() if k not in _SLICE_FIELDS} | fields
-            row += translator.values(Sample(seconds, seconds, str(column), fields, None))
+        for column, (fields, values) in enumerate(zip(readings, rows, strict=True)):
+            correct(values)
+            row += translator.follow(values, Sample(seconds, seconds, str(column), fields, None))
             row.append(fields.get(WINDOW_KEY, window_microseconds))
             row += fields.get(FRESHNESS_KEY, 0), math.nan, min(1, fields.get(SHARE, 1))
         journal.row(GPU, row)
+    impossible.flush()
+    left_out.update({field.name: total["count"] for field, total in impossible.totals.items()})
+    return left_out
+
+
+def _fields_of(entity: Entity, tick: dict[Entity, dict[str, float]]) -> dict[str, float]:
+    """An entity's fields. An instance also gets its board's, since dmon has power only there."""
+    fields = tick.get(entity, {})
+    if entity.instance is None:
+        return fields
+    board = tick.get(entity._replace(instance=None), {})
+    return {name: value for name, value in board.items() if name not in _SLICE_FIELDS} | fields
+
+
+def _left_out_warnings(left_out: Counter[str]) -> Iterator[str]:
+    for name, number in left_out.items():
+        if name == _BLANK:
+            yield f"{count(number, 'value')} held DCGM's code for a missing reading."
+        else:
+            yield f"Skipped {count(number, 'impossible value')} of {name}."

@@ -11,6 +11,7 @@ from typing import BinaryIO, NamedTuple, cast
 
 import numpy as np
 
+from kempnerpulse.core import units
 from kempnerpulse.core.metrics import catalogue
 from kempnerpulse.core.metrics.model import Metric, Row, Stream, Table
 from kempnerpulse.sampler import events
@@ -55,6 +56,7 @@ class JournalContents:
         self._running_steps: dict[str, StepRow] = {}
         self._annotations: list[events.AnnotationEvent] = []
         self._gaps: list[events.GapEvent] = []
+        self._impossible: dict[tuple[str, str], events.ImpossibleEvent] = {}
         self._processes: dict[tuple[int, int, float], events.ProcessEvent] = {}
         self._tables: dict[str, Table] = {}
         self._table_rows: dict[str, dict[object, Row]] = defaultdict(dict)
@@ -108,7 +110,7 @@ class JournalContents:
             opted_out=bool(self.run and self.run.get("off")),
             devices=self.gpu["devices"] if self.gpu else (),
             gpu_executables=[name for name, _ in executables.most_common(_MOST_NAMED)],
-            gaps=self._longest_gaps(),
+            gaps=self._longest_gaps() + list(map(_as_gap, self._impossible.values())),
             damaged_journal_bytes=self._damaged_bytes + self._undescribed_bytes(),
         )
         if self._cost:
@@ -181,6 +183,8 @@ class JournalContents:
             self._annotations.append(event)
         elif event["kind"] == "gap":
             self._gaps.append(event)
+        elif event["kind"] == "impossible":
+            self._impossible[event["source"], event["field"]] = event
         elif event["kind"] == "process":
             self._processes[event["gpu"], event["pid"], event["start"]] = event
         elif event["kind"] == "supplied":
@@ -234,6 +238,13 @@ class JournalContents:
         for row in event["rows"]:
             key = tuple(row[name] for name in table.key) if table and table.key else len(rows)
             rows[key] = row
+
+
+def _as_gap(event: events.ImpossibleEvent) -> Gap:
+    """Impossible readings as a gap in their field, which is how a report states them."""
+    readings = units.count(event["count"], "impossible reading")
+    cause = f"skipped {readings} from {event['source']}"
+    return Gap(source=event["field"], cause=cause, seconds=event["seconds"])
 
 
 def _metric(described: events.MetricDescription) -> Metric:

@@ -108,6 +108,15 @@ PROGRAM_XIDS = (13, 31, 43, 45, 68, 109)
 STORED_FIELDS = (*FIELDS, CLOCK_EVENTS, XID_CODE)
 POSITION = {field: position for position, field in enumerate(STORED_FIELDS)}
 
+# No GPU gives more than these. DCGM does give a MIG instance's activity as a little over 1.
+LARGEST_BY_UNIT: dict[str, float] = {
+    "fraction": 2,
+    "W": 5000,
+    "MiB": 4 << 20,
+    "celsius": 150,
+    "MHz": 50_000,
+}
+
 # These describe a reading rather than the GPU, and end each GPU's part of a journal's row.
 WINDOW = "record_window_microseconds"
 FRESHNESS = "record_freshness_microseconds"

@@ -14,6 +14,8 @@ from kempnerpulse.sources.gpu.energy_counter import EnergyDifferencer
 from kempnerpulse.sources.gpu.rows import carry_energy_on, correct
 from kempnerpulse.sources.gpu.vendor import GpuRow, GpuSource
 
+from .impossible import ImpossibleReadings
+
 _WIDTH = len(STORED_FIELDS)
 
 
@@ -23,6 +25,7 @@ class Feed:
     def __init__(self, source: GpuSource, journal: Journal, cadence: Cadence, devices: int) -> None:
         self.source = source
         self.gaps = Gaps(journal, source.name)
+        self.impossible = ImpossibleReadings(journal, source.name, devices)
         self.rows: Sequence[GpuRow | None] = [None] * devices
         self.read_at = time.monotonic()
         self.finished = False
@@ -46,11 +49,13 @@ class Feed:
 
     def accept(self, rows: Sequence[GpuRow | None]) -> None:
         """Take a reader's rows as the newest, after applying the rules for every vendor's."""
+        for row in rows:
+            if row and len(row.values) != _WIDTH:  # It would shift every column after it.
+                raise ValueError(f"it gave {len(row.values)} values, not {_WIDTH}")
+        self.impossible.drop([row.values if row else None for row in rows], time.monotonic())
         cause = None
         for row, counter in zip(rows, self._energy_counters, strict=True):
             if row:
-                if len(row.values) != _WIDTH:  # It would shift every column after it.
-                    raise ValueError(f"it gave {len(row.values)} values, not {_WIDTH}")
                 correct(row.values)
                 carry_energy_on(row.values, row.monotonic_seconds, counter)
                 cause = cause or row.error

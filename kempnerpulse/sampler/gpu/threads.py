@@ -82,6 +82,7 @@ class GpuCollector:
             if (feed in silent or not feed.finished) and feed.stale:
                 feed.gaps.failed("no answer")
             feed.gaps.close()
+            feed.impossible.flush()
         for processes in self._processes:
             processes.update({})
 

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from kempnerpulse.core.metrics.gpu import LARGEST_BY_UNIT
+
 _LONGEST_BRIDGE_SECONDS = 30
-_MOST_WATTS = 5_000  # No board draws this, so a faster rise is not energy.
+_MOST_WATTS = LARGEST_BY_UNIT["W"]  # A faster rise is not energy.
 
 
 class _BeforeFall(NamedTuple):

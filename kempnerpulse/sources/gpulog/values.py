@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from kempnerpulse.core.metrics.gpu import Field
+from kempnerpulse.core.metrics.gpu import LARGEST_BY_UNIT, Field
 from kempnerpulse.sources.gpu.nvidia.readings import blank_from, dcgm_factor
 from kempnerpulse.sources.text.numbers import Ambiguous, NumberParser
 from kempnerpulse.sources.text.table import Table
@@ -14,8 +14,6 @@ from .columns import UNITS, LogColumn, unit_word
 from .layout import LogLayout
 
 FLAG_WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
-# Beyond these, the unit is not what the column says.
-_LARGEST_BY_UNIT = {"fraction": 2, "W": 5000, "MiB": 4 << 20, "celsius": 150, "MHz": 50_000}
 _BLANK_FROM_BYTES = 2.0**47  # Larger numbers of bytes are DCGM's marks for no value.
 
 
@@ -82,7 +80,7 @@ class ValueReader:
         name = self._header[position]
         has_unit = bool(unit or column.scale)
         value = number * (column.scale or _scale(field, unit, name, cell))
-        too_large = value > _LARGEST_BY_UNIT.get(field.unit, value)
+        too_large = value > LARGEST_BY_UNIT.get(field.unit, value)
         if too_large and not has_unit:
             raise Ambiguous(f"{cell} is too large for {name}; add its unit to its name")
         if too_large or (value < 0 and field.unit != "celsius"):

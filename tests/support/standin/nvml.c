@@ -22,6 +22,7 @@ struct nvmlDevice_st {
     double parent, instance, slices;                          /* MIG: parent is a line number */
     double lost_after, hang_after, reset_after, xid_after;    /* seconds since nvmlInit */
     double xid, then_xid, third_xid;                          /* the codes that come then, at once */
+    double power_mw;                                          /* if set, the power reading */
     int xid_wanted;
 };
 struct nvmlGpmSample_st { double at; nvmlDevice_t device; };
@@ -54,7 +55,7 @@ static void parse(char *line, nvmlDevice_t d) {
         KEY(minor) KEY(hopper) KEY(watts) KEY(swing) KEY(busy) KEY(memory_mib) KEY(reasons)
         KEY(old_driver) KEY(bad_rows) KEY(parent) KEY(instance) KEY(slices)
         KEY(lost_after) KEY(hang_after) KEY(reset_after) KEY(xid_after)
-        KEY(xid) KEY(then_xid) KEY(third_xid)
+        KEY(xid) KEY(then_xid) KEY(third_xid) KEY(power_mw)
         fprintf(stderr, "unknown scenario key: %s\n", pair);
         abort();
     }
@@ -115,7 +116,7 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t *device) {
 static double joules(nvmlDevice_t d, double t) { return d->watts * t + d->swing * (1 - cos(t)); }
 
 NUMBER(MinorNumber, BOARD, d->minor)
-NUMBER(PowerUsage, BOARD, 1000 * (d->watts + d->swing * sin(now())))
+NUMBER(PowerUsage, BOARD, d->power_mw ?: 1000 * (d->watts + d->swing * sin(now())))
 NUMBER(EnforcedPowerLimit, BOARD, 600000)
 NUMBER(PowerManagementDefaultLimit, BOARD, 700000)
 NUMBER(PcieReplayCounter, BOARD, 3)

@@ -13,6 +13,7 @@ from kempnerpulse.core.metrics import gpu as fields
 from kempnerpulse.sources.gpu.rows import correct
 
 from .readings import (
+    BLANK_32_BITS,
     NVLINK_RX,
     NVLINK_TX,
     READ_FIELDS,
@@ -87,15 +88,18 @@ RAW_FIELDS = {
 DCGM_IDS = sorted(raw.dcgm_id for raw in RAW_FIELDS.values() if raw.dcgm_id)
 DMON_NAMES = {column: raw.name for raw in RAW_FIELDS.values() for column in raw.dmon_columns}
 
+_NVLINK = READ_POSITION[fields.NVLINK]
+# NVLink's total is the one rate that DCGM gives in megabytes, so a 32-bit code is no reading there.
+_BLANKS = {field: blank_from(field) for field in RAW_FIELDS} | {fields.NVLINK: BLANK_32_BITS}
 _CONVERSIONS = {
-    name: (READ_POSITION[field], dcgm_factor(field), blank_from(field))
+    name: (READ_POSITION[field], dcgm_factor(field), _BLANKS[field])
     for field, raw in RAW_FIELDS.items()
     for name in raw.names
 }
 RAW_NAMES = frozenset(_CONVERSIONS)
 
 
-def normalise(raw: Mapping[str, float | str | None]) -> list[float]:
+def converted(raw: Mapping[str, float | str | None]) -> list[float]:
     """A RawRecord's fields in the canonical order and units, with NaN where one is missing."""
     values = [math.nan] * len(READ_FIELDS)
     for name, value in raw.items():
@@ -104,5 +108,18 @@ def normalise(raw: Mapping[str, float | str | None]) -> list[float]:
             if -blank < value < blank:
                 values[position] = value * factor
     sum_nvlink(values)
+    return values
+
+
+def count_blanks(raw: Mapping[str, float]) -> int:
+    """How many of a RawRecord's fields hold one of DCGM's codes for "no value"."""
+    return sum(abs(raw[name]) >= _CONVERSIONS[name][2] for name in raw.keys() & RAW_NAMES)
+
+
+def normalise(raw: Mapping[str, float | str | None]) -> list[float]:
+    """The `converted` fields, clamped into the ranges that a valid CanonicalRecord has."""
+    values = converted(raw)
+    if values[_NVLINK] < 0:
+        values[_NVLINK] = 0.0
     correct(values)
     return values

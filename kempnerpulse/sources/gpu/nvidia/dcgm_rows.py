@@ -55,7 +55,10 @@ class RowTranslator:
 
     def values(self, raw: RawRecord | Sample) -> list[float]:
         """The record's readings in the canonical order and units, with NaN where one is missing."""
-        values = normalise(raw.fields)
+        return self.follow(normalise(raw.fields), raw)
+
+    def follow(self, values: list[float], raw: RawRecord | Sample) -> list[float]:
+        """A record's converted `values`, with its energy carried on and its Xid errors counted."""
         entity = raw.entity_id, raw.fields.get(UUID_LABEL), raw.fields.get(INSTANCE_LABEL)
         carry_energy_on(values, raw.timestamp, self._energy[entity])
         self._xids.fill(values, raw)

@@ -17,7 +17,7 @@ from kempnerpulse.sources.gpu.terms import (
 )
 from kempnerpulse.sources.gpu.vendor import GpuRow, GpuSource
 
-from .dcgm_names import normalise
+from .dcgm_names import converted
 from .dcgm_rows import XidCounter
 from .shared_dmon import SharedDmon
 
@@ -96,7 +96,7 @@ class _DcgmRows:
         """Nothing is held between readings."""
 
     def _row(self, record: RawRecord | Sample) -> GpuRow:
-        values = normalise(record.fields)
+        values = converted(record.fields)
         self._xids.fill(values, record)
         window = record.fields.get(WINDOW_KEY, self._usual_window_microseconds)
         freshness = record.fields.get(FRESHNESS_KEY)

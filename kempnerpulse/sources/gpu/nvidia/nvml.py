@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from collections.abc import Sequence
 from contextlib import ExitStack
 
@@ -14,10 +13,9 @@ from kempnerpulse.sources.gpu.vendor import GpuRow
 
 from .driver import Nvml, ask, driver_version, enumerate_devices, nvml_session, running_processes
 from .probes import DeviceProbes
-from .readings import READ_FIELDS, READ_POSITION, blank_from, dcgm_factor, sum_nvlink
+from .readings import READ_POSITION, sum_nvlink
 
 _MOST_XIDS_AT_ONCE = 64  # A dying GPU can report them without end.
-_BLANKS = [blank_from(field) * dcgm_factor(field) for field in READ_FIELDS]
 _MEMORY_TEMPERATURE = READ_POSITION[MEMORY_TEMPERATURE]
 
 
@@ -92,7 +90,8 @@ class NvmlRows:
         """A row for each device, or None for one that NVML did not list when it was opened."""
         rows = self._open.read(slow, last)
         for row in rows:
-            _drop_blanks(row.values)
+            if row.values[_MEMORY_TEMPERATURE] == 0:  # Boards without the sensor can answer this.
+                row.values[_MEMORY_TEMPERATURE] = math.nan
             sum_nvlink(row.values)
         if not rows or len(rows) == len(self._found):
             return rows
@@ -106,14 +105,3 @@ class NvmlRows:
     def close(self) -> None:
         """End the session."""
         self._open.close()
-
-
-def _drop_blanks(values: list[float]) -> None:
-    """Replace the driver's codes for "no value" with NaN."""
-    if values[_MEMORY_TEMPERATURE] == 0:  # Boards without the sensor can answer this.
-        values[_MEMORY_TEMPERATURE] = math.nan
-    # Blanks are rare, so a tick only looks for one, which needs no loop in Python.
-    if any(map(operator.ge, map(abs, values), _BLANKS)):
-        for position, blank in enumerate(_BLANKS):
-            if abs(values[position]) >= blank:
-                values[position] = math.nan

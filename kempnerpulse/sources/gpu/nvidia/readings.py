@@ -13,6 +13,8 @@ NVLINK_RX = Field("nvlink_receive_bytes_per_second", "B/s")
 READ_FIELDS = (*fields.STORED_FIELDS, NVLINK_TX, NVLINK_RX)
 READ_POSITION = {field: position for position, field in enumerate(READ_FIELDS)}
 
+BLANK_32_BITS = float(0x7FFFFFF0)  # The lowest of DCGM's 32-bit codes for "no value".
+
 # From DCGM's unit to the canonical one, where the two differ.
 _FACTORS = {
     fields.BUSY: 0.01,
@@ -33,7 +35,7 @@ def blank_from(field: Field) -> float:
 
     Real energy counters and byte rates pass the 32-bit codes, so only the 64-bit ones count there.
     """
-    return 2.0**47 if field.unit in ("J", "B/s") else float(0x7FFFFFF0)
+    return 2.0**47 if field.unit in ("J", "B/s") else BLANK_32_BITS
 
 
 def sum_nvlink(values: list[float]) -> None:
@@ -44,5 +46,3 @@ def sum_nvlink(values: list[float]) -> None:
     both_ways = values.pop() + values.pop()
     if not math.isnan(both_ways):
         values[_NVLINK] = both_ways
-    if values[_NVLINK] < 0:
-        values[_NVLINK] = 0.0
