@@ -20,6 +20,9 @@ _NVIDIA_WATTS = {
     "a100 pcie": 250,
     "a100 80gb pcie": 300,
     "a800": 400,
+    "a800 pcie": 250,
+    "a800 80gb pcie": 300,
+    "a800 active": 240,
     "a30": 165,
     "a40": 300,
     "a10": 150,
@@ -31,6 +34,8 @@ _NVIDIA_WATTS = {
     "h100 pcie": 350,
     "h100 nvl": 400,
     "h800": 700,
+    "h800 pcie": 350,
+    "h800 nvl": 400,
     "h200": 700,
     "h200 nvl": 600,
     "gh200": 700,
@@ -50,7 +55,8 @@ _NVIDIA_WATTS = {
 _AMD_WATTS = {
     "mi100": 300,
     "mi210": 300,
-    "mi250": 500,
+    "mi250": 250,  # For each of a module's two dies, which Slurm counts as two GPUs.
+    "mi250x": 250,
     "mi300x": 750,
 }
 

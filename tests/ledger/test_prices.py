@@ -161,6 +161,22 @@ def test_rated_power():
     assert list(map(rated_watts, models)) == approx([400, 350, 300, 250, 400 * 3 / 7, None, None])
 
 
+@pytest.mark.parametrize(
+    ("model", "watts"),
+    [
+        ("mi250", 250),
+        ("mi250x", 250),
+        ("NVIDIA A800-SXM4-80GB", 400),
+        ("NVIDIA A800 80GB PCIe", 300),
+        ("a800-pcie-40gb", 250),
+        ("NVIDIA H800", 700),
+        ("nvidia_h800_pcie", 350),
+    ],
+)
+def test_rated_power_is_that_of_one_die_and_of_the_boards_form(model, watts):
+    assert rated_watts(model) == watts
+
+
 FACTORS = """
 [energy]
 watts_per_gib = 0
