@@ -15,7 +15,8 @@ from typing import NamedTuple
 
 from .sources.gpu.device import schedulable
 from .sources.gpu.errors import DriverUnavailable
-from .sources.gpu.nvidia.driver import enumerate_devices, nvml_session, running_processes
+from .sources.gpu.nvidia.driver import enumerate_devices, nvml_session
+from .sources.gpu.nvidia.processes import running_processes
 from .sources.gpu.nvidia.tools import output_of, smi_number
 from .sources.host.ticks import CpuTicks
 

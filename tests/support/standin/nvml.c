@@ -23,6 +23,9 @@ struct nvmlDevice_st {
     double lost_after, hang_after, reset_after, xid_after;    /* seconds since nvmlInit */
     double xid, then_xid, third_xid;                          /* the codes that come then, at once */
     double power_mw;                                          /* if set, the power reading */
+    double power_error, temperature_error;                    /* if set, what those calls return */
+    double refused_metric, refusal;                           /* a GPM id that fails a whole call */
+    double driver;                                            /* 470 or 535, for their process lists */
     int xid_wanted;
 };
 struct nvmlGpmSample_st { double at; nvmlDevice_t device; };
@@ -56,6 +59,7 @@ static void parse(char *line, nvmlDevice_t d) {
         KEY(old_driver) KEY(bad_rows) KEY(parent) KEY(instance) KEY(slices)
         KEY(lost_after) KEY(hang_after) KEY(reset_after) KEY(xid_after)
         KEY(xid) KEY(then_xid) KEY(third_xid) KEY(power_mw)
+        KEY(power_error) KEY(temperature_error) KEY(refused_metric) KEY(refusal) KEY(driver)
         fprintf(stderr, "unknown scenario key: %s\n", pair);
         abort();
     }
@@ -116,7 +120,9 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t *device) {
 static double joules(nvmlDevice_t d, double t) { return d->watts * t + d->swing * (1 - cos(t)); }
 
 NUMBER(MinorNumber, BOARD, d->minor)
-NUMBER(PowerUsage, BOARD, d->power_mw ?: 1000 * (d->watts + d->swing * sin(now())))
+QUERY(nvmlDeviceGetPowerUsage, (nvmlDevice_t d, unsigned *out), BOARD,
+      if (d->power_error) return d->power_error;
+      *out = d->power_mw ?: 1000 * (d->watts + d->swing * sin(now())))
 NUMBER(EnforcedPowerLimit, BOARD, 600000)
 NUMBER(PowerManagementDefaultLimit, BOARD, 700000)
 NUMBER(PcieReplayCounter, BOARD, 3)
@@ -138,7 +144,9 @@ QUERY(nvmlDeviceGetPowerManagementLimitConstraints, (nvmlDevice_t d, unsigned *l
 QUERY(nvmlDeviceGetTotalEnergyConsumption, (nvmlDevice_t d, unsigned long long *out), BOARD,
       *out = 1000 * (joules(d, now()) - past(d->reset_after) * joules(d, started + d->reset_after)))
 QUERY(nvmlDeviceGetTemperature, (nvmlDevice_t d, nvmlTemperatureSensors_t sensor, unsigned *out),
-      BOARD, *out = 35 + d->busy / 3)
+      BOARD, if (d->temperature_error) return d->temperature_error; *out = 35 + d->busy / 3)
+QUERY(nvmlDeviceGetTemperatureV, (nvmlDevice_t d, nvmlTemperature_t *out), BOARD,
+      out->temperature = 35 + d->busy / 3)
 QUERY(nvmlDeviceGetClockInfo, (nvmlDevice_t d, nvmlClockType_t clock, unsigned *out), BOARD,
       *out = clock == NVML_CLOCK_SM ? 1980 : 2619)
 QUERY(nvmlDeviceGetCurrentClocksEventReasons, (nvmlDevice_t d, unsigned long long *out), BOARD,
@@ -166,7 +174,11 @@ static unsigned list_processes(nvmlDevice_t d, nvmlProcessInfo_t *out, unsigned 
     FILE *file = fopen(pids_path, "r");
     while (file && fscanf(file, "%u %u %u", &device, &pid, &size) == 3) {
         if (devices + device != d || getpgid(pid) < 0) continue;
-        if (count < room) out[count] = (nvmlProcessInfo_t){pid, size * MIB, ~0u, ~0u};
+        if (count < room) { /* Early 535 drivers end each entry with 8 more bytes. */
+            size_t entry_bytes = sizeof *out + (d->driver == 535 ? 8 : 0);
+            nvmlProcessInfo_t *entry = memset((char *)out + count * entry_bytes, 0, entry_bytes);
+            *entry = (nvmlProcessInfo_t){pid, size * MIB, ~0u, ~0u};
+        }
         count++, *mib += size;
     }
     if (file) fclose(file);
@@ -181,9 +193,12 @@ static unsigned long long used_bytes(nvmlDevice_t d) {
 
 static unsigned long long total_bytes(nvmlDevice_t d) { return (BOARD ? 81559 : 9984 * d->slices) * MIB; }
 
-QUERY(nvmlDeviceGetComputeRunningProcesses, (nvmlDevice_t d, unsigned *count, nvmlProcessInfo_t *out), 1,
+QUERY(nvmlDeviceGetComputeRunningProcesses_v2, (nvmlDevice_t d, unsigned *count, nvmlProcessInfo_t *out), 1,
       unsigned room = *count; double mib = 0;
       if ((*count = list_processes(d, out, room, &mib)) > room) return NVML_ERROR_INSUFFICIENT_SIZE)
+QUERY(nvmlDeviceGetComputeRunningProcesses, (nvmlDevice_t d, unsigned *count, nvmlProcessInfo_t *out), 1,
+      if (d->driver == 470) return NVML_ERROR_FUNCTION_NOT_FOUND;
+      return nvmlDeviceGetComputeRunningProcesses_v2(d, count, out))
 QUERY(nvmlDeviceGetMemoryInfo, (nvmlDevice_t d, nvmlMemory_t *out), 1,
       out->total = total_bytes(d), out->used = used_bytes(d) + 479 * MIB,
       out->free = out->total - out->used)
@@ -253,6 +268,7 @@ nvmlReturn_t nvmlGpmMetricsGet(nvmlGpmMetricsGet_t *get) {
     if (get->version != NVML_GPM_METRICS_GET_VERSION) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
     if (!get->sample1->at || get->sample2->at - get->sample1->at <= 0.1) return NVML_ERROR_INVALID_ARGUMENT;
     for (nvmlGpmMetric_t *m = get->metrics; m < get->metrics + get->numMetrics; m++) {
+        if (m->metricId == get->sample2->device->refused_metric) return get->sample2->device->refusal;
         m->value = get->sample2->device->busy * gpm_factor(m->metricId);
         m->nvmlReturn = isnan(m->value) ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;
     }

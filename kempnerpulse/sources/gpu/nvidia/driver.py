@@ -1,4 +1,4 @@
-"""NVML's session, its devices and their processes.
+"""NVML's session and its devices.
 
 pynvml has no types, so its module, its handles and its answers are `Any`.
 """
@@ -14,6 +14,10 @@ from kempnerpulse.sources.gpu.errors import DriverUnavailable
 
 Nvml: TypeAlias = Any  # The pynvml module, initialised.
 Handle: TypeAlias = Any  # Of a device.
+
+# NVML's errors that asking again will not mend: not supported, no permission, function not found,
+# a structure of another version, and deprecated.
+LASTING_ERRORS = (3, 4, 13, 25, 26)
 
 
 @contextmanager
@@ -104,14 +108,3 @@ def _instances(nvml: Nvml, board: Device, board_handle: Handle) -> Iterator[tupl
             shared=own_slices < gpu_instance_slices,
         )
         yield instance, handle
-
-
-def running_processes(nvml: Nvml, handle: Handle) -> dict[int, float | None] | None:
-    """The MiB in use by each compute process of a device, or None if NVML will not say."""
-    for _ in range(2):  # The list can grow between NVML's two calls.
-        found = ask(nvml, nvml.nvmlDeviceGetComputeRunningProcesses, handle)
-        if found is not None:
-            return {
-                p.pid: None if p.usedGpuMemory is None else p.usedGpuMemory / 2**20 for p in found
-            }
-    return None

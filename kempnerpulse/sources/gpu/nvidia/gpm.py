@@ -6,10 +6,11 @@ import ctypes
 import math
 import struct
 import time
+from collections.abc import Sequence
 
 from kempnerpulse.core.metrics import gpu as fields
 
-from .driver import Handle, Nvml, ask
+from .driver import LASTING_ERRORS, Handle, Nvml, ask
 from .readings import NVLINK_RX, NVLINK_TX, READ_POSITION
 
 _PERCENT = 0.01
@@ -32,7 +33,7 @@ _METRICS = {  # By GPM's id: the field, and the factor to its unit.
     60: (NVLINK_RX, _MIB),
     61: (NVLINK_TX, _MIB),
 }
-_DESTINATIONS = [(READ_POSITION[field], factor) for field, factor in _METRICS.values()]
+_REFUSALS = (2, *LASTING_ERRORS)  # A driver calls an id that it does not know an invalid argument.
 _SHORTEST_WINDOW_SECONDS = 0.105  # The driver wants more than 100 ms between samples.
 
 
@@ -48,16 +49,13 @@ class Gpm:
         self._older_at = -math.inf
         self._request = nvml.c_nvmlGpmMetricsGet_t()
         self._request.version = nvml.NVML_GPM_METRICS_GET_VERSION
-        self._request.numMetrics = len(_METRICS)
         self._metrics = self._request.metrics
-        for slot, metric in enumerate(_METRICS):
-            self._metrics[slot].metricId = metric
         # pynvml runs Python code for each attribute of a structure, which would cost more than the
         # rest of a tick. So the samples are set without it, and the answers unpacked all at once.
         self._set_older = nvml.c_nvmlGpmMetricsGet_t.sample1.__set__
         self._set_newer = nvml.c_nvmlGpmMetricsGet_t.sample2.__set__
-        padding = ctypes.sizeof(nvml.c_nvmlGpmMetric_t) - struct.calcsize("IId")
-        self._statuses_and_values = struct.Struct(f"4xId{padding}x" * len(_METRICS))
+        self._has_answered = False
+        self._ask_for(list(_METRICS))
 
     @classmethod
     def where_supported(cls, nvml: Nvml, board: Handle, gpu_instance: int | None) -> Gpm | None:
@@ -87,10 +85,17 @@ class Gpm:
         self._older_at = now
         if window_seconds == math.inf:
             return 0
-        self._nvml.nvmlGpmMetricsGet(self._request)
+        try:
+            self._nvml.nvmlGpmMetricsGet(self._request)
+        except self._nvml.NVMLError as error:
+            if self._has_answered or error.value not in _REFUSALS:
+                raise
+            self._leave_out_refused_metrics()
+            self._nvml.nvmlGpmMetricsGet(self._request)
+        self._has_answered = True
         answers = self._statuses_and_values.unpack_from(self._metrics)
         statuses, means = answers[::2], answers[1::2]
-        for (position, factor), failed, mean in zip(_DESTINATIONS, statuses, means, strict=True):
+        for (position, factor), failed, mean in zip(self._places, statuses, means, strict=True):
             if not failed:
                 values[position] = mean * factor
         return round(window_seconds * 1000) * 1000
@@ -99,3 +104,29 @@ class Gpm:
         """Free the sample buffers."""
         for sample in (self._older, self._newer):
             ask(self._nvml, self._nvml.nvmlGpmSampleFree, sample)
+
+    def _ask_for(self, metric_ids: Sequence[int]) -> None:
+        """Make these the metrics of the request."""
+        self._request.numMetrics = len(metric_ids)
+        for slot, metric_id in enumerate(metric_ids):
+            self._metrics[slot].metricId = metric_id
+        wanted = (_METRICS[metric_id] for metric_id in metric_ids)
+        self._places = [(READ_POSITION[field], factor) for field, factor in wanted]
+        padding = ctypes.sizeof(self._nvml.c_nvmlGpmMetric_t) - struct.calcsize("IId")
+        self._statuses_and_values = struct.Struct(f"4xId{padding}x" * len(metric_ids))
+
+    def _leave_out_refused_metrics(self) -> None:
+        """Try each metric alone, since a driver may refuse a whole request for one of them.
+
+        If it refuses them all, the metrics are not the cause, and the request stays as it was.
+        """
+        accepted = []
+        for metric_id in _METRICS:
+            self._ask_for([metric_id])
+            try:
+                self._nvml.nvmlGpmMetricsGet(self._request)
+            except self._nvml.NVMLError as error:
+                if error.value in _REFUSALS:
+                    continue
+            accepted.append(metric_id)
+        self._ask_for(accepted or list(_METRICS))

@@ -11,8 +11,9 @@ from kempnerpulse.sources.gpu.device import Device
 from kempnerpulse.sources.gpu.errors import DriverUnavailable, ReaderError
 from kempnerpulse.sources.gpu.vendor import GpuRow
 
-from .driver import Nvml, ask, driver_version, enumerate_devices, nvml_session, running_processes
+from .driver import Nvml, ask, driver_version, enumerate_devices, nvml_session
 from .probes import DeviceProbes
+from .processes import running_processes
 from .readings import READ_POSITION, sum_nvlink
 
 _MOST_XIDS_AT_ONCE = 64  # A dying GPU can report them without end.

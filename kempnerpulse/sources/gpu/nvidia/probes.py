@@ -12,14 +12,13 @@ from kempnerpulse.core.metrics.gpu import Field
 from kempnerpulse.sources.gpu.device import Device
 from kempnerpulse.sources.gpu.vendor import GpuRow
 
-from .driver import Handle, Nvml
+from .driver import LASTING_ERRORS, Handle, Nvml
 from .gpm import Gpm
 from .readings import READ_FIELDS, READ_POSITION
 
 Probe = Callable[[list[float]], None]  # It puts its readings into a list of READ_FIELDS.
 
 _MIB = 2**20
-_NEVER_AGAIN = (3, 13)  # NVML's errors "not supported" and "function not found".
 _GPU_IS_LOST = 15
 _XID_EVENT = 0x8
 _NO_INSTANCE = 0xFFFFFFFF
@@ -61,10 +60,11 @@ class DeviceProbes:
         self._gpm = Gpm.where_supported(nvml, board, device.gpu_instance)
 
         clock_events = self._number(fields.CLOCK_EVENTS, "CurrentClocksEventReasons")
+        temperature = self._number(fields.TEMPERATURE, "Temperature", 0)
         self._fast = [
             self._number(fields.ENERGY, "TotalEnergyConsumption", factor=0.001),
             self._number(fields.POWER, "PowerUsage", factor=0.001),
-            self._number(fields.TEMPERATURE, "Temperature", 0),
+            temperature,
             self._number(fields.SM_CLOCK, "ClockInfo", 1),
             clock_events,
             self._memory,
@@ -78,10 +78,12 @@ class DeviceProbes:
             self._remapped_rows,
         ]
         self._blocking: list[Probe] = []
-        self._for_old_drivers = {
+        self._substitutes = {  # For drivers that are too old, or too new, for a probe.
             clock_events: self._number(fields.CLOCK_EVENTS, "CurrentClocksThrottleReasons"),
             self._memory: self._memory_v1,
         }
+        if hasattr(nvml, "nvmlDeviceGetTemperatureV"):  # Older releases of pynvml lack it.
+            self._substitutes[temperature] = self._number(fields.TEMPERATURE, "TemperatureV", 0)
         if self._gpm:
             self._fast.append(self._activity)
         if device.board is None:
@@ -139,20 +141,20 @@ class DeviceProbes:
             self._gpm.close()
 
     def _run(self, probes: list[Probe], values: list[float]) -> None:
-        """Run the probes, and remove from their list those that the driver does not have."""
+        """Run the probes, and remove from their list those that the driver will never answer."""
         queue = probes.copy()
         for probe in queue:
             try:
                 probe(values)
             except self._nvml.NVMLError as error:
-                if error.value not in _NEVER_AGAIN:
+                if error.value not in LASTING_ERRORS:
                     self._error = str(error)
                     self._lost |= error.value == _GPU_IS_LOST
                     continue
                 probes.remove(probe)
-                if older_probe := self._for_old_drivers.get(probe):
-                    probes.append(older_probe)
-                    queue.append(older_probe)
+                if substitute := self._substitutes.get(probe):
+                    probes.append(substitute)
+                    queue.append(substitute)
 
     def _number(self, field: Field, call: str, *options: int, factor: float = 1) -> Probe:
         """The probe of a call that gives one number for the board."""
