@@ -8,6 +8,7 @@ from kempnerpulse.sources.gpu.device import Device
 from kempnerpulse.sources.gpu.errors import NumberingUnknown
 from kempnerpulse.sources.gpu.nvidia import device_files
 from kempnerpulse.sources.gpu.nvidia.vendor import VENDOR
+from tests.support.runs import report_of
 
 # Each UUID ends in the minor number, and NVML's order is another.
 MIXED = [
@@ -143,3 +144,11 @@ def test_files_that_are_no_gpus_are_passed_over(order):
     assert os.minor(os.stat("/dev/null").st_rdev) == 3
     gres = "Name=gpu MultipleFiles=/dev/null,/x/nvidia2\nName=gpu MultipleFiles=/x/nvidia[0-1]"
     assert order(None, gres) == "2 1+0"
+
+
+def test_a_report_says_that_the_jobs_gpu_was_not_found(gpus, sample):
+    gpus({"lost_after": -1}, {})
+    report = report_of(sample(1.5))
+    (gap,) = report["coverage"]["gaps"]
+    assert report["gpus"] == []
+    assert gap["cause"] == "only 0 of the GPUs 0 were found: one is lost, or gres.conf is wrong"

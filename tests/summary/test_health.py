@@ -8,6 +8,9 @@ import pytest
 
 from kempnerpulse.archive.jobfile.resummarise import resummarise
 from kempnerpulse.core.metrics import gpu as fields
+from kempnerpulse.sources.gpu.device import Device
+from kempnerpulse.sources.gpu.nvidia.dcgm_sources import _DcgmRows
+from kempnerpulse.sources.gpu.terms import Sample
 from kempnerpulse.summary import series
 from tests.support import kpulse, kpulse_json
 from tests.support.release import released_source
@@ -75,6 +78,18 @@ def test_a_fault_that_stopped_the_job_brings_no_advice_to_ask_for_less(store):
     assert (finding["fault"], finding["waste"]["gpu_hours"]) == ("node", 2)
     assert finding["evidence"] == "GPU 0: 2 Xid errors (code 79, last code 45)."
     assert report["suggestion"] is None
+
+
+def test_an_old_xid_in_dcgm_is_not_counted_when_dcgm_stands_in_for_nvml():
+    codes = iter([79, 79, 13])
+
+    def read():
+        readings = {"UUID": "GPU-0", "DCGM_FI_DEV_XID_ERRORS": next(codes)}
+        return [Sample(0, 0, "0", readings, None)]
+
+    reader = _DcgmRows(read, [Device(0, "GPU-0", "Simulated H100")], 0)
+    read_rows = [reader.read(slow=False, last=False)[0] for _ in range(3)]
+    assert [row.values[fields.POSITION[fields.XIDS]] for row in read_rows] == [0, 0, 1]
 
 
 DEVICES = [

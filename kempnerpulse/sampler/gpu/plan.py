@@ -23,13 +23,14 @@ class GpuPlan(NamedTuple):
     vendor_name: str
     devices: Sequence[Device]
     sources: Sequence[GpuSource]
+    why_incomplete: str | None = None  # Set if some of the job's GPUs were not found.
 
 
 @contextmanager
 def plan_for_job(
     env: Mapping[str, str], settings: GpuSettings, spool: str, log: Log
 ) -> Iterator[GpuPlan | None]:
-    """The plan for the GPUs that Slurm gave a hook's job, or None if none of them is found."""
+    """The plan for the GPUs that Slurm gave a hook's job. It raises if none of them is found."""
     with find_gpus(load_vendors()) as node:
         if node is None:
             tried = (vendor.words for vendor in load_vendors())
@@ -37,10 +38,17 @@ def plan_for_job(
             raise KpulseError("; ".join(causes))
         names = allocated_names(env)
         devices = node.vendor.allocated(env, node.devices)
+        why_incomplete = None
         if len(devices) < len(set(names)):
-            log(f"only {len(devices)} of the GPUs {','.join(names)} were found; check gres.conf")
+            log("`kpulse doctor` here shows which of Slurm's GPUs has no device")
+            why_incomplete = (
+                f"only {len(devices)} of the GPUs {','.join(names)} were found: "
+                "one is lost, or gres.conf is wrong"
+            )
         with _planned(node.vendor, devices, settings, spool) as plan:
-            yield plan
+            if plan is None:
+                raise KpulseError(why_incomplete)
+            yield plan._replace(why_incomplete=why_incomplete)
 
 
 @contextmanager

@@ -93,11 +93,13 @@ class GpuCollector:
         try:
             with self._plan() as plan:
                 if plan:
+                    if plan.why_incomplete:
+                        gaps.failed(plan.why_incomplete)
                     self._record(plan)
         except Exception as error:
             gaps.failed(error)
-            gaps.close()
         finally:
+            gaps.close()
             self.sampled.set()
 
     def _record(self, plan: GpuPlan) -> None:

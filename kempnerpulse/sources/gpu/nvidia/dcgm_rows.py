@@ -30,7 +30,9 @@ def entity_key(raw: RawRecord | Sample) -> tuple[str, int | None]:
 class XidCounter:
     """Counts each entity's Xid errors. DCGM gives only the latest code, so it is a lower bound."""
 
-    def __init__(self) -> None:
+    def __init__(self, counts_first_code: bool = True) -> None:
+        """An entity's first code may be days old, so a sampler does not count it."""
+        self._counts_first_code = counts_first_code
         self._code_and_count: dict[tuple[str, int | None], tuple[float, int]] = {}
 
     def fill(self, values: list[float], raw: RawRecord | Sample) -> None:
@@ -39,7 +41,8 @@ class XidCounter:
         if math.isnan(code) or not math.isnan(values[_XIDS]):
             return
         key = entity_key(raw)
-        code_before, count = self._code_and_count.get(key, (0.0, 0))
+        at_first = 0.0 if self._counts_first_code else code
+        code_before, count = self._code_and_count.get(key, (at_first, 0))
         if code not in (0, code_before):
             count += 1
         self._code_and_count[key] = code, count

@@ -73,7 +73,7 @@ class _DcgmRows:
     ) -> None:
         self._read_records = read_records
         self._usual_window_microseconds = usual_window_microseconds
-        self._xids = XidCounter()
+        self._xids = XidCounter(counts_first_code=False)
         self._labels = [
             (device.board_uuid, str(device.gpu_instance) if device.board else None)
             for device in devices
