@@ -1,4 +1,4 @@
-"""`kpulse import`, which loads GPU logs and sacct dumps."""
+"""`kpulse import`, which loads GPU logs and sacct dumps, and lists and undoes the latter."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import gc
 import math
 import os
 import shlex
+import sys
 
 import click
 
@@ -14,8 +15,9 @@ from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.sources.text.lines import TextFile
 from kempnerpulse.sources.text.times import find_zone
+from kempnerpulse.views.formats import TABLE_FORMATS
 
-from .options import F, chosen, current_settings, site_options, warn
+from .options import F, chosen, current_settings, format_option, site_options, warn
 
 
 @click.group("import")
@@ -29,10 +31,7 @@ def _split_names(_: click.Context, __: click.Parameter, text: str | None) -> lis
 
 
 def _destination(settings: Settings) -> Store:
-    """The store to import into.
-
-    An import cannot be undone, so a store that was named is never swapped for the personal one.
-    """
+    """The store to import into. One that was named is never swapped for the personal one."""
     store = Store.writable(settings)
     if chosen("store") and not store.is_configured(settings):
         as_service_account = settings.user and os.geteuid() == 0
@@ -108,12 +107,14 @@ def gpu(
     "--columns", metavar="A,B,...", callback=_split_names, help="For a dump without a header."
 )
 @click.option("--delimiter", metavar="D", help="Default: detected.")
+@click.option("--dry-run", is_flag=True, help="Say what it would change, and change nothing.")
 @_file_options
 @site_options
 def sacct(
     file: str,
     columns: list[str],
     delimiter: str | None,
+    dry_run: bool,
     timezone: str | None,
     day_first: bool | None,
     encoding: str | None,
@@ -126,6 +127,7 @@ def sacct(
     from kempnerpulse.core.units import count
     from kempnerpulse.ledger.sync import import_runs
     from kempnerpulse.sources.sacct.dump import read_dump
+    from kempnerpulse.views.imports import payer_sentences, write_effect
     from kempnerpulse.views.terminal.progress import reading
 
     settings = current_settings()
@@ -136,12 +138,70 @@ def sacct(
     gc.set_threshold(50_000)
     with TextFile(file, encoding) as dump:
         runs = read_dump(dump, columns=columns, zone=zone, delimiter=delimiter, day_first=day_first)
-        records, new = import_runs(reading(dump, runs), store, store.writer_settings(settings))
+        name = dump.name if file == "-" else os.path.abspath(file)
+        writer = store.writer_settings(settings)
+        imported = import_runs(reading(dump, runs), store, writer, name, dry_run)
         for warning in dump.encoding_warnings() + dump.warnings():
             warn(warning)
-    if not records:
+    if imported is None:
         raise KpulseError(f"{dump.name} holds no job, so nothing was imported.")
-    click.echo(
-        f"Read {count(records, 'record')}; {'now' if new else 'all were'} in {store.ledger}."
-    )
-    warn(f"Next: kpulse accounts{_store_flag(store) if personal or chosen('store') else ''}")
+    made, effect = imported
+    read = f"Read {count(made.records or 0, 'record')}"
+    flag = _store_flag(store) if personal or chosen("store") else ""
+    if effect is None:
+        click.echo(f"{read}; all were in {store.ledger}.")
+        warn(
+            f"This dump is the import {made.id}. To have it win over later imports, undo that and "
+            "import it again."
+        )
+    elif dry_run:
+        click.echo(f"{read}. This is a dry run: nothing was written to {store.ledger}.")
+        write_effect(effect, sys.stdout, warn, predicted=True)
+        return
+    else:
+        click.echo(f"{read}; now in {store.ledger}.")
+        for sentence in payer_sentences(effect):
+            warn(sentence)
+        warn(f"To take it back: kpulse import undo {made.id}{flag}")
+    warn(f"Next: kpulse accounts{flag}")
+
+
+@command.command("list")
+@format_option(TABLE_FORMATS)
+@site_options
+def list_imports(output_format: str) -> None:
+    """List the imported accounting dumps, oldest first."""
+    from kempnerpulse.ledger.imports import Imports
+    from kempnerpulse.views.imports import write_imports
+
+    settings = current_settings()
+    store = Store(settings.store_path) if chosen("store") else Store.writable(settings)
+    if chosen("store"):
+        store.require()
+    if store.hides_others():
+        raise KpulseError(f"The store {store.root} is private, so only admins may list imports.")
+    imports = Imports(store).current()
+    if not imports:
+        warn(f"No dump is imported in {store.root}.")
+    write_imports(imports, output_format, sys.stdout)
+
+
+@command.command("undo")
+@click.argument("import_id", metavar="ID")
+@site_options
+def undo(import_id: str) -> None:
+    """Take an imported accounting dump out of the ledger.
+
+    The ledger is then as if that dump had never been imported. `kpulse import list` has the IDs.
+    """
+    from kempnerpulse.archive.store.atomic import as_service_account
+    from kempnerpulse.ledger.imports import Imports
+    from kempnerpulse.views.imports import write_effect
+
+    settings = current_settings()
+    store = _destination(settings)
+    writer = store.writer_settings(settings)
+    with as_service_account(writer):
+        effect = Imports(store, writer.private).undo(import_id)
+    click.echo(f"Undid the import {import_id} in {store.ledger}.")
+    write_effect(effect, sys.stdout, warn)

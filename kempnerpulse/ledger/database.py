@@ -26,6 +26,7 @@ from kempnerpulse.core.errors import KpulseError
 
 from .damage import REMEDY, Damage, checksum, parquet_damage, refuse
 from .files import LedgerFiles, Manifest, MonthFile, unique_name
+from .origin_rows import IS_RUN, facts_in
 from .profile import Profile
 from .resolve import resolve_facts
 from .schema import ACCOUNTING, FACT, LIFTED_FIELDS, PROFILE, STORED_ROW, no_rows
@@ -109,6 +110,10 @@ class Ledger(ExitStack):
         ((count,),) = self.db.execute(query).fetchall()
         return int(count)
 
+    def add_facts(self, path: Path) -> None:
+        """Add to `facts` those of a Parquet file that has a segment's columns."""
+        self.db.execute(f"INSERT INTO facts SELECT accounting, profile FROM {read_parquet([path])}")
+
     def table_of(self, rows: Iterable[Mapping[str, object]], columns: dict[str, str]) -> str:
         """The SQL of a table with these rows. Going through a file is far faster than inserting."""
         path = Path(self._scratch, f"{unique_name()}.json")
@@ -187,7 +192,7 @@ class Ledger(ExitStack):
         # The empty table gives the view every column and field, whichever release wrote the files.
         sources.append(f"({no_rows(STORED_ROW)})")
         lifted = ", ".join(f"profile.{name} AS {name}" for name in LIFTED_FIELDS)
-        parts = (f"SELECT *, {lifted} FROM {source}" for source in sources)
+        parts = (f"SELECT *, {lifted} FROM {source} WHERE {IS_RUN}" for source in sources)
         self.db.execute(f"CREATE VIEW runs AS {' UNION ALL BY NAME '.join(parts)}")
 
     def compact(self, force: bool = False) -> None:
@@ -298,8 +303,8 @@ class Ledger(ExitStack):
             stale_months = self._months_in(self._touched_rows(files))
         if stale_months:
             stale = self._touched_rows([manifest["months"][month] for month in stale_months])
-            self.db.execute(f"INSERT INTO facts SELECT accounting, profile FROM {stale}")
-        resolve_facts(self.db)
+            self.db.execute(f"INSERT INTO facts {facts_in(stale)}")
+        resolve_facts(self.db, self.files.undone_imports())
         return stale_months
 
     def _months_in(self, source: str) -> set[str]:

@@ -1,4 +1,4 @@
-"""Refusing a dump whose jobs would count twice, since an import cannot be undone."""
+"""Refusing a dump whose jobs would count twice."""
 
 from __future__ import annotations
 
@@ -28,9 +28,9 @@ def _refuse_another_zone(ledger: Ledger) -> None:
         SELECT shift, count(*) FROM (
             SELECT arg_min(new.start_unix_seconds - old.start_unix_seconds,
                 abs(new.start_unix_seconds - old.start_unix_seconds)) AS shift
-            FROM (SELECT accounting.* FROM facts) new JOIN runs old
+            FROM (SELECT accounting.* FROM facts) new JOIN (SELECT accounting.* FROM runs) old
             ON old.id = new.id AND old.elapsed_seconds = new.elapsed_seconds
-            WHERE old.accounting.state = new.state AND new.elapsed_seconds > 0
+            WHERE old.state = new.state AND new.elapsed_seconds > 0
                 AND new.state NOT IN ('REQUEUED', 'PREEMPTED', 'NODE_FAIL')
                 AND coalesce(old.cluster = new.cluster, true)
                 AND coalesce(old."user" = new."user", true)
@@ -43,7 +43,7 @@ def _refuse_another_zone(ledger: Ledger) -> None:
         raise KpulseError(
             f"{jobs:,} of these jobs are in the ledger with starts {shift_seconds / -3600:+g} h "
             "apart, and would count twice. Import with the --timezone that the dump was made in. "
-            "If the earlier import had it wrong, use a new store."
+            "If the earlier import had it wrong, undo it: see `kpulse import list`."
         )
 
 
@@ -56,7 +56,8 @@ def _refuse_other_ids(ledger: Ledger) -> None:
     found = ledger.db.execute("""
         WITH records AS NOT MATERIALIZED (
             SELECT true AS new, accounting.* FROM facts
-            UNION ALL SELECT false, accounting.* FROM runs WHERE accounting IS NOT NULL
+            UNION ALL BY NAME
+            SELECT false AS new, accounting.* FROM runs WHERE accounting IS NOT NULL
         ),
         members AS (FROM records WHERE raw_id IS NULL AND regexp_matches(id, '[_+]'))
         SELECT plain.id FROM members member JOIN records plain

@@ -3,6 +3,7 @@
 new/NAME.parquet           segments: the facts that were added since the last compaction
 runs/MONTH-NAME.parquet    months: a row for each run that began in that month
 manifests/N.json           which months' files are current; the highest N counts
+imports/ID.*               each imported dump: see `imports`
 nodes/MONTH/NAME.parquet   snapshots of the nodes
 receipts/                  which segments, snapshots and manifest should exist
 state/                     how far sync has come; losing it only repeats work
@@ -102,6 +103,7 @@ class LedgerFiles:
         self.root = store.ledger / f"v{VERSION}"
         self.new = self.root / "new"
         self.runs = self.root / "runs"
+        self.imports = self.root / "imports"
         self.nodes = self.root / "nodes"
         self.manifests = self.root / "manifests"
         self.state = self.root / "state"
@@ -128,6 +130,11 @@ class LedgerFiles:
     def last_comparisons(self) -> StateFile[LastComparison]:
         """By cluster, how the latest comparison with Slurm ended."""
         return StateFile(self.state / "comparisons.json", self.prepare)
+
+    @property
+    def to_read_again(self) -> StateFile[list[float]]:
+        """By cluster, the Unix times between which the first release's records are still there."""
+        return StateFile(self.root / "state/again.json", self.prepare)
 
     @property
     def account_parents(self) -> StateFile[str]:
@@ -184,6 +191,11 @@ class LedgerFiles:
         """The number of the current manifest, even if that is lost. It is 0 before the first."""
         receipts = self.receipts.of(self.manifests)
         return max([0, *self.manifest_numbers(), *(receipt.mark for receipt in receipts)])
+
+    def undone_imports(self) -> list[str]:
+        """The ids of the imports whose records no longer count."""
+        names = listed(self.imports)
+        return [name.removesuffix(".undone") for name in names if name.endswith(".undone")]
 
     def manifest(self) -> Manifest:
         """The current manifest, which is empty before the first compaction.

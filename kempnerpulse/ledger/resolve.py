@@ -2,37 +2,84 @@
 
 from __future__ import annotations
 
+import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import duckdb
 
-from .schema import ACCOUNTING
+from .origin_rows import add_origin_rows, origin_apart
+from .schema import ACCOUNTING, RUN_FIELDS, struct_of
 
 _BATCH_FACTS = 60_000
 # The fields of accounting that resolve.sql has its own rules for, or that a row does not keep.
 _OWN_RULES = ("repeat", "allocated", "gpus", "gpu_model", "cpu_seconds", "memory_peak_bytes")
+# The fields that merge.sql has its own rules for.
+_MERGED_BY_OWN_RULES = (
+    *("cluster", "id", "merged_from", "uid", "group", "gid"),
+    *("state", "cancelled_by_uid", "exit_code", "exit_signal"),
+    *("elapsed_seconds", "end_unix_seconds", "cpu_seconds", "memory_peak_bytes"),
+    *("allocated", "cpus", "gpus", "node_count", "memory_bytes"),
+)
 
 
-def _resolve_sql(facts: str) -> str:
-    """The query of resolve.sql, over the table named `facts`."""
+def _sql(file: str, facts: str) -> str:
+    """The SQL in a file of this directory, over the table named `facts`."""
     wins = (
         f'coalesce(CASE WHEN outdated THEN p."{n}" END, a."{n}", p."{n}") AS "{n}"'
-        for n in ACCOUNTING
+        for n in RUN_FIELDS
         if n not in _OWN_RULES
     )
-    fields = (f'"{name}" := a."{name}"' for name in ACCOUNTING)
-    query = Path(__file__).with_name("resolve.sql").read_text()
-    query = query.replace("{{facts}}", facts)
-    query = query.replace("{{accounting_wins}}", ", ".join(wins))
-    return query.replace("{{accounting_struct}}", f"struct_pack({', '.join(fields)})")
+    best = (
+        f'arg_max("{n}", (priority, "{n}")) FILTER (contributes) AS "{n}"'
+        for n in ACCOUNTING
+        if n not in _MERGED_BY_OWN_RULES
+    )
+    parts = {
+        "facts": facts,
+        "accounting_wins": ", ".join(wins),
+        "accounting_struct": struct_of(ACCOUNTING, "a."),
+        "original_struct": struct_of(ACCOUNTING, "", id="given_id", cluster="given_cluster"),
+        "accounting_list_type": json.dumps([ACCOUNTING]),
+        "best_of_other_fields": ", ".join(best),
+    }
+    query = (Path(__file__).parent / file).read_text()
+    for name, sql in parts.items():
+        query = query.replace("{{" + name + "}}", sql)
+    return query
 
 
-def resolve_facts(db: duckdb.DuckDBPyConnection) -> None:
-    """Make the table `resolved`, with a row for each run, from `facts`, and empty that."""
+def _resolve(db: duckdb.DuckDBPyConnection, facts: str, statement: str) -> None:
+    """Resolve the table named `facts`, and give its rows to the SQL that `statement` begins.
+
+    Merging and resizing take long to plan, so they are skipped where they have nothing to do.
+    """
+    db.execute(_sql("accounted/gather.sql", facts))
+    if db.execute("FROM repeated_ids LIMIT 1").fetchone():
+        db.execute(_sql("accounted/merge.sql", facts))
+    if db.execute("SELECT id FROM accounted WHERE state = 'RESIZING' LIMIT 1").fetchone():
+        db.execute(_sql("accounted/resize.sql", facts))
+    db.execute(f"{statement} {origin_apart(_sql('resolve.sql', facts))}")
+
+
+def resolve_facts(db: duckdb.DuckDBPyConnection, undone_imports: Sequence[str]) -> None:
+    """Make the table `resolved`, of the rows to store, from `facts`, and empty that.
+
+    They are a row for each run, and the origin rows. Records of the undone imports are left out.
+    """
+    db.execute("CREATE TABLE undone_imports (id VARCHAR)")
+    for import_id in undone_imports:
+        db.execute("INSERT INTO undone_imports VALUES (?)", [import_id])
     ((count,),) = db.execute("SELECT count(*) FROM facts").fetchall()
     if count <= _BATCH_FACTS:
-        db.execute(f"CREATE TABLE resolved AS {_resolve_sql('facts')}; TRUNCATE facts")
-        return
+        _resolve(db, "facts", "CREATE TABLE resolved AS")
+    else:
+        _resolve_in_batches(db, count)
+    db.execute("TRUNCATE facts")
+    add_origin_rows(db, "resolved")
+
+
+def _resolve_in_batches(db: duckdb.DuckDBPyConnection, count: int) -> None:
     # All facts of one job share a batch, also those that know an array task only by its raw id.
     db.execute(f"""
         CREATE TABLE batches AS
@@ -47,12 +94,9 @@ def resolve_facts(db: duckdb.DuckDBPyConnection) -> None:
         )
         SELECT row, (rank() OVER (ORDER BY coalesce(array_number, number)) - 1)
             // {_BATCH_FACTS} AS batch
-        FROM numbered LEFT JOIN arrays USING (number);
-        CREATE TABLE batch AS FROM facts LIMIT 0;
-        CREATE TABLE resolved AS {_resolve_sql("batch")}""")
+        FROM numbered LEFT JOIN arrays USING (number)""")
     for number in range(count // _BATCH_FACTS + 1):
         db.execute(f"""
             CREATE OR REPLACE TABLE batch AS
-            FROM facts WHERE rowid IN (SELECT row FROM batches WHERE batch = {number});
-            INSERT INTO resolved {_resolve_sql("batch")}""")
-    db.execute("TRUNCATE facts")
+            FROM facts WHERE rowid IN (SELECT row FROM batches WHERE batch = {number})""")
+        _resolve(db, "batch", "INSERT INTO resolved" if number else "CREATE TABLE resolved AS")

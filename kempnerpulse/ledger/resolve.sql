@@ -2,98 +2,15 @@
 -- A row keeps the two records that it was made from, so that it can be resolved again with newer
 -- facts. Neither the order of the facts nor a repeated fact changes the result.
 --
--- There are three stages: one accounting record for each run (up to `accounted`), each profile
--- paired with its record (up to `paired`), and the row's figures. In the last two, `a` is the
--- accounting record and `p` is the profile. resolve.py fills in what stands in double braces.
+-- There are three stages: one accounting record for each run (the table `accounted`, which the
+-- files in accounted/ have made), each profile paired with its record (up to `paired`), and the row's
+-- figures. In the last two, `a` is the accounting record and `p` is the profile. resolve.py fills in
+-- what stands in double braces.
 -- `run_row_of` in run_row.py repeats the last stage for a profile alone: change a rule in both.
 
--- The accounting records. `dated` is 2 with a start, 1 with only a submission, and 0 with neither.
-WITH given AS MATERIALIZED (
-    SELECT *, coalesce(state IN ('PENDING', 'RUNNING', 'SUSPENDED'), false) AS ongoing,
-        CASE WHEN start_unix_seconds IS NOT NULL THEN 2 WHEN submit_unix_seconds IS NOT NULL THEN 1 ELSE 0 END AS dated
-    FROM (SELECT accounting.* FROM {{facts}} WHERE accounting IS NOT NULL)
-),
--- `moment` tells apart the runs of one id, and is usually the start. The records of a resized job
--- share their start, so each but the last is placed just after its own end. An undated record gets
--- a negative number made from its account and its place among the dump's repeats of the id.
-timed AS MATERIALIZED (
-    SELECT *, coalesce(
-        CASE WHEN state = 'RESIZING' THEN start_unix_seconds + elapsed_seconds + 0.5 END,
-        start_unix_seconds, submit_unix_seconds) AS moment
-    FROM given WHERE dated > 0
-    UNION ALL
-    SELECT *, -1.0 - repeat - 1000 * (hash(coalesce(account, max(account) OVER (PARTITION BY id, repeat))) % 1000000000)
-    FROM given WHERE dated = 0
-),
--- A record without a start takes the `moment` of a better dated record that it agrees with,
--- since both then describe the same run.
-records AS MATERIALIZED (
-    FROM timed WHERE dated = 2
-    UNION ALL
-    SELECT r.* REPLACE (coalesce((
-        SELECT arg_max(d.moment, (d.dated, d.moment)) FROM timed d
-        WHERE d.id = r.id AND d.dated > r.dated AND (r.dated = 0 OR r.elapsed_seconds IS DISTINCT FROM 0)
-            AND coalesce(d.cluster = r.cluster, true) AND coalesce(d.account = r.account, true)
-            AND coalesce(d.submit_unix_seconds = r.submit_unix_seconds,
-                r.ongoing OR d.ongoing OR d.elapsed_seconds = r.elapsed_seconds, true)
-    ), r.moment) AS moment)
-    FROM timed r WHERE dated < 2
-),
--- A record that lacks its cluster, or has only the raw id of an array's task, takes the cluster or
--- the id such as 123_7 from another record of the same run.
-clusters AS (
-    SELECT id, moment, max(cluster) AS cluster FROM records
-    SEMI JOIN (FROM records WHERE cluster IS NULL) USING (id, moment)
-    GROUP BY ALL
-),
-member_ids AS (
-    SELECT raw_id, moment, max(id) AS id FROM records
-    WHERE id <> raw_id AND start_unix_seconds IS NOT NULL GROUP BY ALL
-),
-named AS MATERIALIZED (
-    SELECT r.* REPLACE (coalesce(r.cluster, c.cluster) AS cluster, coalesce(m.id, r.id) AS id)
-    FROM records r
-    LEFT JOIN clusters c ON c.id = r.id AND c.moment = r.moment
-    LEFT JOIN member_ids m ON m.raw_id = r.id AND m.moment = r.moment
-),
--- Records of a run that was still pending or running are dropped once there is a later one.
-current AS MATERIALIZED (
-    FROM named WHERE NOT ongoing
-    UNION ALL
-    -- What stays true of a finished run is kept, since its final record may have fewer columns.
-    SELECT old.* REPLACE (false AS ongoing, NULL AS state, NULL AS elapsed_seconds, NULL AS cpu_seconds, NULL AS memory_peak_bytes)
-    FROM (FROM named WHERE ongoing AND state <> 'PENDING') old SEMI JOIN (FROM named WHERE NOT ongoing) new
-    ON new.id = old.id AND new.moment = old.moment AND new.cluster IS NOT DISTINCT FROM old.cluster
-    UNION ALL
-    -- The pending and running ones that have no later record.
-    SELECT old.* FROM (FROM named WHERE ongoing) old ANTI JOIN named new
-    ON new.id = old.id AND coalesce(new.cluster = old.cluster, true)
-        AND (NOT new.ongoing OR coalesce(new.start_unix_seconds, 0) > coalesce(old.start_unix_seconds, 0))
-        AND (new.moment = old.moment
-            OR new.submit_unix_seconds = old.submit_unix_seconds
-            OR (old.start_unix_seconds IS NULL AND new.moment >= old.moment))
-),
--- The runs that still have several records.
-repeated AS MATERIALIZED (
-    SELECT cluster, id, moment FROM current GROUP BY ALL HAVING count(*) > 1
-),
--- One record for each run.
-accounted AS MATERIALIZED (
-    SELECT c.* FROM current c ANTI JOIN repeated r
-    ON r.id = c.id AND r.moment = c.moment AND r.cluster IS NOT DISTINCT FROM c.cluster
-    UNION ALL BY NAME
-    -- Each column comes from the best record that has it: the one that saw most of the run, then one
-    -- that has the allocation and not the request, and then the one with the greatest value.
-    SELECT cluster, id, moment,
-        arg_max(COLUMNS(* EXCLUDE (cluster, id, moment)), (elapsed_seconds IS NOT NULL, elapsed_seconds, allocated, COLUMNS(* EXCLUDE (cluster, id, moment))))
-    FROM (
-        SELECT c.* FROM current c SEMI JOIN repeated r
-        ON r.id = c.id AND r.moment = c.moment AND r.cluster IS NOT DISTINCT FROM c.cluster
-    ) GROUP BY cluster, id, moment
-),
 -- One profile for each run: that with most nodes, since a partial job file may be followed by a
 -- fuller one, and then the latest, since a rebuild summarises a file again.
-profiles AS MATERIALIZED (
+WITH profiles AS MATERIALIZED (
     SELECT profile AS p FROM {{facts}} WHERE profile IS NOT NULL
     QUALIFY row_number() OVER (
         PARTITION BY regexp_replace(profile.file, '\.partial\d+', '')
@@ -104,11 +21,13 @@ profiles AS MATERIALIZED (
 -- records of its id that start within two minutes of it, or overlap it.
 candidates AS MATERIALIZED (
     SELECT DISTINCT p.file, p.source, a.cluster, a.id, a.moment,
+        -- The nodes that a job gave back do not belong to the part of it that runs on.
+        coalesce(p.state = 'RESIZING' AND a.ongoing, false) AS misfit,
         abs(a.start_unix_seconds - p.start_unix_seconds)
             + coalesce(abs(a.end_unix_seconds - p.end_unix_seconds), 0) AS apart
     FROM (SELECT p, unnest([p.id, p.raw_id]) AS known_as FROM profiles)
     JOIN (
-        SELECT cluster, id, moment, start_unix_seconds, elapsed_seconds, end_unix_seconds,
+        SELECT cluster, id, moment, ongoing, start_unix_seconds, elapsed_seconds, end_unix_seconds,
             unnest([id, raw_id]) AS known_as
         FROM accounted WHERE start_unix_seconds IS NOT NULL
     ) a USING (known_as)
@@ -120,9 +39,9 @@ candidates AS MATERIALIZED (
 matches AS (
     FROM (
         FROM candidates WHERE source = 'hooks'
-        QUALIFY row_number() OVER (PARTITION BY file ORDER BY apart, moment, id) = 1
+        QUALIFY row_number() OVER (PARTITION BY file ORDER BY misfit, apart, moment, id) = 1
     )
-    QUALIFY row_number() OVER (PARTITION BY cluster, id, moment ORDER BY apart, file) = 1
+    QUALIFY row_number() OVER (PARTITION BY cluster, id, moment ORDER BY misfit, apart, file) = 1
 ),
 -- Profiles from `kpulse run` or an import that lie inside a job, which is counted already.
 inside AS (
@@ -134,15 +53,17 @@ inside AS (
         AND job.p.start_unix_seconds <= own.p.end_unix_seconds
 ),
 -- Each record with its profile, and those that have none. A record is `outdated` if it has the run
--- as ongoing, though a profile shows that it ended.
+-- as ongoing, though a profile shows that it ended. A resized job's record is stored `undivided`, as
+-- Slurm has it, so that it is never divided twice.
 paired AS (
-    SELECT CASE WHEN a.id IS NOT NULL THEN {{accounting_struct}} END AS a, p,
+    SELECT CASE WHEN a.id IS NOT NULL THEN {{accounting_struct}} END AS a, p, r.undivided,
         a.ongoing AND p IS NOT NULL AS outdated,
         CASE WHEN p IS NOT NULL THEN p.file NOT IN (FROM inside)
             -- A record of a pending job is not counted if a profile shows that it has run since.
             ELSE NOT coalesce(a.state = 'PENDING' AND latest.start_unix_seconds >= a.moment - 120, false)
         END AS counted
     FROM accounted a
+    LEFT JOIN resized r ON r.id = a.id AND r.moment = a.moment AND r.cluster IS NOT DISTINCT FROM a.cluster
     LEFT JOIN matches m ON m.id = a.id AND m.moment = a.moment AND m.cluster IS NOT DISTINCT FROM a.cluster
     LEFT JOIN (
         SELECT p.id AS id, max(p.start_unix_seconds) AS start_unix_seconds FROM profiles
@@ -152,7 +73,7 @@ paired AS (
 ),
 -- The allocation, times and state come from accounting, unless its record is outdated or lacks them.
 joined AS (
-    SELECT {{accounting_wins}}, a, p, counted,
+    SELECT {{accounting_wins}}, a, p, undivided, counted,
         -- A cluster that does not track GPUs reports 0, so the profile's count is used then.
         coalesce(nullif(a.gpus, 0), p.gpus, a.gpus) AS gpus,
         lower(coalesce(a.gpu_model, p.gpu_model)) AS gpu_model,
@@ -184,7 +105,7 @@ followed AS (
     WHERE counted WINDOW job AS (PARTITION BY cluster, id ORDER BY begins, stops, a.repeat, p.file)
 )
 -- The row. `RunRow` in run_row.py explains its columns.
-SELECT m.* EXCLUDE (a, p, row, recorded_cpu_seconds, unmetered_gpus), f.previous_stops,
+SELECT m.* EXCLUDE (a, p, undivided, row, recorded_cpu_seconds, unmetered_gpus), f.previous_stops,
     job_number(m.id) AS number, job_number(coalesce(raw_id, m.id)) AS raw_number,
     coalesce(strftime(make_timestamp(CAST(m.begins * 1e6 AS BIGINT)), '%Y-%m'), 'undated') AS month,
     p.file, coalesce(p.simulated, false) AS simulated,
@@ -207,6 +128,6 @@ SELECT m.* EXCLUDE (a, p, row, recorded_cpu_seconds, unmetered_gpus), f.previous
         THEN unmetered_gpus * elapsed_seconds END AS unmetered_gpu_seconds,
     p.node_share * elapsed_seconds AS node_seconds,
     CASE WHEN p.node_share IS NULL THEN core_seconds END AS unsized_core_seconds,
-    a AS accounting, p AS profile
+    coalesce(undivided, a) AS accounting, p AS profile
 FROM measured m
 LEFT JOIN followed f ON f.row = m.row

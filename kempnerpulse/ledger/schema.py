@@ -2,12 +2,13 @@
 
 Files are never migrated. A column or a field that a file lacks reads as NULL, so a new one needs
 only its line in its record. Prefer a field of the profile record to a column of the row: the first
-release ignores a field that it does not know, but fails on months whose columns differ.
+release ignores a field that it does not know, but fails on months whose columns differ. Its
+imports also fail on a new field of the accounting record: `origin_rows` shows a way around that.
 """
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import UnionType
 from typing import Literal, Union, get_args, get_origin, get_type_hints, is_typeddict
 
@@ -53,14 +54,24 @@ def no_rows(columns: Mapping[str, str]) -> str:
     return f"SELECT {nulls} WHERE false"
 
 
+def struct_of(fields: Iterable[str], prefix: str, **changes: str) -> str:
+    """The SQL of a struct of the columns with this prefix, or else of the SQL in `changes`."""
+    values = {name: f'{prefix}"{name}"' for name in fields} | changes
+    return "struct_pack(" + ", ".join(f'"{name}" := {sql}' for name, sql in values.items()) + ")"
+
+
 ACCOUNTING = sql_types(AccountedRun)
-# resolve.sql looks for every field of accounting in a profile too. Those that it lacks are NULL.
-PROFILE = ACCOUNTING | sql_types(Profile)
+# The fields that say where a record is from. The others describe its run.
+ORIGIN_FIELDS = ("read_from", "read_unix_seconds", "all_runs_unix_seconds", "merged_from")
+RUN_FIELDS = {name: kind for name, kind in ACCOUNTING.items() if name not in ORIGIN_FIELDS}
+# resolve.sql looks for each of those in a profile too. Those that it lacks are NULL.
+PROFILE = RUN_FIELDS | sql_types(Profile)
 # A fact is an accounting record, a profile record, or the pair that a stored row was made from.
 FACT = {"accounting": _struct(ACCOUNTING), "profile": _struct(PROFILE)}
 # Fields of the profile that the view `runs` also offers as columns. Reading `profile.hours` there
 # would read the whole record, with all its metrics. Only a field that every file has can be lifted.
 LIFTED_FIELDS = ("hours", "complete", "workload_classes", "gpu_health")
-STORED_ROW = {n: kind for n, kind in sql_types(RunRow).items() if n not in LIFTED_FIELDS} | FACT
+STORED_ROW = {n: kind for n, kind in sql_types(RunRow).items() if n not in LIFTED_FIELDS}
+STORED_ROW |= FACT | {"accounting": _struct(RUN_FIELDS)}
 # One node at one sync.
 SNAPSHOT = {"cluster": "VARCHAR", "unix_seconds": "DOUBLE"} | sql_types(NodeState)

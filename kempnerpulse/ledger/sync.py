@@ -14,6 +14,7 @@ from kempnerpulse.archive.node.pending_parts import finish_abandoned
 from kempnerpulse.archive.store.atomic import as_service_account, service_account
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import Settings
+from kempnerpulse.sources.host.system import user_name
 from kempnerpulse.sources.sacct.model import AccountedRun
 from kempnerpulse.sources.sacct.query import History
 from kempnerpulse.sources.slurm.controller import NodeState
@@ -21,7 +22,10 @@ from kempnerpulse.sources.slurm.controller import NodeState
 from .database import Ledger, stage
 from .duplicates import refuse_duplicates
 from .files import LedgerFiles, listed, unique_name
+from .import_effect import Effect
+from .imports import Import, Imports
 from .new_job_files import NewJobFiles
+from .records_due import RecordsDue
 from .schema import SNAPSHOT
 
 _OVERLAP_SECONDS = 3600  # The controller's records can reach the database late.
@@ -34,6 +38,13 @@ class Synced(NamedTuple):
     profiles: int
     records: int
     nodes: int
+
+
+class Imported(NamedTuple):
+    """An import, and what it changed. That is None if the same dump had been imported before."""
+
+    made: Import
+    effect: Effect | None
 
 
 @contextmanager
@@ -57,27 +68,34 @@ def _staged(runs: Iterable[AccountedRun], settings: Settings) -> Iterator[tuple[
         yield file, count
 
 
-def import_runs(runs: Iterable[AccountedRun], store: Store, settings: Settings) -> tuple[int, bool]:
-    """Add a dump to the ledger. Returns its number of records, and whether the dump was new."""
+def import_runs(
+    runs: Iterable[AccountedRun],
+    store: Store,
+    settings: Settings,
+    file_name: str | None = None,
+    dry_run: bool = False,
+) -> Imported | None:
+    """Add a dump to the ledger, or only find what that would change. None if it has no record."""
+    user = user_name()
     with _staged(runs, settings) as (file, count), as_service_account(settings):
         if not count:
-            return 0, False
+            return None
         with open(file.name, "rb") as data:
-            name = f"dump-{hashlib.file_digest(data, 'sha256').hexdigest()[:24]}"
+            checksum = hashlib.file_digest(data, "sha256").hexdigest()
+        imports = Imports(store, settings.private)
+        earlier = next((made for made in imports.current() if made.checksum == checksum), None)
+        if earlier and imports.was_added(earlier):
+            return Imported(earlier, None)
         refuse_duplicates(store, file.name)
-        with Ledger(store, settings.private) as ledger:
-            new = name not in ledger.files.manifest()["imported"]
-            if new:
-                ledger.add_accounting(file.name)
-                ledger.save(name)
-                ledger.compact(force=True)
-    return count, new
+        made = earlier or imports.following(user, file_name, count, checksum)
+        return Imported(made, imports.add(made, file.name, dry_run))
 
 
 def sync(settings: Settings, since: float | None, warn: Callable[[str], None]) -> Synced:
     """Add Slurm's records, the new job files, a snapshot of the nodes, and the accounts' parents.
 
     Records are read from `since`, in Unix seconds, or else from where the last sync stopped.
+    `RecordsDue` adds those that the ledger may have wrong.
     """
     store = Store(settings.store_path)
     now = time.time()
@@ -90,7 +108,9 @@ def sync(settings: Settings, since: float | None, warn: Callable[[str], None]) -
     synced_until = progress.get(cluster or "")
     if since is None and synced_until is not None:
         since = min(synced_until, now) - _OVERLAP_SECONDS
-    with _staged(history.runs(since, now), settings) as (file, records):
+    with as_service_account(settings):
+        due = RecordsDue(store, history, since, now)
+    with _staged(due, settings) as (file, records):
         finish_abandoned(store, settings, warn)
         with as_service_account(settings), Ledger(store, settings.private) as ledger:
             new = NewJobFiles(store, ledger.files, warn)
@@ -98,6 +118,7 @@ def sync(settings: Settings, since: float | None, warn: Callable[[str], None]) -
             profiles = ledger.add_profiles(new)
             ledger.save()
             new.remember()  # Only after the save: a kill in between repeats work, and loses none.
+            due.remember(ledger.files, warn)
             if cluster and nodes:
                 _save_snapshot(ledger, cluster, nodes, now)
             if parents:

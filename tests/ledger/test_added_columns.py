@@ -179,3 +179,14 @@ def test_the_first_release_uses_a_newer_ledger_and_a_rebuild_restores_what_it_dr
 
     kpulse("sync", "--rebuild")
     assert bytes_read(store) == dict.fromkeys("12345", 60_000)
+
+
+def test_the_first_release_passes_over_origins_and_keeps_those_of_other_jobs(store, release):
+    touched, untouched = (load(store, a_run(job_id)).made for job_id in "12")
+    assert json.loads(release("accounts", "--format", "json"))[0]["runs"] == 2
+    assert len(json.loads(release("jobs", "--all", "--format", "json"))) == 2
+    release("import", "sacct", "-", dump="JobID|Start|Elapsed\n1|2026-03-01T00:00:00|01:00:00\n")
+    refusal = kpulse("import", "undo", touched.id, status=1).stderr
+    assert "the first release has since merged 1 of its jobs" in refusal
+    kpulse_in_process("import", "undo", untouched.id)
+    assert by_id(store, "core_seconds") == {"1": 14400}

@@ -155,7 +155,8 @@ def test_the_rows_of_a_resized_job_share_their_start(store):
         a_run(seconds=1800, state="RESIZING", cpus=8),
         a_run(submit_unix_seconds=MARCH + 1800),
     )
-    assert [total(store)[key] for key in ("jobs", "runs", "core_hours")] == [1, 2, 8]
+    # Eight cores for half an hour, and four for the other half.
+    assert [total(store)[key] for key in ("jobs", "runs", "core_hours")] == [1, 2, 6]
 
 
 def test_the_same_dump_in_another_zone_is_refused(store):

@@ -425,3 +425,12 @@ def test_a_wrong_node_list_gives_a_report(store, tmp_path):
     (tmp_path / "dump").write_text(dump)
     kpulse_in_process("import", "sacct", tmp_path / "dump")
     assert "8 CPUs" in kpulse_in_process("report", 1).stdout
+
+
+def test_the_rows_of_a_resized_job_each_have_their_own_steps(tmp_path):
+    (dump := tmp_path / "dump").write_text(
+        "JobID|State|Start|ElapsedRaw|TotalCPU\n"
+        "4|RESIZING|1772323200|7|\n4.0|COMPLETED|1772323201|1|00:05\n"
+        "4|COMPLETED|1772323200|22|\n4.1|COMPLETED|1772323210|3|00:02\n"
+    )
+    assert [run.cpu_seconds for run in load(dump)[0]] == [5, 2]

@@ -12,12 +12,13 @@ from kempnerpulse.core.config import Settings
 from kempnerpulse.core.job import job_from_environment
 from kempnerpulse.core.metrics.gpu import COLUMNS, FRESHNESS, SHARE, WINDOW
 from kempnerpulse.core.metrics.host import BUILT_IN_METRICS
+from kempnerpulse.ledger.database import Ledger, stage
 from kempnerpulse.ledger.sync import import_runs
 from kempnerpulse.reports.build import build_report
 from kempnerpulse.sampler.gpu.writer import declare_gpus
 from kempnerpulse.sampler.journal import GPU, HOST, Journal
 from kempnerpulse.sources.gpu.device import Device
-from kempnerpulse.sources.sacct.model import AccountedRun
+from kempnerpulse.sources.sacct.model import FROM_SLURM, AccountedRun
 from kempnerpulse.summary.node import NodeFacts
 
 GIB = 2**30
@@ -133,7 +134,31 @@ def a_run(job_id="1", start=MARCH, seconds=3600, **facts):
 
 
 def load(store, *runs):
-    import_runs(runs, Store(store), Settings())
+    return import_runs(runs, Store(store), Settings())
+
+
+def from_slurm(run, at, by_id=False):
+    """A record as a sync reads it at this Unix time."""
+    asked = at if by_id else None
+    return run._replace(read_from=FROM_SLURM, read_unix_seconds=at, all_runs_unix_seconds=asked)
+
+
+def add_records(store, *runs):
+    """Add records with the origins that they have, and compact."""
+    with Ledger(Store(store)) as ledger, tempfile.NamedTemporaryFile("w") as file:
+        stage(runs, file)
+        ledger.add_accounting(file.name)
+        ledger.save()
+        ledger.compact(force=True)
+
+
+def ledger_rows(store, columns="*", where="true"):
+    """Columns of the ledger's runs, in a fixed order."""
+    with Ledger(Store(store)) as ledger:
+        ledger.load()
+        return sorted(
+            ledger.db.sql(f"SELECT {columns} FROM runs WHERE {where}").fetchall(), key=str
+        )
 
 
 def said(at, phase, tokens=None, steps=None):

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+FROM_SLURM = "slurm"
+
 
 class AccountedRun(NamedTuple):
     """One run of a job, with what its steps used. What the dump does not say is None."""
@@ -39,3 +41,9 @@ class AccountedRun(NamedTuple):
     allocated: bool | None = None  # Whether `cpus` is the allocation rather than the request.
     cpu_seconds: float | None = None
     memory_peak_bytes: int | None = None  # An upper estimate: the largest step's MaxRSS × tasks.
+
+    # Where the record is from. A dump leaves these None, and so did the first release.
+    read_from: str | None = None  # FROM_SLURM, or the id of an import.
+    read_unix_seconds: float | None = None
+    all_runs_unix_seconds: float | None = None  # When Slurm was last asked for the job by its id.
+    merged_from: str | None = None  # In the ledger, the records behind this one, as a JSON list.

@@ -207,7 +207,10 @@ class _RunStart(NamedTuple):
         """The start that a job's row states, or that follows from its other times."""
         run = build_run(job_id, job.cells, CpuAndMemoryUsed(), ())
         start = run.start_unix_seconds
-        return cls(job.line, run.cluster, start, (run.cluster, start) if start else run)
+        # The rows of a job that was resized share their start, but each has its own steps.
+        resized_after = run.elapsed_seconds if run.state == "RESIZING" else None
+        key = (run.cluster, start, resized_after) if start else run
+        return cls(job.line, run.cluster, start, key)
 
 
 def _owner(step: _StepRow, step_start: float | None, runs: list[_RunStart]) -> _RunStart:
@@ -215,7 +218,8 @@ def _owner(step: _StepRow, step_start: float | None, runs: list[_RunStart]) -> _
     runs = [run for run in runs if run.cluster == step.cluster_cell.strip()] or runs
     started = [run for run in runs if run.unix_seconds and run.unix_seconds <= (step_start or 0)]
     if started:
-        return max(started, key=lambda run: (run.unix_seconds, run.line < step.line))
+        latest = max(run.unix_seconds or 0 for run in started)
+        runs = [run for run in started if run.unix_seconds == latest]
     above = [run for run in runs if run.line < step.line]
     return above[-1] if above else runs[0]
 

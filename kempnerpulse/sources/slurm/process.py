@@ -26,6 +26,8 @@ def run_slurm(*command: str, timeout_seconds: float = 20) -> str:
     if (conf := os.environ.get("SLURM_CONF")) and not os.path.exists(conf):
         raise NoSlurm(f"SLURM_CONF names {conf}, which does not exist.")
     env = {name: value for name, value in os.environ.items() if not name.startswith(_USER_DEFAULTS)}
+    if command[0] == "sacct":  # It takes times as local ones, and a local hour can come twice.
+        env["TZ"] = "UTC"
     try:
         done = subprocess.run(
             command,

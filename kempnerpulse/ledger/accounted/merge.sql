@@ -1,0 +1,171 @@
+-- Leaves one record for each run in `accounted`.
+--
+-- Slurm's newest record of a run wins. Imports fill in what it lacks, the latest first, and records
+-- of the first release count as the oldest. Where several records still matter, the result lists
+-- them in `merged_from`, and the next resolving starts from those. So an import can be taken out
+-- again, and it makes no difference which facts were resolved together before.
+
+CREATE OR REPLACE TABLE merged AS
+WITH rivals AS MATERIALIZED (
+    SELECT *, row_number() OVER () AS row, id AS given_id, cluster AS given_cluster,
+        coalesce(read_from = 'slurm', false) AS from_slurm,
+        coalesce(read_from <> 'slurm', false) AS imported,
+        coalesce(read_unix_seconds, 0) AS read_at,
+        NOT ongoing AND (cpu_seconds IS NOT NULL OR memory_peak_bytes IS NOT NULL) AS has_usage
+    FROM accounted SEMI JOIN repeated_ids USING (id)
+),
+
+-- Which records describe the same run --------------------------------------------------------------
+
+-- A record without a start takes the `moment` of a better dated record that it agrees with.
+placed AS MATERIALIZED (
+    FROM rivals WHERE dated = 2
+    UNION ALL
+    SELECT r.* REPLACE (coalesce((
+        SELECT arg_max(d.moment, (d.dated, d.moment)) FROM rivals d
+        WHERE d.id = r.id AND d.dated > r.dated AND (r.dated = 0 OR r.elapsed_seconds IS DISTINCT FROM 0)
+            AND coalesce(d.cluster = r.cluster, true)
+            AND coalesce(d.submit_unix_seconds = r.submit_unix_seconds,
+                coalesce(d.account = r.account, true)
+                AND coalesce(r.ongoing OR d.ongoing OR d.elapsed_seconds = r.elapsed_seconds, true))
+    ), r.moment) AS moment)
+    FROM rivals r WHERE dated < 2
+),
+-- Slurm's database knows a run by its id and its submission, and may change its start. So older
+-- records follow Slurm's newest, unless their state shows that they are of an earlier run.
+slurm_rows AS (
+    SELECT id, submit_unix_seconds,
+        max({'read_at': read_at, 'moment': moment, 'state': state, 'cluster': cluster}) AS newest
+    FROM placed WHERE from_slurm AND raw_id IS NOT NULL GROUP BY ALL
+),
+records AS MATERIALIZED (
+    SELECT r.* REPLACE (CASE
+        WHEN (NOT r.from_slurm OR r.read_at < newest.read_at) AND coalesce(r.cluster = newest.cluster, true)
+            AND coalesce(r.state = newest.state OR r.state NOT IN ('REQUEUED', 'NODE_FAIL', 'PREEMPTED', 'RESIZING'), true)
+        THEN coalesce(newest.moment, r.moment) ELSE r.moment END AS moment)
+    FROM placed r LEFT JOIN slurm_rows s ON s.id = r.id AND s.submit_unix_seconds = r.submit_unix_seconds
+),
+-- A record that lacks its cluster, or has only the raw id of an array's task, takes the cluster or
+-- the id such as 123_7 from another record of the same run.
+member_ids AS (
+    SELECT raw_id, moment, max(id) AS id FROM records
+    WHERE id <> raw_id AND start_unix_seconds IS NOT NULL GROUP BY ALL
+),
+named AS (
+    SELECT * REPLACE (coalesce(cluster, max(cluster) OVER (PARTITION BY id, moment)) AS cluster)
+    FROM (
+        SELECT r.* REPLACE (coalesce(m.id, r.id) AS id)
+        FROM records r LEFT JOIN member_ids m ON m.raw_id = r.id AND m.moment = r.moment
+    )
+),
+
+-- Which records still matter -----------------------------------------------------------------------
+
+-- Slurm's newest record replaces its older ones and the first release's. Slurm purges steps sooner
+-- than jobs, so the last of those that had CPU time or memory stays, for these figures alone.
+newest AS MATERIALIZED (
+    SELECT * EXCLUDE (asked_at, usage_read_at)
+        REPLACE (CASE WHEN from_slurm AND read_at = slurm_read_at THEN asked_at END AS all_runs_unix_seconds),
+        coalesce(NOT imported AND read_at < slurm_read_at, false) AS replaced
+    FROM (
+        SELECT *, max(CASE WHEN from_slurm THEN read_at END) OVER run AS slurm_read_at,
+            max(all_runs_unix_seconds) OVER run AS asked_at,
+            max(CASE WHEN has_usage AND NOT imported THEN read_at END) OVER run AS usage_read_at
+        FROM named WINDOW run AS (PARTITION BY cluster, id, moment)
+    )
+    WHERE imported OR coalesce(read_at = slurm_read_at, true) OR (has_usage AND read_at = usage_read_at)
+),
+-- A run is gone if Slurm, asked for the job by id, has since listed an earlier run and not this one.
+-- Its times were corrected: it was not purged, since purging takes the earliest first.
+existing AS MATERIALIZED (
+    SELECT old.* FROM newest old ANTI JOIN newest listed
+    ON listed.id = old.id AND listed.raw_id = old.raw_id AND listed.cluster = old.cluster
+        AND NOT old.imported AND listed.all_runs_unix_seconds > coalesce(old.slurm_read_at, 0)
+        AND listed.submit_unix_seconds < old.submit_unix_seconds
+),
+-- A record of a pending or running run is `overtaken` by one that shows the run further on.
+-- An import overtakes Slurm's record only if it was made after Slurm was last asked.
+overtaken_rows AS (
+    SELECT old.row, bool_or(new.from_slurm) AS by_slurm,
+        bool_or(NOT new.ongoing AND new.moment = old.moment) AS by_same_run
+    FROM (FROM existing WHERE ongoing) old JOIN (FROM existing WHERE NOT replaced) new
+    ON new.id = old.id AND coalesce(new.cluster = old.cluster, true)
+        AND (new.from_slurm OR NOT old.from_slurm OR new.read_at > old.read_at)
+        AND (NOT new.ongoing OR coalesce(new.start_unix_seconds, 0) > coalesce(old.start_unix_seconds, 0))
+        AND (new.moment = old.moment
+            OR new.submit_unix_seconds = old.submit_unix_seconds
+            OR (old.start_unix_seconds IS NULL AND new.moment >= old.moment))
+    GROUP BY old.row
+),
+-- A record `contributes` if it may give its run values. An overtaken one gives what stays true of a
+-- finished run, since the final record may have fewer columns. None may fill in a start or an end
+-- of which Slurm says that it has not come.
+kept AS MATERIALIZED (
+    SELECT * EXCLUDE (by_same_run, slurm),
+        NOT replaced AND (NOT overtaken OR (by_same_run AND state <> 'PENDING')) AND (
+            from_slurm OR slurm IS NULL
+            OR (NOT slurm.ongoing AND (slurm.start IS NOT NULL OR start_unix_seconds IS NULL))
+        ) AS contributes
+    FROM (
+        SELECT e.*, o.row IS NOT NULL AS overtaken, o.by_same_run,
+            max(CASE WHEN from_slurm AND NOT replaced AND o.row IS NULL
+                THEN {'ongoing': ongoing, 'start': start_unix_seconds} END
+            ) OVER (PARTITION BY cluster, id, moment) AS slurm
+        FROM existing e LEFT JOIN overtaken_rows o ON o.row = e.row
+        WHERE imported OR o.by_slurm IS NOT TRUE
+    )
+),
+-- A run whose records are all overtaken gets no row. They are kept with the job's last run, since
+-- they count again if the import that overtook them is undone.
+last_runs AS (
+    SELECT id, max({'moment': moment, 'cluster': cluster}) AS last FROM kept WHERE contributes GROUP BY id
+),
+grouped AS (
+    SELECT k.* EXCLUDE (has_row) REPLACE (
+        CASE WHEN has_row THEN k.moment ELSE last.moment END AS moment,
+        CASE WHEN has_row THEN k.cluster ELSE last.cluster END AS cluster,
+        replaced AND has_row AS replaced)
+    FROM (SELECT *, bool_or(contributes) OVER (PARTITION BY cluster, id, moment) AS has_row FROM kept) k
+    JOIN last_runs USING (id)
+),
+
+-- One record from several --------------------------------------------------------------------------
+
+-- The record with the highest `priority` leads. Of those that were read together, it is the one
+-- that saw most of the run.
+ranked AS (
+    SELECT *, to_json({{original_struct}}) AS original,
+        max(CASE WHEN contributes AND "user" IS NOT NULL THEN {'priority': priority, 'value': "user"} END) OVER run AS best_user,
+        max(CASE WHEN contributes AND NOT overtaken AND state IS NOT NULL
+            THEN {'priority': priority, 'value': state} END) OVER run AS best_state,
+        max(CASE WHEN contributes AND NOT overtaken AND elapsed_seconds IS NOT NULL
+            THEN {'priority': priority, 'value': elapsed_seconds} END) OVER run AS best_elapsed
+    FROM (
+        SELECT *, {'slurm': from_slurm AND NOT replaced, 'current': NOT overtaken, 'read_at': read_at,
+            'elapsed': coalesce(elapsed_seconds, -1), 'allocated': allocated IS TRUE} AS priority
+        FROM grouped
+    ) WINDOW run AS (PARTITION BY cluster, id, moment)
+)
+-- Each field comes from the best record that has it. Fields that belong together are not mixed: a
+-- uid comes only from a record of the same user, and CPU time only from one of the same length.
+SELECT cluster, id, moment, {{best_of_other_fields}},
+    arg_max(COLUMNS(['uid', 'group', 'gid']), (priority, COLUMNS(['uid', 'group', 'gid'])))
+        FILTER (contributes AND coalesce("user" = best_user.value, true)),
+    arg_max(COLUMNS(['state', 'cancelled_by_uid', 'exit_code', 'exit_signal']),
+        (priority, COLUMNS(['state', 'cancelled_by_uid', 'exit_code', 'exit_signal'])))
+        FILTER (contributes AND NOT overtaken AND coalesce(state = best_state.value, true)),
+    arg_max(COLUMNS(['elapsed_seconds', 'end_unix_seconds']), (priority, COLUMNS(['elapsed_seconds', 'end_unix_seconds'])))
+        FILTER (contributes AND NOT overtaken AND coalesce(elapsed_seconds = best_elapsed.value, true)),
+    arg_max(COLUMNS(['cpu_seconds', 'memory_peak_bytes']), (priority, COLUMNS(['cpu_seconds', 'memory_peak_bytes'])))
+        FILTER ((contributes OR replaced) AND NOT overtaken AND coalesce(elapsed_seconds = best_elapsed.value, true)),
+    -- What a job asked for is no correction of what it was given.
+    arg_max(COLUMNS(['allocated', 'cpus', 'gpus', 'node_count', 'memory_bytes']),
+        (from_slurm, allocated IS NOT FALSE, priority, COLUMNS(['allocated', 'cpus', 'gpus', 'node_count', 'memory_bytes'])))
+        FILTER (contributes),
+    CASE WHEN min(original) <> max(original)
+        THEN CAST(to_json(list_sort(list_distinct(list(original)))) AS VARCHAR) END AS merged_from
+FROM ranked GROUP BY cluster, id, moment;
+
+DELETE FROM accounted WHERE id IN (FROM repeated_ids);
+INSERT INTO accounted BY NAME
+SELECT *, coalesce(state IN ('PENDING', 'RUNNING', 'SUSPENDED'), false) AS ongoing FROM merged;

@@ -1,0 +1,59 @@
+"""How a month's file keeps where its accounting records are from.
+
+The first release must still use these files. It fails on a column that only some months have, and
+on a new field of `accounting`. So a record's `ORIGIN_FIELDS` are stored in a row of their own, as
+JSON in the column `name`. Such an origin row has NULL for `counted`, which hides it from the first
+release's queries. If that release resolves the job again, it drops the origin row with the run's,
+and the record then counts as its own.
+"""
+
+from __future__ import annotations
+
+import json
+
+import duckdb
+
+from .schema import ACCOUNTING, ORIGIN_FIELDS, RUN_FIELDS, struct_of
+
+IS_RUN = "counted IS NOT NULL"  # The SQL condition that leaves origin rows out.
+# Together these tell a record from every other, so they tie an origin row to its run's.
+_KEY = (
+    *("cluster", "id", "repeat", "account", "state"),
+    *("submit_unix_seconds", "start_unix_seconds", "elapsed_seconds"),
+)
+_ORIGIN = {name: ACCOUNTING[name] for name in (*_KEY, *ORIGIN_FIELDS)}
+
+
+def origin_apart(runs_query: str) -> str:
+    """The query of these runs with each record's origin moved into the column `origin`."""
+    return f"""
+        SELECT * REPLACE (CASE WHEN accounting IS NOT NULL
+                THEN {struct_of(RUN_FIELDS, "accounting.")} END AS accounting),
+            CASE WHEN coalesce(accounting.read_from, accounting.merged_from) IS NOT NULL
+                THEN CAST(to_json({struct_of(_ORIGIN, "accounting.")}) AS VARCHAR) END AS origin
+        FROM ({runs_query})"""
+
+
+def add_origin_rows(db: duckdb.DuckDBPyConnection, table: str) -> None:
+    """Turn the column `origin` of a table of runs into origin rows."""
+    db.execute(f"""
+        INSERT INTO {table} (number, raw_number, month, name)
+        SELECT number, raw_number, month, origin FROM {table} WHERE origin IS NOT NULL;
+        ALTER TABLE {table} DROP COLUMN origin""")
+
+
+def facts_in(stored_rows: str) -> str:
+    """The query of the facts that stored rows were made from, each record with its origin.
+
+    `stored_rows` is what may follow FROM, and must hold all rows of its jobs.
+    """
+    origins = {name: f'origin."{name}"' for name in ORIGIN_FIELDS}
+    same = " AND ".join(f'origin."{n}" IS NOT DISTINCT FROM accounting."{n}"' for n in _KEY)
+    return f"""
+        SELECT CASE WHEN accounting IS NOT NULL
+            THEN {struct_of(ACCOUNTING, "accounting.", **origins)} END AS accounting, profile
+        FROM (SELECT accounting, profile FROM {stored_rows} WHERE {IS_RUN})
+        LEFT JOIN (
+            SELECT from_json(name, '{json.dumps(_ORIGIN)}') AS origin
+            FROM {stored_rows} WHERE NOT ({IS_RUN})
+        ) ON {same}"""

@@ -1,0 +1,231 @@
+"""Which accounting record wins, and that it does so in any order."""
+
+import random
+
+import pytest
+
+from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.ledger.database import Ledger
+from tests.support import kpulse_json
+from tests.support.runs import (
+    GIB,
+    MARCH,
+    a_job,
+    a_run,
+    add_records,
+    from_slurm,
+    ledger_rows,
+    load,
+    steady_gpu,
+    steady_host,
+    store_run,
+)
+
+RUNNING = {"state": "RUNNING", "end_unix_seconds": None}
+PENDING = {"start": None, "seconds": 0, "state": "PENDING", "submit_unix_seconds": MARCH - 60}
+
+
+def imported(run, at):
+    return run._replace(read_from=f"{at:08}", read_unix_seconds=at)
+
+
+# Each case has records, the columns to look at, and the rows that they must give.
+CASES = {
+    "a job is moved": (
+        [
+            from_slurm(a_run(uid=1), 1),
+            from_slurm(a_run(user="bob", account="biology"), 2),
+            a_run(user="zoe", account="zoology", uid=9),
+        ],
+        '"user", account, uid',
+        [("bob", "biology", None)],
+    ),
+    "imports only fill in": (
+        [from_slurm(a_run(), 1), imported(a_run(account="law", cpus=8, qos="high"), 2)],
+        "account, cpus, qos",
+        [("physics", 4, "high")],
+    ),
+    "the later import wins": (
+        [
+            a_run(user="zoe", account="zoology", name="old", seconds=9000),
+            imported(a_run(user="eve", uid=7, qos="high", seconds=7200, cpu_seconds=5.0), 1),
+            imported(a_run(account="biology"), 2),
+        ],
+        '"user", uid, account, qos, name, elapsed_seconds, cpu_seconds',
+        [("ada", None, "biology", "high", "old", 3600, None)],
+    ),
+    "a request corrects no allocation": (
+        [imported(a_run(allocated=True), 1), imported(a_run(cpus=1, allocated=False), 2)],
+        "cpus",
+        [(4,)],
+    ),
+    "a runaway job is ended at its start": (
+        [from_slurm(a_run(cpu_seconds=9.0, **RUNNING), 1), from_slurm(a_run(seconds=0), 2)],
+        "state, core_seconds, cpu_seconds",
+        [("COMPLETED", 0, None)],
+    ),
+    "Slurm says that it runs after all": (
+        [
+            from_slurm(a_run(cpu_seconds=9.0), 1),
+            imported(a_run(exit_code=0), 2),
+            from_slurm(a_run(seconds=9000, **RUNNING), 3),
+        ],
+        "state, end_unix_seconds, exit_code, cpu_seconds",
+        [("RUNNING", None, None, None)],
+    ),
+    "a dump knows the end of a job that sync last saw running": (
+        [from_slurm(a_run(seconds=60, **RUNNING), 1), imported(a_run(account="law"), 2)],
+        "state, elapsed_seconds, account",
+        [("COMPLETED", 3600, "physics")],
+    ),
+    "an old dump is imported late": (
+        [imported(a_run(), 1), imported(a_run(**RUNNING), 2), imported(a_run(**PENDING), 3)],
+        "state",
+        [("COMPLETED",)],
+    ),
+    "the steps are purged": (
+        [
+            a_run(cpu_seconds=90.0, memory_peak_bytes=GIB),
+            from_slurm(a_run(cpu_seconds=4.0, name="old"), 1),
+            from_slurm(a_run(), 2),
+            from_slurm(a_run(account="law"), 3),
+        ],
+        "cpu_seconds, memory_peak_bytes, name, account",
+        [(4, None, None, "law")],
+    ),
+    "the start is corrected": (
+        [
+            a_run(),
+            imported(a_run(), 1),
+            from_slurm(a_run(), 2),
+            from_slurm(a_run(start=MARCH + 600, seconds=60, submit_unix_seconds=MARCH - 60), 3),
+        ],
+        "start_unix_seconds, elapsed_seconds",
+        [(MARCH + 600, 60)],
+    ),
+    "all its times are put back": (
+        [
+            from_slurm(a_run(), 1),
+            from_slurm(a_run(start=MARCH - 86400), 2, by_id=True),
+            from_slurm(a_run(start=MARCH - 86400), 3),
+        ],
+        "start_unix_seconds",
+        [(MARCH - 86400,)],
+    ),
+    "an earlier job of the id is purged": (
+        [from_slurm(a_run(), 1), from_slurm(a_run(start=MARCH + 86400), 2, by_id=True)],
+        "start_unix_seconds",
+        [(MARCH,), (MARCH + 86400,)],
+    ),
+    "a requeued job waits again": (
+        [
+            from_slurm(a_run(**PENDING), 1),
+            from_slurm(a_run(seconds=60, **RUNNING), 2),
+            from_slurm(a_run(state="REQUEUED"), 3, by_id=True),
+            from_slurm(a_run(**PENDING | {"submit_unix_seconds": MARCH + 3600}), 3, by_id=True),
+        ],
+        "state, elapsed_seconds",
+        [("PENDING", 0), ("REQUEUED", 3600)],
+    ),
+    "an array's range still lists a task that has run": (
+        [
+            from_slurm(a_run("1_5", raw_id="900001"), 1),
+            from_slurm(a_run("1_5", raw_id=None, **PENDING), 2),
+        ],
+        "state",
+        [("COMPLETED",)],
+    ),
+}
+
+
+def numbered(case, number):
+    """A case's records under a job number of their own, so that all cases share one ledger."""
+    records, _, _ = CASES[case]
+    return [
+        run._replace(
+            id=run.id.replace("1", str(number), 1),
+            raw_id=run.raw_id and str(int(run.raw_id) - 1 + number),
+        )
+        for run in records
+    ]
+
+
+@pytest.fixture(scope="module")
+def all_at_once(tmp_path_factory):
+    store = tmp_path_factory.mktemp("store")
+    add_records(store, *(run for n, case in enumerate(CASES, 1) for run in numbered(case, n)))
+    return store
+
+
+@pytest.mark.parametrize(("number", "case"), list(enumerate(CASES, 1)))
+def test_which_record_wins(all_at_once, number, case):
+    _, columns, expected = CASES[case]
+    assert ledger_rows(all_at_once, columns, f"number = {number}") == expected
+
+
+def test_neither_order_nor_repeats_nor_compactions_matter(store, tmp_path):
+    """Each case comes twenty times, with its records dealt out differently over the compactions."""
+    chance = random.Random(1)
+    parts = [[] for _ in range(5)]
+    for number, case in enumerate([*CASES] * 20, 1):
+        records = numbered(case, number)
+        for run in records + chance.sample(records, 2):
+            chance.choice(parts).append(run)
+    for part in parts:
+        add_records(store, *part)
+    add_records(once := tmp_path / "once", *{run for part in parts for run in part})
+    assert ledger_rows(store) == ledger_rows(once)
+
+
+def test_a_record_keeps_its_origin_through_a_compaction(store):
+    add_records(store, from_slurm(a_run(), 5), a_run("2"))
+    with Ledger(Store(store)) as ledger:
+        ledger.load()
+        assert ledger.db.sql("SELECT count(*) FROM runs").fetchall() == [(2,)]
+    load(store, a_run(account="law"), a_run("2", account="law"))
+    assert ledger_rows(store, "id, account") == [("1", "physics"), ("2", "law")]
+
+
+def sized(nodes, **facts):
+    size = {"cpus": nodes, "gpus": nodes, "node_count": nodes, "memory_bytes": nodes * GIB}
+    return a_run(gpu_model="a100", **size | facts)
+
+
+FIRST_SIZE = sized(2, seconds=7, state="RESIZING")
+# Slurm starts the second record at the resize, and moves that to the job's start when it ends.
+STILL_RUNNING = sized(1, start=MARCH + 7, seconds=15, submit_unix_seconds=MARCH + 7, **RUNNING)
+ENDED = sized(1, seconds=22, submit_unix_seconds=MARCH + 7)
+
+
+@pytest.mark.parametrize("last", [STILL_RUNNING, ENDED])
+def test_a_job_that_shrinks_has_each_gpu_once(store, last):
+    for node, seconds, state in (("n2", 7, "RESIZING"), ("n1", 22, "COMPLETED")):
+        job = a_job(start=MARCH + (node == "n1"), seconds=seconds, state=state, nodes=[node])
+        job |= {"cpus": 1, "gpus": 1}
+        store_run(store, job, host=steady_host(1), gpus=[steady_gpu(300)], step=1)
+    add_records(store, from_slurm(sized(2, seconds=3, **RUNNING), 1))
+    for at in (2, 3):
+        add_records(store, from_slurm(FIRST_SIZE, at), from_slurm(last, at))
+        (row,) = kpulse_json("accounts")
+        assert (row["jobs"], row["runs"]) == (1, 2)
+        assert [row["core_hours"], row["gpu_hours"]] == pytest.approx([29 / 3600] * 2)
+    reports = kpulse_json("report", "1")
+    assert sorted((r["job"]["nodes"], *r["energy"]["gpu"].values())[:3] for r in reports) == [
+        (["n1"], pytest.approx(22 * 300), "measured"),
+        (["n2"], pytest.approx(7 * 300), "measured"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("sizes", "core_seconds"), [((4, 2, 1), 4 * 7 + 2 * 3 + 12), ((2, 4, 1), 2 * 7 + 4 * 3 + 12)]
+)
+@pytest.mark.parametrize("known", [{}, {"submit_unix_seconds": None}])
+def test_a_job_is_billed_for_each_size_only_while_it_had_it(store, sizes, core_seconds, known):
+    ends = (7, "RESIZING"), (10, "RESIZING"), (22, "COMPLETED")
+    runs = [
+        sized(nodes, seconds=seconds, state=state, **known)
+        for nodes, (seconds, state) in zip(sizes, ends, strict=True)
+    ]
+    load(store, runs[0], runs[2])
+    load(store, runs[1])
+    assert ledger_rows(store, "sum(core_seconds), sum(gpu_seconds)") == [(core_seconds,) * 2]
