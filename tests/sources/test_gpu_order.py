@@ -4,10 +4,13 @@ import os
 
 import pytest
 
+from kempnerpulse.admin.doctor import gpus as gpu_checks
+from kempnerpulse.admin.doctor.check import Site
 from kempnerpulse.sources.gpu.device import Device
 from kempnerpulse.sources.gpu.errors import NumberingUnknown
 from kempnerpulse.sources.gpu.nvidia import device_files
 from kempnerpulse.sources.gpu.nvidia.vendor import VENDOR
+from kempnerpulse.sources.slurm.node_state import NodeState
 from tests.support.runs import report_of
 
 # Each UUID ends in the minor number, and NVML's order is another.
@@ -152,3 +155,15 @@ def test_a_report_says_that_the_jobs_gpu_was_not_found(gpus, sample):
     (gap,) = report["coverage"]["gaps"]
     assert report["gpus"] == []
     assert gap["cause"] == "only 0 of the GPUs 0 were found: one is lost, or gres.conf is wrong"
+
+
+@pytest.mark.parametrize(("uid", "status"), [(0, "failed"), (5001, "skipped")])
+def test_doctor_does_not_hold_a_private_file_against_the_site(monkeypatch, uid, status):
+    def unreadable(env, devices):
+        raise NumberingUnknown("secret.conf cannot be read (Permission denied)")
+
+    monkeypatch.setattr(os, "geteuid", lambda: uid)
+    monkeypatch.setattr(VENDOR, "allocated", unreadable)
+    node = NodeState("n1", "IDLE", [], 1, 0, 1, 0, 4, 0, None)
+    check = gpu_checks._numbering(Site(None, None, None, [], node), node, VENDOR, MIXED)
+    assert (check.status, "secret.conf" in check.message) == (status, True)

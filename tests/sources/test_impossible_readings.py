@@ -90,3 +90,10 @@ def test_the_sampler_counts_what_the_driver_cannot_mean(gpus, store):
     (gap,) = report["coverage"]["gaps"]
     assert gap["source"] == fields.POWER.name
     assert gap["cause"] == f"skipped {watts.count(None)} impossible readings from nvml"
+
+
+def test_a_blank_in_a_csv_is_counted(store, tmp_path):
+    (tmp_path / "log").write_text("time,power_W\n0,100\n1,2147483634\n2,100\n")
+    said = kpulse("import", "gpu", tmp_path / "log", "--job-id", "1").stderr
+    assert "1 value held DCGM's code for a missing reading." in said
+    assert kpulse_json("report", "1")[0]["energy"]["gpu"]["joules"] == approx(200)

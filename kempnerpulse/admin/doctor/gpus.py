@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import math
 import os
 import time
@@ -98,6 +99,8 @@ def _numbering(site: Site, node: NodeState, vendor: GpuVendor, devices: Sequence
             for number in range(node.gpus)
         }
     except NumberingUnknown as error:
+        if os.geteuid() != 0 and os.strerror(errno.EACCES) in str(error):
+            return skipped("gpu.numbering", f"{error}. Run doctor as root, as the hooks run.")
         return failed(
             "gpu.numbering",
             f"{error}. No GPU is sampled, since it might be another job's.",

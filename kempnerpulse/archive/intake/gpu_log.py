@@ -63,7 +63,7 @@ def import_log(
             table = readings if isinstance(readings, TableLog) else None
             checks.refuse_row_numbers_as_gpus(file, log)
             job, shift_seconds = _describe_job(job_id, file, log)
-            left_out: Counter[str] = Counter()
+            left_out = Counter({_BLANK: table.blanks if table else 0})
             for host, node in zip(log.hosts, job["nodes"], strict=True):
                 step_seconds = checks.step_seconds(file, log, host, table)
                 if table:

@@ -58,6 +58,11 @@ class TableLog:
                 self._file.skipped("row", row.line, cause)
         self._values.refuse_fractions_as_percent()
 
+    @property
+    def blanks(self) -> int:
+        """How many of the cells read so far held one of DCGM's codes for "no value"."""
+        return self._values.blanks
+
     def _count_rows_above_header(self) -> None:
         """Count as skipped the lines above the header that are mostly numbers, and so no title."""
         for line, text in self._file.head(max(0, self._table.header_line - 1)):

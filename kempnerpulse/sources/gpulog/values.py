@@ -34,6 +34,7 @@ class ValueReader:
         positions = [placed.position for placed in self._columns]
         cells = (row[at] for row in early_rows for at in positions if at < len(row))
         self.numbers = NumberParser(cells, table.splitter.delimiter)
+        self.blanks = 0  # How many cells held one of DCGM's codes for "no value".
         self._unitless_peaks: dict[int, _Peak] = {}  # Of utilizations, by their position.
 
     def read(self, line: int, cells: list[str]) -> dict[str, float]:
@@ -76,6 +77,7 @@ class ValueReader:
                 raise ValueError(f"{cell[:40]} is out of range")
             return number
         if number >= (_BLANK_FROM_BYTES if unit == "b" else blank_from(field)):
+            self.blanks += 1
             return None
         name = self._header[position]
         has_unit = bool(unit or column.scale)
