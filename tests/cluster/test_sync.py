@@ -15,9 +15,10 @@ def state(lab, job):
 
 
 def sacct_rows(lab):
-    columns = "Account,State,ElapsedRaw,AllocCPUS,AllocTRES,JobID"
+    columns = "Account,State,ElapsedRaw,AllocCPUS,AllocTRES,JobID,Submit,Start"
     ids = ",".join(map(str, range(1, 1000)))  # By id, since a held job is in no span of time.
-    rows = lab.sh(f"SLURM_BITSTR_LEN=0 sacct -anPXD -j {ids} -o {columns}")  # Whole lists of tasks.
+    forms = "SLURM_BITSTR_LEN=0 SLURM_TIME_FORMAT=%s"  # Whole lists of tasks, and Unix times.
+    rows = lab.sh(f"{forms} sacct -anPXD -j {ids} -o {columns}")
     return [line.split("|") for line in rows.splitlines()]
 
 
@@ -55,10 +56,13 @@ def test_the_ledger_equals_sacct_to_the_second(lab):
     lab.sh("kpulse sync & kpulse sync; wait $!")
 
     expected = Counter()
-    for account, _, seconds, cpus, tres, job_id in sacct_rows(lab):
+    for account, _, elapsed, cpus, tres, job_id, submit, start in sacct_rows(lab):
+        # After a job shrinks, its new record is submitted at that time but has the job's start.
+        at_earlier_size = max(0, int(submit) - int(start)) if int(elapsed) else 0
+        seconds = int(elapsed) - at_earlier_size
         expected[account, "runs"] += tasks_in(job_id)
-        expected[account, "core_hours"] += int(seconds) * int(cpus) / 3600
-        expected[account, "gpu_hours"] += int(seconds) * (count_gpus(parse_tres(tres)) or 0) / 3600
+        expected[account, "core_hours"] += seconds * int(cpus) / 3600
+        expected[account, "gpu_hours"] += seconds * (count_gpus(parse_tres(tres)) or 0) / 3600
     rows = {row["account"]: row for row in lab.json("accounts")}
     assert {(account, key): rows[account][key] for account, key in expected} == approx(
         dict(expected), rel=1e-9
