@@ -7,9 +7,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from kempnerpulse.ledger.pricing.carbon import grid_intensity
-from kempnerpulse.ledger.pricing.prices import JOULES_PER_KWH, STEADY, Bill, factors_for, price
+from kempnerpulse.ledger.pricing.prices import (
+    BY_HOUR,
+    JOULES_PER_KWH,
+    STEADY,
+    Bill,
+    factors_for,
+    price,
+)
 from kempnerpulse.ledger.sums import PROFILE_HOURS
-from kempnerpulse.summary.model import QUANTITIES
 
 from .columns import By
 from .enums import Resolution, ResultStatus
@@ -18,7 +24,7 @@ from .results import Footprint
 from .timeline import Array, Axis, axis_of, timeline
 from .workload import Empty, Workload
 
-# The amounts that are spread evenly over a run. The QUANTITIES lie in their own hours.
+# The amounts that are spread evenly over a run. Those of BY_HOUR lie in their own hours.
 _SPREAD_EVENLY = (*STEADY, "core_seconds", "gpu_seconds")
 
 
@@ -28,7 +34,7 @@ def footprint(
     """Each group's "power", "energy", "co2" or "cost" in each bucket."""
     axis = axis_of(workload, resolution)
     workload.require()
-    _make_rates(workload, lambda bill: bill.cost if what == "cost" else bill.total_joules)
+    _make_rates(workload, lambda bill: bill.cost if what == "cost" else bill.energy.joules)
     spans = _priced_spans(workload, by)
     if not workload.exists(spans):
         lacking = "No price in [cost] applies to" if what == "cost" else "No energy is known of"
@@ -69,7 +75,7 @@ def _make_rates(workload: Workload, figure: Callable[[Bill], float | None]) -> N
 
     Prices are linear, so SQL can then price every run by multiplying.
     """
-    amounts = (*_SPREAD_EVENLY, *QUANTITIES)
+    amounts = (*_SPREAD_EVENLY, *BY_HOUR)
     rows = []
     for partition, model in workload.aggregate(workload.runs, ['"partition"', "gpu_model"], []):
         factors = factors_for(workload.settings, partition, model)
@@ -99,4 +105,4 @@ def _priced_spans(workload: Workload, by: By | None) -> str:
             WHERE begins IS NOT NULL AND coalesce({", ".join(terms)}) IS NOT NULL"""
 
     hours = f"({PROFILE_HOURS.format(columns=columns, runs=workload.runs)})"
-    return f"({priced(workload.runs, _SPREAD_EVENLY)} UNION ALL {priced(hours, QUANTITIES)})"
+    return f"({priced(workload.runs, _SPREAD_EVENLY)} UNION ALL {priced(hours, BY_HOUR)})"

@@ -137,12 +137,12 @@ def gpu_use(
     runs = f"(FROM {workload.runs} WHERE gpu_seconds > 0)"
     groups = top_groups(workload, runs, by, "gpu_seconds * share(begins, stops)")
 
-    def gpu_hours(share: str) -> Array:
-        return timeline(workload, axis, runs, f"gpu_seconds / 3600 * {share}", groups)
+    def gpu_hours(seconds: str) -> Array:
+        return timeline(workload, axis, runs, f"{seconds} / 3600", groups)
 
-    allocated = gpu_hours("1")
-    measured = gpu_hours("(gpu_efficiency IS NOT NULL)::INTEGER")
-    used = gpu_hours("gpu_efficiency")
+    allocated = gpu_hours("gpu_seconds")
+    measured = gpu_hours("coalesce(sampled_gpu_seconds, 0)")
+    used = gpu_hours("gpu_efficiency * sampled_gpu_seconds")
     used_where_known = np.where((allocated > 0) & (measured == 0), np.nan, used)
     buckets = axis.buckets(workload)
     return [

@@ -12,7 +12,7 @@ from kempnerpulse.ledger.rollup import Label, Totals, TotalsRow, roll_up
 
 from . import columns
 from .bins import statistics
-from .columns import FIELDS, GPU_HOURS_IN_PERIOD, USER_OR_UID, By, at_least
+from .columns import FIELDS, USER_OR_UID, By, at_least
 from .enums import DataType, Resolution, ResultStatus
 from .groups import UNGROUPED, UNKNOWN, top_groups
 from .results import (
@@ -127,12 +127,13 @@ def energy_metrics(workload: Workload, whole: TotalsRow) -> EnergyMetricsDTO:
 
 def wasters(workload: Workload, by: By) -> list[WasterDTO]:
     """The groups that left most GPU-hours idle, among the runs whose GPU use was measured."""
-    measured = "gpu_efficiency IS NOT NULL AND gpu_seconds > 0"
+    measured = "sampled_gpu_seconds > 0"
     workload.require(measured, "measured GPU use")
     runs = f"(FROM {workload.runs} WHERE {measured})"
-    idle_hours = f"(1 - gpu_efficiency) * {GPU_HOURS_IN_PERIOD}"
+    sampled_hours = "sampled_gpu_seconds * share(begins, stops) / 3600"
+    idle_hours = f"(1 - gpu_efficiency) * {sampled_hours}"
     groups = top_groups(workload, runs, by, idle_hours)
-    measures = ["count(*)", f"sum({GPU_HOURS_IN_PERIOD})", f"sum({idle_hours})"]
+    measures = ["count(*)", f"sum({sampled_hours})", f"sum({idle_hours})"]
     rows = workload.aggregate(runs, [groups.index_sql], measures)
     return [
         WasterDTO(groups.names[index], count, hours, idle, 1 - idle / hours)
@@ -141,18 +142,19 @@ def wasters(workload: Workload, by: By) -> list[WasterDTO]:
 
 
 def workload_mix(workload: Workload, by: By | None = None) -> list[WorkloadMixDTO]:
-    """Each group's GPU-hours by workload class."""
+    """Each group's sampled GPU-hours by workload class."""
     classified = "len(workload_classes) > 0 AND gpu_seconds > 0"
     workload.require(classified, "workload classes")
     runs = f"(FROM {workload.runs} WHERE {classified})"
-    groups = top_groups(workload, runs, by, GPU_HOURS_IN_PERIOD)
-    shares = f"""(SELECT {groups.index_sql} AS group_index, {GPU_HOURS_IN_PERIOD} AS gpu_hours,
+    hours = "coalesce(sampled_gpu_seconds, gpu_seconds) * share(begins, stops) / 3600"
+    groups = top_groups(workload, runs, by, hours)
+    shares = f"""(SELECT {groups.index_sql} AS group_index, {hours} AS gpu_hours,
         unnest(workload_classes) AS class FROM {runs})"""
     keys = ["group_index", "class.name"]
     rows = workload.aggregate(shares, keys, ["sum(gpu_hours * class.fraction)"])
     rows.sort(key=lambda row: (-row[2], row[1]))  # By hours, the largest first, and then by name.
     return [
-        WorkloadMixDTO(group, {name: hours for at, name, hours in rows if at == index})
+        WorkloadMixDTO(group, {name: summed for at, name, summed in rows if at == index})
         for index, group in enumerate(groups.names)
     ]
 

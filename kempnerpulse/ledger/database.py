@@ -26,10 +26,11 @@ from kempnerpulse.core.errors import KpulseError
 
 from .damage import REMEDY, Damage, checksum, parquet_damage, refuse
 from .files import LedgerFiles, Manifest, MonthFile, unique_name
-from .origin_rows import IS_RUN, facts_in
+from .origin_rows import facts_in
 from .profile import Profile
 from .resolve import resolve_facts
-from .schema import ACCOUNTING, FACT, LIFTED_FIELDS, PROFILE, STORED_ROW, no_rows
+from .runs_view import runs_query
+from .schema import ACCOUNTING, FACT, PROFILE, STORED_ROW, no_rows
 
 # Segments are compacted once they are more, or larger, than this.
 _MOST_SEGMENTS = 24
@@ -191,9 +192,7 @@ class Ledger(ExitStack):
             sources.append(f"{self._stored_rows(stale)} ANTI JOIN touched USING (number)")
         # The empty table gives the view every column and field, whichever release wrote the files.
         sources.append(f"({no_rows(STORED_ROW)})")
-        lifted = ", ".join(f"profile.{name} AS {name}" for name in LIFTED_FIELDS)
-        parts = (f"SELECT *, {lifted} FROM {source} WHERE {IS_RUN}" for source in sources)
-        self.db.execute(f"CREATE VIEW runs AS {' UNION ALL BY NAME '.join(parts)}")
+        self.db.execute(f"CREATE VIEW runs AS {runs_query(sources)}")
 
     def compact(self, force: bool = False) -> None:
         """Resolve the segments into the months that they touch, if that is worth it yet."""

@@ -10,17 +10,24 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 from kempnerpulse.core.job import Job, Source
-from kempnerpulse.core.maths import total
+from kempnerpulse.core.maths import mean, total
 from kempnerpulse.summary.job import (
     cpu_use,
-    gpu_use,
+    gpu_mean,
     hours_of,
     is_simulated,
+    judged_gpus,
     memory_use,
     node_memory_bytes,
 )
 from kempnerpulse.summary.metrics import job_metrics
-from kempnerpulse.summary.model import NodeSummary, Quantity, Stats, Summary
+from kempnerpulse.summary.model import UNSAMPLED, NodeSummary, Stats, Summary
+from kempnerpulse.summary.unsampled import (
+    covered_fraction,
+    unknown_cpu_energy_fraction,
+    unmodelled_gpus,
+    unsampled_joules,
+)
 
 
 class Hour(TypedDict):
@@ -32,6 +39,9 @@ class Hour(TypedDict):
     cpu_joules: float | None
     memory_joules: float | None
     unmetered_cpu_seconds: float | None
+    unsampled_gpu_joules: float | None
+    unsampled_cpu_joules: float | None
+    unsampled_memory_joules: float | None
 
 
 class ClassShare(TypedDict):
@@ -90,7 +100,11 @@ class RunFacts(TypedDict):
     cpu_joules: float | None
     memory_joules: float | None
     unmetered_cpu_seconds: float | None  # CPU time on nodes whose CPUs have no energy meter.
-    hours: list[Hour] | None  # The last four, hour by hour.
+    # What the meters missed of the run, modelled at their own mean power. None if nothing.
+    unsampled_gpu_joules: float | None
+    unsampled_cpu_joules: float | None
+    unsampled_memory_joules: float | None
+    hours: list[Hour] | None  # The last seven, hour by hour.
 
 
 class ProfileDetails(TypedDict):
@@ -100,6 +114,11 @@ class ProfileDetails(TypedDict):
     nodes_reported: int
     summarised_unix_seconds: float  # Of two records of one file, the later counts.
     metered_gpus: int  # How many GPUs gave their energy.
+    judged_gpus: int  # How many gave their busy time, and were not shared.
+    gpu_sampled_fraction: float | None  # The share of the run in which those did.
+    unmodelled_gpus: float  # Shards or a log's GPUs that lack energy, weighted by time.
+    unknown_cpu_energy_fraction: float  # Of the run's nodes and time.
+    nodes_without_memory_energy: int  # Neither a meter nor the size of their memory is known.
     unmetered_bytes: float | None  # The job's memory on nodes whose memory has no energy meter.
     node_share: float | None  # How many nodes the job's shares of them add up to.
     workload_classes: list[ClassShare]
@@ -128,6 +147,7 @@ def run_facts(summary: Summary, file: str | None) -> RunFacts:
     cpu = cpu_use(job, nodes)
     memory = memory_use(job, nodes)
     amounts = summary["hourly"]["amounts"]
+    hours = _hours(summary)
     return RunFacts(
         id=job["id"],
         raw_id=job["raw_id"],
@@ -159,12 +179,15 @@ def run_facts(summary: Summary, file: str | None) -> RunFacts:
         simulated=is_simulated(nodes),
         cpu_efficiency=cpu.efficiency,
         memory_efficiency=memory.efficiency,
-        gpu_efficiency=gpu_use(nodes).efficiency,
+        gpu_efficiency=gpu_mean(job, judged_gpus(nodes), lambda gpu: gpu["busy_fraction"]),
         gpu_joules=total(amounts.get("gpu_joules", ())),
         cpu_joules=total(amounts.get("cpu_joules", ())),
         memory_joules=total(amounts.get("memory_joules", ())),
         unmetered_cpu_seconds=total(amounts.get("unmetered_cpu_seconds", ())),
-        hours=_hours(summary),
+        unsampled_gpu_joules=total(hour["unsampled_gpu_joules"] for hour in hours),
+        unsampled_cpu_joules=total(hour["unsampled_cpu_joules"] for hour in hours),
+        unsampled_memory_joules=total(hour["unsampled_memory_joules"] for hour in hours),
+        hours=hours,
     )
 
 
@@ -172,17 +195,27 @@ def profile_details(summary: Summary) -> ProfileDetails:
     """What the ledger needs of a job file to model its energy and to analyse it."""
     job = summary["job"]
     nodes = summary["nodes"]
+    gpus = [gpu for node in nodes for gpu in node["gpus"]]
+    judged = judged_gpus(nodes)
+    # What was asked for, or else what was used.
+    unmetered_bytes = [
+        node_memory_bytes(job, node) or node["memory_peak_bytes"]
+        for node in nodes
+        if not node["memory_metered"]
+    ]
     return ProfileDetails(
         source=job["source"],
         nodes_reported=len(nodes),
         summarised_unix_seconds=time.time(),
-        metered_gpus=sum(g["energy_joules"] is not None for node in nodes for g in node["gpus"]),
-        # What was asked for, or else what was used.
-        unmetered_bytes=total(
-            node_memory_bytes(job, node) or node["memory_peak_bytes"]
-            for node in nodes
-            if not node["memory_metered"]
+        metered_gpus=sum(gpu["energy_joules"] is not None for gpu in gpus),
+        judged_gpus=len(judged),
+        gpu_sampled_fraction=mean(
+            covered_fraction(gpu["busy_sampled_seconds"], job) for gpu in judged
         ),
+        unmodelled_gpus=unmodelled_gpus(job, gpus),
+        unknown_cpu_energy_fraction=unknown_cpu_energy_fraction(job, nodes),
+        nodes_without_memory_energy=len(job["nodes"]) - len(nodes) + unmetered_bytes.count(None),
+        unmetered_bytes=total(unmetered_bytes),
         node_share=total(node["node_share"] for node in nodes),
         workload_classes=_class_shares(nodes),
         gpu_health=[
@@ -204,10 +237,17 @@ def profile_details(summary: Summary) -> ProfileDetails:
 
 
 def _hours(summary: Summary) -> list[Hour]:
-    amounts = summary["hourly"]["amounts"]
+    spans = hours_of(summary["job"])
+    hour_seconds = [stops - begins for begins, stops in spans]
+    amounts: dict[str, list[float] | None] = {
+        name: unsampled_joules(summary, metered, hour_seconds)
+        for metered, name in UNSAMPLED.items()
+    }
+    amounts.update(summary["hourly"]["amounts"].items())
 
-    def amount(quantity: Quantity, at: int) -> float | None:
-        return amounts[quantity][at] if quantity in amounts else None
+    def amount(name: str, at: int) -> float | None:
+        by_hour = amounts.get(name)
+        return None if by_hour is None else by_hour[at]
 
     return [
         Hour(
@@ -217,8 +257,11 @@ def _hours(summary: Summary) -> list[Hour]:
             cpu_joules=amount("cpu_joules", at),
             memory_joules=amount("memory_joules", at),
             unmetered_cpu_seconds=amount("unmetered_cpu_seconds", at),
+            unsampled_gpu_joules=amount("unsampled_gpu_joules", at),
+            unsampled_cpu_joules=amount("unsampled_cpu_joules", at),
+            unsampled_memory_joules=amount("unsampled_memory_joules", at),
         )
-        for at, (begins, stops) in enumerate(hours_of(summary["job"]))
+        for at, (begins, stops) in enumerate(spans)
     ]
 
 

@@ -11,10 +11,11 @@ from typing import Literal, NamedTuple, TypedDict, cast
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
-from kempnerpulse.core.maths import ratio
+from kempnerpulse.core.maths import product, ratio
 
 from .database import Ledger
 from .new_job_files import NewJobFiles
+from .pricing.energy_total import EnergyTotal, left_out_in
 from .pricing.prices import JOULES_PER_KWH
 from .profile import Profile
 from .run_row import RunRow, bill_for, job_number
@@ -100,6 +101,20 @@ class ListedRun(TypedDict):
     cost: float | None
     profiled: bool
     simulated: bool
+    measured_energy_fraction: float | None
+    unsampled_energy_kwh: float
+    energy_leaves_out: str | None
+
+
+def listed_energy(run: ListedRun) -> EnergyTotal:
+    """A listed run's energy, with what that rests on and leaves out."""
+    joules = product(run["energy_kwh"], JOULES_PER_KWH)
+    return EnergyTotal(
+        joules=joules,
+        measured_joules=product(joules, run["measured_energy_fraction"]) or 0.0,
+        unsampled_joules=run["unsampled_energy_kwh"] * JOULES_PER_KWH,
+        leaves_out=left_out_in(run["energy_leaves_out"]),
+    )
 
 
 @contextmanager
@@ -193,9 +208,12 @@ def _listed(run: RunRow, settings: Settings) -> ListedRun:
         cpu_efficiency=run["cpu_efficiency"],
         memory_efficiency=run["memory_efficiency"],
         gpu_efficiency=run["gpu_efficiency"],
-        energy_kwh=ratio(bill.total_joules, JOULES_PER_KWH),
+        energy_kwh=ratio(bill.energy.joules, JOULES_PER_KWH),
         co2_kg=ratio(bill.grams, 1000),
         cost=bill.cost,
         profiled=run["file"] is not None,
         simulated=run["simulated"],
+        measured_energy_fraction=bill.energy.measured_fraction,
+        unsampled_energy_kwh=bill.energy.unsampled_joules / JOULES_PER_KWH,
+        energy_leaves_out=bill.energy.leaves_out_cell,
     )

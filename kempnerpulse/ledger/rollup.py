@@ -13,6 +13,7 @@ from kempnerpulse.core.maths import product, ratio
 
 from .database import Ledger
 from .pricing.carbon import grid_intensity
+from .pricing.energy_total import EnergyTotal, summed
 from .pricing.prices import JOULES_PER_KWH, factors_for, price
 from .queries import Selection
 from .sums import GroupSums, RunSum, load_intensity, sums
@@ -25,13 +26,11 @@ Label = tuple[str, ...]  # A group's value for each key.
 # What a group adds up: the ledger's sums, and what pricing makes of them.
 Sum = Literal[
     RunSum,
-    "joules",
-    "metered_joules",
     "failed_joules",
     "grams",
     "embodied_grams",
     "cost",
-    "unknown_energy_gpu_seconds",  # Of GPUs with neither a meter nor rated watts.
+    "unrated_gpu_seconds",  # Of GPUs with neither a meter nor rated watts.
     "unpriced_unsized_core_seconds",  # Left out of a node's figures, for want of the node's size.
 ]
 
@@ -56,6 +55,7 @@ class TotalsRow(TypedDict):
     unknown_energy_core_hours: float
     unknown_energy_gpu_hours: float
     simulated: bool
+    energy_leaves_out: str | None
 
 
 @dataclass
@@ -63,6 +63,7 @@ class Totals:
     """The sums of a group of runs. They can be added, so groups are merged before any division."""
 
     sums: dict[Sum, float] = field(default_factory=dict)  # Without those that no run knows.
+    energy: EnergyTotal = field(default_factory=EnergyTotal)
     # The factors that priced them, by partition and GPU model.
     factors: dict[tuple[str | None, str | None], Factors] = field(default_factory=dict)
 
@@ -78,6 +79,7 @@ class Totals:
         merged = cls()
         for part in parts:
             merged.add(part.sums.items())
+            merged.energy = summed([merged.energy, part.energy])
             for place, factors in part.factors.items():
                 if factors.watts_per_gpu is not None or place not in merged.factors:
                     merged.factors[place] = factors
@@ -89,6 +91,7 @@ class Totals:
         idle_gpu_seconds = get("judged_gpu_seconds")
         if idle_gpu_seconds is not None:
             idle_gpu_seconds -= get("used_gpu_seconds", 0)
+        unknown_gpu_seconds = get("unrated_gpu_seconds", 0) + get("unmodelled_gpu_seconds", 0)
         return TotalsRow(
             jobs=int(get("jobs", 0)),
             runs=int(get("runs", 0)),
@@ -98,15 +101,16 @@ class Totals:
             memory_efficiency=ratio(get("used_byte_seconds"), get("judged_byte_seconds")),
             gpu_efficiency=ratio(get("used_gpu_seconds"), get("judged_gpu_seconds")),
             idle_gpu_hours=ratio(idle_gpu_seconds, 3600),
-            energy_kwh=ratio(get("joules"), JOULES_PER_KWH),
+            energy_kwh=ratio(self.energy.joules, JOULES_PER_KWH),
             failed_energy_kwh=ratio(get("failed_joules"), JOULES_PER_KWH),
-            measured_energy_fraction=ratio(get("metered_joules"), get("joules")),
+            measured_energy_fraction=self.energy.measured_fraction,
             co2_kg=ratio(get("grams"), 1000),
             embodied_co2_kg=ratio(get("embodied_grams"), 1000),
             cost=get("cost"),
             unknown_energy_core_hours=get("unknown_energy_core_seconds", 0) / 3600,
-            unknown_energy_gpu_hours=get("unknown_energy_gpu_seconds", 0) / 3600,
+            unknown_energy_gpu_hours=unknown_gpu_seconds / 3600,
             simulated=bool(get("simulated_runs")),
+            energy_leaves_out=self.energy.leaves_out_cell,
         )
 
 
@@ -135,9 +139,9 @@ def roll_up(
             _add_priced(groups[label], found, settings)
 
     def rank(label: Label) -> tuple[str, float, float, Label]:
-        summed = groups[label].sums
+        totals = groups[label]
         month = label[0] if keys and keys[0] == "month" else ""
-        return month, -summed.get("joules", 0), -summed.get("core_seconds", 0), label
+        return month, -(totals.energy.joules or 0), -totals.sums.get("core_seconds", 0), label
 
     return {label: groups[label] for label in sorted(groups, key=rank)}
 
@@ -152,20 +156,19 @@ def _add_priced(totals: Totals, found: GroupSums, settings: Settings) -> None:
     amounts: dict[str, float] = {str(name): amount for name, amount in found.sums.items()}
     bill = price(amounts, found.weighted, factors)
     priced: dict[Sum, float | None] = {
-        "joules": bill.total_joules,
-        "metered_joules": bill.metered_joules,
-        "failed_joules": product(bill.total_joules, 1 if found.failed else 0),
+        "failed_joules": product(bill.energy.joules, 1 if found.failed else 0),
         "grams": bill.grams,
         "embodied_grams": bill.embodied_grams,
         "cost": bill.cost,
     }
     unmetered_gpu_seconds = found.sums.get("unmetered_gpu_seconds")
     if factors.watts_per_gpu is None:
-        priced["unknown_energy_gpu_seconds"] = unmetered_gpu_seconds
+        priced["unrated_gpu_seconds"] = unmetered_gpu_seconds
     if not factors.cores_per_node and (factors.node_base_watts or factors.embodied_kg_per_node):
         priced["unpriced_unsized_core_seconds"] = found.sums.get("unsized_core_seconds")
     totals.add(found.sums.items())
     totals.add(priced.items())
+    totals.energy = summed([totals.energy, bill.energy])
     if unmetered_gpu_seconds:
         totals.factors[place] = factors
     else:  # No GPU's rated watts were used, so the statement does not name them.
@@ -201,7 +204,7 @@ def count_undated(ledger: Ledger, selection: Selection) -> int:
 
 def top(groups: Mapping[Label, Totals], count: int) -> dict[Label, Totals]:
     """The `count` groups that used most energy, and the rest as one."""
-    largest = set(sorted(groups, key=lambda label: -groups[label].sums.get("joules", 0))[:count])
+    largest = set(sorted(groups, key=lambda label: -(groups[label].energy.joules or 0))[:count])
     kept = {label: totals for label, totals in groups.items() if label in largest}
     if rest := [totals for label, totals in groups.items() if label not in largest]:
         label = (OTHERS,) * len(next(iter(groups)))

@@ -1,28 +1,45 @@
 """A run's row in the ledger: flat facts and amounts, ready to be priced.
 
-resolve.sql makes the row from a run's accounting record and its profile. `run_row_of` makes the
-same row from a profile alone, so that most reports need not open the ledger. Change a rule in
-both: tests/ledger/test_run_row.py holds that they agree.
+resolve.sql and runs_view.py make the row from a run's accounting record and its profile.
+`run_row_of` makes the same row from a profile alone, so that most reports need not open the ledger.
+Change a rule in both: tests/ledger/test_run_row.py holds that they agree.
 """
 
 # Annotations are not postponed here: typing would compile each field's, and slow every report.
 import re
 import time
+from typing import TypedDict
 
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.maths import product, ratio
-from kempnerpulse.summary.model import QUANTITIES, Summary
+from kempnerpulse.summary.model import Summary
+from kempnerpulse.summary.unsampled import wall_seconds
 
 from .pricing.carbon import grid_intensity
-from .pricing.prices import STEADY, Amounts, Bill, factors_for, price
-from .profile import RunFacts, profile_details, run_facts
+from .pricing.prices import BY_HOUR, STEADY, Amounts, Bill, factors_for, price
+from .profile import ProfileDetails, RunFacts, profile_details, run_facts
 
 FAILED_STATES = ("FAILED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "DEADLINE")
+LEAST_SUSPENSION_SECONDS = 2  # Less may only be Slurm's rounding.
 _GIB = 2**30
 
 
-class RunRow(RunFacts):
-    """One run, with the columns that resolve.sql gives. None is unknown."""
+class DerivedColumns(TypedDict):
+    """The columns of a run that are not stored. runs_view.py derives them on reading."""
+
+    suspended_seconds: float | None
+    # A GPU's activity over its sampled time, times this, is its activity while the job ran.
+    suspension_factor: float
+    sampled_gpu_seconds: float | None  # The part of `gpu_seconds` that `gpu_efficiency` rests on.
+
+    # What the run's energy leaves out, whatever the site's factors.
+    unmodelled_gpu_seconds: float  # Of shards or a log's GPUs that gave no power.
+    cpu_left_out_fraction: float  # Of the run's CPUs and time.
+    memory_left_out: bool
+
+
+class RunRow(RunFacts, DerivedColumns):
+    """One run, with the columns of the ledger's view `runs`. None is unknown."""
 
     # Only accounting knows these.
     group: str | None
@@ -85,8 +102,13 @@ def run_row_of(summary: Summary, file: str | None = None) -> RunRow:
         0 if job["source"] == "import" else (job["gpus"] or 0) - details["metered_gpus"]
     )
 
+    derived = _derived_columns(summary, facts, details, gpu_seconds)
+    if facts["gpu_efficiency"] is not None:
+        facts["gpu_efficiency"] = min(1.0, facts["gpu_efficiency"] * derived["suspension_factor"])
+
     return RunRow(
         **facts,
+        **derived,
         group=None,
         gid=None,
         cancelled_by_uid=None,
@@ -110,10 +132,50 @@ def run_row_of(summary: Summary, file: str | None = None) -> RunRow:
     )
 
 
+def _derived_columns(
+    summary: Summary, facts: RunFacts, details: ProfileDetails, gpu_seconds: float | None
+) -> DerivedColumns:
+    job = summary["job"]
+    elapsed_seconds = float(job["elapsed_seconds"])
+    suspended_seconds = wall_seconds(job) - elapsed_seconds
+    if suspended_seconds < LEAST_SUSPENSION_SECONDS:
+        suspended_seconds = 0.0
+
+    # Samples go on while a job is suspended, and show its GPUs as idle. They do not show when
+    # that was, so only as much of it as must lie within the samples is taken out of them.
+    fraction = 1.0 if details["gpu_sampled_fraction"] is None else details["gpu_sampled_fraction"]
+    running_seconds = fraction * elapsed_seconds
+    suspension_factor = 1.0
+    if suspended_seconds and elapsed_seconds:
+        running_seconds = min(elapsed_seconds, fraction * wall_seconds(job))
+        suspension_factor = max(1.0, fraction * wall_seconds(job) / elapsed_seconds)
+    sampled_gpu_seconds = None
+    if facts["gpu_efficiency"] is not None and gpu_seconds is not None:
+        sampled_gpu_seconds = min(gpu_seconds, details["judged_gpus"] * running_seconds)
+
+    all_memory_is_modelled = facts["memory_joules"] is None and job["memory_bytes"] is not None
+    lacks_memory = details["nodes_without_memory_energy"] > 0 and not all_memory_is_modelled
+    return DerivedColumns(
+        suspended_seconds=suspended_seconds,
+        suspension_factor=suspension_factor,
+        sampled_gpu_seconds=sampled_gpu_seconds,
+        unmodelled_gpu_seconds=details["unmodelled_gpus"] * elapsed_seconds,
+        cpu_left_out_fraction=details["unknown_cpu_energy_fraction"] if elapsed_seconds else 0.0,
+        memory_left_out=lacks_memory and elapsed_seconds > 0,
+    )
+
+
 def amounts_of(run: RunRow) -> Amounts:
-    """Everything of a run that has a price."""
-    amounts = {"core_seconds": run["core_seconds"], "gpu_seconds": run["gpu_seconds"]}
-    amounts.update({name: run[name] for name in QUANTITIES})
+    """Everything of a run that has a price, and what its energy leaves out."""
+    amounts = {
+        "core_seconds": run["core_seconds"],
+        "gpu_seconds": run["gpu_seconds"],
+        "unmodelled_gpu_seconds": run["unmodelled_gpu_seconds"],
+        "runs_without_gpu_hours": int(bool(run["gpus"]) and run["gpu_seconds"] is None),
+        "runs_without_cpu_energy": int(run["cpu_left_out_fraction"] > 0),
+        "runs_without_memory_energy": int(run["memory_left_out"]),
+    }
+    amounts.update({name: run[name] for name in BY_HOUR})
     amounts.update({name: run[name] for name in STEADY})
     return amounts
 
@@ -124,7 +186,7 @@ def bill_for(run: RunRow, settings: Settings) -> Bill:
     over_the_run = grid.mean(run["begins"], run["stops"])
     weighted: dict[str, float | None] = {name: product(run[name], over_the_run) for name in STEADY}
     hours = [(hour, grid.mean(hour["begins"], hour["stops"])) for hour in run["hours"] or ()]
-    for name in QUANTITIES:
+    for name in BY_HOUR:
         if run[name] is not None:
             weighted[name] = sum((hour[name] or 0) * intensity for hour, intensity in hours)
     factors = factors_for(settings, run["partition"], run["gpu_model"])

@@ -14,9 +14,10 @@ from typing import Literal, Union, get_args, get_origin, get_type_hints, is_type
 
 from kempnerpulse.sources.sacct.model import AccountedRun
 from kempnerpulse.sources.slurm.node_state import NodeState
+from kempnerpulse.summary.model import UNSAMPLED
 
 from .profile import Profile
-from .run_row import RunRow
+from .run_row import DerivedColumns, RunRow
 
 _SCALAR_TYPES: dict[object, str] = {str: "VARCHAR", int: "BIGINT", float: "DOUBLE", bool: "BOOLEAN"}
 
@@ -69,9 +70,10 @@ PROFILE = RUN_FIELDS | sql_types(Profile)
 # A fact is an accounting record, a profile record, or the pair that a stored row was made from.
 FACT = {"accounting": _struct(ACCOUNTING), "profile": _struct(PROFILE)}
 # Fields of the profile that the view `runs` also offers as columns. Reading `profile.hours` there
-# would read the whole record, with all its metrics. Only a field that every file has can be lifted.
-LIFTED_FIELDS = ("hours", "complete", "workload_classes", "gpu_health")
-STORED_ROW = {n: kind for n, kind in sql_types(RunRow).items() if n not in LIFTED_FIELDS}
+# would read the whole record, with all its metrics.
+LIFTED_FIELDS = ("hours", "complete", "workload_classes", "gpu_health", *UNSAMPLED.values())
+_NOT_STORED = (*LIFTED_FIELDS, *sql_types(DerivedColumns))
+STORED_ROW = {n: kind for n, kind in sql_types(RunRow).items() if n not in _NOT_STORED}
 STORED_ROW |= FACT | {"accounting": _struct(RUN_FIELDS)}
 # One node at one sync.
 SNAPSHOT = {"cluster": "VARCHAR", "unix_seconds": "DOUBLE"} | sql_types(NodeState)

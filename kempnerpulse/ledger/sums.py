@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from kempnerpulse.summary.model import QUANTITIES, Quantity
-
 from .database import Ledger
 from .pricing.carbon import Intensity
-from .pricing.prices import STEADY, Steady
+from .pricing.prices import BY_HOUR, STEADY, ByHour, Steady
 from .queries import Selection
 
 # What the ledger adds up. Each efficiency is summed in two parts: what was used, and what was
@@ -18,7 +16,11 @@ RunSum = Literal[
     "runs",
     "jobs",
     "simulated_runs",
-    "runs_without_hours",
+    "runs_without_hours",  # Neither their core-hours nor any GPU-hours are known.
+    "runs_without_core_hours",  # Only their GPU-hours are known, as of an imported log.
+    "runs_without_gpu_hours",
+    "runs_without_cpu_energy",  # These two count a run that lacks only a part, too.
+    "runs_without_memory_energy",
     "core_seconds",
     "gpu_seconds",
     "used_core_seconds",
@@ -28,8 +30,9 @@ RunSum = Literal[
     "used_gpu_seconds",
     "judged_gpu_seconds",
     "unknown_energy_core_seconds",
+    "unmodelled_gpu_seconds",
     Steady,
-    Quantity,
+    ByHour,
 ]
 
 # The SQL of a run's amounts that are taken to be spread evenly over it.
@@ -40,19 +43,18 @@ _SPREAD_EVENLY: dict[RunSum, str] = {
     "judged_core_seconds": "if(cpu_efficiency IS NULL, NULL, core_seconds)",
     "used_byte_seconds": "memory_efficiency * memory_bytes * elapsed_seconds",
     "judged_byte_seconds": "if(memory_efficiency IS NULL, NULL, memory_bytes * elapsed_seconds)",
-    "used_gpu_seconds": "gpu_efficiency * gpu_seconds",
-    "judged_gpu_seconds": "if(gpu_efficiency IS NULL, NULL, gpu_seconds)",
-    "unknown_energy_core_seconds": (
-        "if(cpu_seconds IS NULL AND cpu_joules IS NULL, core_seconds, NULL)"
-    ),
+    "used_gpu_seconds": "gpu_efficiency * sampled_gpu_seconds",
+    "judged_gpu_seconds": "sampled_gpu_seconds",
+    "unknown_energy_core_seconds": "cpu_left_out_fraction * core_seconds",
+    "unmodelled_gpu_seconds": "unmodelled_gpu_seconds",
     **{name: name for name in STEADY},
 }
-_MEASURED_BY_HOUR: dict[RunSum, str] = {name: name for name in QUANTITIES}
+_MEASURED_BY_HOUR: dict[RunSum, str] = {name: name for name in BY_HOUR}
 
 # A row for each hour of each profile in {runs}, with {columns} of its run. The hours are on the
 # node's clock, so they are cut to the run as accounting has it.
 PROFILE_HOURS = f"""
-    SELECT {{columns}}, {", ".join(f"hour.{name}" for name in QUANTITIES)},
+    SELECT {{columns}}, {", ".join(f"hour.{name}" for name in BY_HOUR)},
         least(greatest(hour.begins, run_begins), run_stops) AS begins,
         least(greatest(hour.stops, run_begins), run_stops) AS stops
     FROM (
@@ -114,7 +116,11 @@ def sums(
         "runs": "count(*)",
         "jobs": f"count_if({first_run})",
         "simulated_runs": "count_if(simulated)",
-        "runs_without_hours": "count(*) - count(core_seconds)",
+        "runs_without_hours": "count_if(core_seconds IS NULL AND coalesce(gpu_seconds, 0) = 0)",
+        "runs_without_core_hours": "count_if(core_seconds IS NULL AND gpu_seconds > 0)",
+        "runs_without_gpu_hours": "count_if(gpus > 0 AND gpu_seconds IS NULL)",
+        "runs_without_cpu_energy": "count_if(cpu_left_out_fraction > 0)",
+        "runs_without_memory_energy": "count_if(memory_left_out)",
     }
     runs = f"FROM runs WHERE {where}"
     if selection.bounded or grid.times:  # Then it matters in which hour energy was used.
@@ -136,7 +142,7 @@ def sums(
 
 
 def _has_energy(name: RunSum) -> bool:
-    return name in STEADY or name in QUANTITIES
+    return name in STEADY or name in BY_HOUR
 
 
 def _hours_in_period(columns: str, selection: Selection) -> str:

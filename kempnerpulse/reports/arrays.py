@@ -8,9 +8,11 @@ from typing import Literal, NamedTuple
 
 from kempnerpulse.core.job import whole_id
 from kempnerpulse.core.maths import most, product, ratio, total
+from kempnerpulse.ledger.pricing.energy_total import EnergyTotal, summed
 
 from .findings import waste_rank
 from .findings.sbatch import merge_lines
+from .footprint import energy_total
 from .model import FindingId, FindingJson, Report, Suggestion, Waste
 
 GroupKind = Literal["array", "heterogeneous", "requeued", "single"]
@@ -29,7 +31,7 @@ class Figures(NamedTuple):
     memory_peak_bytes: float | None
     gpu_busy_fraction: float | None
     time_efficiency: float | None
-    total_joules: float | None
+    energy: EnergyTotal
     co2_grams: float | None
     cost: float | None
 
@@ -78,7 +80,7 @@ def figures(report: Report) -> Figures:
         memory_peak_bytes=report["memory"]["peak_bytes"],
         gpu_busy_fraction=report["gpu"]["busy_fraction"],
         time_efficiency=report["time"]["efficiency"],
-        total_joules=report["energy"]["total_joules"],
+        energy=energy_total(report["energy"]),
         co2_grams=report["carbon"]["grams"],
         cost=report["cost"]["total"],
     )
@@ -101,12 +103,13 @@ def totals(reports: Sequence[Report]) -> Figures:
         ),
         memory_peak_bytes=most(run.memory_peak_bytes for run in runs),
         gpu_busy_fraction=_weighted_mean(
-            (run.gpu_busy_fraction for run in runs), (run.gpu_hours for run in runs)
+            (run.gpu_busy_fraction for run in runs),
+            (report["gpu"]["sampled_seconds"] for report in reports),
         ),
         time_efficiency=_weighted_mean(
             (run.time_efficiency for run in runs), (job["time_limit_seconds"] for job in jobs)
         ),
-        total_joules=total(run.total_joules for run in runs),
+        energy=summed(run.energy for run in runs),
         co2_grams=total(run.co2_grams for run in runs),
         cost=total(run.cost for run in runs),
     )
@@ -135,12 +138,12 @@ def common_findings(reports: Sequence[Report]) -> list[FindingJson]:
             where = f"In {len(cases):,} of {len(reports):,}. Worst, {job_id}"
         example = worst.copy()
         example["evidence"] = f"{where}: {worst['evidence']}"
-        example["waste"] = _summed([finding["waste"] for _, finding in cases])
+        example["waste"] = _total_waste([finding["waste"] for _, finding in cases])
         merged.append(example)
     return sorted(merged, key=lambda finding: waste_rank(finding["waste"]), reverse=True)
 
 
-def _summed(wastes: list[Waste]) -> Waste:
+def _total_waste(wastes: list[Waste]) -> Waste:
     return {
         "gpu_hours": total(waste["gpu_hours"] for waste in wastes),
         "core_hours": total(waste["core_hours"] for waste in wastes),

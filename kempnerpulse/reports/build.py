@@ -8,11 +8,11 @@ from typing import cast
 
 from kempnerpulse.core.config import Settings, Weights
 from kempnerpulse.core.job import Job
-from kempnerpulse.core.maths import mean, ratio, total
+from kempnerpulse.core.maths import ratio, total
 from kempnerpulse.core.slurm_syntax import expand_hostlist
 from kempnerpulse.ledger.pricing.prices import factors_for
 from kempnerpulse.ledger.run_row import RunRow, bill_for, run_row_of
-from kempnerpulse.summary.job import coverage, covered, cpu_use, memory_use
+from kempnerpulse.summary.job import coverage, covered, cpu_use, gpu_mean, memory_use
 from kempnerpulse.summary.metrics import job_metrics
 from kempnerpulse.summary.model import GpuSummary, NodeSummary, Summary
 
@@ -29,7 +29,8 @@ from .model import (
     Overhead,
     Report,
 )
-from .trends import job_trends
+from .suspension import while_running
+from .trends import job_trends, on_run_time
 
 
 def build_report(
@@ -49,13 +50,13 @@ def build_report(
     facts = _job_facts(summary, run)
     # This is only used together with nodes, and a run that has those has all the facts of a Job.
     job = cast(Job, facts)
-    nodes = summary["nodes"] if summary else []
+    nodes = on_run_time(summary["nodes"], job) if summary else []
     reported = {node["name"] for node in nodes}
     weights = settings.gpu.weights
     gpus: list[GpuReport] = [
         {"node": node["name"], **gpu, "real_utilization": real_utilization(gpu, weights)}
         for node in nodes
-        for gpu in node["gpus"]
+        for gpu in (while_running(one, run["suspension_factor"]) for one in node["gpus"])
     ]
     metrics = job_metrics(job, nodes)
     bill = bill_for(run, settings)
@@ -76,7 +77,7 @@ def build_report(
         },
         "memory": _memory(job, nodes, run),
         "time": {"efficiency": _time_efficiency(facts)},
-        "gpu": _gpu_means([gpu for gpu in gpus if not gpu["shared"]], weights),
+        "gpu": _gpu_means(summary["job"] if summary else job, gpus, run, weights),
         "nodes": [_node(job, node) for node in nodes],
         "gpus": gpus,
         "energy": energy_of(bill, factors, nodes),
@@ -130,6 +131,7 @@ def _job_facts(summary: Summary | None, run: RunRow) -> JobFacts:
         "gpu_model": run["gpu_model"],
         "memory_bytes": run["memory_bytes"],
         "node_count": len(nodes) or run["node_count"],
+        "suspended_seconds": run["suspended_seconds"],
     }
     array, _, task = facts["id"].partition("_")
     if array.isdecimal() and task.isdecimal() and facts["source"] in ("hooks", "accounting"):
@@ -181,18 +183,20 @@ def real_utilization(gpu: GpuSummary, weights: Weights) -> float | None:
     return min(1.0, sum((activity or 0) * weight for activity, weight in weighted))
 
 
-def _gpu_means(gpus: list[GpuReport], weights: Weights) -> GpuMeans:
+def _gpu_means(job: Job, all_gpus: list[GpuReport], run: RunRow, weights: Weights) -> GpuMeans:
+    gpus = [gpu for gpu in all_gpus if not gpu["shared"]]
     classes: defaultdict[str, float] = defaultdict(float)
     for gpu in gpus:
         for label, share in gpu["workload_classes"].items():
             classes[label] += share / len(gpus)
     sm, tensor, dram, engine = weights
     return {
-        "busy_fraction": mean(gpu["busy_fraction"] for gpu in gpus),
-        "sm_fraction": mean(gpu["sm_fraction"] for gpu in gpus),
-        "tensor_fraction": mean(gpu["tensor_fraction"] for gpu in gpus),
-        "dram_fraction": mean(gpu["dram_fraction"] for gpu in gpus),
-        "real_utilization": mean(gpu["real_utilization"] for gpu in gpus),
+        "sampled_seconds": run["sampled_gpu_seconds"],
+        "busy_fraction": gpu_mean(job, gpus, lambda gpu: gpu["busy_fraction"]),
+        "sm_fraction": gpu_mean(job, gpus, lambda gpu: gpu["sm_fraction"]),
+        "tensor_fraction": gpu_mean(job, gpus, lambda gpu: gpu["tensor_fraction"]),
+        "dram_fraction": gpu_mean(job, gpus, lambda gpu: gpu["dram_fraction"]),
+        "real_utilization": gpu_mean(job, gpus, lambda gpu: real_utilization(gpu, weights)),
         "weights": {"sm": sm, "tensor": tensor, "dram": dram, "engine": engine},
         "workload_classes": dict(sorted(classes.items(), key=lambda item: -item[1])),
     }

@@ -86,7 +86,7 @@ def _compared_figures(report: Report) -> dict[Compared, float | None]:
         "memory_peak_bytes": run.memory_peak_bytes,
         "gpu_busy_fraction": run.gpu_busy_fraction,
         "time_efficiency": run.time_efficiency,
-        "total_joules": run.total_joules,
+        "total_joules": run.energy.joules,
         "co2_grams": run.co2_grams,
         "cost": run.cost,
         "sm_fraction": report["gpu"]["sm_fraction"],

@@ -5,6 +5,7 @@ from __future__ import annotations
 from kempnerpulse.core.config import CarbonSettings, Factors
 from kempnerpulse.core.maths import product, ratio, total
 from kempnerpulse.ledger.pricing.carbon import grid_intensity
+from kempnerpulse.ledger.pricing.energy_total import HARDWARE, EnergyTotal
 from kempnerpulse.ledger.pricing.prices import (
     JOULES_PER_KWH,
     STEADY,
@@ -15,6 +16,7 @@ from kempnerpulse.ledger.pricing.prices import (
 )
 from kempnerpulse.ledger.run_row import RunRow
 from kempnerpulse.summary.model import QUANTITIES, Basis, NodeSummary, Stretch, Summary
+from kempnerpulse.summary.unsampled import missed_seconds
 
 from .model import Carbon, ComponentEnergy, Energy, PhaseReport, StepReport
 
@@ -42,14 +44,31 @@ def energy_of(bill: Bill, factors: Factors, nodes: list[NodeSummary]) -> Energy:
         "memory": component("memory", rapl_bases),
         "base": component("base", []),
         "pue": factors.pue,
-        "total_joules": bill.total_joules,
+        "total_joules": bill.energy.joules,
+        "measured_fraction": bill.energy.measured_fraction,
+        "measured_joules": {name: bill.joules.get(f"{name}_joules", 0.0) for name in HARDWARE},
+        "unsampled_joules": {
+            name: bill.joules.get(f"unsampled_{name}_joules", 0.0) for name in HARDWARE
+        },
+        "leaves_out": list(bill.energy.leaves_out),
     }
+
+
+def energy_total(energy: Energy) -> EnergyTotal:
+    """A report's total energy, with what that rests on and leaves out."""
+    pue = energy["pue"] or 1
+    return EnergyTotal(
+        joules=energy["total_joules"],
+        measured_joules=pue * sum(energy["measured_joules"].values()),
+        unsampled_joules=pue * sum(energy["unsampled_joules"].values()),
+        leaves_out=tuple(energy["leaves_out"]),
+    )
 
 
 def carbon_of(bill: Bill, run: RunRow, settings: CarbonSettings) -> Carbon:
     """The bill's CO₂. Where the grid's intensity varies, its mean is weighted by energy."""
     grid = grid_intensity(settings)
-    kwh = ratio(bill.total_joules, JOULES_PER_KWH)
+    kwh = ratio(bill.energy.joules, JOULES_PER_KWH)
     if kwh and grid.times:
         grams_per_kwh = ratio(bill.grams, kwh)
     else:
@@ -87,13 +106,16 @@ def priced_phases(summary: Summary, run: RunRow, factors: Factors) -> list[Phase
 
 
 def _node_seconds(summary: Summary) -> float:
-    """The sampled time of all nodes.
+    """The time of all nodes, among which what is modelled evenly is shared out.
 
     Either sum may fall short: an imported log has no host samples, and a running job's phases may
-    lack some nodes.
+    lack some nodes. Steps and phases end with the samples, and get no share of the time after them.
     """
+    job = summary["job"]
+    nodes = summary["nodes"]
     in_phases = sum(phase["node_seconds"] for phase in summary["phases"])
-    return max(in_phases, sum(node["sampled_seconds"] for node in summary["nodes"]))
+    sampled = max(in_phases, sum(node["sampled_seconds"] for node in nodes))
+    return sampled + sum(missed_seconds(node["trends_until_seconds"], job) for node in nodes)
 
 
 def _priced(stretch: Stretch, run: RunRow, factors: Factors, node_seconds: float) -> StepReport:
@@ -113,5 +135,5 @@ def _priced(stretch: Stretch, run: RunRow, factors: Factors, node_seconds: float
         "cpu_efficiency": ratio(stretch["cpu_seconds"], stretch["core_seconds"]),
         "gpu_busy_fraction": ratio(stretch["gpu_busy_seconds"], stretch["gpu_seconds"]),
         "gpu_joules": stretch["gpu_joules"],
-        "total_joules": price(amounts, {}, factors).total_joules,
+        "total_joules": price(amounts, {}, factors).energy.joules,
     }

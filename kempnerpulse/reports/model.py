@@ -8,6 +8,7 @@ from 0 to 1, and None means "not measured".
 from typing import Literal, TypedDict
 
 from kempnerpulse.core.job import Source
+from kempnerpulse.ledger.pricing.energy_total import Hardware
 from kempnerpulse.sampler.events import SamplerCost
 from kempnerpulse.summary.model import Activity, Basis, Gap, GpuSummary, Stats, Trend
 
@@ -73,6 +74,7 @@ class JobFacts(TypedDict):
     gpu_model: str | None
     memory_bytes: int | None
     node_count: int | None  # Accounting may give a count without the names.
+    suspended_seconds: float | None  # From the start to the end, and not in `elapsed_seconds`.
 
 
 class Live(TypedDict):
@@ -135,6 +137,7 @@ class UtilizationWeights(TypedDict):
 class GpuMeans(TypedDict):
     """Means over the GPUs that no other job shared."""
 
+    sampled_seconds: float | None  # The GPU-seconds that `busy_fraction` rests on.
     busy_fraction: float | None
     sm_fraction: float | None
     tensor_fraction: float | None
@@ -188,6 +191,11 @@ class Energy(TypedDict):
     base: ComponentEnergy
     pue: float | None
     total_joules: float | None  # With PUE.
+    measured_fraction: float | None  # Of the total.
+    # Of each kind's joules, those from a meter, and those that a meter missed and are modelled.
+    measured_joules: dict[Hardware, float]
+    unsampled_joules: dict[Hardware, float]
+    leaves_out: list[Hardware]  # Some or all of the energy of these is not in the total.
 
 
 class Carbon(TypedDict):

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import time
 
 from kempnerpulse.archive.store.live import LiveRun, read_live
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import Settings
-from kempnerpulse.core.slurm_syntax import parse_int
+from kempnerpulse.core.slurm_syntax import parse_duration, parse_int
 from kempnerpulse.sources.slurm.client import (
     UNSETTLED_STATES,
     QueueEntry,
@@ -54,8 +55,20 @@ def _report(run: LiveRun, entry: QueueEntry | None, settings: Settings) -> Repor
     # The controller's times run on to now, or to the deadline; the samples do not.
     for name in ("start_unix_seconds", "end_unix_seconds", "elapsed_seconds"):
         job[name] = run.job[name]
+    if entry:
+        job["elapsed_seconds"] = min(job["elapsed_seconds"], _seconds_if_suspended(entry))
     age_seconds = max(0.0, time.time() - job["end_unix_seconds"])
     return build_report(summarise(job, run.parts), settings, live_age_seconds=age_seconds)
+
+
+def _seconds_if_suspended(entry: QueueEntry) -> float:
+    """How long the job has run if it was suspended for a while, and else infinity."""
+    start_unix_seconds = parse_int(entry.fields["StartTime"])
+    used_seconds = parse_duration(entry.fields["TimeUsed"])
+    if not start_unix_seconds or used_seconds is None:
+        return math.inf
+    suspended_seconds = time.time() - start_unix_seconds - used_seconds
+    return used_seconds if suspended_seconds > _CLOCK_SLACK_SECONDS else math.inf
 
 
 def has_more_to_run(job: str, reports: list[Report]) -> bool:

@@ -51,15 +51,19 @@ class GpuTotals:
         self._activity, self._memory_activity = GaugeActivity(span), GaugeActivity(span)
         self._idle_joules = self._idle_seconds = 0.0
         self._intervals = Intervals()
-        self._metered_seconds = 0.0
+        self._counted_seconds = 0.0
+        self._integrated_seconds = 0.0
         self._shared: bool = device["shared"]
         self._counted, self._integrated = span.hours(), span.hours()
 
     @property
     def joules(self) -> Bins:
         """The energy by the hour: from the counter, or from power if the counter never moved."""
-        stuck = self._counted.total == 0 and self._integrated.measured
-        return self._integrated if stuck else self._counted
+        return self._integrated if self._counter_is_stuck else self._counted
+
+    @property
+    def _counter_is_stuck(self) -> bool:
+        return self._counted.total == 0 and self._integrated.measured
 
     def add(self, times: Array, columns: Mapping[str, Array]) -> None:
         for field, gauge in self._gauges.items():
@@ -95,7 +99,8 @@ class GpuTotals:
         self._counted.add(before[0], after[0], joules)
         self._integrated.add(before[0], after[0], integrated * before[3])
         self._power_trend.add(before[0], after[0], joules)
-        self._metered_seconds += float(seconds[~np.isnan(joules)].sum())
+        self._counted_seconds += float(seconds[~np.isnan(joules)].sum())
+        self._integrated_seconds += float(seconds[~np.isnan(integrated * before[3])].sum())
         idle = (np.maximum(before[4], after[4]) < _ACTIVE_FRACTION) & (joules > 0)
         self._idle_joules += float(joules[idle].sum())
         self._idle_seconds += float(seconds[idle].sum())
@@ -104,6 +109,7 @@ class GpuTotals:
         device, gauges, joules = self._device, self._gauges, self.joules.total
         moved = self._memory_activity.summary()
         split = self._shared or device["board_share"] < 1
+        seconds = self._integrated_seconds if self._counter_is_stuck else self._counted_seconds
         return GpuSummary(
             index=device["index"],
             uuid=device["uuid"],
@@ -113,6 +119,8 @@ class GpuTotals:
             simulated=device["simulated"],
             shared=self._shared,
             sampled_seconds=self._sampled.seconds,
+            busy_sampled_seconds=self._busy.seconds,
+            metered_seconds=seconds,
             busy_fraction=self._busy.mean,
             sm_fraction=gauges[fields.SM].mean,
             tensor_fraction=gauges[fields.TENSOR].mean,
@@ -122,11 +130,9 @@ class GpuTotals:
             memory_peak_bytes=whole(gauges[fields.MEMORY_USED].peak, _MIB),
             memory_total_bytes=whole(gauges[fields.MEMORY_TOTAL].peak, _MIB),
             # Over a second or two, the counter's 100 ms steps make power the better witness.
-            power_watts=(
-                joules / self._metered_seconds
-                if joules is not None and self._metered_seconds > 2
-                else self._power.mean
-            ),
+            power_watts=joules / seconds
+            if joules is not None and seconds > 2
+            else self._power.mean,
             idle_watts=self._idle_joules / self._idle_seconds if self._idle_seconds else None,
             energy_joules=joules,
             energy_basis=None if joules is None else "apportioned" if split else "measured",

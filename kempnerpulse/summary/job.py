@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from kempnerpulse.core.gpu_models import short_model
 from kempnerpulse.core.job import Job
-from kempnerpulse.core.maths import ratio, total
+from kempnerpulse.core.maths import mean, ratio, total
 
-from .model import HOUR_SECONDS, VERSION, Hourly, NodeSummary, Part, Quantity, Summary
+from .model import HOUR_SECONDS, VERSION, GpuSummary, Hourly, NodeSummary, Part, Quantity, Summary
 from .phases import join
+from .unsampled import covered_fraction
 
 
 def hours_of(job: Job) -> list[tuple[float, float]]:
@@ -107,9 +108,23 @@ def memory_use(job: Job, nodes: Sequence[NodeSummary]) -> Use:
     return _use((node["memory_peak_bytes"], node_memory_bytes(job, node)) for node in nodes)
 
 
-def gpu_use(nodes: Sequence[NodeSummary]) -> Use:
-    """Busy and measured GPUs. Activity on a shared device is not this job's, and is left out."""
-    return _use((g["busy_fraction"], 1) for node in nodes for g in node["gpus"] if not g["shared"])
+def judged_gpus(nodes: Sequence[NodeSummary]) -> list[GpuSummary]:
+    """The GPUs whose busy time is known. Activity on a shared device is not this job's."""
+    gpus = (gpu for node in nodes for gpu in node["gpus"])
+    return [gpu for gpu in gpus if gpu["busy_fraction"] is not None and not gpu["shared"]]
+
+
+def gpu_mean(
+    job: Job, gpus: Sequence[GpuSummary], figure: Callable[[GpuSummary], float | None]
+) -> float | None:
+    """The mean of a figure over the GPUs that have it, each weighted by its sampled time."""
+    known = [
+        (value, covered_fraction(gpu["busy_sampled_seconds"], job))
+        for gpu in gpus
+        if (value := figure(gpu)) is not None
+    ]
+    over_time = ratio(sum(value * weight for value, weight in known), sum(w for _, w in known))
+    return mean(value for value, _ in known) if over_time is None else over_time
 
 
 def covered(seconds: float, node: NodeSummary) -> float:

@@ -19,6 +19,22 @@ Trend = list[float | None]  # Means over equal parts of the sampled span.
 Quantity = Literal["gpu_joules", "cpu_joules", "memory_joules", "unmetered_cpu_seconds"]
 QUANTITIES: tuple[Quantity, ...] = Quantity.__args__  # type: ignore[attr-defined]
 
+# The quantities that a meter gives, each with the name of what the meter missed of a run.
+Metered = Literal["gpu_joules", "cpu_joules", "memory_joules"]
+Unsampled = Literal["unsampled_gpu_joules", "unsampled_cpu_joules", "unsampled_memory_joules"]
+UNSAMPLED: dict[Metered, Unsampled] = {
+    "gpu_joules": "unsampled_gpu_joules",
+    "cpu_joules": "unsampled_cpu_joules",
+    "memory_joules": "unsampled_memory_joules",
+}
+
+
+class MeterReading(TypedDict):
+    """The job's mean power on one energy meter, and the time that the meter covers."""
+
+    watts: float
+    seconds: float
+
 
 class Hourly(TypedDict):
     """Amounts for each clock hour from the first. An absent quantity was not measured."""
@@ -94,7 +110,9 @@ class GpuSummary(TypedDict):
     mig_instance: int | None
     simulated: bool
     shared: bool  # Another job held this very device, so its activity is not this job's alone.
-    sampled_seconds: float
+    sampled_seconds: float  # The time in which anything was read of it.
+    busy_sampled_seconds: float  # The time that `busy_fraction` rests on.
+    metered_seconds: float  # The time that `energy_joules` covers.
     busy_fraction: float | None
     sm_fraction: float | None
     tensor_fraction: float | None
@@ -155,6 +173,7 @@ class NodeSummary(TypedDict):
     oom_kills: int | None
     rapl_basis: Basis | None
     memory_metered: bool
+    meters: dict[Metered, MeterReading]  # Of RAPL. It is empty in files of the first release.
     gpus_allocated: int
     gpus: list[GpuSummary]
     gpu_executables: list[str]
@@ -162,6 +181,8 @@ class NodeSummary(TypedDict):
     damaged_journal_bytes: int
     sampler: SamplerCost | None
     trends: dict[str, Trend]
+    trends_from_seconds: float  # When the trends begin and end, counted from the prolog.
+    trends_until_seconds: float
     metrics: dict[str, Stats]  # By name. CPU, memory and energy have keys of their own, above.
 
 
@@ -191,3 +212,28 @@ def fill_defaults(node: NodeSummary) -> None:
     """Give a stored node's summary the keys that were added since it was written."""
     node.setdefault("metrics", {})
     judge_old_health(node)
+    node.setdefault("meters", {})
+    for gpu in node["gpus"]:
+        gpu.setdefault("busy_sampled_seconds", gpu["sampled_seconds"])
+        gpu.setdefault("metered_seconds", _metered_seconds(gpu))
+    node.setdefault("trends_from_seconds", 0.0)
+    node.setdefault("trends_until_seconds", _last_sampled_seconds(node))
+
+
+def _last_sampled_seconds(node: NodeSummary) -> float:
+    """When a node of the first release was last sampled, if its samples began with the run."""
+    if node["cpu_seconds"] is None and any(None in points for points in node["trends"].values()):
+        return node["held_seconds"]  # Without a counter, nothing says how long the gaps were.
+    known_seconds = [node["sampled_seconds"], node["cpu_counted_seconds"]]
+    for gpu in node["gpus"]:
+        known_seconds += gpu["sampled_seconds"], gpu["metered_seconds"]
+    return max(known_seconds)
+
+
+def _metered_seconds(gpu: GpuSummary) -> float:
+    """The time that a GPU's energy covers, from the mean power that the first release kept."""
+    if gpu["energy_joules"] is None:
+        return 0.0
+    if gpu["power_watts"]:
+        return gpu["energy_joules"] / gpu["power_watts"]
+    return gpu["sampled_seconds"]

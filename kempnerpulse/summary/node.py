@@ -17,7 +17,18 @@ from .activity import ActivityTotals, PeakRate
 from .gpu import GpuTotals
 from .health_rules import note_lost_gpus
 from .metric_totals import MetricTotals
-from .model import Basis, Gap, Hourly, NodeSummary, Part, Quantity, Stats, Stretch
+from .model import (
+    Basis,
+    Gap,
+    Hourly,
+    Metered,
+    MeterReading,
+    NodeSummary,
+    Part,
+    Quantity,
+    Stats,
+    Stretch,
+)
 from .phases import MOST_KEPT, Outline, longest
 from .series import Array, Bins, Block, Gauge, Intervals, Span, TrendLine, whole
 
@@ -65,10 +76,12 @@ class _RaplShare:
         self._facts, self._idle_watts = facts, idle_watts
         self._intervals = Intervals()
         self.joules = span.hours()
+        self.seconds = 0.0  # The time that `joules` covers.
 
     def add(self, times: Array, joules: Array, job_cpu: Array, node_cpu: Array) -> None:
         before, after = self._intervals(~np.isnan(joules), times, joules, job_cpu, node_cpu)
         seconds, node_joules, used, node_used = after - before
+        self.seconds += float(seconds.sum())
         used = np.nan_to_num(used)
         reserved: Array | float | None = self._facts.node_share
         if reserved == 1:
@@ -206,6 +219,7 @@ class NodeTotals:
             oom_kills=whole(gauges[host.OOM_KILLS].peak),
             rapl_basis=rapl_basis if self._package.joules.measured else None,
             memory_metered=self._dram.joules.measured,
+            meters=self._meters(),
             gpus_allocated=max(facts.gpus_allocated, len(self.gpus)),
             gpus=[gpu.summary() for gpu in self.gpus],
             gpu_executables=facts.gpu_executables,
@@ -213,8 +227,21 @@ class NodeTotals:
             damaged_journal_bytes=facts.damaged_journal_bytes,
             sampler=facts.sampler,
             trends={name: points for name, points in trends.items() if points},
+            trends_from_seconds=self._span.first - facts.start_unix_seconds,
+            trends_until_seconds=self._sampled_until - facts.start_unix_seconds,
             metrics=self._metric_stats(held_seconds),
         )
+
+    def _meters(self) -> dict[Metered, MeterReading]:
+        meters: dict[Metered, _RaplShare] = {
+            "cpu_joules": self._package,
+            "memory_joules": self._dram,
+        }
+        return {
+            name: MeterReading(watts=meter.joules.total / meter.seconds, seconds=meter.seconds)
+            for name, meter in meters.items()
+            if meter.joules.total is not None and meter.seconds
+        }
 
     def _sampled_seconds(self) -> float:
         """The time that the host's samples cover.

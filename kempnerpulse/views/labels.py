@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 
 from kempnerpulse.core import units
+
+from .energy_marks import AT_LEAST
 
 _WORDS = {
     "gpu": "GPU",
@@ -39,6 +42,13 @@ def cell(name: str, value: object) -> str:
     if name == "cost":
         return units.money(value)
     return f"{value:,}" if isinstance(value, int) else units.figure(value)
+
+
+def marked_cell(name: str, row: Mapping[str, object]) -> str:
+    """A row's value in one column. Energy and CO₂ are marked if the row leaves some out."""
+    is_lower_bound = name in ("energy_kwh", "co2_kg") and row.get("energy_leaves_out")
+    mark = AT_LEAST if is_lower_bound and row[name] is not None else ""
+    return mark + cell(name, row[name])
 
 
 def tick(value: float | None, unit: str = "") -> str:

@@ -13,7 +13,7 @@ from kempnerpulse.ledger.queries import FILTERS, ListedRun
 from kempnerpulse.ledger.rollup import Label, Totals
 
 from .formats import Listing, write_listing
-from .statement import Statement, StatementLine
+from .statement import Statement, StatementLine, unknown_energy
 from .terminal.accounts import show_jobs, show_statement
 from .terminal.screen import Screen
 
@@ -37,7 +37,7 @@ def write_statement(
     )
     write_listing(listing, output_format, out)
     if output_format != "text" and statement.groups:
-        for note in statement.notes():
+        for note in _all_notes(statement):
             say(note)
 
 
@@ -57,8 +57,14 @@ def write_each_account(statement: Statement, output_format: str, directory: Path
             write_statement(statement._replace(groups=groups), output_format, out, lambda _: None)
         paths.append(path)
     if output_format != "text" and paths:
-        (directory / NOTES_FILE).write_text("\n".join([*statement.notes(), ""]), encoding="utf-8")
+        (directory / NOTES_FILE).write_text(
+            "\n".join([*_all_notes(statement), ""]), encoding="utf-8"
+        )
     return paths
+
+
+def _all_notes(statement: Statement) -> list[str]:
+    return [*unknown_energy(statement.total()), *statement.notes()]
 
 
 def _flat(statement: Statement, line: StatementLine) -> Mapping[str, object]:

@@ -7,6 +7,7 @@ from textwrap import wrap
 from typing import Literal, NamedTuple
 
 from kempnerpulse.core import units
+from kempnerpulse.core.maths import total
 from kempnerpulse.ledger.pricing.prices import JOULES_PER_KWH
 from kempnerpulse.reports.model import (
     Coverage,
@@ -167,7 +168,7 @@ def health(gpu_health: Health) -> str:
     return ", ".join(found)
 
 
-def waste(wasted: Waste, currency: str | None) -> str:
+def waste(wasted: Waste, currency: str | None, energy_mark: str = "") -> str:
     """The amounts of a finding's waste that are known and not 0. The text may be empty."""
     hours = {
         "GPU": wasted["gpu_hours"],
@@ -176,8 +177,8 @@ def waste(wasted: Waste, currency: str | None) -> str:
     }
     parts = [f"{units.figure(amount)} {kind}-hours" for kind, amount in hours.items() if amount]
     if wasted["energy_kwh"]:
-        parts.append(units.energy(wasted["energy_kwh"] * JOULES_PER_KWH))
-        parts.append(f"{units.mass(wasted['co2_grams'])} CO₂")
+        parts.append(energy_mark + units.energy(wasted["energy_kwh"] * JOULES_PER_KWH))
+        parts.append(f"{energy_mark}{units.mass(wasted['co2_grams'])} CO₂")
     if wasted["cost"]:
         parts.append(f"{units.money(wasted['cost'])} {currency or 'in cost'}")
     return " · ".join(parts)
@@ -248,6 +249,10 @@ def notes(report: Report) -> Iterator[str]:
         yield f"Partial: nothing came from {listed(report['missing_nodes'])}{ending}"
     if report["live"] and any(phase["nodes"] < len(report["nodes"]) for phase in report["phases"]):
         yield "Until the job ends, a phase counts only the nodes that named it."
+    if suspended_seconds := report["job"]["suspended_seconds"]:
+        yield _suspension_note(report, suspended_seconds)
+    if unmetered := _gpus_left_out(report):
+        yield f"Energy leaves out {unmetered}, for want of any reading of power."
     yield from _gap_notes(report["coverage"])
     yield from _memory_notes(report["memory"])
     efficiency = report["cpu"]["efficiency"]
@@ -255,6 +260,29 @@ def notes(report: Report) -> Iterator[str]:
         yield f"CPU use is over 100%: {_why_over_full(report, efficiency)}."
     if any(gpu["shared"] for gpu in report["gpus"]):
         yield "* Shared with other jobs: activity and memory are theirs too; energy is split."
+
+
+def _suspension_note(report: Report, seconds: float) -> str:
+    text = f"Suspended for {units.duration(seconds)}, which the job's efficiencies leave out."
+    if report["steps"] or report["phases"]:
+        text += " Those of its steps and phases do not."
+    if any(report["energy"]["measured_joules"].values()):
+        text += " Energy includes what was drawn meanwhile"
+        idle_watts = [gpu["idle_watts"] for gpu in report["gpus"]]
+        if None not in idle_watts and (watts := total(idle_watts)):
+            text += f": about {units.energy(watts * seconds)} by the GPUs"
+        text += "."
+    return text
+
+
+def _gpus_left_out(report: Report) -> str | None:
+    """The names of the sampled GPUs whose energy is unknown, if that of others is known."""
+    if "gpu" not in report["energy"]["leaves_out"] or report["energy"]["gpu"]["joules"] is None:
+        return None
+    names = [gpu_name(gpu, report["job"]) for gpu in report["gpus"] if gpu["energy_joules"] is None]
+    if not names:
+        return None
+    return f"{'GPUs' if len(names) > 1 else 'GPU'} {listed(names)}"
 
 
 def _gap_notes(coverage: Coverage) -> Iterator[str]:

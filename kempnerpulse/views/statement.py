@@ -10,6 +10,7 @@ from typing import NamedTuple
 from kempnerpulse.core import units
 from kempnerpulse.core.config import Factors, Settings
 from kempnerpulse.ledger.pricing.carbon import grid_intensity
+from kempnerpulse.ledger.pricing.energy_total import EnergyTotal
 from kempnerpulse.ledger.pricing.prices import factors_for
 from kempnerpulse.ledger.queries import Selection
 from kempnerpulse.ledger.rollup import Label, Totals, TotalsRow, tree
@@ -37,6 +38,7 @@ class StatementLine(NamedTuple):
 
     label: Label
     figures: TotalsRow
+    energy: EnergyTotal
     parent: str | None = None  # This and the depth are an account's, in a tree.
     depth: int = 0
 
@@ -53,10 +55,12 @@ class Statement(NamedTuple):
     def lines(self) -> list[StatementLine]:
         """A line for each group. In a tree, an account's line includes all beneath it."""
         if self.parents is None:
-            return [StatementLine(label, totals.row()) for label, totals in self.groups.items()]
+            return [
+                StatementLine(label, one.row(), one.energy) for label, one in self.groups.items()
+            ]
         return [
-            StatementLine((branch.account,), branch.totals.row(), branch.parent, branch.depth)
-            for branch in tree(self.groups, self.parents)
+            StatementLine((account,), totals.row(), totals.energy, parent, depth)
+            for account, parent, depth, totals in tree(self.groups, self.parents)
         ]
 
     def total(self) -> Totals:
@@ -76,19 +80,31 @@ class Statement(NamedTuple):
         return [*notes, *_selection_notes(self.selection)]
 
 
-def unknown_energy(total: TotalsRow) -> Iterator[str]:
-    """A warning for each kind of hours whose energy is missing from the total."""
-    if core_hours := total["unknown_energy_core_hours"]:
-        amount = f"{units.figure(core_hours)} core-hours"
+def unknown_energy(total: Totals) -> Iterator[str]:
+    """A warning for each thing whose energy is missing from the total."""
+    sums = total.sums
+    if seconds := sums.get("unknown_energy_core_seconds"):
+        amount = f"{units.figure(seconds / 3600)} core-hours"
         yield f"Energy leaves out {amount} whose CPU time the ledger does not know."
-    if gpu_hours := total["unknown_energy_gpu_hours"]:
-        amount = f"{units.figure(gpu_hours)} GPU-hours"
+    elif runs := int(sums.get("runs_without_cpu_energy", 0)):
+        yield f"Energy leaves out the CPUs of {units.count(runs, 'run')}."
+    if seconds := sums.get("unrated_gpu_seconds"):
+        amount = f"{units.figure(seconds / 3600)} GPU-hours"
         yield f"Energy leaves out {amount} whose model's watts the ledger does not know."
+    if seconds := sums.get("unmodelled_gpu_seconds"):
+        amount = f"{units.figure(seconds / 3600)} GPU-hours"
+        yield f"Energy leaves out {amount} of imported logs or shards that gave no power."
+    if runs := int(sums.get("runs_without_gpu_hours", 0)):
+        yield f"Energy leaves out the GPUs of {units.count(runs, 'run')} of unknown length."
+    if runs := int(sums.get("runs_without_memory_energy", 0)):
+        yield f"Energy leaves out memory of {units.count(runs, 'run')}."
 
 
 def _omissions(total: Totals) -> Iterator[str]:
     if runs := int(total.sums.get("runs_without_hours", 0)):
         yield f"Hours and cost leave out {units.count(runs, 'run')} of unknown length or size."
+    if runs := int(total.sums.get("runs_without_core_hours", 0)):
+        yield f"Core-hours leave out {units.count(runs, 'run')} with an unknown number of CPUs."
     if seconds := total.sums.get("unpriced_unsized_core_seconds"):
         hours = units.figure(seconds / 3600)
         yield f"Figures for a node leave out {hours} core-hours; set energy.cores_per_node."

@@ -40,6 +40,15 @@ CASES = {
     "more CPUs than its nodes saw": lambda row, s: (
         row["complete"] and (row["cpus"] or 0) > sum(node["cpus"] for node in s["nodes"])
     ),
+    "a GPU's meter that stopped": lambda row, s: row["unsampled_gpu_joules"],
+    "RAPL that stopped": lambda row, s: row["unsampled_memory_joules"],
+    "suspended, and sampled in part": lambda row, s: (
+        row["suspended_seconds"] and row["sampled_gpu_seconds"] and not row["complete"]
+    ),
+    "suspended GPUs": lambda row, s: row["suspension_factor"] > 1 and row["gpu_efficiency"],
+    "a log that lacks power": lambda row, s: row["unmodelled_gpu_seconds"],
+    "CPUs left out in part": lambda row, s: 0 < row["cpu_left_out_fraction"] < 1,
+    "memory left out": lambda row, s: row["memory_left_out"],
     "a command": lambda row, s: s["job"]["source"] == "run",
     "an import with GPUs that it lacks": lambda row, s: (
         s["job"]["source"] == "import" and row["gpus"] > sum(len(n["gpus"]) for n in s["nodes"])

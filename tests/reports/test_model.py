@@ -42,4 +42,5 @@ def test_real_reports_match_their_types_and_docs(store, config):
 
 
 def test_a_reports_job_has_every_fact_of_a_stored_job():
-    assert get_type_hints(JobFacts).keys() == get_type_hints(Job).keys() | {"node_count"}
+    derived = {"node_count", "suspended_seconds"}
+    assert get_type_hints(JobFacts).keys() == get_type_hints(Job).keys() | derived

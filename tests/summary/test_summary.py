@@ -62,11 +62,13 @@ def test_gpu_energy(store, gpu):
     assert report["energy"]["gpu"]["joules"] == approx(20000)
 
 
-def test_a_gap_is_not_filled_in(store):
+def test_a_gap_is_modelled_and_not_counted_as_measured(store):
     path = store_run(
         store, a_job(seconds=100), gpus=[lambda t: {WATTS: 200}], times=[0, 10, 90, 100]
     )
-    assert report_of(path)["energy"]["gpu"]["joules"] == approx(4000)
+    energy = report_of(path)["energy"]
+    assert energy["measured_joules"]["gpu"] == approx(4000)
+    assert energy["gpu"] == {"joules": approx(20000), "basis": "modelled"}
     assert report_of(path)["coverage"]["gpu_fraction"] == approx(0.2)
 
 

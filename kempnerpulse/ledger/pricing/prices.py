@@ -12,11 +12,14 @@ from typing import Literal, NamedTuple, get_args
 from kempnerpulse.core.config import Factors, Settings
 from kempnerpulse.core.gpu_models import best_match, board_share, rated_watts
 from kempnerpulse.core.maths import product, total
+from kempnerpulse.summary.model import UNSAMPLED, Quantity, Unsampled
+
+from .energy_total import HARDWARE, EnergyTotal, Hardware
 
 JOULES_PER_KWH = 3.6e6
 _YEAR_SECONDS = 365.25 * 86400
 
-Component = Literal["gpu", "cpu", "memory", "base"]
+Component = Literal[Hardware, "base"]
 Amounts = Mapping[str, float | None]  # By the name of a run's column. None is unknown.
 
 # The amounts whose energy is modelled, and taken to be spread evenly over a run.
@@ -28,6 +31,9 @@ Steady = Literal[
     "unsized_core_seconds",  # Cores on nodes whose size is not known.
 ]
 STEADY: tuple[Steady, ...] = get_args(Steady)
+# The amounts that a profile has for each hour.
+ByHour = Literal[Quantity, Unsampled]
+BY_HOUR: tuple[ByHour, ...] = get_args(ByHour)
 
 
 class Term(NamedTuple):
@@ -42,8 +48,7 @@ class Bill(NamedTuple):
     """The energy, CO₂ and cost of some amounts. None: no amount of it is known and priced."""
 
     joules: dict[str, float]  # By term, before PUE.
-    total_joules: float | None
-    metered_joules: float
+    energy: EnergyTotal
     grams: float | None
     embodied_grams: float | None
     cost: float | None
@@ -74,6 +79,9 @@ def energy_terms(factors: Factors) -> dict[str, Term]:
         "gpu_joules": Term("gpu", 1, metered=True),
         "cpu_joules": Term("cpu", 1, metered=True),
         "memory_joules": Term("memory", 1, metered=True),
+        "unsampled_gpu_joules": Term("gpu", 1),
+        "unsampled_cpu_joules": Term("cpu", 1),
+        "unsampled_memory_joules": Term("memory", 1),
         "unmetered_cpu_seconds": Term("cpu", factors.watts_per_core),
         "accounted_cpu_seconds": Term("cpu", factors.watts_per_core),
         "unmetered_gib_seconds": Term("memory", factors.watts_per_gib),
@@ -105,14 +113,31 @@ def price(amounts: Amounts, weighted: Amounts, factors: Factors) -> Bill:
     }
     return Bill(
         joules=joules,
-        total_joules=total_joules,
-        metered_joules=pue * sum(value for name, value in joules.items() if terms[name].metered),
+        energy=EnergyTotal(
+            joules=total_joules,
+            measured_joules=pue * sum(joules[name] for name in joules if terms[name].metered),
+            unsampled_joules=pue * sum(joules.get(name, 0) for name in UNSAMPLED.values()),
+            leaves_out=_left_out(amounts, factors),
+        ),
         grams=product(total(_products(weighted, rates).values()), pue / JOULES_PER_KWH),
         embodied_grams=product(
             total(_products(amounts, embodied_kg).values()), grams_per_kg_second
         ),
         cost=total(_products({**amounts, "kwh": kwh}, charges).values()),
     )
+
+
+def _left_out(amounts: Amounts, factors: Factors) -> tuple[Hardware, ...]:
+    """The kinds of hardware of whose energy some is neither measured nor modelled."""
+    unrated = factors.watts_per_gpu is None and amounts.get("unmetered_gpu_seconds")
+    lacking = {
+        "gpu": unrated
+        or amounts.get("unmodelled_gpu_seconds")
+        or amounts.get("runs_without_gpu_hours"),
+        "cpu": amounts.get("runs_without_cpu_energy"),
+        "memory": amounts.get("runs_without_memory_energy"),
+    }
+    return tuple(name for name in HARDWARE if lacking[name])
 
 
 def _per_core(per_node: float | None, factors: Factors) -> float | None:

@@ -115,7 +115,8 @@ def excess_memory(case: Case) -> Finding | None:
         )
     wanted_bytes = rounded_bytes(needed_bytes * case.limits.memory_headroom)
     gib_seconds = (limit_bytes - wanted_bytes) * (case.job["node_count"] or 1) / GIB * case.seconds
-    modelled = case.report["energy"]["memory"]["basis"] == "modelled"
+    energy = case.report["energy"]
+    modelled = energy["memory"]["basis"] == "modelled" and not energy["unsampled_joules"]["memory"]
     joules = product(gib_seconds, case.report["factors"]["watts_per_gib"]) if modelled else None
     reason = f"was {case.size_per_node(limit_bytes)}; peak {size(needed_bytes)}"
     return Finding(

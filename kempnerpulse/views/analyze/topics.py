@@ -16,7 +16,8 @@ from kempnerpulse.analytics.metrics import count_stored_without_metrics, metric_
 from kempnerpulse.analytics.workload import Empty, Workload
 from kempnerpulse.core import units
 from kempnerpulse.ledger import rollup
-from kempnerpulse.views.labels import cell, heading
+from kempnerpulse.views import energy_marks
+from kempnerpulse.views.labels import cell, heading, marked_cell
 from kempnerpulse.views.statement import unknown_energy
 
 from . import layout
@@ -74,8 +75,10 @@ def _footprint(what: str, column: str, request: Request) -> View:
     found = footprint(request.workload, what, request.resolution, request.by)
     whole = sum(one.total for one in found)
     unit = {"W": "kWh", "kgCO2e": "kg"}.get(found[0].unit, found[0].unit)  # That of the total.
-    fact = f"In all: {cell(column, whole)} {unit}".rstrip()
-    omitted = unknown_energy(totals.overall(request.workload))
+    overall = totals.consumers(request.workload)[()]
+    mark = "" if what == "cost" else energy_marks.mark(overall.energy)
+    fact = f"In all: {mark}{cell(column, whole)} {unit}".rstrip()
+    omitted = [*energy_marks.legend([overall.energy] if mark else []), *unknown_energy(overall)]
     view = layout.series(request.key, found, {column: "values"}, f"{fact}.")
     return view.warning(*omitted, *uncovered(request.workload))
 
@@ -182,7 +185,8 @@ def _states_by_month(request: Request) -> View:
 
 
 def _kpi(request: Request) -> View:
-    whole = totals.overall(request.workload)
+    overall = totals.consumers(request.workload)[()]
+    whole = overall.row()
     logs = totals.logs_metrics(request.workload, whole)
     row: layout.Row = {
         **whole,
@@ -192,17 +196,19 @@ def _kpi(request: Request) -> View:
         "gpu_capacity": logs.gpu_stats.avg if logs.gpu_stats else None,
         "gpu_utilization": logs.gpu_utilization,
     }
-    del row["simulated"]  # Every topic's rows get it as their last column.
-    lines = [{"figure": heading(name), "value": cell(name, value)} for name, value in row.items()]
+    last = "simulated", "energy_leaves_out"  # Text says these in sentences.
+    names = [name for name in row if name not in last]
+    lines = [{"figure": heading(name), "value": marked_cell(name, row)} for name in names]
+    row = {name: row[name] for name in (*names, *last)}
     return View(
-        [row], layout.table(lines).show, [*unknown_energy(whole), *uncovered(request.workload)]
+        [row], layout.table(lines).show, [*unknown_energy(overall), *uncovered(request.workload)]
     )
 
 
 def _consumers(request: Request) -> View:
     key = request.key or "account"
     groups = totals.consumers(request.workload, key)
-    omitted = unknown_energy(rollup.Totals.of(groups.values()).row())
+    omitted = unknown_energy(rollup.Totals.of(groups.values()))
     groups = rollup.top(groups, request.top) if request.top else groups
     rows = [{key: name} | sums.row() for (name,), sums in groups.items()]
     shown = key, "jobs", "core_hours", "gpu_hours", "energy_kwh"

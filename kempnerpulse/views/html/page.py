@@ -28,6 +28,8 @@ from markupsafe import Markup
 
 from kempnerpulse.core import units
 from kempnerpulse.core.version import __version__
+from kempnerpulse.reports.footprint import energy_total
+from kempnerpulse.views import energy_marks
 from kempnerpulse.views.escaping import printable
 
 Figure = dict[str, Any]  # Plotly's JSON for a figure, or for a part of one.
@@ -55,6 +57,7 @@ def _environment(package: str) -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals |= {"units": units, "version": __version__, "asset": _asset}
+    environment.globals |= {"energy_marks": energy_marks, "energy_total": energy_total}
     environment.filters |= {"figure_json": _figure_json, "digest": _digest}
     return environment
 

@@ -5,10 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from kempnerpulse.core import units
+from kempnerpulse.views import energy_marks
 from kempnerpulse.views.labels import heading
 from kempnerpulse.views.statement import Statement, StatementLine
 
 from .model import Column, Section, known_columns, row_of, section_of
+
+
+def _energy_mark(line: StatementLine) -> str:
+    return energy_marks.mark(line.energy)
+
 
 _USE: list[Column[StatementLine]] = [
     Column("Jobs", lambda line: line.figures["jobs"], "{:,}".format),
@@ -22,10 +28,10 @@ _USE_IF_KNOWN: list[Column[StatementLine]] = [
     Column("Idle GPU-h", lambda line: line.figures["idle_gpu_hours"]),
 ]
 _FOOTPRINT: list[Column[StatementLine]] = [
-    Column("kWh", lambda line: line.figures["energy_kwh"]),
+    Column("kWh", lambda line: line.figures["energy_kwh"], mark=_energy_mark),
     Column("Measured", lambda line: line.figures["measured_energy_fraction"], units.percent),
     Column("Failed kWh", lambda line: line.figures["failed_energy_kwh"]),
-    Column("kg CO₂", lambda line: line.figures["co2_kg"]),
+    Column("kg CO₂", lambda line: line.figures["co2_kg"], mark=_energy_mark),
 ]
 _FOOTPRINT_IF_KNOWN: list[Column[StatementLine]] = [
     Column("Embodied kg", lambda line: line.figures["embodied_co2_kg"]),
@@ -37,7 +43,8 @@ def statement_sections(statement: Statement) -> list[Section]:
     """The groups' use, and their footprint. In one table they would not fit 80 columns."""
     lines = statement.lines()
     blanks = ["" for _ in statement.keys[1:]]
-    total = StatementLine(("Total", *blanks), statement.total().row())
+    whole = statement.total()
+    total = StatementLine(("Total", *blanks), whole.row(), whole.energy)
     names = [_name_column(key, at) for at, key in enumerate(statement.keys)]
 
     def section(title: str, figures: Sequence[Column[StatementLine]]) -> Section:
@@ -47,10 +54,10 @@ def statement_sections(statement: Statement) -> list[Section]:
             return table
         return table._replace(rows=[*table.rows, row_of(columns, total, "total")])
 
-    return [
-        section("Use", _USE + known_columns(_USE_IF_KNOWN, [total])),
-        section("Footprint", _FOOTPRINT + known_columns(_FOOTPRINT_IF_KNOWN, [total])),
-    ]
+    use = section("Use", _USE + known_columns(_USE_IF_KNOWN, [total]))
+    footprint = section("Footprint", _FOOTPRINT + known_columns(_FOOTPRINT_IF_KNOWN, [total]))
+    legend = energy_marks.legend(line.energy for line in [*lines, total])
+    return [use, footprint._replace(notes=legend)]
 
 
 def _name_column(key: str, at: int) -> Column[StatementLine]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from kempnerpulse.core.maths import most, ratio
-from kempnerpulse.views.labels import cell, heading
+from kempnerpulse.views.labels import heading, marked_cell
 
 from .model import Row, Section
 
@@ -24,11 +24,11 @@ def section_by_name(
     amounts = [_number(row[bar]) if bar else None for row in rows]
     largest = most(amounts)
     described = [
-        Row([cell(name, row[name]) for name in names], bar_fraction=ratio(amount, largest))
+        Row([marked_cell(name, row) for name in names], bar_fraction=ratio(amount, largest))
         for row, amount in zip(rows, amounts, strict=True)
     ]
     if total:
-        described.append(Row([cell(name, total[name]) for name in names], "total"))
+        described.append(Row([marked_cell(name, total) for name in names], "total"))
     left = sum(any(isinstance(row[name], str) for row in rows) for name in names)
     return Section(title, [heading(name) for name in names], left, described)
 

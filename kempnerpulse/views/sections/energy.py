@@ -6,12 +6,23 @@ from typing import NamedTuple
 
 from kempnerpulse.core import units
 from kempnerpulse.core.maths import ratio
-from kempnerpulse.reports.model import ComponentEnergy, Report
-from kempnerpulse.views import phrases
+from kempnerpulse.ledger.pricing.energy_total import Hardware
+from kempnerpulse.reports.footprint import energy_total
+from kempnerpulse.reports.model import Report
+from kempnerpulse.reports.wording import listed
+from kempnerpulse.views import energy_marks, phrases
 
 from .model import Row, Section
 
 ENERGY_TITLE = "Energy"
+
+# What the total leaves out: all of one kind of hardware, or only a part.
+_LABELS: dict[Hardware, str] = {"gpu": "GPU", "cpu": "CPU", "memory": "memory"}
+_IN_PART: dict[Hardware, str] = {
+    "gpu": "some GPU time",
+    "cpu": "some CPU time",
+    "memory": "some memory",
+}
 
 
 class _Part(NamedTuple):
@@ -36,17 +47,25 @@ def energy_section(report: Report, brief: bool) -> Section:
 
 
 def _parts(report: Report) -> list[_Part]:
-    def part(label: str, component: ComponentEnergy, remark: str = "") -> _Part:
-        return _Part(label, component["joules"], (component["basis"] or "not measured") + remark)
-
     energy = report["energy"]
+
+    def part(label: str, name: Hardware, remark: str = "") -> _Part:
+        joules = energy[name]["joules"]
+        basis: str = energy[name]["basis"] or "not measured"
+        if joules and energy["unsampled_joules"][name]:
+            metered = units.percent(energy["measured_joules"][name] / joules)
+            basis = f"{metered} metered, the rest modelled"
+        if joules is not None and name in energy["leaves_out"]:
+            basis += ", incomplete"
+        return _Part(label, joules, basis + remark)
+
     parts = []
     if phrases.has_gpus(report):
         remark = ", on simulated GPUs" if report["simulated"] else ""
-        parts.append(part("GPU", energy["gpu"], remark))
-    parts += part("CPU", energy["cpu"]), part("memory", energy["memory"])
+        parts.append(part("GPU", "gpu", remark))
+    parts += part("CPU", "cpu"), part("memory", "memory")
     if energy["base"]["joules"] is not None:
-        parts.append(part("node base", energy["base"]))
+        parts.append(_Part("node base", energy["base"]["joules"], "modelled"))
     return parts
 
 
@@ -68,11 +87,13 @@ def _share_rows(report: Report, parts: list[_Part]) -> list[Row]:
 def _notes(report: Report, parts: list[_Part]) -> list[str]:
     if report["energy"]["total_joules"] is None:
         return []
-    total = f"{units.energy(report['energy']['total_joules'])} in all"
+    energy = energy_total(report["energy"])
+    total = f"{energy_marks.marked(energy)} in all"
     if any(part.joules is None for part in parts):
         total += ", without what was not measured"
     carbon = report["carbon"]
-    notes = [f"{total}: {units.mass(carbon['grams'])} of CO₂ {_intensity(report)}."]
+    notes = [f"{total}: {_co2(report)} of CO₂ {_intensity(report)}."]
+    notes += energy_marks.legend([energy])
     if carbon["embodied_grams"] is not None:
         embodied = units.mass(carbon["embodied_grams"])
         notes.append(f"Its share of making the hardware is {embodied} more.")
@@ -86,12 +107,15 @@ def _brief_rows(report: Report, parts: list[_Part]) -> list[Row]:
     ]
     energy = report["energy"]
     remark = f"with PUE {energy['pue']:g}"
-    unmeasured = [part.label for part in parts if part.joules is None]
-    if unmeasured and energy["total_joules"]:
-        remark += f"; leaves out {' and '.join(unmeasured)}"
-    rows.append(Row(("", "total", units.energy(energy["total_joules"]), remark), "total"))
+    left_out = [
+        _LABELS[name] if energy[name]["joules"] is None else _IN_PART[name]
+        for name in energy["leaves_out"]
+    ]
+    if left_out and energy["total_joules"] is not None:
+        remark += f"; leaves out {listed(left_out)}"
+    rows.append(Row(("", "total", energy_marks.marked(energy_total(energy)), remark), "total"))
     carbon = report["carbon"]
-    rows.append(Row(("CO₂", "", units.mass(carbon["grams"]), _intensity(report)), "total"))
+    rows.append(Row(("CO₂", "", _co2(report), _intensity(report)), "total"))
     if carbon["embodied_grams"] is not None:
         embodied = units.mass(carbon["embodied_grams"])
         rows.append(Row(("", "embodied", embodied, "apart: its share of making the hardware")))
@@ -99,6 +123,10 @@ def _brief_rows(report: Report, parts: list[_Part]) -> list[Row]:
     if cost["total"] is not None:
         rows.append(Row(("Cost", "", units.money(cost["total"]), cost["currency"] or ""), "total"))
     return rows
+
+
+def _co2(report: Report) -> str:
+    return energy_marks.mark(energy_total(report["energy"])) + units.mass(report["carbon"]["grams"])
 
 
 def _intensity(report: Report) -> str:

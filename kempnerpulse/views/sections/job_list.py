@@ -5,13 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from kempnerpulse.core import units
-from kempnerpulse.ledger.queries import ListedRun
+from kempnerpulse.ledger.queries import ListedRun, listed_energy
+from kempnerpulse.views import energy_marks
 
 from .model import Column, Section, section_of
 
 _WIDE_COLUMNS = 100
 _VERY_WIDE_COLUMNS = 120
 _LONG_ID = 20
+
+
+def _energy_mark(run: ListedRun) -> str:
+    return energy_marks.mark(listed_energy(run))
+
 
 _FIGURES: list[Column[ListedRun]] = [
     Column("Elapsed", lambda run: run["elapsed_seconds"], units.duration),
@@ -23,8 +29,8 @@ _FIGURES: list[Column[ListedRun]] = [
 _FURTHER_FIGURES: dict[str, Column[ListedRun]] = {
     "core_seconds": Column("Core-h", lambda run: run["core_hours"]),
     "gpu_seconds": Column("GPU-h", lambda run: run["gpu_hours"]),
-    "energy_kwh": Column("kWh", lambda run: run["energy_kwh"]),
-    "co2_kg": Column("kg CO₂", lambda run: run["co2_kg"]),
+    "energy_kwh": Column("kWh", lambda run: run["energy_kwh"], mark=_energy_mark),
+    "co2_kg": Column("kg CO₂", lambda run: run["co2_kg"], mark=_energy_mark),
     "cost": Column("Cost", lambda run: run["cost"], units.money),
 }
 
@@ -53,7 +59,9 @@ def job_list_section(runs: Sequence[ListedRun], sorted_by: str, width: int) -> S
     if width >= _VERY_WIDE_COLUMNS:
         further += "core_seconds", "gpu_seconds", "energy_kwh", "co2_kg"
     figures = [*_FIGURES, *(_FURTHER_FIGURES[key] for key in dict.fromkeys(further))]
-    return section_of("Jobs", [*names, *figures], runs)
+    shows_marks = any(column.mark for column in figures)
+    notes = energy_marks.legend(map(listed_energy, runs)) if shows_marks else []
+    return section_of("Jobs", [*names, *figures], runs, notes)
 
 
 def _start_date(run: ListedRun) -> str:

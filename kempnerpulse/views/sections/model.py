@@ -26,6 +26,7 @@ class Column(NamedTuple, Generic[T_contra]):
     left: bool = False  # It holds names, which are aligned left. Such columns come first.
     brief_header: str | None = None  # The header in a brief table, if that is another.
     detail: bool = False  # A brief table leaves it out.
+    mark: Callable[[T_contra], str] | None = None  # Gives a sign to put before an item's value.
 
     def text(self, cell: Cell) -> str:
         """One of this column's values, as it is shown."""
@@ -54,7 +55,12 @@ class Section(NamedTuple):
 
 def row_of(columns: Sequence[Column[T]], item: T, kind: RowKind = "plain") -> Row:
     """The row of one item."""
-    return Row([column.text(column.value(item)) for column in columns], kind)
+    cells = []
+    for column in columns:
+        value = column.value(item)
+        mark = column.mark(item) if column.mark and value is not None else ""
+        cells.append(mark + column.text(value))
+    return Row(cells, kind)
 
 
 def section_of(

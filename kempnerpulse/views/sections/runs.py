@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kempnerpulse.core import units
 from kempnerpulse.reports import arrays
 from kempnerpulse.reports.model import Report
-from kempnerpulse.views import phrases
+from kempnerpulse.views import energy_marks, phrases
 
 from .model import Column, Row, Section, brief_columns, row_of, section_of
 from .shorten import ranked_section, statistic_rows
@@ -43,7 +43,9 @@ def runs_section(reports: Sequence[Report]) -> Section:
         )
         for report in reports
     ]
-    return ranked_section("Runs", _columns("Job", reports), runs, lambda run: run.rank, "worst")
+    section = ranked_section("Runs", _columns("Job", reports), runs, lambda run: run.rank, "worst")
+    legend = energy_marks.legend(run.figures.energy for run in runs)
+    return section._replace(notes=[*section.notes, *legend])
 
 
 def requeued_section(reports: Sequence[Report]) -> Section:
@@ -84,5 +86,10 @@ def _columns(first_header: str, reports: Sequence[Report]) -> list[Column[_Run]]
         Column("CPU", lambda run: run.figures.cpu_efficiency, units.percent),
         Column("Memory", lambda run: run.figures.memory_efficiency, units.percent),
         Column("GPU", lambda run: run.figures.gpu_busy_fraction, units.percent, detail=no_gpus),
-        Column("Energy", lambda run: run.figures.total_joules, units.energy),
+        Column(
+            "Energy",
+            lambda run: run.figures.energy.joules,
+            units.energy,
+            mark=lambda run: energy_marks.mark(run.figures.energy),
+        ),
     ]

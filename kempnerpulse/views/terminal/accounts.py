@@ -24,7 +24,7 @@ def show_statement(statement: Statement, screen: Screen) -> None:
     for section in statement_sections(statement):
         show_section(section, screen)
         screen.line()
-    for warning in unknown_energy(total):
+    for warning in unknown_energy(statement.total()):
         screen.line(warning, "yellow")
     screen.line("CPU, Mem and GPU are efficiencies, weighted by resource-hours.", "dim")
     for note in statement.notes():
@@ -46,3 +46,5 @@ def show_jobs(runs: Sequence[ListedRun], sorted_by: str, screen: Screen) -> None
             name.truncate(widest_name, overflow="ellipsis")
         screen.row(table, *cells)
     screen.show(table)
+    for note in section.notes:
+        screen.line(note, "yellow")

@@ -9,7 +9,8 @@ from rich.text import Text
 
 from kempnerpulse.core import units
 from kempnerpulse.reports.compare import Change, Compared, Comparison
-from kempnerpulse.views import phrases
+from kempnerpulse.reports.footprint import energy_total
+from kempnerpulse.views import energy_marks, phrases
 
 from .screen import Screen
 
@@ -54,6 +55,7 @@ _FIGURES: dict[_Kind, tuple[_Figure, ...]] = {
     ),
 }
 _LEAST_CHANGE_FRACTION = 0.02
+_FROM_ENERGY: tuple[Compared, ...] = ("total_joules", "co2_grams")
 
 
 def show_comparison(comparison: Comparison, screen: Screen) -> None:
@@ -66,14 +68,24 @@ def show_comparison(comparison: Comparison, screen: Screen) -> None:
         column.no_wrap = False  # Names can be long.
     screen.row(table, "Name", *(run["job"]["name"] or units.UNKNOWN for run in (a, b)))
     screen.row(table, "State", phrases.state(a), phrases.state(b))
+    energies = energy_total(a["energy"]), energy_total(b["energy"])
     for kind, figures in _FIGURES.items():
         screen.row(table, "")
         for label, key, spell in figures:
             change = comparison["changes"][key]
             if change["a"] or change["b"]:
                 difference = _difference(change, kind, screen)
-                screen.row(table, label, spell(change["a"]), spell(change["b"]), difference)
+                cells = [spell(change["a"]), spell(change["b"])]
+                if key in _FROM_ENERGY:
+                    marks = map(energy_marks.mark, energies)
+                    cells = [mark + cell for mark, cell in zip(marks, cells, strict=True)]
+                    if energies[0].leaves_out != energies[1].leaves_out:
+                        difference = screen.text("")  # They are not figures of the same things.
+                screen.row(table, label, *cells, difference)
     screen.show(table)
+    for run, energy in zip((a, b), energies, strict=True):
+        if remark := energy_marks.remark(energy):
+            screen.line(f"Energy of job {run['job']['id']}: {remark}.", "yellow")
     _show_findings(comparison, screen)
     if any(a["energy"][part]["basis"] != b["energy"][part]["basis"] for part in ("gpu", "cpu")):
         screen.line("The two energy figures do not have the same basis: see each report.", "yellow")

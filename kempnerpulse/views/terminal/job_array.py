@@ -9,8 +9,9 @@ from kempnerpulse.core.job import whole_id
 from kempnerpulse.core.maths import ratio
 from kempnerpulse.ledger.pricing.prices import JOULES_PER_KWH
 from kempnerpulse.reports import arrays
+from kempnerpulse.reports.footprint import energy_total
 from kempnerpulse.reports.model import Report, Waste
-from kempnerpulse.views import phrases
+from kempnerpulse.views import energy_marks, phrases
 from kempnerpulse.views.phrases import Efficiency
 from kempnerpulse.views.sections.runs import members_section, requeued_section
 
@@ -41,7 +42,7 @@ def _show_requeued(runs: list[Report], screen: Screen) -> None:
         screen.rule(style="dim")
     screen.line(f"All {len(runs)} runs of job {runs[0]['job']['id']}", "bold")
     show_section(requeued_section(runs), screen)
-    screen.line(_in_all(arrays.totals(runs), runs[0]["cost"]["currency"]))
+    _show_total(runs, arrays.totals(runs), screen)
 
 
 def _show_members(members: list[Report], screen: Screen, is_array: bool) -> None:
@@ -61,7 +62,7 @@ def _show_members(members: list[Report], screen: Screen, is_array: bool) -> None
     screen.show(efficiency_bars(_efficiencies(totals), screen))
     screen.line()
     show_section(members_section(members, noun), screen)
-    screen.line(_in_all(totals, first["cost"]["currency"]))
+    _show_total(members, totals, screen)
 
     if findings := arrays.common_findings(members):
         show_findings(findings, first["cost"]["currency"], screen)
@@ -93,14 +94,18 @@ def _efficiencies(totals: arrays.Figures) -> Iterator[Efficiency]:
     yield Efficiency("Time", totals.time_efficiency, "of the limits")
 
 
-def _in_all(totals: arrays.Figures, currency: str | None) -> str:
-    """What the runs used together, in the words that a finding has for its waste."""
+def _show_total(runs: list[Report], totals: arrays.Figures, screen: Screen) -> None:
+    """Print what the runs used together, in the words that a finding has for its waste."""
     used: Waste = {
         "gpu_hours": totals.gpu_hours,
         "core_hours": totals.core_hours,
         "memory_gib_hours": None,
-        "energy_kwh": ratio(totals.total_joules, JOULES_PER_KWH),
+        "energy_kwh": ratio(totals.energy.joules, JOULES_PER_KWH),
         "co2_grams": totals.co2_grams,
         "cost": totals.cost,
     }
-    return f"In all: {phrases.waste(used, currency) or 'nothing'}"
+    amounts = phrases.waste(used, runs[0]["cost"]["currency"], energy_marks.mark(totals.energy))
+    screen.line(f"In all: {amounts or 'nothing'}")
+    energies = [totals.energy, *(energy_total(run["energy"]) for run in runs)]
+    for sentence in energy_marks.legend(energies):
+        screen.line(sentence, "yellow")

@@ -1,0 +1,98 @@
+"""The SQL of the view `runs`: the stored rows, with the columns that are derived on reading.
+
+A stored row cannot gain a column, since the first release fails on months whose columns differ.
+So the rules for partial profiles and for suspension are applied here, and reach old rows too.
+`run_row_of` in run_row.py repeats them for a profile alone: change a rule in both.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from kempnerpulse.summary.model import QUANTITIES, UNSAMPLED
+from kempnerpulse.summary.unsampled import LEAST_SLACK_SECONDS, MOST_SLACK_SECONDS, SLACK_FRACTION
+
+from .origin_rows import IS_RUN
+from .run_row import LEAST_SUSPENSION_SECONDS
+from .schema import LIFTED_FIELDS, STORED_ROW
+
+# Fields of the profile that only the rules below read.
+_INPUTS = (
+    "judged_gpus",
+    "gpu_sampled_fraction",
+    "unmodelled_gpus",
+    "unknown_cpu_energy_fraction",
+    "nodes_without_memory_energy",
+)
+
+
+def runs_query(sources: Sequence[str]) -> str:
+    """The query of the view, over the stored rows of these tables. One must have every column."""
+    # Choosing columns by a pattern passes over the fields that an older file lacks.
+    wanted = "|".join([*STORED_ROW, *LIFTED_FIELDS, *_INPUTS, "profile_seconds"])
+    stored = " UNION ALL BY NAME ".join(
+        f"""SELECT COLUMNS('^({wanted})$') FROM (
+            SELECT *, profile.*,
+                profile.end_unix_seconds - profile.start_unix_seconds AS profile_seconds
+            FROM {source} WHERE {IS_RUN})"""
+        for source in sources
+    )
+    # What each kind of meter would have counted after the profile's end, at its mean power.
+    later = {
+        name: f"({metered} + coalesce({name}, 0)) * later_seconds / nullif(profile_seconds, 0)"
+        for metered, name in UNSAMPLED.items()
+    }
+    later_hour = ", ".join(
+        [
+            "begins := stops - later_seconds, stops := stops",
+            *(f"{name} := NULL::DOUBLE" for name in QUANTITIES),
+            *(f"{name} := {joules}" for name, joules in later.items()),
+        ]
+    )
+    unsampled = ", ".join(
+        f"if(later_seconds > 0, coalesce({name}, 0) + {joules}, {name}) AS {name}"
+        for name, joules in later.items()
+    )
+    return f"""
+        WITH timed AS (
+            SELECT *,
+                end_unix_seconds - start_unix_seconds - elapsed_seconds AS stopped_seconds,
+                if(stopped_seconds < {LEAST_SUSPENSION_SECONDS}, 0, stopped_seconds)
+                    AS suspended_seconds,
+                -- A profile whose epilog never came ends with its last sample, and the run later.
+                if(NOT complete AND stops - begins - profile_seconds > least({MOST_SLACK_SECONDS},
+                        greatest({LEAST_SLACK_SECONDS}, {SLACK_FRACTION} * (stops - begins))),
+                    stops - begins - profile_seconds, 0) AS later_seconds,
+                coalesce(gpu_sampled_fraction, 1) AS sampled_fraction,
+                if(suspended_seconds > 0 AND elapsed_seconds > 0,
+                    greatest(1, sampled_fraction * profile_seconds / elapsed_seconds), 1)
+                    AS suspension_factor
+            FROM ({stored})
+        )
+        SELECT * EXCLUDE ({", ".join(_INPUTS)},
+                profile_seconds, stopped_seconds, later_seconds, sampled_fraction)
+            REPLACE (
+                {unsampled},
+                if(later_seconds > 0, list_append(hours, struct_pack({later_hour})), hours)
+                    AS hours,
+                if(gpu_efficiency * suspension_factor > 1, 1, gpu_efficiency * suspension_factor)
+                    AS gpu_efficiency
+            ),
+            CASE WHEN gpu_efficiency IS NOT NULL AND gpu_seconds IS NOT NULL THEN least(
+                gpu_seconds,
+                coalesce(judged_gpus, gpus) * if(suspended_seconds > 0 OR later_seconds > 0,
+                    least(elapsed_seconds, sampled_fraction * profile_seconds),
+                    sampled_fraction * elapsed_seconds)
+            ) END AS sampled_gpu_seconds,
+            coalesce(unmodelled_gpus * elapsed_seconds, 0) AS unmodelled_gpu_seconds,
+            CASE WHEN elapsed_seconds = 0 OR (cpu_from_accounting AND cpu_joules IS NULL) THEN 0
+                WHEN cpu_seconds IS NULL AND cpu_joules IS NULL THEN 1
+                WHEN later_seconds > 0 AND unmetered_cpu_seconds IS NOT NULL
+                    THEN 1 - (1 - coalesce(unknown_cpu_energy_fraction, 0))
+                        * profile_seconds / (stops - begins)
+                ELSE coalesce(unknown_cpu_energy_fraction, 0) END AS cpu_left_out_fraction,
+            CASE WHEN elapsed_seconds = 0 THEN false
+                WHEN memory_joules IS NULL AND unmetered_gib_seconds IS NULL THEN true
+                WHEN memory_joules IS NULL AND memory_bytes IS NOT NULL THEN false
+                ELSE coalesce(nodes_without_memory_energy > 0, false) END AS memory_left_out
+        FROM timed"""
