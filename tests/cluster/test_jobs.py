@@ -182,6 +182,24 @@ def test_a_node_given_back_is_billed_only_until_then(lab):
     assert runs["RESIZING"]["elapsed_seconds"] < runs["COMPLETED"]["elapsed_seconds"] - 3
 
 
+def test_a_suspension_is_as_long_as_sacct_says(lab):
+    job = lab.submit("touch suspend; until [ -e resumed ]; do sleep 0.2; done", "--gres=gpu:1")
+    eventually((lab.work / "suspend").exists)
+    lab.sh(f"sleep 1; scontrol suspend {job}; sleep 7; scontrol resume {job}; sleep 1")
+    (lab.work / "resumed").touch()
+    report = lab.report(job)
+
+    def accounted():
+        return lab.sh(f"sacct -nPX -j {job} -o State,Suspended").strip().split("|")
+
+    eventually(lambda: accounted()[0] == "COMPLETED")
+    assert report["job"]["suspended_seconds"] == parse_duration(accounted()[1]) >= 6
+    (gpu,) = report["gpus"]
+    assert gpu["metered_seconds"] > report["job"]["elapsed_seconds"] + 4
+    assert report["energy"]["gpu"]["basis"] == "measured"
+    assert "Suspended for" in lab.sh(f"kpulse report {job}")
+
+
 def test_an_srun_only_job(lab):
     work = shlex.quote(f"echo $SLURM_JOB_ID; {python(burn(1))}")
     report = lab.report(lab.sh(f"srun --gres=gpu:1 sh -c {work}", "bob").strip())
