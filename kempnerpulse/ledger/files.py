@@ -134,7 +134,12 @@ class LedgerFiles:
     @property
     def to_read_again(self) -> StateFile[list[float]]:
         """By cluster, the Unix times between which the first release's records are still there."""
-        return StateFile(self.root / "state/again.json", self.prepare)
+        return StateFile(self.state / "again.json", self.prepare)
+
+    @property
+    def corrections(self) -> StateFile[bool]:
+        """The names of the corrections that have been made to the first release's rows."""
+        return StateFile(self.state / "corrections.json", self.prepare)
 
     @property
     def account_parents(self) -> StateFile[str]:

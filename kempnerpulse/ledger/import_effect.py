@@ -95,13 +95,17 @@ def _account_changes(ledger: Ledger, before: str, after: str) -> list[AccountCha
 
 
 def _payer_changes(ledger: Ledger, old: str, new: str) -> list[PayerChange]:
-    """The runs that both tables have, with another user or account. Unknown is not another."""
+    """The runs that both tables have, with another user or account. Unknown is not another.
+
+    Rows that are alike in both are set aside first, since without dates any two of an id match.
+    """
     columns = """cluster, id, "user", account, unnest([id, raw_id]) AS known_as,
         submit_unix_seconds AS submit, start_unix_seconds AS start"""
+    old_rows, new_rows = f"SELECT {columns} FROM {old}", f"SELECT {columns} FROM {new}"
     found = ledger.db.execute(f"""
         SELECT old."user", old.account, new."user", new.account,
             count(DISTINCT (old.cluster, old.id, old.start)) AS runs, min(old.id) AS first_id
-        FROM (SELECT {columns} FROM {old}) old JOIN (SELECT {columns} FROM {new}) new
+        FROM ({old_rows} EXCEPT {new_rows}) old JOIN ({new_rows} EXCEPT {old_rows}) new
         USING (known_as)
         WHERE coalesce(old.cluster = new.cluster, true)
             AND coalesce(old.start = new.start, old.submit = new.submit, true)

@@ -11,8 +11,6 @@ from __future__ import annotations
 
 import json
 
-import duckdb
-
 from .schema import ACCOUNTING, ORIGIN_FIELDS, RUN_FIELDS, struct_of
 
 IS_RUN = "counted IS NOT NULL"  # The SQL condition that leaves origin rows out.
@@ -34,12 +32,12 @@ def origin_apart(runs_query: str) -> str:
         FROM ({runs_query})"""
 
 
-def add_origin_rows(db: duckdb.DuckDBPyConnection, table: str) -> None:
-    """Turn the column `origin` of a table of runs into origin rows."""
-    db.execute(f"""
-        INSERT INTO {table} (number, raw_number, month, name)
-        SELECT number, raw_number, month, origin FROM {table} WHERE origin IS NOT NULL;
-        ALTER TABLE {table} DROP COLUMN origin""")
+def with_origin_rows(table: str) -> str:
+    """The query of the rows to store, from a table of runs that has the column `origin`."""
+    return f"""
+        SELECT * EXCLUDE (origin) FROM {table}
+        UNION ALL BY NAME
+        SELECT number, raw_number, month, origin AS name FROM {table} WHERE origin IS NOT NULL"""
 
 
 def facts_in(stored_rows: str) -> str:

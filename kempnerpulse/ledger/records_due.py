@@ -50,7 +50,8 @@ class RecordsDue:
             return
         first_begin = "SELECT min(begins) FROM runs WHERE cluster = ? AND accounting.id IS NOT NULL"
         ((first,),) = ledger.db.execute(first_begin, [cluster]).fetchall()
-        if first is not None and self._since is not None:
+        was_synced = cluster in ledger.files.synced_until.read()
+        if was_synced and first is not None and self._since is not None:
             self._again = [first - 1, self._since]
 
     def __iter__(self) -> Iterator[AccountedRun]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import duckdb
 
-from .origin_rows import add_origin_rows, origin_apart
+from .origin_rows import origin_apart, with_origin_rows
 from .schema import ACCOUNTING, RUN_FIELDS, struct_of
 
 _BATCH_FACTS = 60_000
@@ -63,7 +63,7 @@ def _resolve(db: duckdb.DuckDBPyConnection, facts: str, statement: str) -> None:
 
 
 def resolve_facts(db: duckdb.DuckDBPyConnection, undone_imports: Sequence[str]) -> None:
-    """Make the table `resolved`, of the rows to store, from `facts`, and empty that.
+    """Make the view `resolved`, of the rows to store, from `facts`, and empty that.
 
     They are a row for each run, and the origin rows. Records of the undone imports are left out.
     """
@@ -72,11 +72,11 @@ def resolve_facts(db: duckdb.DuckDBPyConnection, undone_imports: Sequence[str]) 
         db.execute("INSERT INTO undone_imports VALUES (?)", [import_id])
     ((count,),) = db.execute("SELECT count(*) FROM facts").fetchall()
     if count <= _BATCH_FACTS:
-        _resolve(db, "facts", "CREATE TABLE resolved AS")
+        _resolve(db, "facts", "CREATE TABLE resolved_runs AS")
     else:
         _resolve_in_batches(db, count)
     db.execute("TRUNCATE facts")
-    add_origin_rows(db, "resolved")
+    db.execute(f"CREATE VIEW resolved AS {with_origin_rows('resolved_runs')}")
 
 
 def _resolve_in_batches(db: duckdb.DuckDBPyConnection, count: int) -> None:
@@ -99,4 +99,5 @@ def _resolve_in_batches(db: duckdb.DuckDBPyConnection, count: int) -> None:
         db.execute(f"""
             CREATE OR REPLACE TABLE batch AS
             FROM facts WHERE rowid IN (SELECT row FROM batches WHERE batch = {number})""")
-        _resolve(db, "batch", "INSERT INTO resolved" if number else "CREATE TABLE resolved AS")
+        statement = "INSERT INTO resolved_runs" if number else "CREATE TABLE resolved_runs AS"
+        _resolve(db, "batch", statement)

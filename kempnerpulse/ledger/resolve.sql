@@ -5,8 +5,8 @@
 -- There are three stages: one accounting record for each run (the table `accounted`, which the
 -- files in accounted/ have made), each profile paired with its record (up to `paired`), and the row's
 -- figures. In the last two, `a` is the accounting record and `p` is the profile. resolve.py fills in
--- what stands in double braces.
--- `run_row_of` in run_row.py repeats the last stage for a profile alone: change a rule in both.
+-- what stands in double braces. `run_row_of` in run_row.py repeats the last stage for a profile alone:
+-- change a rule in both.
 
 -- One profile for each run: that with most nodes, since a partial job file may be followed by a
 -- fuller one, and then the latest, since a rebuild summarises a file again.
@@ -18,7 +18,9 @@ WITH profiles AS MATERIALIZED (
     ) = 1
 ),
 -- The records that a profile may belong to. A node's clock and Slurm's differ, so these are the
--- records of its id that start within two minutes of it, or overlap it.
+-- records of its id that start within two minutes of it, or overlap it. Times in Slurm's database
+-- can also be shifted, so a record further off will do if it was read there after the run, and has
+-- its user, state and length.
 candidates AS MATERIALIZED (
     SELECT DISTINCT p.file, p.source, a.cluster, a.id, a.moment,
         -- The nodes that a job gave back do not belong to the part of it that runs on.
@@ -28,12 +30,16 @@ candidates AS MATERIALIZED (
     FROM (SELECT p, unnest([p.id, p.raw_id]) AS known_as FROM profiles)
     JOIN (
         SELECT cluster, id, moment, ongoing, start_unix_seconds, elapsed_seconds, end_unix_seconds,
+            "user", state, read_from, read_unix_seconds,
             unnest([id, raw_id]) AS known_as
         FROM accounted WHERE start_unix_seconds IS NOT NULL
     ) a USING (known_as)
     WHERE (a.cluster IS NULL OR a.cluster = p.cluster OR p.source = 'import')
         AND (abs(a.start_unix_seconds - p.start_unix_seconds) < 120
-            OR (a.start_unix_seconds < p.end_unix_seconds AND p.start_unix_seconds < a.start_unix_seconds + a.elapsed_seconds))
+            OR (a.start_unix_seconds < p.end_unix_seconds AND p.start_unix_seconds < a.start_unix_seconds + a.elapsed_seconds)
+            OR (p.source = 'hooks' AND a.read_from = 'slurm' AND a.read_unix_seconds > p.end_unix_seconds
+                AND a."user" = p."user" AND a.state = p.state AND abs(a.elapsed_seconds - p.elapsed_seconds) <= 5
+                AND abs(a.start_unix_seconds - p.start_unix_seconds) < 35 * 86400))
 ),
 -- Each profile from the hooks takes its nearest record, and each record its nearest such profile.
 matches AS (

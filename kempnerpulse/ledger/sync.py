@@ -19,12 +19,13 @@ from kempnerpulse.sources.sacct.model import AccountedRun
 from kempnerpulse.sources.sacct.query import History
 from kempnerpulse.sources.slurm.controller import NodeState
 
-from .database import Ledger, stage
+from .database import Ledger, read_parquet, stage
 from .duplicates import refuse_duplicates
 from .files import LedgerFiles, listed, unique_name
 from .import_effect import Effect
 from .imports import Import, Imports
 from .new_job_files import NewJobFiles
+from .origin_rows import facts_in
 from .records_due import RecordsDue
 from .schema import SNAPSHOT
 
@@ -119,6 +120,7 @@ def sync(settings: Settings, since: float | None, warn: Callable[[str], None]) -
             ledger.save()
             new.remember()  # Only after the save: a kill in between repeats work, and loses none.
             due.remember(ledger.files, warn)
+            _divide_resized_jobs(ledger)
             if cluster and nodes:
                 _save_snapshot(ledger, cluster, nodes, now)
             if parents:
@@ -128,6 +130,24 @@ def sync(settings: Settings, since: float | None, warn: Callable[[str], None]) -
                 ledger.files.synced_until.write(progress | {cluster: now})
             ledger.compact()
     return Synced(profiles, records, len(nodes))
+
+
+def _divide_resized_jobs(ledger: Ledger) -> None:
+    """Have the stored jobs that changed their size resolved again, once.
+
+    The first release counted some of their time twice, and Slurm may no longer have them.
+    """
+    done = ledger.files.corrections.read()
+    months = ledger.files.manifest()["months"].values()
+    if "resized" in done or not months:
+        return
+    stored = read_parquet([ledger.files.runs / file["name"] for file in months])
+    resized = f"(SELECT number FROM {stored} WHERE state = 'RESIZING')"
+    ledger.db.execute(
+        f"INSERT INTO facts {facts_in(f'{stored} SEMI JOIN {resized} USING (number)')}"
+    )
+    ledger.save()
+    ledger.files.corrections.write(done | {"resized": True})
 
 
 def _save_snapshot(ledger: Ledger, cluster: str, nodes: list[NodeState], now: float) -> None:

@@ -17,7 +17,7 @@ from kempnerpulse.ledger.queries import current_ledger
 from kempnerpulse.summary.metrics import job_metrics
 from tests.support import DATA, assert_holds, kpulse, kpulse_in_process
 from tests.support.release import released_source
-from tests.support.runs import MARCH, a_job, a_run, load, store_run
+from tests.support.runs import MARCH, a_job, a_run, ledger_rows, load, store_run
 from tests.support.sites import READ_BYTES, reading_job, snapshot
 
 APRIL = MARCH + 31 * 86400
@@ -190,3 +190,16 @@ def test_the_first_release_passes_over_origins_and_keeps_those_of_other_jobs(sto
     assert "the first release has since merged 1 of its jobs" in refusal
     kpulse_in_process("import", "undo", untouched.id)
     assert by_id(store, "core_seconds") == {"1": 14400}
+
+
+def test_a_sync_corrects_a_shrunk_job_that_the_first_release_stored(store, release):
+    dump = (
+        "JobID|State|Start|ElapsedRaw|NCPUS|TotalCPU\n4|RESIZING|1772323200|7|2|00:05\n"
+        "4.0|COMPLETED|1772323201|1|2|00:05\n4|COMPLETED|1772323200|22|1|00:00\n"
+    )
+    release("import", "sacct", "-", dump=dump)
+    totals = "sum(core_seconds), sum(cpu_seconds)"
+    assert ledger_rows(store, totals) == [(36, 10)]
+    for compact in (False, True):
+        sync(store, compact)
+        assert ledger_rows(store, totals) == [(29, 5)]

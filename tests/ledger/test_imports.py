@@ -131,3 +131,16 @@ def test_an_import_of_the_first_release_cannot_be_undone(store, dump):
     *old, new = listed()
     assert ([row["can_undo"] for row in old], new["can_undo"]) == ([False], True)
     assert "first release made it" in kpulse("import", "undo", old[0]["id"], status=1).stderr
+
+
+def test_another_undated_job_of_an_id_is_not_called_a_move(store):
+    load(store, a_run(start=None))
+    effect = load(store, a_run(start=None, account="law")).effect
+    assert effect == ([("law", 1, 4, 0)], [], [])
+
+
+def test_any_name_survives_being_merged_and_undone(store):
+    name = "a \"b\" 'c' \\ {d}\n\t\x01 é 💥"
+    load(store, a_run(name=name, account=name, seconds=0.1))
+    Imports(Store(store)).undo(load(store, a_run(name="x")).made.id)
+    assert ledger_rows(store, "name, account, elapsed_seconds") == [(name, name, 0.1)]

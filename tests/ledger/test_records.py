@@ -229,3 +229,18 @@ def test_a_job_is_billed_for_each_size_only_while_it_had_it(store, sizes, core_s
     load(store, runs[0], runs[2])
     load(store, runs[1])
     assert ledger_rows(store, "sum(core_seconds), sum(gpu_seconds)") == [(core_seconds,) * 2]
+
+
+def test_a_record_that_is_shifted_in_the_database_keeps_its_profile(store):
+    for job_id in "123":
+        store_run(store, a_job(job_id, seconds=60), host=steady_host())
+    add_records(
+        store,
+        from_slurm(a_run("1", seconds=60), MARCH + 100),
+        from_slurm(a_run("1", MARCH - 10800, 60), MARCH + 200, by_id=True),
+        # These are earlier jobs of the same ids.
+        from_slurm(a_run("2", MARCH - 10800, 60, user="bob"), MARCH + 200),
+        from_slurm(a_run("3", MARCH - 10800, 60), MARCH - 200),
+    )
+    runs = sorted((row["id"], row["profiled"]) for row in kpulse_json("jobs", "--all"))
+    assert runs == [("1", True), ("2", False), ("2", True), ("3", False), ("3", True)]

@@ -48,6 +48,7 @@ def test_the_first_releases_time_is_read_again_in_parts_and_only_once(store, his
     monkeypatch.setattr(records_due, "_MOST_RUNS_AGAIN", 2)
     add_records(store, a_run())
     since = NOW - 60
+    LedgerFiles(Store(store)).synced_until.write({"lab": since})
     warnings = []
 
     def sync(killed=False):

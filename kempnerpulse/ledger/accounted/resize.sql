@@ -26,16 +26,19 @@ sizes AS (
 -- The records of a job that grew simply follow each other.
 size_changes AS (
     SELECT *, lead({'cpus': cpus, 'gpus': gpus, 'node_count': node_count, 'memory_bytes': memory_bytes}) OVER so_far AS next,
+        lag(cpu_seconds) OVER so_far AS earlier_cpu_seconds,
         first(start_unix_seconds) OVER so_far AS first_start, sum(seconds_at_size) OVER so_far AS seconds_held
     FROM sizes WINDOW so_far AS (PARTITION BY cluster, id, chain ORDER BY place)
 )
-SELECT * EXCLUDE (stops, resized_at, place, chain, seconds_at_size, next, first_start, seconds_held, shrinks, given_back) REPLACE (
+SELECT * EXCLUDE (stops, resized_at, place, chain, seconds_at_size, next, earlier_cpu_seconds, first_start, seconds_held, shrinks, given_back) REPLACE (
     CASE WHEN shrinks THEN first_start ELSE coalesce(resized_at, start_unix_seconds) END AS start_unix_seconds,
     CASE WHEN shrinks THEN seconds_held ELSE seconds_at_size END AS elapsed_seconds,
     CASE WHEN given_back THEN cpus - next.cpus ELSE cpus END AS cpus,
     CASE WHEN given_back THEN gpus - next.gpus ELSE gpus END AS gpus,
     CASE WHEN given_back THEN node_count - next.node_count ELSE node_count END AS node_count,
     CASE WHEN given_back THEN memory_bytes - next.memory_bytes ELSE memory_bytes END AS memory_bytes,
+    -- The first release gave the steps of one record to the next too.
+    nullif(cpu_seconds, earlier_cpu_seconds) AS cpu_seconds,
     CASE WHEN NOT given_back THEN node_list END AS node_list),
     {{accounting_struct}} AS undivided
 FROM (
