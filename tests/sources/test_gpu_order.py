@@ -167,3 +167,46 @@ def test_doctor_does_not_hold_a_private_file_against_the_site(monkeypatch, uid, 
     node = NodeState("n1", "IDLE", [], 1, 0, 1, 0, 4, 0, None)
     check = gpu_checks._numbering(Site(None, None, None, [], node), node, VENDOR, MIXED)
     assert (check.status, "secret.conf" in check.message) == (status, True)
+
+
+SXM = "NVIDIA A100-SXM4-40GB"
+
+
+def numbered(tmp_path, gres_of_node, gres, devices):
+    """The UUID that each of Slurm's first four numbers means under AutoDetect, or None."""
+    (tmp_path / "slurm.conf").write_text(f"NodeName=n1 Gres={gres_of_node}\n")
+    (tmp_path / "gres.conf").write_text(f"AutoDetect=nvml\n{gres}")
+    env = {"SLURM_CONF": str(tmp_path / "slurm.conf"), "SLURMD_NODENAME": "n1"}
+    found = (VENDOR.allocated(env | {"SLURM_JOB_GPUS": str(n)}, devices) for n in range(4))
+    return [one[0].uuid if one else None for one in found]
+
+
+@pytest.mark.parametrize(
+    "slice_type", ["a100_3g.20gb", "nvidia_a100_3g.19gb", "40gb_3g.20gb", "3g.20gb"]
+)
+def test_a_slice_has_its_type_however_slurm_spells_the_board(tmp_path, slice_type):
+    split = Device(0, "split", SXM, 0)
+    slices = [
+        Device(0, name, f"{SXM} MIG 3g.20gb", 0, board=split, gpu_instance=at, compute_instance=0)
+        for at, name in enumerate("ab", 1)
+    ]
+    devices = [split, *slices, Device(1, "whole", SXM, 1), Device(2, "display", "NVIDIA T400", 2)]
+    found = numbered(tmp_path, f"gpu:{slice_type}:2,gpu:a100:1", "", devices)
+    assert found == ["a", "b", "whole", None]
+
+
+@pytest.mark.parametrize("gres", ["", "Name=gpu Type=a100 File=/dev/nvidia[1-4]"])
+def test_a_displays_card_never_stands_in_for_a_lost_gpu(tmp_path, gres):
+    devices = [Device(0, "display", "NVIDIA T400", 0)]
+    devices += [Device(at, str(at), SXM, at) for at in (1, 2, 3)]
+    assert numbered(tmp_path, "gpu:a100:4", gres, devices) == ["1", "2", "3", None]
+
+
+def test_gpus_of_a_sites_own_type_follow_their_links(tmp_path):
+    minors = [2, 3, 0, 1]
+    devices = [Device(at, str(minor), SXM, minor) for at, minor in enumerate(minors)]
+    lines = (
+        f"Name=gpu Type=big File=/dev/nvidia{minor} Links={'4,' * at}-1{',4' * (3 - at)}\n"
+        for at, minor in enumerate(minors)
+    )
+    assert numbered(tmp_path, "gpu:big:4", "".join(lines), devices) == ["2", "3", "0", "1"]

@@ -22,6 +22,7 @@ class ConfiguredGpu(NamedTuple):
 
     gres_type: str  # In lower case, or empty.
     files: tuple[str, ...] = ()  # Its device files. Without any, AutoDetect must find it.
+    links_place: int | None = None  # Where its `Links=` has the -1 that stands for itself.
 
 
 class GresConf(NamedTuple):
@@ -114,10 +115,12 @@ def _gpus_in(entry: Mapping[str, str]) -> list[ConfiguredGpu]:
     if entry.get("name", "").lower() != "gpu":
         return []
     gres_type = entry.get("type", "").lower()
+    links = entry.get("links", "").split(",")
+    place = links.index("-1") if "-1" in links else None
     if "multiplefiles" in entry:
-        return [ConfiguredGpu(gres_type, tuple(expand_hostlist(entry["multiplefiles"])))]
+        return [ConfiguredGpu(gres_type, tuple(expand_hostlist(entry["multiplefiles"])), place)]
     paths = expand_hostlist(entry.get("file") or entry.get("files", ""))
-    return [ConfiguredGpu(gres_type, (path,)) for path in paths]
+    return [ConfiguredGpu(gres_type, (path,), place) for path in paths]
 
 
 def _gres_of_node(lines: Iterable[str], node: str) -> str:
@@ -155,7 +158,7 @@ def _merge(counts: Counter[str], listed: Sequence[ConfiguredGpu]) -> list[Config
     """
     merged = []
     for gres_type, count in counts.items():
-        fitting = [gpu.files for gpu in listed if gres_type in ("", gpu.gres_type)][:count]
-        merged += [ConfiguredGpu(gres_type, files) for files in fitting]
+        fitting = [gpu for gpu in listed if gres_type in ("", gpu.gres_type)][:count]
+        merged += [gpu._replace(gres_type=gres_type) for gpu in fitting]
         merged += [ConfiguredGpu(gres_type)] * (count - len(fitting))
     return merged

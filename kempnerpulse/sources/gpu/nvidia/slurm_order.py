@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import re
 from collections.abc import Sequence
 
 from kempnerpulse.sources.gpu.device import Device, schedulable
@@ -28,14 +30,15 @@ def _in_nvmls_order(devices: Sequence[Device], gpus: Sequence[ConfiguredGpu]) ->
     first_lost = min(set(range(len(indexes) + 1)) - indexes)
     usable = schedulable(devices)
     managed = _managed(usable, gpus)
-    undetected = [
-        device
+    # Slurm orders those by their place in `Links=`, and the ones without any by their files.
+    undetected = {
+        device: (math.inf if gpu.links_place is None else gpu.links_place, _file_order(device))
         for gpu in gpus
         for device in devices_of(gpu.files, devices)
         if not _has_type(device, gpu.gres_type)
-    ]
+    }
     in_order = [device for device in managed if device not in undetected]
-    in_order += sorted(undetected, key=_file_order)
+    in_order += sorted(undetected, key=undetected.__getitem__)
     # Past a GPU that NVML could not open, the positions would be shifted.
     shifted = False
     places = []
@@ -64,8 +67,6 @@ def _managed(detected: Sequence[Device], gpus: Sequence[ConfiguredGpu]) -> list[
     It leaves out the others, such as a display's card. A GPU without a file takes the first free
     device of its type, and the longest type chooses first, since `a100` would fit a MIG slice too.
     """
-    if not gpus or len(gpus) >= len(detected):
-        return list(detected)
     taken = {device for gpu in gpus for device in devices_of(gpu.files, detected)}
     by_file = sorted(detected, key=_file_order)
     for gres_type in sorted(
@@ -73,13 +74,25 @@ def _managed(detected: Sequence[Device], gpus: Sequence[ConfiguredGpu]) -> list[
     ):
         free = [one for one in by_file if one not in taken and _has_type(one, gres_type)]
         taken.update(free[:1])
+    # Where Slurm's names for the devices are not those that we know, the count must decide.
+    if not gpus or (not taken and len(gpus) >= len(detected)):
+        return list(detected)
     return [device for device in detected if device in taken]
 
 
 def _has_type(device: Device, gres_type: str) -> bool:
     """True if the type is a part of Slurm's name for the device, or the device has no name."""
-    slurms_name = device.model.lower().replace(" mig ", " ").replace(" ", "_")
-    return gres_type in slurms_name or not slurms_name
+    board, _, profile = device.model.lower().replace(" ", "_").partition("_mig_")
+    if not profile:
+        return gres_type in board or not board
+    # Slurm may cut the board's name at its first dash, and may work out a slice's memory itself.
+    names = f"{board}_{profile}", f"{board.partition('-')[0]}_{profile}"
+    return any(_without_memory(gres_type) in _without_memory(name) for name in names)
+
+
+def _without_memory(name: str) -> str:
+    """A slice's name with `3g.20gb` as `3g.`."""
+    return re.sub(r"(?<=\dg\.)\d+gb", "", name)
 
 
 def _file_order(device: Device) -> tuple[int, int, int]:
