@@ -22,7 +22,7 @@ def watch(tmp_path, monkeypatch):
     It returns the GiB that were read, by the second, and the seconds that were noted as gaps.
     """
 
-    def run(gib, faults, walk_seconds, seconds):
+    def run(gib, faults, walk_seconds, seconds, resident_gib=12):
         clock = SimpleNamespace(thread_time=itertools.count(0, walk_seconds).__next__)
         monkeypatch.setattr(memory, "time", clock)
         tree = SimpleNamespace(pids=lambda: [1, 2], largest_reaped_bytes=0, resident_pages=0)
@@ -33,6 +33,8 @@ def watch(tmp_path, monkeypatch):
                 (tmp_path / str(pid)).mkdir(exist_ok=True)
                 text = f"Pss_Anon: {gib(t) * 2**19} kB\nPss_Shmem: 0 kB\n"
                 (tmp_path / f"{pid}/smaps_rollup").write_text(text)
+                text = f"RssAnon: {resident_gib * 2**19} kB\nRssShmem: 0 kB\n"
+                (tmp_path / f"{pid}/status").write_text(text)
             try:
                 if not math.isnan(used_bytes := collector.read()[0]):
                     readings[t] = used_bytes / GIB
@@ -63,3 +65,13 @@ def test_a_peak_that_may_be_higher_is_not_cut_to(store):
     job, samples = cpu_job(gib=4)
     gap = {"kind": "gap", "source": "memory", "cause": "too costly", "start": 1100, "end": 1120}
     assert report_of(store_run(store, job, events=[gap], **samples))["findings"] == []
+
+
+def test_processes_that_share_nothing_have_no_gap_however_they_churn(watch):
+    """So it is for a program that a shell has started."""
+    assert watch(lambda t: 6, lambda t: t * 10**6, 0.25, 100, resident_gib=6)[1] == []
+
+
+def test_cpu_time_that_is_only_a_floor_is_not_called_low(store):
+    job, samples = cpu_job({"source": "run"}, cores=0.5)
+    assert report_of(store_run(store, job, complete=False, **samples))["findings"] == []

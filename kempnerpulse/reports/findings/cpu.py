@@ -63,6 +63,8 @@ def _cores(case: Case) -> _Cores | None:
     """The cores used and held, or None where they are unknown or should not be judged."""
     if case.has_gpus and not _holds_far_more_than_gpus_need(case):
         return None
+    if case.job["source"] == "run" and not case.report["cpu"]["complete"]:
+        return None  # Its CPU time is only a floor.
     efficiency = case.report["cpu"]["efficiency"]
     if case.accounting_only and case.job["cpus"] and efficiency is not None:
         return _Cores(efficiency * case.job["cpus"], case.job["cpus"])

@@ -95,7 +95,9 @@ class _ProcessMemory(_Memory):
         others = math.nan, self._tree.largest_reaped_bytes or math.nan, math.nan
         if len(self._tree.pids()) <= 1:
             return self._resident_bytes(), *others
-        may_peak = self._most_bytes() > _NEW_PEAK * self._peak_bytes
+        # Both are upper bounds. The first counts freed pages too, and the second shared ones twice.
+        new_peak_bytes = _NEW_PEAK * self._peak_bytes
+        may_peak = self._most_bytes() > new_peak_bytes and self._resident_bytes() > new_peak_bytes
         pause = self._hurried_pause if may_peak else _USUAL_PAUSE
         if time.monotonic() >= self._last.monotonic + pause * self._last.cpu_seconds:
             return self._walk(may_peak), *others
