@@ -434,3 +434,9 @@ def test_the_rows_of_a_resized_job_each_have_their_own_steps(tmp_path):
         "4|COMPLETED|1772323200|22|\n4.1|COMPLETED|1772323210|3|00:02\n"
     )
     assert [run.cpu_seconds for run in load(dump)[0]] == [5, 2]
+
+
+def test_a_cputime_that_is_not_needed_gives_no_warning(read):
+    header = "JobID|State|Elapsed|AllocCPUS|CPUTime|CPUTimeRAW"
+    (run,) = read(header, "1|COMPLETED|10-00:00:00|10240|102400-00+|8847360000")
+    assert run.cpus == 10240

@@ -135,6 +135,16 @@ def seconds(text: str) -> float | None:
     return None if number is None else float(number)
 
 
+def allocated_cpu_seconds(text: str) -> float | None:
+    """The seconds of `CPUTimeRAW`. It is seldom needed, so a bad cell is merely unknown."""
+    return float(text) if re.fullmatch(r"[0-9]{1,15}", text) else None
+
+
+def allocated_cpu_time(text: str) -> float | None:
+    """The seconds of `CPUTime`. It is seldom needed, so a bad cell is merely unknown."""
+    return parse_duration(text) if text.count(":") == 2 and len(text) < 24 else None
+
+
 def minutes(text: str) -> float | None:
     """A duration in seconds, from a count of minutes."""
     number = count(text)
