@@ -156,6 +156,13 @@ def _time_detail(report: Report) -> str:
     return f"{elapsed} of a {units.duration(job['time_limit_seconds'])} limit"
 
 
+def health_needs_a_word(gpu_health: Health) -> bool:
+    """Whether a GPU had a fault, or Xid errors of which an old summary cannot tell the cause."""
+    if gpu_health["status"] == "unknown":
+        return bool(gpu_health["xid_errors"])
+    return gpu_health["status"] != "OK"
+
+
 def health(gpu_health: Health) -> str:
     """A GPU's errors, its throttling and its highest temperature."""
     found = hardware_errors(gpu_health)

@@ -137,6 +137,7 @@ def test_the_first_releases_files_and_ledger_are_judged_again(gpus, store, tmp_p
     assert statuses(old["gpus"]) == ["OK", "OK", "CRIT", "WARN", "WARN"]
     (report,) = kpulse_json("report", "1")
     assert statuses(report["gpus"]) == ["OK", "CRIT", "OK", "OK", "unknown"]
+    assert "unknown on GPU 4" in kpulse("report", "1").stdout
     assert sorted(unhealthy()) == ["GPU-2", "GPU-3", "GPU-4"]
     kpulse("sync", "--rebuild")
     assert unhealthy() == ["GPU-1"]

@@ -78,6 +78,6 @@ def _peak_memory(gpu: GpuReport) -> float | None:
 
 def _health(gpu: GpuReport) -> str | None:
     status = gpu["health"]["status"]
-    if status == "unknown":
-        return None
-    return status if status == "OK" else f"{status}: {phrases.health(gpu['health'])}"
+    if phrases.health_needs_a_word(gpu["health"]):
+        return f"{status}: {phrases.health(gpu['health'])}"
+    return None if status == "unknown" else status

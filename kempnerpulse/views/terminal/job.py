@@ -129,7 +129,7 @@ def _gpu_remarks(report: Report, screen: Screen) -> Table:
         screen.row(
             table, "Real Utilization", f"unknown: no {lacking} activity was measured. {busy}"
         )
-    unhealthy = [gpu for gpu in report["gpus"] if gpu["health"]["status"] not in ("OK", "unknown")]
+    unhealthy = [gpu for gpu in report["gpus"] if phrases.health_needs_a_word(gpu["health"])]
     for gpu in unhealthy[:_MOST_UNHEALTHY_GPUS]:
         status = f"{gpu['health']['status']} on GPU {phrases.gpu_label(report, gpu)}"
         screen.row(
