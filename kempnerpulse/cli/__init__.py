@@ -37,6 +37,7 @@ _GROUPS = {
         "analyze",
         "dashboard",
         "sync",
+        "verify",
         "prune",
         "setup",
         "doctor",

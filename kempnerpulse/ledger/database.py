@@ -24,9 +24,9 @@ from kempnerpulse.archive.store.atomic import replacing
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.errors import KpulseError
 
-from .damage import REMEDY, Damage, checksum, parquet_damage, refuse
+from .damage import MISSING, REMEDY, Damage, checksum, parquet_damage, refuse
 from .files import LedgerFiles, Manifest, MonthFile, unique_name
-from .origin_rows import facts_in
+from .origin_rows import IS_RUN, facts_in
 from .profile import Profile
 from .resolve import resolve_facts
 from .runs_view import runs_query
@@ -196,6 +196,7 @@ class Ledger(ExitStack):
 
     def compact(self, force: bool = False) -> None:
         """Resolve the segments into the months that they touch, if that is worth it yet."""
+        self.files.expect_imports()
         self._require_segments()
         manifest = self.files.manifest()
         self._require_months(manifest["months"].values())
@@ -236,6 +237,9 @@ class Ledger(ExitStack):
         if not self._for_repair and self.files.repairing.exists():
             refuse([Damage(self.files.repairing, "shows that a repair has not finished")])
         refuse(self.files.segment_damage())
+        # Without such a mark, an undone import would count again.
+        marks = (r.file for r in self.files.receipts.of(self.files.imports))
+        refuse(Damage(m, MISSING) for m in marks if m.suffix == ".undone" and not m.exists())
 
     def _require_months(self, files: Iterable[MonthFile], checksums: bool = False) -> None:
         refuse(
@@ -251,7 +255,7 @@ class Ledger(ExitStack):
             rows += f" UNION ALL BY NAME {kept}"
         self.write(rows, path, [month])
         ((runs, least, most),) = self.db.execute(f"""
-            SELECT count(*), least(min(number), min(raw_number)),
+            SELECT count(*) FILTER ({IS_RUN}), least(min(number), min(raw_number)),
                 greatest(max(number), max(raw_number))
             FROM {read_parquet([path])}""").fetchall()
         if not runs:
@@ -320,7 +324,7 @@ class Ledger(ExitStack):
 
 def explained(error: duckdb.Error) -> str:
     """The first line of DuckDB's error, and the remedy in case a file has caused it."""
-    cause = str(error).partition("\n")[0].rstrip(".")
+    cause = str(error).partition("\n")[0].rstrip(".!")
     if isinstance(error, duckdb.OutOfMemoryException):
         return f"{cause}."
     return f"{cause}. A file may be damaged. {REMEDY}"

@@ -5,7 +5,7 @@ runs/MONTH-NAME.parquet    months: a row for each run that began in that month
 manifests/N.json           which months' files are current; the highest N counts
 imports/ID.*               each imported dump: see `imports`
 nodes/MONTH/NAME.parquet   snapshots of the nodes
-receipts/                  which segments, snapshots and manifest should exist
+receipts/                  which segments, snapshots, imports and manifest should exist
 state/                     how far sync has come; losing it only repeats work
 repairing                  exists while a repair is unfinished
 damaged/TIME/              what a repair moved aside
@@ -250,6 +250,13 @@ class LedgerFiles:
         if all(receipt.mark < number for receipt in receipts):
             self.receipts.add(self._manifest_path(number), number)
             self.receipts.drop([receipt.file for receipt in receipts])
+
+    def expect_imports(self) -> None:
+        """Leave a receipt for each file of an import that has none. They are never removed."""
+        known = {receipt.file for receipt in self.receipts.of(self.imports)}
+        for path in (self.imports / name for name in listed(self.imports)):
+            if path.suffix in (".parquet", ".json", ".undone") and path not in known:
+                self.receipts.add(path, 0)
 
     def publish(self, manifest: Manifest) -> bool:
         """Make a manifest the current one. False if another compaction took its number first."""

@@ -12,23 +12,28 @@ import duckdb
 from .damage import MISSING, Damage, LedgerDamaged, parquet_damage
 from .database import Ledger, read_parquet
 from .files import LedgerFiles, MonthFile
+from .import_copies import import_damage
 
 
 def find_damage(ledger: Ledger, thorough: bool = False) -> list[Damage]:
     """Every file that is lost or cut. If `thorough`, every byte is read, and sync's state too."""
     files = ledger.files
     found = [*_manifest_damage(files), *files.segment_damage(), *snapshot_damage(ledger)]
+    found += import_damage(files)
     with suppress(LedgerDamaged):  # The manifest's own damage is listed already.
         for file in files.manifest()["months"].values():
             if damage := month_damage(ledger, file, thorough):
                 found.append(damage)
     if thorough:
         known = {damage.path for damage in found}
-        columns = dict.fromkeys(files.segments(), "accounting, profile")
+        facts = [*files.segments(), *files.imports.glob("[!.]*.parquet")]
+        columns = dict.fromkeys(facts, "accounting, profile")
         columns |= dict.fromkeys(files.snapshots(), "cluster, unix_seconds")
         for path in sorted(columns.keys() - known):
             if damage := reading_damage(ledger, path, columns[path]):
                 found.append(damage)
+        if not found:
+            found += _months_of_a_lost_manifest(ledger)
         found += _state_damage(files)
     if files.repairing.exists():
         found.append(Damage(files.repairing, "shows that a repair has not finished"))
@@ -85,6 +90,31 @@ def _times_in(ledger: Ledger, month: Path) -> set[int]:
                 times |= ledger.snapshot_times([path])
         tried |= untried
     return times
+
+
+def _months_of_a_lost_manifest(ledger: Ledger) -> Iterator[Damage]:
+    """The files of months that no manifest names, and that hold jobs which the ledger lacks.
+
+    Only they show that the first release's newest manifest is lost, since it has no receipt.
+    What a killed compaction leaves has no such jobs, and is harmless.
+    """
+    files = ledger.files
+    unnamed = set(files.month_files())
+    segments = files.segments()
+    months = sorted(files.named_by([files.manifest()]))
+    unnamed -= files.named_by(files.readable_manifests())
+    known = ["SELECT -1"]
+    if months:
+        known.append(f"SELECT unnest([number, raw_number]) FROM {read_parquet(months)}")
+    if segments:
+        ids = "unnest([job_number(accounting.id), job_number(profile.id)])"
+        known.append(f"SELECT {ids} FROM {read_parquet(segments)}")
+    for path in sorted(unnamed):
+        query = f"""SELECT 1 FROM {read_parquet([path])} ANTI JOIN ({" UNION ".join(known)})
+            known(number) USING (number) LIMIT 1"""
+        with suppress(duckdb.Error, UnicodeDecodeError):  # It is garbled, or a sync is at work.
+            if ledger.db.execute(query).fetchall():
+                yield Damage(path, "holds jobs that no manifest leads to")
 
 
 def _manifest_damage(files: LedgerFiles) -> list[Damage]:

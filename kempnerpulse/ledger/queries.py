@@ -117,15 +117,20 @@ def listed_energy(run: ListedRun) -> EnergyTotal:
     )
 
 
-@contextmanager
-def current_ledger(store: Store, warn: Callable[[str], None]) -> Iterator[Ledger]:
-    """The ledger with the job files that came after the last sync, so that it is never stale."""
+def require_admin(store: Store) -> None:
+    """Raise KpulseError unless the store exists and the caller may read its whole ledger."""
     store.require()
     if store.hides_others():
         raise KpulseError(
             f"The store {store.root} is private, so only admins may read its ledger. "
             "`kpulse jobs` lists your own jobs."
         )
+
+
+@contextmanager
+def current_ledger(store: Store, warn: Callable[[str], None]) -> Iterator[Ledger]:
+    """The ledger with the job files that came after the last sync, so that it is never stale."""
+    require_admin(store)
     with Ledger(store) as ledger:
         ledger.add_profiles(NewJobFiles(store, ledger.files, warn))
         ledger.load()

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import hashlib
-import os
-import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import IO, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from kempnerpulse.archive.node.pending_parts import finish_abandoned
-from kempnerpulse.archive.store.atomic import as_service_account, service_account
+from kempnerpulse.archive.store.atomic import as_service_account
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import Settings
 from kempnerpulse.sources.host.system import user_name
@@ -19,7 +16,8 @@ from kempnerpulse.sources.sacct.model import AccountedRun
 from kempnerpulse.sources.sacct.query import History
 from kempnerpulse.sources.slurm.controller import NodeState
 
-from .database import Ledger, read_parquet, stage
+from .daily_check import check_after_sync
+from .database import Ledger, read_parquet
 from .duplicates import refuse_duplicates
 from .files import LedgerFiles, listed, unique_name
 from .import_effect import Effect
@@ -28,6 +26,7 @@ from .new_job_files import NewJobFiles
 from .origin_rows import facts_in
 from .records_due import RecordsDue
 from .schema import SNAPSHOT
+from .staging import staged
 
 _OVERLAP_SECONDS = 3600  # The controller's records can reach the database late.
 _MOST_SNAPSHOT_FILES = 64  # In one month. More are merged into one.
@@ -48,27 +47,6 @@ class Imported(NamedTuple):
     effect: Effect | None
 
 
-@contextmanager
-def _staged(runs: Iterable[AccountedRun], settings: Settings) -> Iterator[tuple[IO[str], int]]:
-    """A temporary file with all of `runs`, and their number.
-
-    They are read whole first, so that a source that fails halfway leaves the ledger alone.
-    """
-    count = 0
-
-    def counted() -> Iterator[AccountedRun]:
-        nonlocal count
-        for run in runs:
-            count += 1
-            yield run
-
-    with tempfile.NamedTemporaryFile("w", encoding="utf-8", errors="replace", newline="") as file:
-        stage(counted(), file)
-        if os.geteuid() == 0 and (account := service_account(settings)):
-            os.fchown(file.fileno(), account.pw_uid, account.pw_gid)
-        yield file, count
-
-
 def import_runs(
     runs: Iterable[AccountedRun],
     store: Store,
@@ -78,7 +56,7 @@ def import_runs(
 ) -> Imported | None:
     """Add a dump to the ledger, or only find what that would change. None if it has no record."""
     user = user_name()
-    with _staged(runs, settings) as (file, count), as_service_account(settings):
+    with staged(runs, settings) as (file, count), as_service_account(settings):
         if not count:
             return None
         with open(file.name, "rb") as data:
@@ -111,7 +89,7 @@ def sync(settings: Settings, since: float | None, warn: Callable[[str], None]) -
         since = min(synced_until, now) - _OVERLAP_SECONDS
     with as_service_account(settings):
         due = RecordsDue(store, history, since, now)
-    with _staged(due, settings) as (file, records):
+    with staged(due, settings) as (file, records):
         finish_abandoned(store, settings, warn)
         with as_service_account(settings), Ledger(store, settings.private) as ledger:
             new = NewJobFiles(store, ledger.files, warn)
@@ -129,6 +107,7 @@ def sync(settings: Settings, since: float | None, warn: Callable[[str], None]) -
             if cluster and history.has_accounting and leaves_no_gap:
                 ledger.files.synced_until.write(progress | {cluster: now})
             ledger.compact()
+    check_after_sync(settings, history, since, synced_until is None, warn)
     return Synced(profiles, records, len(nodes))
 
 

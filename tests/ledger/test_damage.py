@@ -96,11 +96,11 @@ def test_every_command_names_a_cut_or_missing_file(store, dump, tmp_path, patter
         path.unlink()
     else:
         path.write_bytes(path.read_bytes()[:-1])
-    commands = [OCCUPANCY, f"dashboard -o {tmp_path}/page.html"]
+    commands = ["sync", OCCUPANCY, f"dashboard -o {tmp_path}/page.html"]
     if pattern.startswith("nodes"):
         assert rows("accounts")[0]["runs"] == 3
     else:
-        commands += "sync", "accounts", "jobs --all", "report 1", f"import sacct {dump}"
+        commands += "accounts", "jobs --all", "report 1", f"import sacct {dump}"
     for command in commands:
         assert f"{path} {cause}" in refusal(command), command
     (check,) = check_ledger(Store(store))

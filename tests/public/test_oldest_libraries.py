@@ -23,6 +23,7 @@ import sacct dump.json
 import gpu smi.csv --job-id smi
 sync
 sync --rebuild
+verify --repair
 report 1 7 smi
 report 1 --format html -o job.html
 watch 1
