@@ -26,7 +26,7 @@ from kempnerpulse.core.errors import KpulseError
 
 from .damage import MISSING, REMEDY, Damage, checksum, parquet_damage, refuse
 from .files import LedgerFiles, Manifest, MonthFile, unique_name
-from .origin_rows import IS_RUN, facts_in
+from .origin_rows import IS_RUN, insert_facts
 from .profile import Profile
 from .resolve import resolve_facts
 from .runs_view import runs_query
@@ -155,8 +155,9 @@ class Ledger(ExitStack):
 
     def export(self, query: str, path: Path, parameters: Sequence[object] = ()) -> None:
         """Write a query's rows as Parquet to any path, with none of the care of `write`."""
-        copy = f"COPY ({query}) TO {_literal(path)} (FORMAT parquet, COMPRESSION zstd)"
-        self.db.execute(copy, parameters)
+        # A reader holds a column of a whole row group at once, and merged records are long.
+        options = "FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE_BYTES '64MB'"
+        self.db.execute(f"COPY ({query}) TO {_literal(path)} ({options})", parameters)
 
     def snapshot_times(self, files: Sequence[Path]) -> set[int]:
         """When the snapshots in these files were taken, in Unix microseconds."""
@@ -306,7 +307,7 @@ class Ledger(ExitStack):
             stale_months = self._months_in(self._touched_rows(files))
         if stale_months:
             stale = self._touched_rows([manifest["months"][month] for month in stale_months])
-            self.db.execute(f"INSERT INTO facts {facts_in(stale)}")
+            self.db.execute(insert_facts(stale))
         resolve_facts(self.db, self.files.undone_imports())
         return stale_months
 

@@ -43,15 +43,37 @@ def with_origin_rows(table: str) -> str:
 def facts_in(stored_rows: str) -> str:
     """The query of the facts that stored rows were made from, each record with its origin.
 
-    `stored_rows` is what may follow FROM, and must hold all rows of its jobs.
+    `stored_rows` is what may follow FROM, and must hold all rows of its jobs. A merged record gives
+    the records behind it instead of itself.
     """
-    origins = {name: f'origin."{name}"' for name in ORIGIN_FIELDS}
+    return " UNION ALL ".join(_fact_queries(stored_rows))
+
+
+def insert_facts(stored_rows: str) -> str:
+    """The statements that add the same facts to `facts`. One alone would take twice the memory."""
+    return ";".join(f"INSERT INTO facts {query}" for query in _fact_queries(stored_rows))
+
+
+def _fact_queries(stored_rows: str) -> tuple[str, str]:
+    """The queries of the runs' own facts, and of the long lists, which stay out of the join."""
+    origin_rows = f"(SELECT name FROM {stored_rows} WHERE NOT ({IS_RUN}))"
+    short = {name: kind for name, kind in _ORIGIN.items() if name != "merged_from"}
+    origins = {name: f'origin."{name}"' for name in ORIGIN_FIELDS} | {
+        "merged_from": "NULL::VARCHAR"
+    }
     same = " AND ".join(f'origin."{n}" IS NOT DISTINCT FROM accounting."{n}"' for n in _KEY)
-    return f"""
-        SELECT CASE WHEN accounting IS NOT NULL
-            THEN {struct_of(ACCOUNTING, "accounting.", **origins)} END AS accounting, profile
-        FROM (SELECT accounting, profile FROM {stored_rows} WHERE {IS_RUN})
-        LEFT JOIN (
-            SELECT from_json(name, '{json.dumps(_ORIGIN)}') AS origin
-            FROM {stored_rows} WHERE NOT ({IS_RUN})
-        ) ON {same}"""
+    own = f"""
+        SELECT * FROM (
+            SELECT CASE WHEN accounting IS NOT NULL AND merged IS NOT TRUE
+                THEN {struct_of(ACCOUNTING, "accounting.", **origins)} END AS accounting, profile
+            FROM (SELECT accounting, profile FROM {stored_rows} WHERE {IS_RUN})
+            LEFT JOIN (
+                SELECT from_json(name, '{json.dumps(short)}') AS origin,
+                    (name ->> 'merged_from') IS NOT NULL AS merged
+                FROM {origin_rows}
+            ) ON {same}
+        ) WHERE accounting IS NOT NULL OR profile IS NOT NULL"""
+    behind_merged = f"""
+        SELECT unnest(from_json(name ->> 'merged_from', '{json.dumps([ACCOUNTING])}')), NULL
+        FROM {origin_rows}"""
+    return own, behind_merged

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -40,7 +39,6 @@ def _sql(file: str, facts: str) -> str:
         "accounting_wins": ", ".join(wins),
         "accounting_struct": struct_of(ACCOUNTING, "a."),
         "original_struct": struct_of(ACCOUNTING, "", id="given_id", cluster="given_cluster"),
-        "accounting_list_type": json.dumps([ACCOUNTING]),
         "best_of_other_fields": ", ".join(best),
     }
     query = (Path(__file__).parent / file).read_text()

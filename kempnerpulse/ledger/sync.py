@@ -23,7 +23,7 @@ from .files import LedgerFiles, listed, unique_name
 from .import_effect import Effect
 from .imports import Import, Imports
 from .new_job_files import NewJobFiles
-from .origin_rows import facts_in
+from .origin_rows import insert_facts
 from .records_due import RecordsDue
 from .schema import SNAPSHOT
 from .staging import staged
@@ -122,9 +122,7 @@ def _divide_resized_jobs(ledger: Ledger) -> None:
         return
     stored = read_parquet([ledger.files.runs / file["name"] for file in months])
     resized = f"(SELECT number FROM {stored} WHERE state = 'RESIZING')"
-    ledger.db.execute(
-        f"INSERT INTO facts {facts_in(f'{stored} SEMI JOIN {resized} USING (number)')}"
-    )
+    ledger.db.execute(insert_facts(f"{stored} SEMI JOIN {resized} USING (number)"))
     ledger.save()
     ledger.files.corrections.write(done | {"resized": True})
 

@@ -31,6 +31,12 @@ def sacct(lab, job, columns):
     return [cells for job_id, *cells in rows if job_id == job]
 
 
+def is_recorded(lab, job):
+    """True once the controller has told the database of a running job's start."""
+    records = sacct(lab, job, "State,Eligible")
+    return any(state == "RUNNING" and eligible[0].isdigit() for state, eligible in records)
+
+
 def ended(lab, *jobs):
     lab.settle()
     for job in jobs:
@@ -55,9 +61,16 @@ def runs_of(kpulse, job):
 
 def test_long_moved_and_runaway_jobs_end_as_slurm_has_them(lab, kpulse):
     with lab.without_hooks():
-        long, moved, runaway = (lab.submit(script) for script in (BIG_STEP, "true", "true"))
-        ended(lab, long, moved, runaway)
-    earlier = ", ".join(f"time_{t} = time_{t} - {{0}}" for t in ("submit", "eligible", "start"))
+        wait = "until [ -e recorded ]; do sleep 0.2; done"
+        jobs = [lab.submit(script) for script in (f"{BIG_STEP}; {wait}", wait, wait)]
+        # A start that reached the database only after the changes below would add another row.
+        for job in jobs:
+            eventually(lambda job=job: is_recorded(lab, job))
+        (lab.work / "recorded").touch()
+        ended(lab, *jobs)
+    long, moved, runaway = jobs
+    earlier = """time_submit = time_submit - {0}, time_eligible = time_submit,
+        time_start = time_start - {0}"""
     steps = f"job_db_inx = (SELECT job_db_inx FROM lab_job_table WHERE id_job = {long})"
     sql(
         lab,

@@ -6,14 +6,7 @@ CREATE OR REPLACE TABLE accounted AS
 WITH given AS MATERIALIZED (
     SELECT *, coalesce(state IN ('PENDING', 'RUNNING', 'SUSPENDED'), false) AS ongoing,
         CASE WHEN start_unix_seconds IS NOT NULL THEN 2 WHEN submit_unix_seconds IS NOT NULL THEN 1 ELSE 0 END AS dated
-    FROM (
-        SELECT accounting.* FROM {{facts}} WHERE accounting IS NOT NULL AND accounting.merged_from IS NULL
-        UNION ALL BY NAME
-        SELECT original.* FROM (
-            SELECT unnest(from_json(accounting.merged_from, '{{accounting_list_type}}')) AS original
-            FROM {{facts}} WHERE accounting.merged_from IS NOT NULL
-        )
-    )
+    FROM (SELECT accounting.* FROM {{facts}} WHERE accounting IS NOT NULL)
     WHERE read_from IS NULL OR read_from NOT IN (FROM undone_imports)
 )
 -- `moment` tells apart the runs of one id, and is usually the start. The records of a resized job

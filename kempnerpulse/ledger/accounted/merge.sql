@@ -134,7 +134,7 @@ grouped AS (
 -- The record with the highest `priority` leads. Of those that were read together, it is the one
 -- that saw most of the run.
 ranked AS (
-    SELECT *, to_json({{original_struct}}) AS original,
+    SELECT *, json_merge_patch('{}', to_json({{original_struct}})) AS original,  -- Without its NULLs.
         max(CASE WHEN contributes AND "user" IS NOT NULL THEN {'priority': priority, 'value': "user"} END) OVER run AS best_user,
         max(CASE WHEN contributes AND NOT overtaken AND state IS NOT NULL
             THEN {'priority': priority, 'value': state} END) OVER run AS best_state,
