@@ -68,7 +68,6 @@ GPU_PROCESSES = Table(
     },
     key=("gpu", "pid", "start"),
 )
-BUILT_IN_TABLES = STEPS, ANNOTATIONS, GAPS, GPU_PROCESSES
 
 
 def undescribed(name: str, unit: str = "") -> Metric:
