@@ -8,26 +8,27 @@ from typing import TextIO, cast
 
 import click
 
-from kempnerpulse.reports.lookup import find_runs
+from kempnerpulse.reports.profiled import find_profiled
 from kempnerpulse.views.formats import RECORD_FORMATS, write_records
 
-from .options import current_settings, format_option, site_options, warn
+from .options import cluster_option, current_settings, format_option, site_options, warn
 
 
 @click.command("export")
 @click.argument("job")
+@cluster_option
 @format_option(RECORD_FORMATS)
 @click.option("-o", "--output", metavar="FILE", default="-", help="Default: standard output.")
 @site_options
-def command(job: str, output_format: str, output: str) -> None:
+def command(job: str, cluster: str | None, output_format: str, output: str) -> None:
     """Write out a job's canonical GPU records."""
     from kempnerpulse.archive.jobfile.prune import how_pruned
 
     if output_format == "parquet" and output == "-" and sys.stdout.isatty():
         raise click.UsageError("Parquet is binary: name a file with --output.")
-    runs = find_runs(job, current_settings())
+    runs = find_profiled(job, current_settings(), cluster, warn)
     paths = [path for path, _ in runs]
-    if Path(output).resolve() in {path.resolve() for path in paths}:
+    if output != "-" and Path(output).resolve() in {path.resolve() for path in paths}:
         raise click.UsageError("--output names the job file itself.")
     if not any(node["gpus"] for _, summary in runs for node in summary["nodes"]):
         warn(f"Job {job} has no GPU records.")

@@ -8,6 +8,7 @@ import click
 
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.ledger.queries import SORTS, current_ledger, list_runs
+from kempnerpulse.reports.clusters import are_several, unknown_cluster
 from kempnerpulse.sources.host.system import user_name
 from kempnerpulse.views.formats import TABLE_FORMATS
 from kempnerpulse.views.listings import write_jobs
@@ -54,10 +55,14 @@ def command(
     with current_ledger(store.visible(), warn) as ledger:
         # One run over the limit shows that there are more.
         runs = list_runs(ledger, settings, selection, sort, reverse, limit + 1 if limit else 0)
+        clusters = ledger.clusters()
+    for name in selection.filters["cluster"]:
+        if name not in (*clusters, "unknown"):
+            warn(unknown_cluster(name, clusters))
     if not runs:
         hint = "" if private else "; --all lists everyone's"
         warn(f"No job of {user_name()} matches{hint}." if only_own else "No job matches.")
     if limit and len(runs) > limit:
         warn(f"These are the first {limit}; --limit 0 lists all.")
         runs.pop()
-    write_jobs(runs, SORTS[sort], output_format, sys.stdout)
+    write_jobs(runs, SORTS[sort], are_several(clusters), output_format, sys.stdout)

@@ -32,6 +32,11 @@ def site_options(function: F) -> F:
     return function
 
 
+cluster_option = click.option(
+    "--cluster", metavar="NAME", help="Whose job is meant, where clusters share the store."
+)
+
+
 def chosen(option: Literal["config", "store"]) -> str | None:
     """The value of --config or --store, if it was given."""
     value: str | None = click.get_current_context().meta.get(f"kpulse.{option}")

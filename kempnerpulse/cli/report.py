@@ -11,12 +11,14 @@ import click
 
 from kempnerpulse.core.config import Weights, parse_weights
 from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.reports.choice import Choice, choose_cluster, choose_job
 from kempnerpulse.reports.find import find_reports
 from kempnerpulse.reports.floors import EFFICIENCIES, shortfalls
 from kempnerpulse.reports.model import Report
+from kempnerpulse.views.escaping import printable
 from kempnerpulse.views.formats import REPORT_FORMATS, write_reports
 
-from .options import current_settings, format_option, site_options, warn
+from .options import cluster_option, current_settings, format_option, site_options, warn
 
 
 def _parse_weights(_: click.Context, __: click.Parameter, text: str | None) -> Weights | None:
@@ -48,9 +50,14 @@ def _parse_floors(_: click.Context, __: click.Parameter, text: str | None) -> di
 
 @click.command("report")
 @click.argument("jobs", metavar="[JOB]...", nargs=-1)
+@cluster_option
 @format_option(REPORT_FORMATS)
 @click.option(
-    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Write to this file."
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, allow_dash=True),
+    default="-",
+    help="Write to this file. Default: -, standard output.",
 )
 @click.option(
     "--fail-under",
@@ -68,8 +75,9 @@ def _parse_floors(_: click.Context, __: click.Parameter, text: str | None) -> di
 @site_options
 def command(
     jobs: tuple[str, ...],
+    cluster: str | None,
     output_format: str,
-    output: Path | None,
+    output: str,
     floors: dict[str, float],
     weights: Weights | None,
 ) -> None:
@@ -78,30 +86,55 @@ def command(
     JOB is an id (123, 123_7, 123+1) or the path of a job file. Without one, your latest job.
     """
     settings = current_settings()
-    if output_format == "html" and output is None and sys.stdout.isatty():
+    if output_format == "html" and output == "-" and sys.stdout.isatty():
         raise click.UsageError("A page is too large for a terminal. Add -o FILE.html.")
     if weights:
         settings = settings._replace(gpu=settings.gpu._replace(weights=weights))
+    only_own = not jobs
     if not jobs:
         from kempnerpulse.reports.latest import latest_job
 
-        jobs = (latest_job(settings),)
+        _, latest, cluster = latest_job(settings, cluster)
+        jobs = (latest,)
     reports: list[Report] = []
+    notes: list[str] = []
     errors: list[KpulseError] = []
+    below_floors: list[str] = []
     for job in jobs:
         try:
-            reports += find_reports(job, settings, errors.append)
+            found = find_reports(job, settings, errors.append, cluster, only_own)
         except KpulseError as error:  # The other jobs are still reported.
             errors.append(error)
-    if reports and output:
-        _write_file(reports, output_format, output)
+            continue
+        meant = choose_job(found)
+        shown = Choice(meant.runs, []) if only_own else _to_show(found, output_format)
+        reports += shown.runs
+        if note := shown.note(job):
+            notes.append(note)
+        elif meant.others and not only_own and output_format == "json":
+            notes.append(f"{len(meant.others) + 1} jobs have the id {job}, and all are listed.")
+        below_floors += (shortfall for run in meant.runs for shortfall in shortfalls(run, floors))
+    if reports and output != "-":
+        _write_file(reports, output_format, Path(output))
     elif reports:
         write_reports(reports, output_format, sys.stdout)
-    complaints = [f"Error: {failure}" for failure in errors]
-    complaints += [shortfall for report in reports for shortfall in shortfalls(report, floors)]
+    for note in notes:
+        # In text a note is the report's last line, and in other formats it has no place.
+        click.echo(printable(note), err=output_format != "text" or output != "-")
+    complaints = [f"Error: {failure}" for failure in errors] + below_floors
     for complaint in complaints:
         warn(complaint)
     sys.exit(1 if complaints else 0)
+
+
+def _to_show(reports: list[Report], output_format: str) -> Choice:
+    """What a format shows of the jobs under an id.
+
+    Programs get them all. Text has one after the other, and a page would add them up.
+    """
+    if output_format == "json":
+        return Choice(reports, [])
+    return choose_cluster(reports) if output_format == "text" else choose_job(reports)
 
 
 def _write_file(reports: list[Report], output_format: str, path: Path) -> None:

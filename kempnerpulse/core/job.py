@@ -10,6 +10,7 @@ from .slurm_env import hostname_in
 from .slurm_syntax import expand_counts, expand_hostlist, parse_int
 
 Source = Literal["hooks", "run", "import"]
+NO_CLUSTER = "local"  # The cluster of what was recorded outside Slurm, or imported from a log.
 
 
 class Job(TypedDict):
@@ -84,7 +85,7 @@ def job_from_environment(
     raw_id = text("JOB_ID") or text("JOBID") or ""
     code, _, signal = (text("JOB_EXIT_CODE2") or "").partition(":")
     return Job(
-        cluster=text("CLUSTER_NAME") or "local",
+        cluster=text("CLUSTER_NAME") or NO_CLUSTER,
         raw_id=raw_id,
         id=raw_id,
         array_job_id=None,

@@ -195,6 +195,11 @@ class Ledger(ExitStack):
         sources.append(f"({no_rows(STORED_ROW)})")
         self.db.execute(f"CREATE VIEW runs AS {runs_query(sources)}")
 
+    def clusters(self) -> list[str]:
+        """The names of the clusters that have runs. The ledger must be loaded."""
+        found = self.db.execute("SELECT DISTINCT cluster FROM runs WHERE cluster IS NOT NULL")
+        return sorted(name for (name,) in found.fetchall())
+
     def compact(self, force: bool = False) -> None:
         """Resolve the segments into the months that they touch, if that is worth it yet."""
         self.files.expect_imports()
@@ -255,15 +260,20 @@ class Ledger(ExitStack):
             kept = f"FROM {self._stored_rows([old])} ANTI JOIN touched USING (number)"
             rows += f" UNION ALL BY NAME {kept}"
         self.write(rows, path, [month])
-        ((runs, least, most),) = self.db.execute(f"""
+        ((runs, least, most, clusters),) = self.db.execute(f"""
             SELECT count(*) FILTER ({IS_RUN}), least(min(number), min(raw_number)),
-                greatest(max(number), max(raw_number))
+                greatest(max(number), max(raw_number)), list(DISTINCT cluster)
             FROM {read_parquet([path])}""").fetchall()
         if not runs:
             path.unlink()
             return None
         return MonthFile(
-            name=path.name, least_number=least, most_number=most, runs=runs, crc32=checksum(path)
+            name=path.name,
+            least_number=least,
+            most_number=most,
+            clusters=sorted(filter(None, clusters)),
+            runs=runs,
+            crc32=checksum(path),
         )
 
     def _load_segments(self) -> list[Path]:

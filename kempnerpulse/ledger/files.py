@@ -44,7 +44,8 @@ class MonthFile(TypedDict):
     name: str
     least_number: int
     most_number: int
-    # The first release wrote neither of these.
+    # The first release wrote none of these.
+    clusters: NotRequired[list[str]]
     runs: NotRequired[int]
     crc32: NotRequired[int]
 

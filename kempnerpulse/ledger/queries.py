@@ -155,9 +155,12 @@ def runs_of(store: Store, job_id: str, profiles: Sequence[Profile]) -> list[RunR
         return list(run_rows(ledger, where, {"number": number, "id": job_id}))
 
 
-def unprofiled_runs(store: Store, user: str, name: str, most: int) -> list[RunRow]:
-    """A user's latest runs of one job name that are known only from accounting."""
-    where, parameters = Selection(filters={"user": [user], "name": [name]}).where()
+def unprofiled_runs(
+    store: Store, cluster: str | None, user: str, name: str, most: int
+) -> list[RunRow]:
+    """A user's latest runs of one job name on a cluster that are known only from accounting."""
+    filters = {"cluster": [cluster or "unknown"], "user": [user], "name": [name]}
+    where, parameters = Selection(filters=filters).where()
     clauses = f"WHERE {where} AND file IS NULL ORDER BY begins DESC LIMIT {most:d}"
     with Ledger(store) as ledger:
         ledger.load()

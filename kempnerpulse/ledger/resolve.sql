@@ -101,11 +101,13 @@ measured AS MATERIALIZED (
 ),
 -- When the job's previous run stopped. Ids are reused, so an earlier run is the same job's only if
 -- it is the same user's, and either its state leads to another run or it stopped within a day.
+-- No run is submitted 90 days after the one before it.
 followed AS (
     SELECT row,
         CASE WHEN lag("user") OVER job IS NOT DISTINCT FROM "user" AND row_number() OVER job > 1
             AND (lag(state) OVER job IN ('REQUEUED', 'NODE_FAIL', 'PREEMPTED', 'RESIZING')
                 OR begins - lag(stops) OVER job < 86400)
+            AND coalesce(coalesce(submit_unix_seconds, begins) - lag(stops) OVER job < 90 * 86400, true)
         THEN coalesce(lag(stops) OVER job, 0) END AS previous_stops
     FROM measured SEMI JOIN (SELECT id FROM measured GROUP BY id HAVING count(*) > 1) USING (id)
     WHERE counted WINDOW job AS (PARTITION BY cluster, id ORDER BY begins, stops, a.repeat, p.file)

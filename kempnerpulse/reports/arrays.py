@@ -6,7 +6,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
-from kempnerpulse.core.job import whole_id
 from kempnerpulse.core.maths import most, product, ratio, total
 from kempnerpulse.ledger.pricing.energy_total import EnergyTotal, summed
 
@@ -14,10 +13,9 @@ from .findings import waste_rank
 from .findings.sbatch import merge_lines
 from .footprint import energy_total
 from .model import FindingId, FindingJson, Report, Suggestion, Waste
+from .same_id import is_slurm_job, split_into_jobs
 
 GroupKind = Literal["array", "heterogeneous", "requeued", "single"]
-
-_STATES_THAT_RUN_AGAIN = ("REQUEUED", "PREEMPTED", "NODE_FAIL", "RESIZING")
 
 
 class Figures(NamedTuple):
@@ -37,27 +35,16 @@ class Figures(NamedTuple):
 
 
 def group_runs(reports: Sequence[Report]) -> list[tuple[GroupKind, list[Report]]]:
-    """The reports grouped by job, in their order. Jobs that only share a reused id stay apart."""
-    groups: defaultdict[object, list[Report]] = defaultdict(list)
-    for place, report in enumerate(reports):
-        job = report["job"]
-        key = job["cluster"], job["user"], whole_id(job["id"])
-        is_slurm_job = job["source"] in ("hooks", "accounting")
-        if is_slurm_job and not (key in groups and _reuses_id(report, groups[key][-1])):
-            groups[key].append(report)
-        else:
-            groups[place].append(report)
-    return [(_kind(group), group) for group in groups.values()]
-
-
-def _reuses_id(report: Report, previous: Report) -> bool:
-    """True if this is another job under the previous run's id, and not that job's next run."""
-    job, before = report["job"], previous["job"]
-    return (
-        job["id"] == before["id"]
-        and (job["restart_count"] or 0) == (before["restart_count"] or 0)
-        and before["state"] not in _STATES_THAT_RUN_AGAIN
-    )
+    """The reports grouped by job, in their order. Jobs that only share an id stay apart."""
+    groups = []
+    for runs in split_into_jobs(reports, lambda report: report["job"]):
+        # What `kpulse run` recorded inside a job is part of that job's figures already.
+        groups += [[run] for run in runs if not is_slurm_job(run["job"])]
+        if of_slurm := [run for run in runs if is_slurm_job(run["job"])]:
+            groups.append(of_slurm)
+    places = {id(report): place for place, report in enumerate(reports)}
+    groups.sort(key=lambda group: places[id(group[0])])
+    return [(_kind(group), group) for group in groups]
 
 
 def _kind(group: list[Report]) -> GroupKind:

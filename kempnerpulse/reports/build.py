@@ -63,6 +63,7 @@ def build_report(
     factors = factors_for(settings, run["partition"], run["gpu_model"])
     report: Report = {
         "job": facts,
+        "several_clusters": False,
         "file": fspath(file) if file else None,
         "live": None if live_age_seconds is None else {"age_seconds": live_age_seconds},
         "opted_out": any(node["opted_out"] for node in nodes),

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from kempnerpulse.archive.jobfile.header import read_summary
+from kempnerpulse.archive.store.paths import is_of_cluster
 from kempnerpulse.archive.store.user_index import files_of_same_name
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
@@ -17,6 +19,7 @@ from .findings import add_findings
 from .findings.needs import Needs
 from .lookup import stores, stores_with_ledgers
 from .model import Report
+from .same_id import split_into_jobs
 
 MOST_OF_SAME_NAME = 200
 
@@ -63,24 +66,29 @@ def _run_key(report: Report) -> object:
 def _other_profiled_runs(
     report: Report, already_read: list[Report], settings: Settings
 ) -> Iterator[Report]:
-    """The other tasks of its array, and the user's latest runs of the same name."""
+    """The other tasks of its array, and the user's latest runs of that name on its cluster."""
     job = report["job"]
     known = {Path(run["file"]) for run in already_read if run["file"]}
+    others = []
     for store in stores(settings):
-        siblings: set[Path] = set()
+        same_id: set[Path] = set()
         with suppress(KpulseError):
-            siblings.update(store.find(job["array_job_id"]) if job["array_job_id"] else ())
-        links = files_of_same_name(store, job["uid"], job["name"], MOST_OF_SAME_NAME)
-        for path in (siblings | {link.resolve() for link in links}) - known:
+            same_id.update(store.find(job["array_job_id"]) if job["array_job_id"] else ())
+        same_name = (
+            path
+            for path in files_of_same_name(store, job["uid"], job["name"])
+            if job["cluster"] and is_of_cluster(path, job["cluster"])
+        )
+        for path in (same_id | set(islice(same_name, MOST_OF_SAME_NAME))) - known:
             with suppress(KpulseError):
-                other = build_report(read_summary(path), settings, file=path)
-                is_sibling = path in siblings and other["job"]["user"] == job["user"]
-                if is_sibling or _script_key(other) == _script_key(report):
-                    yield other
+                others.append(build_report(read_summary(path), settings, file=path))
+    own_job = split_into_jobs([report, *others], lambda run: run["job"])[0]
+    yield from own_job[1:]
+    yield from (other for other in others if _script_key(other) == _script_key(report))
 
 
 def _other_accounted_runs(report: Report, settings: Settings) -> Iterator[Report]:
-    """The user's latest runs of the same name that have no profile."""
+    """The user's latest runs of the same name on its cluster that have no profile."""
     user, name = report["job"]["user"], report["job"]["name"]
     if not user or not name:
         return
@@ -88,7 +96,9 @@ def _other_accounted_runs(report: Report, settings: Settings) -> Iterator[Report
         from kempnerpulse.ledger.queries import unprofiled_runs
 
         with suppress(KpulseError):
-            for run in unprofiled_runs(store, user, name, MOST_OF_SAME_NAME):
+            for run in unprofiled_runs(
+                store, report["job"]["cluster"], user, name, MOST_OF_SAME_NAME
+            ):
                 other = build_report(None, settings, run)
                 if _script_key(other) == _script_key(report):
                     yield other

@@ -28,8 +28,8 @@ from kempnerpulse.summary.phases import StepRow
 from kempnerpulse.summary.series import Array
 
 from .build import build_report
-from .lookup import find_runs
 from .model import Report
+from .profiled import find_profiled
 
 
 class JobFile:
@@ -112,12 +112,19 @@ class JobFile:
 
 
 def open_job(
-    job: str | int | os.PathLike[str], *, store: str | None = None, config: str | None = None
+    job: str | int | os.PathLike[str],
+    *,
+    store: str | None = None,
+    config: str | None = None,
+    cluster: str | None = None,
 ) -> JobFile:
-    """Open a job file by its path, or the latest run of a job id."""
+    """Open a job file by its path, or the latest run of a job id.
+
+    Of several jobs with that id, it takes the caller's own, then this cluster's, then the latest.
+    """
     settings = load_settings(config, store and os.fspath(store))
     name = os.path.abspath(job) if isinstance(job, os.PathLike) else str(job)
-    runs = find_runs(name, settings)
+    runs = find_profiled(name, settings, cluster, lambda _: None)
     require_one_member(name, (summary["job"]["id"] for _, summary in runs))
     opened = JobFile(runs[-1][0])
     opened._settings = settings

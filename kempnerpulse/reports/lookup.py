@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kempnerpulse.archive.jobfile.header import read_summary
-from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.archive.store.paths import Store, is_of_cluster
 from kempnerpulse.core.config import Settings, personal_store
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.job import check_job_id
@@ -36,7 +36,7 @@ def is_path(job: str) -> bool:
     return os.sep in job or job.endswith(".h5")
 
 
-def find_files(job: str, settings: Settings) -> list[Path]:
+def find_files(job: str, settings: Settings, cluster: str | None = None) -> list[Path]:
     """The job files of an id, in the site's store and the personal one. A path gives itself."""
     if is_path(job):
         return [Path(job)]
@@ -44,11 +44,11 @@ def find_files(job: str, settings: Settings) -> list[Path]:
     if os.geteuid() != 0 or not paths:
         with suppress(KpulseError):
             paths += Store(personal_store()).find(job)
-    return list(dict.fromkeys(paths))
+    return [path for path in dict.fromkeys(paths) if not cluster or is_of_cluster(path, cluster)]
 
 
 def find_runs(job: str, settings: Settings) -> list[tuple[Path, Summary]]:
-    """The profiled runs of a job id, or the one in a job file, in the order of ids and starts."""
+    """The profiled runs of all jobs with an id, or a job file's, in the order of ids and starts."""
     if not (paths := find_files(job, settings)):
         raise why_missing(job, Store(settings.store_path))
     return sorted(((path, read_summary(path)) for path in paths), key=lambda run: _order(run[1]))

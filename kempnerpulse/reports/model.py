@@ -305,6 +305,7 @@ class Report(TypedDict):
     """All that kpulse says of one run."""
 
     job: JobFacts
+    several_clusters: bool  # Its store holds more than one, so views name the job's.
     file: str | None
     live: Live | None
     opted_out: bool

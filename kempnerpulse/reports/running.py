@@ -18,6 +18,7 @@ from kempnerpulse.sources.slurm.client import (
 from kempnerpulse.summary.job import summarise
 
 from .build import build_report
+from .clusters import is_here
 from .model import Report
 
 _FRESH_SECONDS = 300  # Without the controller, only a recent summary shows that a job still runs.
@@ -25,21 +26,28 @@ _CLOCK_SLACK_SECONDS = 60
 
 
 def running_reports(job: str, settings: Settings) -> list[Report]:
-    """A report for each member of the job that is running and has sent a summary."""
+    """A report for each run under the id that is going on and has sent a summary.
+
+    The controller knows only this cluster's jobs. Those of another are found by their raw ids.
+    """
     store = Store(settings.store_path)
+    fresh = [run for run in read_live(store, job) if _is_fresh(run)]
     try:
         entries = query_queue(job, timeout_seconds=5)
     except SlurmUnavailable:
-        run = read_live(store, job)
-        fresh = run and run.job["end_unix_seconds"] > time.time() - _FRESH_SECONDS
-        return [_report(run, None, settings)] if run and fresh else []
-    return [
+        return [_report(run, None, settings) for run in fresh]
+    elsewhere = [_report(run, None, settings) for run in fresh if not is_here(run.job["cluster"])]
+    return elsewhere + [
         _report(run, entry, settings)
         for entry in entries
         if entry.state in ("RUNNING", "SUSPENDED")
-        and (run := read_live(store, entry.fields["JobID"]))
-        and _is_current(run, entry)
+        for run in read_live(store, entry.raw_id)
+        if is_here(run.job["cluster"]) and _is_current(run, entry)
     ]
+
+
+def _is_fresh(run: LiveRun) -> bool:
+    return run.job["end_unix_seconds"] > time.time() - _FRESH_SECONDS
 
 
 def _is_current(run: LiveRun, entry: QueueEntry) -> bool:
@@ -75,6 +83,8 @@ def has_more_to_run(job: str, reports: list[Report]) -> bool:
     """True if these reports will change: the job runs, is requeued, or has members to come."""
     if any(report["live"] for report in reports):
         return True
+    if not any(is_here(report["job"]["cluster"]) for report in reports):
+        return False
     try:
         entries = query_queue(job, timeout_seconds=5)
     except SlurmUnavailable:

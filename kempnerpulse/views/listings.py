@@ -20,9 +20,19 @@ from .terminal.screen import Screen
 NOTES_FILE = "factors.txt"
 
 
-def write_jobs(runs: Sequence[ListedRun], sorted_by: str, output_format: str, out: TextIO) -> None:
+def write_jobs(
+    runs: Sequence[ListedRun],
+    sorted_by: str,
+    several_clusters: bool,
+    output_format: str,
+    out: TextIO,
+) -> None:
     """Write a list of runs, which is sorted by the column `sorted_by`."""
-    listing = Listing(runs, lambda out: show_jobs(runs, sorted_by, Screen(out)), ["id", *FILTERS])
+    listing = Listing(
+        runs,
+        lambda out: show_jobs(runs, sorted_by, several_clusters, Screen(out)),
+        ["id", *FILTERS],
+    )
     write_listing(listing, output_format, out)
 
 

@@ -60,9 +60,11 @@ def state(report: Report) -> str:
 
 
 def owner(report: Report) -> str:
-    """The job's user, account and partition, as far as they are known."""
+    """The job's user, account and partition, as far as known, and its cluster among several."""
     job = report["job"]
     names = {"user": job["user"], "account": job["account"], "partition": job["partition"]}
+    if report["several_clusters"]:
+        names["cluster"] = job["cluster"]
     return " · ".join(f"{kind} {name}" for kind, name in names.items() if name)
 
 

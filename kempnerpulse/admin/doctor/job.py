@@ -31,9 +31,11 @@ _MOST_RUNS = 10  # So many of an array's runs are explained one by one.
 def explain(job_id: str, site: Site, settings: Settings) -> Checks:
     """Check each profile that a job has, and find the cause for each run that has none."""
     known = query_status(job_id)
+    # Another cluster's job with this id would hide that this cluster's has no profile.
+    cluster = site.slurm.value("ClusterName") if site.slurm and known else None
     profiled = set()
     with as_service_account(settings):
-        for index, path in enumerate(find_files(job_id, settings)):
+        for index, path in enumerate(find_files(job_id, settings, cluster)):
             profiled.add(path.name.partition("@")[0])
             if index >= _MOST_RUNS:
                 continue

@@ -92,14 +92,17 @@ def is_live(store: Store, raw_id: str = "") -> bool:
     return any(map(os.path.isdir, _live_directories(store, raw_id)))
 
 
-def read_live(store: Store, raw_id: str) -> LiveRun | None:
-    """The running job with this id. If several runs have live files, the one updated last."""
+def read_live(store: Store, raw_id: str) -> list[LiveRun]:
+    """Each cluster's running job with this id. Of several runs, it is the one updated last."""
     runs: dict[tuple[str, int], list[LiveUpdate]] = defaultdict(list)
     for update in _read_updates(store, raw_id):
         runs[update["job"]["cluster"], update["job"]["restart_count"]].append(update)
-    if not runs:
-        return None
-    updates = max(runs.values(), key=lambda run: max(map(_end_unix_seconds, run)))
+    oldest_first = sorted(runs.values(), key=lambda run: max(map(_end_unix_seconds, run)))
+    latest = {updates[0]["job"]["cluster"]: updates for updates in oldest_first}
+    return [_joined(updates) for updates in latest.values()]
+
+
+def _joined(updates: list[LiveUpdate]) -> LiveRun:
     job = min(updates, key=_end_unix_seconds)["job"]
     parts = {update["part"]["node"]["name"]: update["part"] for update in updates}
     for part in parts.values():

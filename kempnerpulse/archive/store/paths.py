@@ -19,7 +19,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from kempnerpulse.core.config import Settings, personal_store
 from kempnerpulse.core.errors import KpulseError
@@ -31,6 +31,11 @@ from .atomic import as_service_account
 def safe_name(text: str) -> str:
     """Any text, quoted so that it is a single file name and not a hidden one."""
     return re.sub(r"^\.", "%2E", quote(text, safe="+", errors="replace"))[:120] or "%00"
+
+
+def is_of_cluster(job_file: Path, cluster: str) -> bool:
+    """Whether a job file in a store lies under this cluster's name."""
+    return job_file.parent.parent.name == safe_name(cluster)
 
 
 class Store:
@@ -125,6 +130,11 @@ class Store:
                 "you read your own jobs. Ask an admin for the report."
             )
         return _UserDirectory(directory)
+
+    def clusters(self) -> list[str]:
+        """The names of the clusters that have job files here."""
+        with self._explaining_errors():
+            return [unquote(name) for name in _directories(self.jobs)]
 
     def buckets(self) -> dict[str, int]:
         """Each bucket, as CLUSTER/THOUSAND, and when it last changed in Unix nanoseconds."""

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import os
 import zlib
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -51,17 +52,16 @@ def latest_file(store: Store, uid: int) -> Path | None:
     return link.resolve() if os.path.exists(link) else None
 
 
-def files_of_same_name(store: Store, uid: int | None, name: str | None, most: int) -> list[Path]:
-    """Links to the user's latest runs with this job name, oldest first.
+def files_of_same_name(store: Store, uid: int | None, name: str | None) -> Iterator[Path]:
+    """The job files of the user's runs with this job name, on any cluster, the latest first.
 
     Runs of another name with the same checksum are among them.
     """
     if uid is not None and name:
         with suppress(OSError):
             by_name = store.user_directory(uid) / _checksum(name)
-            names = sorted(name for name in os.listdir(by_name) if name.endswith(".id"))
-            return [by_name / name for name in names[-most:]]
-    return []
+            links = (link for link in os.listdir(by_name) if link.endswith(".id"))
+            yield from ((by_name / link).resolve() for link in sorted(links, reverse=True))
 
 
 def make_user_directory(store: Store, uid: int, private: bool) -> Path:

@@ -11,6 +11,7 @@ from kempnerpulse.core import units
 from kempnerpulse.core.job import whole_id
 from kempnerpulse.reports import arrays
 from kempnerpulse.reports.model import Report
+from kempnerpulse.reports.same_id import split_into_jobs
 from kempnerpulse.reports.wording import listed
 from kempnerpulse.views.sections.runs import runs_section
 
@@ -60,7 +61,7 @@ class Overview:
         self.few = len(reports) <= _MOST_IN_FULL
         self.in_full = reports if self.few else [_most_telling(reports)]
 
-        ids = list(dict.fromkeys(whole_id(report["job"]["id"]) for report in reports))
+        ids = [_job_name(runs[0]) for runs in split_into_jobs(reports, lambda run: run["job"])]
         names = {report["job"]["name"] for report in reports}
         self.label = f"{'Jobs' if len(ids) > 1 else 'Job'} {listed(ids)}"
         self.name = names.pop() if len(names) == 1 else None
@@ -77,6 +78,13 @@ class Overview:
             for label, efficiency in _EFFICIENCIES.items()
             if (whole := efficiency(self.totals)) is not None
         ]
+
+
+def _job_name(report: Report) -> str:
+    """The id of the whole job, with its cluster where there are several."""
+    job = report["job"]
+    where = f" on {job['cluster']}" if report["several_clusters"] and job["cluster"] else ""
+    return f"{whole_id(job['id'])}{where}"
 
 
 def _most_telling(reports: Sequence[Report]) -> Report:

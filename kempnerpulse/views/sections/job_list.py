@@ -35,7 +35,9 @@ _FURTHER_FIGURES: dict[str, Column[ListedRun]] = {
 }
 
 
-def job_list_section(runs: Sequence[ListedRun], sorted_by: str, width: int) -> Section:
+def job_list_section(
+    runs: Sequence[ListedRun], sorted_by: str, several_clusters: bool, width: int
+) -> Section:
     """A row for each run, for a screen of `width` characters. What they are sorted by is shown."""
     # The ids that `kpulse run` makes up are long, but they hold their date.
     crowded = width < _WIDE_COLUMNS and any(len(run["id"]) > _LONG_ID for run in runs)
@@ -45,10 +47,12 @@ def job_list_section(runs: Sequence[ListedRun], sorted_by: str, width: int) -> S
         Column("Job", lambda run: run["id"], left=True),
         Column("Name", lambda run: run["name"] or None, left=True),
     ]
+    if several_clusters:
+        names.append(Column("Cluster", lambda run: run["cluster"], left=True))
     if several_users:
         names.append(Column("User", lambda run: run["user"] or None, left=True))
     names.append(Column("State", lambda run: run["state"] or None, left=True))
-    if width >= _WIDE_COLUMNS or not (crowded or several_users):
+    if width >= _WIDE_COLUMNS or not (crowded or several_users or several_clusters):
         names.append(Column("Start", _start_date, left=True))
 
     further = []

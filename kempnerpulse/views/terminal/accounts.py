@@ -31,13 +31,15 @@ def show_statement(statement: Statement, screen: Screen) -> None:
         screen.line(note, "dim")
 
 
-def show_jobs(runs: Sequence[ListedRun], sorted_by: str, screen: Screen) -> None:
+def show_jobs(
+    runs: Sequence[ListedRun], sorted_by: str, several_clusters: bool, screen: Screen
+) -> None:
     """Print a line for each run. Long names are cut, but never an id."""
     if not runs:
         return
     if any(run["simulated"] for run in runs):
         screen.line(SIMULATED, "bold magenta")
-    section = job_list_section(runs, sorted_by, screen.width)
+    section = job_list_section(runs, sorted_by, several_clusters, screen.width)
     table = screen.table(*section.headers, left=section.left)
     widest_name = 12 + max(0, screen.width - 100) // 3
     for row in section.rows:

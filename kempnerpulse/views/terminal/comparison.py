@@ -67,6 +67,8 @@ def show_comparison(comparison: Comparison, screen: Screen) -> None:
     for column in table.columns[1:3]:
         column.no_wrap = False  # Names can be long.
     screen.row(table, "Name", *(run["job"]["name"] or units.UNKNOWN for run in (a, b)))
+    if a["several_clusters"] or a["job"]["cluster"] != b["job"]["cluster"]:
+        screen.row(table, "Cluster", *(run["job"]["cluster"] or units.UNKNOWN for run in (a, b)))
     screen.row(table, "State", phrases.state(a), phrases.state(b))
     energies = energy_total(a["energy"]), energy_total(b["energy"])
     for kind, figures in _FIGURES.items():

@@ -72,7 +72,10 @@ def _show_members(members: list[Report], screen: Screen, is_array: bool) -> None
     if unprofiled := sum(not member["profiled"] for member in members):
         screen.line(f"{unprofiled:,} NOT PROFILED: from accounting, with modelled energy.", "dim")
     worst = arrays.worst_first(members)[0]
-    screen.line(f"For one {noun} in full: kpulse report {worst['job']['id']}", "dim")
+    command = f"kpulse report {worst['job']['id']}"
+    if worst["several_clusters"] and worst["job"]["cluster"]:
+        command += f" --cluster {worst['job']['cluster']}"
+    screen.line(f"For one {noun} in full: {command}", "dim")
 
 
 def _states(members: list[Report]) -> str:
