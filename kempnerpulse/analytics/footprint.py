@@ -78,7 +78,8 @@ def _make_rates(workload: Workload, figure: Callable[[Bill], float | None]) -> N
     amounts = (*_SPREAD_EVENLY, *BY_HOUR)
     rows = []
     for partition, model in workload.aggregate(workload.runs, ['"partition"', "gpu_model"], []):
-        factors = factors_for(workload.settings, partition, model)
+        gpu_product = workload.ledger.node_gpus.product_of(model)
+        factors = factors_for(workload.settings, partition, model, gpu_product)
         rates = {f"per_{name}": figure(price({name: 1}, {}, factors)) for name in amounts}
         rows.append({"for_partition": partition, "for_model": model, **rates})
     if not rows:

@@ -125,6 +125,19 @@ def rated_watts(model: str | None) -> float | None:
     return None if name is None else _RATED_WATTS[name] * board_share(model)
 
 
+def is_same_model(gres_type: str, product: str) -> bool:
+    """True if one name is the other with more words, as `a100_80gb` is `a100`."""
+    type_words, product_words = _words(gres_type), _words(product)
+    nested = type_words <= product_words or product_words <= type_words
+    return nested and board_share(gres_type) == board_share(product)
+
+
+def is_other_model(gres_type: str, product: str) -> bool:
+    """True if both are known models, and not the same. A type such as `gpu80` may be any."""
+    of_type, of_product = best_match(gres_type, _RATED_WATTS), best_match(product, _RATED_WATTS)
+    return bool(of_type and of_product and not is_same_model(of_type, of_product))
+
+
 def board_share(model: str | None) -> float:
     """The share of a board that a model stands for: 3/7 for `a100_3g.20gb`, and 1 without MIG."""
     slices = re.search(r"(?<![0-9a-z])(\d)g[._]", (model or "").lower())

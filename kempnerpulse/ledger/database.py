@@ -14,6 +14,7 @@ import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from functools import cached_property
 from pathlib import Path
 from types import TracebackType
 from typing import IO, Any, Self
@@ -24,8 +25,10 @@ from kempnerpulse.archive.store.atomic import replacing
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.errors import KpulseError
 
+from . import node_gpus_sql
 from .damage import MISSING, REMEDY, Damage, checksum, parquet_damage, refuse
 from .files import LedgerFiles, Manifest, MonthFile, unique_name
+from .node_gpus import NodeGpus
 from .origin_rows import IS_RUN, insert_facts
 from .profile import Profile
 from .resolve import resolve_facts
@@ -86,6 +89,15 @@ class Ledger(ExitStack):
         if isinstance(error, duckdb.Error):
             message = f"Cannot use the ledger in {self.store.ledger}: {explained(error)}"
             raise KpulseError(message) from error
+
+    @cached_property
+    def node_gpus(self) -> NodeGpus:
+        """The GPU models of the nodes. If sync's file of them is lost, they are found again."""
+        if known := NodeGpus.read(self.store.node_gpus):
+            return known
+        if self.files.models_checked.read():
+            return node_gpus_sql.from_scratch(self.db, self.files)
+        return NodeGpus()
 
     def rows(self, query: str, parameters: Mapping[str, object]) -> Iterator[dict[str, Any]]:
         """A query's rows by column name, untyped as DuckDB gives them."""
@@ -318,8 +330,21 @@ class Ledger(ExitStack):
         if stale_months:
             stale = self._touched_rows([manifest["months"][month] for month in stale_months])
             self.db.execute(insert_facts(stale))
+        node_gpus_sql.add_facts(self.node_gpus, self.db)
         resolve_facts(self.db, self.files.undone_imports())
+        self._name_gpu_models()
         return stale_months
+
+    def _name_gpu_models(self) -> None:
+        """Give the resolved runs that asked for no type of GPU the type that their nodes had."""
+        if not self.node_gpus.spans:
+            return
+        misnamed = node_gpus_sql.misnamed_rows(self.node_gpus, self.db, "resolved_runs", "rowid")
+        rows = ({"row": row, "model": model} for row, model in misnamed)
+        named = self.table_of(rows, {"row": "BIGINT", "model": "VARCHAR"})
+        self.db.execute(f"""
+            UPDATE resolved_runs SET gpu_model = named.model FROM {named} named
+            WHERE resolved_runs.rowid = named.row""")
 
     def _months_in(self, source: str) -> set[str]:
         found = self.db.execute(f"SELECT DISTINCT month FROM {source}").fetchall()

@@ -143,6 +143,11 @@ class LedgerFiles:
         return StateFile(self.state / "corrections.json", self.prepare)
 
     @property
+    def models_checked(self) -> StateFile[str]:
+        """By month, a stamp of what was known of the nodes when its GPU models were checked."""
+        return StateFile(self.state / "models.json", self.prepare)
+
+    @property
     def account_parents(self) -> StateFile[str]:
         """By account, its parent in Slurm's hierarchy."""
         return StateFile(self.state / "parents.json", self.prepare)

@@ -18,7 +18,8 @@ from .new_job_files import NewJobFiles
 from .pricing.energy_total import EnergyTotal, left_out_in
 from .pricing.prices import JOULES_PER_KWH
 from .profile import Profile
-from .run_row import RunRow, bill_for, job_number
+from .run_row import LookedUp, RunRow, bill_for, job_number
+from .schema import null_columns, sql_types
 
 FILTERS = ("account", "user", "partition", "qos", "cluster", "gpu_model", "state", "name")
 # The choices of `kpulse jobs --sort`, each with its column or its priced figure.
@@ -36,8 +37,9 @@ SORTS = {
 }
 _Priced = Literal["energy_kwh", "co2_kg", "cost"]
 _PRICED: tuple[_Priced, ...] = ("energy_kwh", "co2_kg", "cost")
-# The columns of a `RunRow`, among those of the view `runs`.
-_RUN_ROW = "* EXCLUDE (accounting, profile, workload_classes, gpu_health)"
+# The columns of a `RunRow`, from the view `runs`. Those that it lacks are filled in afterwards.
+_RUN_ROW = f"""* EXCLUDE (accounting, profile, workload_classes, gpu_health),
+    {null_columns(sql_types(LookedUp))}"""
 
 
 class Selection(NamedTuple):
@@ -139,8 +141,9 @@ def current_ledger(store: Store, warn: Callable[[str], None]) -> Iterator[Ledger
 
 def run_rows(ledger: Ledger, clauses: str, parameters: Mapping[str, object]) -> Iterator[RunRow]:
     """The rows of a loaded ledger that SQL's WHERE, ORDER BY and LIMIT `clauses` choose."""
+    product_of = ledger.node_gpus.product_of
     rows = ledger.rows(f"SELECT {_RUN_ROW} FROM runs {clauses}", parameters)
-    return cast(Iterator[RunRow], rows)
+    return (cast(RunRow, row | {"gpu_product": product_of(row["gpu_model"])}) for row in rows)
 
 
 def runs_of(store: Store, job_id: str, profiles: Sequence[Profile]) -> list[RunRow]:

@@ -82,6 +82,7 @@ joined AS (
     SELECT {{accounting_wins}}, a, p, undivided, counted,
         -- A cluster that does not track GPUs reports 0, so the profile's count is used then.
         coalesce(nullif(a.gpus, 0), p.gpus, a.gpus) AS gpus,
+        -- Where accounting has no type, `NodeGpus` then puts in that of the run's nodes.
         lower(coalesce(a.gpu_model, p.gpu_model)) AS gpu_model,
         CASE WHEN NOT outdated OR outdated IS NULL THEN a.cpu_seconds END AS recorded_cpu_seconds
     FROM paired

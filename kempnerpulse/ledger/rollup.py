@@ -136,7 +136,8 @@ def roll_up(
         for found in sums(ledger, grid, columns, period):
             values = found.keys | {"month": month}
             label = tuple(values[key] or _name_if_absent(key) for key in keys)
-            _add_priced(groups[label], found, settings)
+            gpu_product = ledger.node_gpus.product_of(found.keys["gpu_model"])
+            _add_priced(groups[label], found, settings, gpu_product)
 
     def rank(label: Label) -> tuple[str, float, float, Label]:
         totals = groups[label]
@@ -150,9 +151,11 @@ def _name_if_absent(key: str) -> str:
     return "none or untyped" if key == "gpu_model" else "unknown"
 
 
-def _add_priced(totals: Totals, found: GroupSums, settings: Settings) -> None:
+def _add_priced(
+    totals: Totals, found: GroupSums, settings: Settings, gpu_product: str | None
+) -> None:
     place = found.keys["partition"], found.keys["gpu_model"]
-    factors = factors_for(settings, *place)
+    factors = factors_for(settings, *place, gpu_product)
     amounts: dict[str, float] = {str(name): amount for name, amount in found.sums.items()}
     bill = price(amounts, found.weighted, factors)
     priced: dict[Sum, float | None] = {

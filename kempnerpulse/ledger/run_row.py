@@ -10,11 +10,12 @@ import re
 import time
 from typing import TypedDict
 
-from kempnerpulse.core.config import Settings
+from kempnerpulse.core.config import Factors, Settings
 from kempnerpulse.core.maths import product, ratio
 from kempnerpulse.summary.model import Summary
 from kempnerpulse.summary.unsampled import wall_seconds
 
+from .node_gpus import GpuRun, NodeGpus, Sighting
 from .pricing.carbon import grid_intensity
 from .pricing.prices import BY_HOUR, STEADY, Amounts, Bill, factors_for, price
 from .profile import ProfileDetails, RunFacts, profile_details, run_facts
@@ -38,7 +39,13 @@ class DerivedColumns(TypedDict):
     memory_left_out: bool
 
 
-class RunRow(RunFacts, DerivedColumns):
+class LookedUp(TypedDict):
+    """The fields of a run that the view `runs` lacks. `queries` adds them to the rows it gives."""
+
+    gpu_product: str | None  # The other name of `gpu_model`: see `NodeGpus.product_of`.
+
+
+class RunRow(RunFacts, DerivedColumns, LookedUp):
     """One run, with the columns of the ledger's view `runs`. None is unknown."""
 
     # Only accounting knows these.
@@ -76,7 +83,9 @@ def job_number(job_id: str) -> int:
     return int(digits[0]) if digits and int(digits[0]) < 2**63 else -1
 
 
-def run_row_of(summary: Summary, file: str | None = None) -> RunRow:
+def run_row_of(
+    summary: Summary, file: str | None = None, node_gpus: NodeGpus | None = None
+) -> RunRow:
     """The row of a run that has a profile and no accounting record."""
     job = summary["job"]
     facts = run_facts(summary, file)
@@ -90,7 +99,8 @@ def run_row_of(summary: Summary, file: str | None = None) -> RunRow:
     # A complete profile is judged against all that is billed, and any other against what it saw.
     if facts["complete"] and core_seconds is not None:
         facts["cpu_efficiency"] = ratio(facts["cpu_seconds"], core_seconds)
-    facts["gpu_model"] = job["gpu_model"] and job["gpu_model"].lower()
+    node_gpus = node_gpus or NodeGpus()
+    facts["gpu_model"] = _gpu_model(summary, node_gpus)
 
     # Without any meter, the memory of nodes that did not report is modelled too.
     unmetered_bytes = details["unmetered_bytes"]
@@ -109,6 +119,7 @@ def run_row_of(summary: Summary, file: str | None = None) -> RunRow:
     return RunRow(
         **facts,
         **derived,
+        gpu_product=node_gpus.product_of(facts["gpu_model"]),
         group=None,
         gid=None,
         cancelled_by_uid=None,
@@ -129,6 +140,24 @@ def run_row_of(summary: Summary, file: str | None = None) -> RunRow:
         number=job_number(job["id"]),
         raw_number=job_number(job["raw_id"]),
         month=time.strftime("%Y-%m", time.gmtime(job["start_unix_seconds"])),
+    )
+
+
+def _gpu_model(summary: Summary, node_gpus: NodeGpus) -> str | None:
+    """The model of a profile's GPUs, once `node_gpus` has been told which products those were."""
+    job = summary["job"]
+    cluster = job["cluster"]
+    begins = job["start_unix_seconds"]
+    if job["source"] == "hooks":
+        node_gpus.add_sightings(
+            Sighting(cluster, node["name"], begins, gpu["model"])
+            for node in summary["nodes"]
+            for gpu in node["gpus"]
+        )
+    profiled_model = job["gpu_model"] and job["gpu_model"].lower()
+    nodes = ",".join(job["nodes"])
+    return node_gpus.model_of(
+        GpuRun(cluster, nodes, begins, job["end_unix_seconds"], job["gpus"], profiled_model)
     )
 
 
@@ -180,6 +209,11 @@ def amounts_of(run: RunRow) -> Amounts:
     return amounts
 
 
+def factors_of(run: RunRow, settings: Settings) -> Factors:
+    """The factors that price a run."""
+    return factors_for(settings, run["partition"], run["gpu_model"], run["gpu_product"])
+
+
 def bill_for(run: RunRow, settings: Settings) -> Bill:
     """A run's energy, CO₂ and cost. What was measured has the carbon intensity of its hour."""
     grid = grid_intensity(settings.carbon)
@@ -189,5 +223,4 @@ def bill_for(run: RunRow, settings: Settings) -> Bill:
     for name in BY_HOUR:
         if run[name] is not None:
             weighted[name] = sum((hour[name] or 0) * intensity for hour, intensity in hours)
-    factors = factors_for(settings, run["partition"], run["gpu_model"])
-    return price(amounts_of(run), weighted, factors)
+    return price(amounts_of(run), weighted, factors_of(run, settings))

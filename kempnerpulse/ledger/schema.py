@@ -17,7 +17,7 @@ from kempnerpulse.sources.slurm.node_state import NodeState
 from kempnerpulse.summary.model import UNSAMPLED
 
 from .profile import Profile
-from .run_row import DerivedColumns, RunRow
+from .run_row import DerivedColumns, LookedUp, RunRow
 
 _SCALAR_TYPES: dict[object, str] = {str: "VARCHAR", int: "BIGINT", float: "DOUBLE", bool: "BOOLEAN"}
 
@@ -51,8 +51,12 @@ def no_rows(columns: Mapping[str, str]) -> str:
 
     In a UNION ALL BY NAME, it makes the columns and fields that the other side lacks read as NULL.
     """
-    nulls = ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in columns.items())
-    return f"SELECT {nulls} WHERE false"
+    return f"SELECT {null_columns(columns)} WHERE false"
+
+
+def null_columns(columns: Mapping[str, str]) -> str:
+    """The SQL that selects NULL as each of these columns, with its type."""
+    return ", ".join(f'NULL::{kind} AS "{name}"' for name, kind in columns.items())
 
 
 def struct_of(fields: Iterable[str], prefix: str, **changes: str) -> str:
@@ -72,7 +76,7 @@ FACT = {"accounting": _struct(ACCOUNTING), "profile": _struct(PROFILE)}
 # Fields of the profile that the view `runs` also offers as columns. Reading `profile.hours` there
 # would read the whole record, with all its metrics.
 LIFTED_FIELDS = ("hours", "complete", "workload_classes", "gpu_health", *UNSAMPLED.values())
-_NOT_STORED = (*LIFTED_FIELDS, *sql_types(DerivedColumns))
+_NOT_STORED = (*LIFTED_FIELDS, *sql_types(DerivedColumns), *sql_types(LookedUp))
 STORED_ROW = {n: kind for n, kind in sql_types(RunRow).items() if n not in _NOT_STORED}
 STORED_ROW |= FACT | {"accounting": _struct(RUN_FIELDS)}
 # One node at one sync.

@@ -22,6 +22,7 @@ from .duplicates import refuse_duplicates
 from .files import LedgerFiles, listed, unique_name
 from .import_effect import Effect
 from .imports import Import, Imports
+from .model_corrections import correct_models, update_node_gpus
 from .new_job_files import NewJobFiles
 from .origin_rows import insert_facts
 from .records_due import RecordsDue
@@ -101,12 +102,14 @@ def sync(settings: Settings, since: float | None, warn: Callable[[str], None]) -
             _divide_resized_jobs(ledger)
             if cluster and nodes:
                 _save_snapshot(ledger, cluster, nodes, now)
+            update_node_gpus(ledger)
             if parents:
                 ledger.files.account_parents.write(ledger.files.account_parents.read() | parents)
             leaves_no_gap = (since or 0) <= (synced_until or now)
             if cluster and history.has_accounting and leaves_no_gap:
                 ledger.files.synced_until.write(progress | {cluster: now})
             ledger.compact()
+    correct_models(settings, warn)
     check_after_sync(settings, history, since, synced_until is None, warn)
     return Synced(profiles, records, len(nodes))
 

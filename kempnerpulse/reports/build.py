@@ -6,12 +6,13 @@ from collections import defaultdict
 from os import PathLike, fspath
 from typing import cast
 
+from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import Settings, Weights
 from kempnerpulse.core.job import Job
 from kempnerpulse.core.maths import ratio, total
 from kempnerpulse.core.slurm_syntax import expand_hostlist
-from kempnerpulse.ledger.pricing.prices import factors_for
-from kempnerpulse.ledger.run_row import RunRow, bill_for, run_row_of
+from kempnerpulse.ledger.node_gpus import NodeGpus
+from kempnerpulse.ledger.run_row import RunRow, bill_for, factors_of, run_row_of
 from kempnerpulse.summary.job import coverage, covered, cpu_use, gpu_mean, memory_use
 from kempnerpulse.summary.metrics import job_metrics
 from kempnerpulse.summary.model import GpuSummary, NodeSummary, Summary
@@ -46,7 +47,7 @@ def build_report(
     """
     if run is None:
         assert summary is not None
-        run = run_row_of(summary)
+        run = run_row_of(summary, node_gpus=_node_gpus(summary, settings))
     facts = _job_facts(summary, run)
     # This is only used together with nodes, and a run that has those has all the facts of a Job.
     job = cast(Job, facts)
@@ -60,7 +61,7 @@ def build_report(
     ]
     metrics = job_metrics(job, nodes)
     bill = bill_for(run, settings)
-    factors = factors_for(settings, run["partition"], run["gpu_model"])
+    factors = factors_of(run, settings)
     report: Report = {
         "job": facts,
         "several_clusters": False,
@@ -97,6 +98,13 @@ def build_report(
     }
     add_findings(report, settings)
     return report
+
+
+def _node_gpus(summary: Summary, settings: Settings) -> NodeGpus | None:
+    """The GPU models of the site's nodes as of the last sync, if the job had any GPU."""
+    if summary["job"]["gpus"] or summary["job"]["gpu_model"]:
+        return NodeGpus.read(Store(settings.store_path).node_gpus)
+    return None
 
 
 def _job_facts(summary: Summary | None, run: RunRow) -> JobFacts:

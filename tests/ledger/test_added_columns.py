@@ -2,8 +2,6 @@
 
 import json
 import shutil
-import subprocess
-import sys
 
 import duckdb
 import pytest
@@ -16,7 +14,6 @@ from kempnerpulse.ledger.database import Ledger
 from kempnerpulse.ledger.queries import current_ledger
 from kempnerpulse.summary.metrics import job_metrics
 from tests.support import DATA, assert_holds, kpulse, kpulse_in_process
-from tests.support.release import released_source
 from tests.support.runs import MARCH, a_job, a_run, ledger_rows, load, store_run
 from tests.support.sites import READ_BYTES, reading_job, snapshot
 
@@ -29,20 +26,6 @@ def old_store(store):
     shutil.copytree(DATA / "formats/1/store/jobs", store / "jobs")
     shutil.copytree(DATA / "formats/1-more/compacted-ledger", store / "ledger")
     return store
-
-
-@pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    """Call with a command's arguments to run the first release. It returns the output."""
-    source = released_source(tmp_path_factory.mktemp("release"))
-
-    def run(*arguments, dump=None):
-        command = [sys.executable, "-m", "kempnerpulse", *arguments]
-        done = subprocess.run(command, cwd=source, input=dump, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
-    return run
 
 
 def by_id(store, sql):

@@ -9,6 +9,7 @@ from kempnerpulse.archive.jobfile.merge import Parts
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.metrics.gpu import SHARE
 from kempnerpulse.ledger.database import Ledger
+from kempnerpulse.ledger.node_gpus import NodeGpus, Span
 from kempnerpulse.ledger.profile import profile_of
 from kempnerpulse.ledger.queries import run_rows
 from kempnerpulse.ledger.run_row import FAILED_STATES, RunRow, job_number, run_row_of
@@ -49,6 +50,7 @@ CASES = {
     "a log that lacks power": lambda row, s: row["unmodelled_gpu_seconds"],
     "CPUs left out in part": lambda row, s: 0 < row["cpu_left_out_fraction"] < 1,
     "memory left out": lambda row, s: row["memory_left_out"],
+    "the type of its nodes": lambda row, s: row["gpu_model"] == "gpu80" and row["gpu_product"],
     "a command": lambda row, s: s["job"]["source"] == "run",
     "an import with GPUs that it lacks": lambda row, s: (
         s["job"]["source"] == "import" and row["gpus"] > sum(len(n["gpus"]) for n in s["nodes"])
@@ -106,6 +108,12 @@ def a_summary(chance, number, directory):
 def test_python_and_sql_give_the_same_row_for_a_profile_alone(store, tmp_path):
     chance = random.Random(1)
     summaries = {f"lab/{n}.h5": a_summary(chance, n, tmp_path) for n in range(1, PROFILES + 1)}
+    node_gpus = NodeGpus()
+    node_gpus.add_span("lab", "n1", Span("a100+h100_80gb", MARCH - 86400, MARCH + 600))
+    node_gpus.add_span("lab", "n1", Span("gpu80", MARCH + 86400, MARCH + 2 * 86400))
+    node_gpus.add_span("lab", "n2", Span("gpu80", MARCH + 10 * 86400, MARCH + 11 * 86400))
+    node_gpus.products["gpu80"] = ["simulated h100"]
+    node_gpus.write(Store(store).node_gpus)
     with Ledger(Store(store)) as ledger:
         ledger.add_profiles(profile_of(file, summary) for file, summary in summaries.items())
         ledger.load()
@@ -113,7 +121,7 @@ def test_python_and_sql_give_the_same_row_for_a_profile_alone(store, tmp_path):
 
     assert from_sql.keys() == summaries.keys()
     for file, summary in summaries.items():
-        assert run_row_of(summary, file) == from_sql[file]
+        assert run_row_of(summary, file, ledger.node_gpus) == from_sql[file]
     for case, holds in CASES.items():
         assert any(holds(from_sql[file], summary) for file, summary in summaries.items()), case
 

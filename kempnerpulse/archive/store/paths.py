@@ -5,6 +5,7 @@ jobs/CLUSTER/THOUSAND/123_7@START.id   a link to it, from its id in an array or 
 meetings/                              parts of runs whose nodes have not all reported
 users/UID/own/                         a user directory, with links to that user's runs
 ledger/                                a row for each run, for statements and analysis
+node_gpus.json                         the GPU models that each node has had, for everyone to read
 
 Each jobs/CLUSTER/THOUSAND is called a bucket.
 
@@ -46,6 +47,7 @@ class Store:
         self.jobs = self.root / "jobs"
         self.pending_parts = self.root / "meetings"
         self.ledger = self.root / "ledger"
+        self.node_gpus = self.root / "node_gpus.json"
 
     @classmethod
     def writable(cls, settings: Settings) -> Store:
@@ -129,7 +131,9 @@ class Store:
                 f"The store {self.root} is private, and its file system has no POSIX ACLs to let "
                 "you read your own jobs. Ask an admin for the report."
             )
-        return _UserDirectory(directory)
+        own = _UserDirectory(directory)
+        own.node_gpus = self.node_gpus
+        return own
 
     def clusters(self) -> list[str]:
         """The names of the clusters that have job files here."""

@@ -55,20 +55,25 @@ class Bill(NamedTuple):
 
 
 @cache
-def factors_for(settings: Settings, partition: str | None, gpu_model: str | None) -> Factors:
-    """The site's factors, overridden by the partition's and then by the GPU model's."""
+def factors_for(
+    settings: Settings, partition: str | None, gpu_model: str | None, gpu_product: str | None = None
+) -> Factors:
+    """The site's factors, overridden by the partition's and then by the GPU model's.
+
+    `gpu_product` is the model's other name, which counts where `gpu_model` finds nothing.
+    """
     site = settings.energy._asdict() | settings.carbon._asdict() | settings.cost._asdict()
     values = {name: site[name] for name in Factors._fields}
     models = dict(settings.gpu_model)
-    name = best_match(gpu_model, models)
+    name = best_match(gpu_model, models) or best_match(gpu_product, models)
     by_model = models.get(name or "", Factors())
     for override in (dict(settings.partition).get(partition or "", Factors()), by_model):
         values |= {key: value for key, value in override._asdict().items() if value is not None}
     if values["watts_per_gpu"] is None:
-        values["watts_per_gpu"] = rated_watts(gpu_model)
+        values["watts_per_gpu"] = rated_watts(gpu_model) or rated_watts(gpu_product)
     elif by_model.watts_per_gpu is None or board_share(name) == 1:
         # The configured watts are a whole board's, and the job may have held a MIG slice of it.
-        values["watts_per_gpu"] *= board_share(gpu_model)
+        values["watts_per_gpu"] *= min(board_share(gpu_model), board_share(gpu_product))
     return Factors(**values)
 
 
