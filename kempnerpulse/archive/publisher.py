@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING
 
 from kempnerpulse.core.config import Settings, load_settings
 from kempnerpulse.core.log import node_log
+from kempnerpulse.sampler.spawn import start_watcher
 from kempnerpulse.sampler.spool import SpooledRun
 
 from .node.deliver import site_store
@@ -49,7 +50,9 @@ class Publisher:
             follow_switch(self._spool, self._settings)
             self._switch_due = time.monotonic() + self._settings.sampler.live_interval_seconds
         runs = SpooledRun.having(self._spool, ".journal")
-        running = {run.key: run for run in runs if run.sampling()}
+        running = {run.key: run for run in runs if run.sampling() or run.wants_sampler()}
+        if any(run.wants_sampler() for run in running.values()):
+            start_watcher(self._spool, from_outside=True)
         for key in self._due.keys() - running.keys():
             self._forget(key)
         interval_seconds = self._settings.sampler.live_interval_seconds

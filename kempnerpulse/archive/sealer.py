@@ -18,6 +18,7 @@ from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.log import node_log
 from kempnerpulse.sampler.gpu.shares import release_shares
 from kempnerpulse.sampler.request import read_request
+from kempnerpulse.sampler.spawn import start_watcher
 from kempnerpulse.sampler.spool import SpooledRun, spool_is_full, switched_off, try_lock
 
 from .courier import send_report
@@ -80,7 +81,7 @@ class Sealer:
             time.sleep(_POLL_SECONDS)
 
     def _upkeep_if_due(self) -> None:
-        """Rotate the log, follow the switch, tidy the spool and look for missed epilogs."""
+        """Rotate the log, follow the switch, tidy the spool, and look for what has died."""
         if time.monotonic() < self._upkeep_at:
             return
         with suppress(OSError):
@@ -92,6 +93,8 @@ class Sealer:
         recover.remove_leftovers(self._spool)
         if not switched_off(self._spool):
             self._end_runs_without_epilog()
+        if any(run.wants_sampler() for run in SpooledRun.having(self._spool, ".launch")):
+            start_watcher(self._spool, from_outside=True)
         self._upkeep_at = time.monotonic() + _UPKEEP_SECONDS
 
     def _end_runs_without_epilog(self) -> None:

@@ -21,6 +21,7 @@ from .journal import Journal
 
 if TYPE_CHECKING:
     from .events import AnnotationEvent
+    from .resume.earlier import Earlier
 
 _LONGEST_MESSAGE_BYTES = 2048
 # Each is a burst, and a rate per second after it.
@@ -52,7 +53,10 @@ class AnnotationReceiver:
     Make it only after SIGIO has been blocked.
     """
 
-    def __init__(self, journal: Journal, address: str, uid: int | None) -> None:
+    def __init__(
+        self, journal: Journal, address: str, uid: int | None, earlier: Earlier | None = None
+    ) -> None:
+        """The counts go on from those of an `earlier` sampler."""
         self._journal, self._address = journal, address
         self._state: AnnotationEvent = {
             "kind": "annotation",
@@ -66,6 +70,9 @@ class AnnotationReceiver:
         }
         self._highest_step: int | None = None
         self._written_at, self._unwritten = time.monotonic(), False
+        if earlier and earlier.annotation:
+            self._state = earlier.annotation
+            self._highest_step = earlier.highest_step
         self._phase_changes, self._ticks = _Allowance(*_PHASE_CHANGES), _Allowance(*_TICKS)
         self._lock = threading.Lock()
         self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)

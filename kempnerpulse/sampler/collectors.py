@@ -18,6 +18,7 @@ from kempnerpulse.sources.host.collector import (
     Roots,
     StreamCollector,
     TableCollector,
+    Wrapping,
 )
 from kempnerpulse.sources.host.scope import JobScope
 
@@ -25,7 +26,7 @@ from .gaps import Gaps
 from .journal import GPU, Journal
 
 if TYPE_CHECKING:
-    from .events import MetricDescription
+    from .events import MetricDescription, WrappingEvent
 
 _TAKEN_NAMES = frozenset({"host", "gpu", "steps", "annotations", "gaps", "processes"})
 
@@ -104,6 +105,9 @@ class HostCollectors:
         metrics = self._claim_metrics(collector.metrics, collector.slow)
         self.metrics += [metric for metric in metrics if metric not in BUILT_IN_METRICS]
         positions = [self.metrics.index(metric) for metric in metrics]
+        wrapping: Sequence[Wrapping] = getattr(collector, "wrapping", ())
+        for total in wrapping:
+            self._journal.event(cast("WrappingEvent", {"kind": "wrapping", **total._asdict()}))
 
         def keep(values: Sequence[float]) -> None:
             for position, value in zip(positions, _numbers(values, len(positions)), strict=True):

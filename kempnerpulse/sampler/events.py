@@ -180,6 +180,27 @@ class ImpossibleEvent(TypedDict):
     seconds: float  # The time that their ticks stand for.
 
 
+class WrappingEvent(TypedDict):
+    """A `Wrapping` as JSON. Only a later sampler of the run needs it."""
+
+    kind: Literal["wrapping"]
+    metric: str
+    origin: float
+    period: float | None
+    most_per_second: float
+
+
+class EnergyOffsetEvent(TypedDict):
+    """What is added to a GPU's energy counter from now on, since it was reset.
+
+    The rows already include it. Only a later sampler of the run needs it.
+    """
+
+    kind: Literal["energy_offset"]
+    gpu: int
+    joules: float
+
+
 class TuningDescription(TypedDict):
     """A `Tuning` as JSON."""
 
@@ -227,6 +248,8 @@ Event = (
     | SuppliedEvent
     | GapEvent
     | ImpossibleEvent
+    | WrappingEvent
+    | EnergyOffsetEvent
     | SamplerEvent
     | EndEvent
 )

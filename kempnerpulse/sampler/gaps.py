@@ -6,6 +6,19 @@ import time
 
 from .journal import Journal
 
+# The sources of two gaps that concern every collector.
+SAMPLER = "sampler"  # An outage: the time from one sampler's death until the next one's start.
+STOPPED = "further"  # The moment from which the run was given up.
+
+RESPAWNED = "the sampler died and was started again"
+UNKNOWN_PHASE = "(unknown)"  # From an outage until the job next names its phase.
+
+
+def note_stop(journal: Journal, cause: str) -> None:
+    """Write that the rest of the run is not sampled, and why."""
+    now = time.monotonic()
+    journal.event({"kind": "gap", "source": STOPPED, "cause": cause, "start": now, "end": now})
+
 
 class Gaps:
     """Follows one source. A gap runs from its last success until its next."""

@@ -17,6 +17,7 @@ from .spool import SpooledRun, disk_is_full, spool_is_full, switched_off, wait_f
 T = TypeVar("T")
 
 FULL = "the spool is full"
+SWITCHED_OFF = "kpulse was switched off"
 
 _PAUSE_SECONDS = 4.5
 _GROWTH_BYTES = 64 << 10  # Adding up the spool costs a stat for each file, so it waits for this.
@@ -44,7 +45,7 @@ class Guard:
         if self._run.over():  # The epilog's signal did not reach us.
             self._scope.ended = True
         elif switched_off(spool):
-            raise Halt("kpulse was switched off")
+            raise Halt(SWITCHED_OFF)
         elif disk_is_full(spool) or (self._grown() and spool_is_full(spool, self._most_mebibytes)):
             raise Halt(FULL)
 

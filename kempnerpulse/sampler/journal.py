@@ -38,9 +38,11 @@ _FIRST_REPEAT_ROWS = 64  # Further than a disk block. Each later repeat is eight
 class Journal:
     """Writes a journal. Threads may share it, since a frame is one write in append mode."""
 
-    def __init__(self, path: str, log: Log) -> None:
+    def __init__(self, path: str, log: Log, new: bool = True) -> None:
+        """The file must not exist if the journal is `new`, and must exist if not."""
         self.log = log
-        self._fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
+        creation = os.O_CREAT | os.O_EXCL if new else 0
+        self._fd = os.open(path, os.O_WRONLY | os.O_APPEND | creation, 0o600)
         self._declared: list[Event] = []
         self._failing = False
         self._rows, self._repeat_at = 0, _FIRST_REPEAT_ROWS

@@ -61,6 +61,11 @@ class Recording:
         self._clock_offset_microseconds = clock_offset_microseconds()
         self._declare()
 
+    def take_over(self, origin: float) -> None:
+        """Go on from an earlier sampler that began at `origin`. The journal has today's steps."""
+        self.cadence.origin = origin
+        self._steps = self._scope.steps
+
     def run(self, gpus_ready: Callable[[], bool] = lambda: True) -> None:
         """Sample until the scope ends."""
         heard = False

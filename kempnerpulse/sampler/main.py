@@ -8,7 +8,9 @@ import signal
 import sys
 import time
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from typing import TYPE_CHECKING
 
 from kempnerpulse.core.annotate import job_address
 from kempnerpulse.core.config import Settings, load_settings
@@ -22,16 +24,21 @@ from kempnerpulse.sources.host.collector import Roots
 from kempnerpulse.sources.slurm.gres import allocated_names, share_weight
 
 from .annotations import AnnotationReceiver
-from .gpu.plan import plan_for_job
+from .gaps import note_stop
+from .gpu.plan import GpuPlan, plan_for_job
 from .gpu.shares import GpuShares, release_shares
 from .gpu.threads import GpuCollector
 from .guard import FULL, DriverLock, Guard, Halt
 from .journal import Journal
+from .launch import forget_launch, own_launch, read_launch, write_launch
 from .loop import Recording
 from .own_cgroups import SAMPLERS, enter
 from .request import read_request
-from .spawn import PublisherStarter, start_sealer
+from .spawn import Starter, start_sealer, start_watcher
 from .spool import SpooledRun, spool_is_full
+
+if TYPE_CHECKING:
+    from .launch import Launch
 
 # Slurm makes the cgroup after every prolog has finished, and one of those may be resetting the
 # GPUs, which an open driver would block. Sites without job cgroups get GPU samples after this.
@@ -39,21 +46,34 @@ _CGROUP_PATIENCE_SECONDS = 30.0
 
 
 def main(sys_root: str = "/sys") -> None:
-    """Record one run, from the prolog that started us until the job ends."""
+    """Record one run, from the prolog or from an earlier sampler's death until the job ends."""
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
     run, log = SpooledRun(sys.argv[1]), node_log(f"job {os.environ.get('SLURM_JOB_ID')}")
     try:
         require_trusted(run.spool, "spool")
         enter(SAMPLERS, run.spool, log, sys_root)
         if (claim := run.claim()) is not None:
+            launch = _arrange_respawn(run, claim, log)
             settings = _settings(sys.argv[2], log)
             start_sealer(run.spool, sys.argv[2])
             if _admit(run, settings, os.environ, log):
-                _record(run, settings, sys.argv[2], os.environ, log, sys_root)
+                _record(run, launch, settings, sys.argv[2], os.environ, log, sys_root)
+            forget_launch(run)
             fcntl.flock(claim, fcntl.LOCK_UN)
     except Exception as error:
         log(f"the sampler stopped: {error!r}")
     os._exit(0)  # Do not wait for a thread that hangs in the driver.
+
+
+def _arrange_respawn(run: SpooledRun, claim: int, log: Log) -> Launch:
+    """Have another sampler started if this one dies. Returns how the run's first was started."""
+    launch = read_launch(run) or own_launch()
+    try:
+        write_launch(run, launch, claim)
+    except OSError as error:
+        log(f"its sampler will not be started again if it dies: {error.strerror}")
+    start_watcher(run.spool)
+    return launch
 
 
 def _settings(path: str, log: Log) -> Settings:
@@ -77,6 +97,7 @@ def _admit(run: SpooledRun, settings: Settings, env: Mapping[str, str], log: Log
 
 def _record(
     run: SpooledRun,
+    launch: Launch,
     settings: Settings,
     config: str,
     env: Mapping[str, str],
@@ -85,7 +106,15 @@ def _record(
 ) -> None:
     started = os.stat(run.start).st_mtime
     job, node = job_from_environment(env, started, started), hostname_in(env)
-    journal = Journal(run.journal, log)
+    cgroup = JobCgroup(job["raw_id"], node, env.get("SLURM_JOB_SLUID"), f"{sys_root}/fs/cgroup")
+    resumed = None
+    if launch["respawns"]:
+        from .resume.start import resume
+
+        resumed = resume(run, cgroup, launch["monotonic_seconds"], log)
+        if resumed is None:
+            return
+    journal = resumed.journal if resumed else Journal(run.journal, log)
     names = allocated_names(env)
     request = read_request(env, settings.plugin)
     cpus = cpus_on_node(env, job["nodes"].index(node)) if node in job["nodes"] else None
@@ -107,19 +136,21 @@ def _record(
     if seconds := request.interval_seconds:
         cadence = settings.sampler._replace(interval_seconds=seconds, late_interval_seconds=seconds)
         settings = settings._replace(sampler=cadence)
-    receiver = AnnotationReceiver(journal, job_address(job["raw_id"], node), job["uid"])
-    cgroup = JobCgroup(job["raw_id"], node, env.get("SLURM_JOB_SLUID"), f"{sys_root}/fs/cgroup")
+    earlier = resumed.earlier if resumed else None
+    receiver = AnnotationReceiver(journal, job_address(job["raw_id"], node), job["uid"], earlier)
     recording = Recording(journal, cgroup, settings, Roots(sys=sys_root))
+    if resumed:
+        recording.take_over(launch["monotonic_seconds"])
+    live_interval_seconds = settings.sampler.live_interval_seconds if settings.store else 0
     recording.tick_callbacks += (
         receiver.flush,
         Guard(run, cgroup, settings.spool_most_mebibytes).check,
+        Starter(run.spool, config, live_interval_seconds).start_if_due,
     )
-    if settings.store and (seconds := settings.sampler.live_interval_seconds):
-        recording.tick_callbacks.append(PublisherStarter(run.spool, config, seconds).start_if_due)
 
     driver = DriverLock(run.spool)
     if names:
-        plan = partial(driver.around, partial(plan_for_job, env, settings.gpu, run.spool, log))
+        plan = partial(driver.around, partial(_plan, run, env, settings, log))
         gpu_shares = GpuShares(run, share_weight(env))
         recording.gpus = GpuCollector(journal, recording.cadence, cgroup, plan, gpu_shares)
     _follow(recording, cgroup, journal, receiver)
@@ -128,19 +159,23 @@ def _record(
         release_shares(run)
 
 
+def _plan(
+    run: SpooledRun, env: Mapping[str, str], settings: Settings, log: Log
+) -> AbstractContextManager[GpuPlan | None]:
+    """The plan for the job's GPUs. The driver is not opened once the epilog has come."""
+    return nullcontext() if run.over() else plan_for_job(env, settings.gpu, run.spool, log)
+
+
 def _follow(
     recording: Recording, cgroup: JobCgroup, journal: Journal, receiver: AnnotationReceiver
 ) -> None:
     """Sample until the job ends or sampling must stop, and close the journal."""
-    give_up_at = time.monotonic() + _CGROUP_PATIENCE_SECONDS
+    give_up_at = recording.cadence.origin + _CGROUP_PATIENCE_SECONDS
     try:
         recording.run(lambda: cgroup.found or time.monotonic() > give_up_at)
     except Halt as cause:
         journal.log(f"sampling stopped: {cause}")
-        now = time.monotonic()
-        journal.event(
-            {"kind": "gap", "source": "further", "cause": str(cause), "start": now, "end": now}
-        )
+        note_stop(journal, str(cause))
         receiver.close()
         if recording.gpus:
             recording.gpus.stop()

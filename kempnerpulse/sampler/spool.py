@@ -2,6 +2,7 @@
 
 KEY.start    the prolog's boot id and uptime; the sampler locks it for as long as it may hold GPUs
 KEY.pid      the sampler, for the epilog to signal
+KEY.launch   how to start another sampler; one that leaves on purpose removes it
 KEY.journal  the samples
 KEY.end      the epilog's environment, or empty; from now on the run belongs to the sealer
 KEY.done     the same file, once the run is in the store and its other files are being removed
@@ -29,6 +30,7 @@ class SpooledRun:
         self.start, self.pid, self.journal, self.end, self.done = (
             f"{base}.{suffix}" for suffix in ("start", "pid", "journal", "end", "done")
         )
+        self.launch = f"{base}.launch"
 
     @classmethod
     def having(cls, spool: str, suffix: str) -> list[SpooledRun]:
@@ -42,18 +44,23 @@ class SpooledRun:
         return cls.having(spool, ".end")
 
     def claim(self) -> int | None:
-        """Become this run's sampler. Closing the result lets go; None means the job is over."""
+        """Become this run's sampler. Closing the result lets go; None: it is over, or has one."""
         try:
             fd = os.open(self.start, os.O_RDONLY)
         except FileNotFoundError:
             return None
-        with open(self.pid, "w") as file:
-            print(os.getpid(), file=file)
-        if wait_for_lock(fd, fcntl.LOCK_EX, _CLAIM_SECONDS) and not self.over():
-            return fd
+        # The epilog signals the pid if the run is locked. So the pid is written before the run is
+        # locked, by one claimant at a time, and never over that of a living sampler.
+        with open(self.pid, "a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if not self.sampling():
+                file.truncate(0)
+                print(os.getpid(), file=file, flush=True)
+                if wait_for_lock(fd, fcntl.LOCK_EX, _CLAIM_SECONDS) and not self.over():
+                    return fd
+                with suppress(FileNotFoundError):
+                    os.unlink(self.pid)
         os.close(fd)
-        with suppress(FileNotFoundError):
-            os.unlink(self.pid)
         return None
 
     def over(self) -> bool:
@@ -67,6 +74,17 @@ class SpooledRun:
         with suppress(FileNotFoundError), open(self.start) as file:
             return not try_lock(file.fileno(), fcntl.LOCK_SH)
         return False
+
+    def wants_sampler(self) -> bool:
+        """Whether the run has a sampler that would be replaced, or is waiting for the next."""
+        return os.path.exists(self.launch) and not self.over()
+
+    def superseded(self) -> bool:
+        """Whether the job was requeued, and a later run of it has begun on this node."""
+        return any(
+            other.raw_id == self.raw_id and int(other.restarts) > int(self.restarts)
+            for other in SpooledRun.having(self.spool, ".start")
+        )
 
     def times(self) -> tuple[float, float]:
         """When the prolog and the epilog ran. The prolog skips nodes that never get a step."""
@@ -107,7 +125,8 @@ class SpooledRun:
         """Remove the run's files. Others must see it go at once, or they would seal it empty."""
         with suppress(FileNotFoundError):
             os.rename(self.end, self.done)
-        for path in (self.journal, self.pid, self.start, f"{self.end}ing", self.done):
+        temporaries = f"{self.launch}ing", f"{self.end}ing"
+        for path in (self.journal, self.pid, self.launch, self.start, *temporaries, self.done):
             with suppress(FileNotFoundError):
                 os.unlink(path)
 

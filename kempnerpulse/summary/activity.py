@@ -16,14 +16,14 @@ class ActivityTotals:
     """Adds up active time, idle time at both ends, and the pauses in between."""
 
     def __init__(self, span: Span) -> None:
-        self._longest_gap_seconds = span.longest_gap_seconds
+        self._span = span
         self._seconds = self._active_seconds = 0.0
         self._lead_seconds: float | None = None
         self._rested_at = 0.0, 0.0  # The last activity's end, in sampled and in Unix seconds.
         self._pauses, self._longest_pause = 0, (0.0, 0.0)
 
     def add(self, starts: Array, ends: Array, active: Array) -> None:
-        seconds = np.where(ends - starts <= self._longest_gap_seconds, ends - starts, 0)
+        seconds = np.where(self._span.gaps(starts, ends), 0, ends - starts)
         clock = self._seconds + np.concatenate([[0], np.cumsum(seconds)])
         self._seconds = float(clock[-1])
         if not len(at := np.flatnonzero(active)):

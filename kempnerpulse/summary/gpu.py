@@ -93,15 +93,17 @@ class GpuTotals:
         before, after = self._intervals(metered, times, counter, watts, share, busy)
         seconds, counted = after[0] - before[0], after[1] - before[1]
         integrated = seconds * (before[2] + after[2]) / 2
-        integrated[seconds > self._span.longest_gap_seconds] = np.nan
+        integrated[self._span.gaps(before[0], after[0])] = np.nan
         # A counter that fell was reset with the driver; power then stands in for it.
         joules = np.where(counted >= 0, counted, integrated) * before[3]
+        unwatched = self._span.crosses_outage(before[0], after[0])
+        joules[unwatched & (before[3] != after[3])] = np.nan  # Nobody saw when the share changed.
         self._counted.add(before[0], after[0], joules)
         self._integrated.add(before[0], after[0], integrated * before[3])
         self._power_trend.add(before[0], after[0], joules)
         self._counted_seconds += float(seconds[~np.isnan(joules)].sum())
         self._integrated_seconds += float(seconds[~np.isnan(integrated * before[3])].sum())
-        idle = (np.maximum(before[4], after[4]) < _ACTIVE_FRACTION) & (joules > 0)
+        idle = (np.maximum(before[4], after[4]) < _ACTIVE_FRACTION) & (joules > 0) & ~unwatched
         self._idle_joules += float(joules[idle].sum())
         self._idle_seconds += float(seconds[idle].sum())
 

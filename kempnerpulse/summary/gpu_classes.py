@@ -50,7 +50,8 @@ class ClassShares:
     """Adds up the time that one GPU spent in each class."""
 
     def __init__(self, span: Span, weights: Weights) -> None:
-        self._longest_gap_seconds, self._weights = span.longest_gap_seconds, weights
+        self._span = span
+        self._weights = weights
         self._intervals = Intervals()
         self._seconds: dict[str, float] = {}
         self._last = UNKNOWN
@@ -61,7 +62,7 @@ class ClassShares:
         (starts, _), (ends, classes) = self._intervals(
             sampled > 0, times, first_match.astype(float)
         )
-        seconds = np.where(ends - starts <= self._longest_gap_seconds, ends - starts, 0)
+        seconds = np.where(self._span.gaps(starts, ends), 0, ends - starts)
         for label, total in zip(labels, np.bincount(classes.astype(int), seconds), strict=False):
             self._seconds[label] = self._seconds.get(label, 0.0) + float(total)
         if (sampled > 0).any():

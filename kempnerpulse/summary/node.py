@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,7 +11,8 @@ from kempnerpulse.core.config import WEIGHT_PRESETS, Weights
 from kempnerpulse.core.maths import total
 from kempnerpulse.core.metrics import host
 from kempnerpulse.core.metrics.catalogue import GPU_STREAM, HOST_STREAM
-from kempnerpulse.sampler.events import DeviceDescription, SamplerCost
+from kempnerpulse.sampler.events import DeviceDescription, GapEvent, SamplerCost
+from kempnerpulse.sampler.gaps import SAMPLER
 
 from .activity import ActivityTotals, PeakRate
 from .gpu import GpuTotals
@@ -74,6 +75,7 @@ class _RaplShare:
 
     def __init__(self, facts: NodeFacts, span: Span, idle_watts: float | None) -> None:
         self._facts, self._idle_watts = facts, idle_watts
+        self._span = span
         self._intervals = Intervals()
         self.joules = span.hours()
         self.seconds = 0.0  # The time that `joules` covers.
@@ -81,7 +83,9 @@ class _RaplShare:
     def add(self, times: Array, joules: Array, job_cpu: Array, node_cpu: Array) -> None:
         before, after = self._intervals(~np.isnan(joules), times, joules, job_cpu, node_cpu)
         seconds, node_joules, used, node_used = after - before
-        self.seconds += float(seconds.sum())
+        # Over an outage the total stands still if the counter may have wrapped more than once.
+        node_joules[self._span.crosses_outage(before[0], after[0]) & (node_joules <= 0)] = np.nan
+        self.seconds += float(seconds[~np.isnan(node_joules)].sum())
         used = np.nan_to_num(used)
         reserved: Array | float | None = self._facts.node_share
         if reserved == 1:
@@ -135,6 +139,14 @@ class NodeTotals:
         self._measured_steps = steps[:MOST_KEPT]
         outlines = (*self._measured_steps, *phases)
         self._span.mark(time for one in outlines for piece in one.pieces for time in piece)
+
+    def note_outages(self, gaps: Iterable[GapEvent], to_unix_seconds: float) -> None:
+        """Say which of these gaps had no sampler. Call it before adding the samples after them."""
+        self._span.outages = [
+            (gap["start"] + to_unix_seconds, gap["end"] + to_unix_seconds)
+            for gap in gaps
+            if gap["source"] == SAMPLER
+        ]
 
     def add(self, block: Block, to_unix_seconds: float) -> None:
         """Take in the next rows of any stream."""

@@ -94,6 +94,7 @@ class Span:
 
     def __init__(self, first: float, last: float, longest_gap_seconds: float) -> None:
         self.first, self.last, self.longest_gap_seconds = first, last, longest_gap_seconds
+        self.outages: Sequence[tuple[float, float]] = ()  # The times without a sampler.
         self._marks: dict[float, int] = {}
         self.first_hour = math.floor((first - 1) / HOUR_SECONDS) * HOUR_SECONDS
         self._hours = np.arange(self.first_hour, last + 1 + HOUR_SECONDS, HOUR_SECONDS, dtype=float)
@@ -103,6 +104,20 @@ class Span:
         """Note times at which `Bins.within` will be asked to cut."""
         for time in times:
             self._marks.setdefault(time, len(self._marks))
+
+    def crosses_outage(self, starts: Array, ends: Array) -> NDArray[np.bool_]:
+        """Which of these intervals hold a time without a sampler."""
+        crossing = np.zeros(len(starts), bool)
+        for start, end in self.outages:
+            crossing |= (starts < end) & (ends > start)
+        return crossing
+
+    def gaps(
+        self, starts: Array, ends: Array, longest_seconds: float | None = None
+    ) -> NDArray[np.bool_]:
+        """Which intervals a level's readings say nothing of: long ones, and those with outages."""
+        too_long = ends - starts > (longest_seconds or self.longest_gap_seconds)
+        return too_long | self.crosses_outage(starts, ends) if self.outages else too_long
 
     def parts_until(self, time: float) -> int:
         """How many of the trends' parts begin before a time."""
@@ -139,7 +154,8 @@ class Gauge:
     def __init__(
         self, span: Span, trend: TrendLine | None = None, longest_gap_seconds: float | None = None
     ) -> None:
-        self._longest_gap_seconds = longest_gap_seconds or span.longest_gap_seconds
+        self._span = span
+        self._longest_gap_seconds = longest_gap_seconds
         self._trend = trend
         self._intervals = Intervals()
         self._weighted = 0.0
@@ -158,7 +174,8 @@ class Gauge:
         (starts, before), (ends, readings) = self._intervals(known, times, values)
         self.rise += float(np.maximum(readings - before, 0).sum())
         seconds = ends - starts
-        seconds[gaps := seconds > self._longest_gap_seconds] = 0
+        gaps = self._span.gaps(starts, ends, self._longest_gap_seconds)
+        seconds[gaps] = 0
         self.seconds += float(seconds.sum())
         self._weighted += float((weighted := seconds * readings).sum())
         if self._trend:

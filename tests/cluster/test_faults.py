@@ -15,10 +15,12 @@ import pytest
 
 from kempnerpulse.archive.jobfile.header import read_summary
 from kempnerpulse.archive.node.pending_parts import STALE_SECONDS
-from tests.support import ROOT, eventually, unavailable
+from tests.support import ROOT, burn, eventually, unavailable
+from tests.support.cluster.jobs import python
 from tests.support.cluster.lab import NODES, Lab, obstacle
 from tests.support.cluster.rig import FAST, Rig
-from tests.support.standin import killer
+from tests.support.spools import stored_times
+from tests.support.standin import killer, true_joules
 
 from .conftest import GPUS
 
@@ -79,7 +81,8 @@ def test_sick_gpus_and_a_killed_sampler(lab, rig):
     lab.set_gpus("n2", {"watts": 200, "reset_after": 3}, GPUS["n2"][1])
     hung, lost, reset, killed = jobs = rig.start_each(["n1", "n1", "n2", "n2"], GPU)
     address = f"/run/kpulse/{killed}.n2"
-    rig.on("n2", f"kill -KILL $(cat /var/spool/kpulse/{killed}.0.pid); test -S {address}")
+    run = f"/var/spool/kpulse/{killed}.0"  # Without its record, as the first release leaves it.
+    rig.on("n2", f"rm {run}.launch; kill -KILL $(cat {run}.pid); test -S {address}")
     assert rig.on("n2", "kpulse recover") == "Sealed 0 runs.\n"  # Its job still runs.
     for job, node in ((hung, "n1"), (lost, "n1"), (reset, "n2")):  # The host is still sampled.
         eventually(lambda j=job, n=node: (t := rig.written(j, n))[0][-1] > t[1][0] + 5)
@@ -91,6 +94,29 @@ def test_sick_gpus_and_a_killed_sampler(lab, rig):
     assert gpu["energy_joules"] == pytest.approx(200 * gpu["sampled_seconds"], rel=0.1)
     assert (killed["job"]["state"], killed["cpu"]["complete"]) == ("COMPLETED", False)
     lab.sh(f"test ! -e {address}")
+
+
+def test_a_killed_sampler_is_started_again_in_its_cgroup_and_counters_bridge_the_gap(lab, rig):
+    work = f"srun {python(burn(1))}; kpulse mark after"
+    job = rig.start("n1", GPU, work)
+    pid = f"$(cat /var/spool/kpulse/{job}.0.pid)"
+    placement = f"cat /proc/{pid}/cgroup; grep Cpus_allowed: /proc/{pid}/status"
+    before = rig.on("n1", placement)
+    rig.on("n1", f"kill -KILL {pid}")
+    rig.logged("n1", f"job {job}: its sampler died")
+    died_by = time.monotonic()
+    eventually(lambda: rig.written(job, "n1")[1][-1] > died_by, explain=lab.logs)
+    assert rig.on("n1", placement) == before
+    rig.end(job)
+    report = rig.whole(job)
+
+    clock = stored_times(*rig.files(job))[1]
+    (gpu,) = report["gpus"]
+    board = next(board for board in GPUS["n1"] if board["uuid"] == gpu["uuid"])
+    assert gpu["energy_joules"] == pytest.approx(true_joules(board, clock[0], clock[-1]), rel=0.01)
+    assert (report["cpu"]["complete"], report["cpu"]["seconds"] > 1) == (True, True)
+    assert report["phases"][-1]["name"] == "after"
+    assert "the sampler died and was started again" in gaps(report)
 
 
 def test_memory_the_clock_a_restart_and_a_stuck_driver(lab, rig):

@@ -47,6 +47,7 @@ def test_shell_scripts_are_posix():
     if not shutil.which("shellcheck"):
         unavailable("needs shellcheck")
     scripts = "prolog/kpulse.sh", "epilog/kpulse.sh", "slurm/make-venv", "tests/install-packages"
+    scripts += ("kempnerpulse/archive/watcher.sh",)
     done = subprocess.run(
         ["shellcheck", "--severity=warning", *scripts], cwd=ROOT, capture_output=True, text=True
     )

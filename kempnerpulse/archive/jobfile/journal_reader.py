@@ -15,6 +15,7 @@ from kempnerpulse.core import units
 from kempnerpulse.core.metrics import catalogue
 from kempnerpulse.core.metrics.model import Metric, Row, Stream, Table
 from kempnerpulse.sampler import events
+from kempnerpulse.sampler.gaps import SAMPLER
 from kempnerpulse.sampler.journal import EVENTS, JournalReader
 from kempnerpulse.summary.model import Gap
 from kempnerpulse.summary.node import NodeFacts, NodeTotals
@@ -127,8 +128,9 @@ class JournalContents:
         return facts
 
     def outline(self, totals: NodeTotals) -> None:
-        """Tell the totals when the steps and phases were."""
+        """Tell the totals when the steps, the phases and the outages were."""
         shift = self.to_unix_seconds
+        totals.note_outages(self._gaps, shift)
         totals.outline(step_outlines(self._steps, shift), phase_outlines(self._annotations, shift))
 
     def tables(self) -> Iterator[tuple[Table, Sequence[Row]]]:
@@ -164,8 +166,12 @@ class JournalContents:
         lost_seconds: defaultdict[tuple[str, str], float] = defaultdict(float)
         for gap in self._gaps:
             lost_seconds[gap["source"], gap["cause"]] += gap["end"] - gap["start"]
-        longest = sorted(lost_seconds.items(), key=lambda item: -item[1])[:_MOST_NAMED]
-        return [Gap(source=source, cause=cause, seconds=lost) for (source, cause), lost in longest]
+        gaps = [Gap(source=key[0], cause=key[1], seconds=s) for key, s in lost_seconds.items()]
+        # Those of the sampler itself come first, however short, so that a report always has them.
+        gaps.sort(key=lambda gap: (gap["source"] != SAMPLER, -gap["seconds"]))
+        if (outages := sum(gap["source"] == SAMPLER for gap in self._gaps)) > 1:
+            gaps[0]["cause"] += f", {outages} times"
+        return gaps[:_MOST_NAMED]
 
     def _undescribed_bytes(self) -> int:
         """The size of the rows that no declaration fits. They are lost, and the report says so."""

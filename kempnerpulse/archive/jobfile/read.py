@@ -12,7 +12,7 @@ import numpy as np
 from kempnerpulse.core.metrics import catalogue
 from kempnerpulse.core.metrics.catalogue import MONOTONIC, WALLCLOCK
 from kempnerpulse.core.metrics.model import Metric, Row, Stream
-from kempnerpulse.sampler.events import Annotation
+from kempnerpulse.sampler.events import Annotation, GapEvent
 from kempnerpulse.summary.node import NodeFacts
 from kempnerpulse.summary.phases import StepRow
 from kempnerpulse.summary.series import BLOCK_ROWS, Array, Block
@@ -87,6 +87,11 @@ def table(node: h5py.Group, name: str) -> list[Row]:
 def step_rows(node: h5py.Group) -> list[StepRow]:
     """The steps that ran on the node."""
     return cast(list[StepRow], table(node, catalogue.STEPS.name))
+
+
+def gap_rows(node: h5py.Group) -> list[GapEvent]:
+    """The times in which a source could not be read."""
+    return cast(list[GapEvent], table(node, catalogue.GAPS.name))
 
 
 def annotation_rows(node: h5py.Group) -> list[Annotation]:

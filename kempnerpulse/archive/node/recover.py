@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kempnerpulse.core.annotate import job_address
+from kempnerpulse.sampler.launch import forget_launch
 from kempnerpulse.sampler.spool import SpooledRun
 from kempnerpulse.sources.slurm.client import UNSETTLED_STATES, SlurmUnavailable, query_queue
 
@@ -96,8 +97,11 @@ def remove_leftovers(spool: str) -> None:
         if os.path.exists(run.end):  # A repeated epilog.
             os.unlink(run.end)
         run.remove()
+    for run in SpooledRun.having(spool, ".launch"):
+        if not os.path.exists(run.start):  # The first release's sealer does not know this file.
+            forget_launch(run)
     root = Path(spool)
-    for path in (*root.glob("recovered/*"), *root.glob("*.ending")):
+    for path in (*root.glob("recovered/*"), *root.glob("*.ending"), *root.glob("*.launching")):
         with suppress(FileNotFoundError):
             if path.stat().st_mtime < time.time() - _DAY_SECONDS:
                 path.unlink()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from collections.abc import Sequence
+from functools import partial
 
 from kempnerpulse.core.metrics.gpu import STORED_FIELDS
 from kempnerpulse.sampler.cadence import Cadence
@@ -29,13 +30,17 @@ class Feed:
         self.rows: Sequence[GpuRow | None] = [None] * devices
         self.read_at = time.monotonic()
         self.finished = False
+        self.most_trusted = False
         self.lost_columns: set[int] = set()  # Of the devices that the driver has ever lost.
         # Released to ask for a reading. An Event in its place would cost a tenth of a tick.
         self.requested = threading.Lock()
         self.requested.acquire()
         self.answered = threading.Event()
         self._cadence = cadence
-        self._energy_counters = [EnergyDifferencer() for _ in range(devices)]
+        self._journal = journal
+        self._energy_counters = [
+            EnergyDifferencer(partial(self._note_reset, column)) for column in range(devices)
+        ]
 
     @property
     def patience_seconds(self) -> float:
@@ -67,3 +72,7 @@ class Feed:
             self.gaps.failed(cause or "no reading of a GPU")
         else:
             self.gaps.succeeded()
+
+    def _note_reset(self, column: int, offset_joules: float) -> None:
+        if self.most_trusted:  # The rows have its counter.
+            self._journal.event({"kind": "energy_offset", "gpu": column, "joules": offset_joules})

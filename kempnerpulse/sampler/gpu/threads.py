@@ -111,6 +111,7 @@ class GpuCollector:
         ]
         self._feeds = [Feed(one, journal, self._cadence, len(devices)) for one in plan.sources]
         first, *others = self._feeds
+        first.most_trusted = True
         writer = RowWriter(journal, plan, self._feeds, self._processes, self._gpu_shares)
         writer.declare()
         if self._gpu_shares:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from kempnerpulse.core.metrics.gpu import LARGEST_BY_UNIT
@@ -21,7 +22,9 @@ class _BeforeFall(NamedTuple):
 class EnergyDifferencer:
     """Follows one board's counter, which restarts whenever the driver is loaded."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_reset: Callable[[float], None] | None = None) -> None:
+        """`on_reset` is told the joules that are added to the counter, whenever they change."""
+        self._on_reset = on_reset
         self._offset_joules = 0.0
         self._last = math.nan, math.nan, math.nan
         self._before_fall: _BeforeFall | None = None
@@ -42,7 +45,7 @@ class EnergyDifferencer:
             if not (bridge_joules > 0 and elapsed_seconds <= _LONGEST_BRIDGE_SECONDS):
                 bridge_joules = 0
             self._before_fall = _BeforeFall(joules_before, self._offset_joules)
-            self._offset_joules += joules_before - joules + bridge_joules
+            self._move_to(self._offset_joules + (joules_before - joules + bridge_joules))
         elif (
             before_fall
             and joules >= before_fall.joules
@@ -50,5 +53,10 @@ class EnergyDifferencer:
         ):
             # The counter has come straight back, so it was never reset.
             level_offset_joules = joules_before + self._offset_joules - joules
-            self._offset_joules = max(before_fall.offset_joules, level_offset_joules)
+            self._move_to(max(before_fall.offset_joules, level_offset_joules))
         return joules + self._offset_joules
+
+    def _move_to(self, offset_joules: float) -> None:
+        self._offset_joules = offset_joules
+        if self._on_reset:
+            self._on_reset(offset_joules)

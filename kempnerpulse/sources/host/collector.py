@@ -32,6 +32,18 @@ class PartialReading(Exception):
         self.values = values
 
 
+class Wrapping(NamedTuple):
+    """How a total that a collector counts from zero relates to the kernel's counter, which wraps.
+
+    With it, a sampler that is started again carries the total on over the time without one.
+    """
+
+    metric: str
+    origin: float  # The kernel's counter when the total was zero.
+    period: float | None  # At which it wraps, if that is known.
+    most_per_second: float  # It never rises faster.
+
+
 class _Source(Protocol):
     @property
     def slow(self) -> bool:
@@ -42,7 +54,10 @@ class _Source(Protocol):
 
 
 class Collector(_Source, Protocol):
-    """Gives one value of each metric at a time. They become columns of the host's stream."""
+    """Gives one value of each metric at a time. They become columns of the host's stream.
+
+    One that counts totals from zero may have an attribute `wrapping`, with a `Wrapping` for each.
+    """
 
     @property
     def metrics(self) -> tuple[Metric, ...]: ...

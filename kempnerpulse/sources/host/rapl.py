@@ -7,12 +7,14 @@ import math
 from contextlib import suppress
 from typing import NamedTuple
 
-from kempnerpulse.core.metrics.host import RAPL_METRICS
+from kempnerpulse.core.metrics.host import DRAM_JOULES, PACKAGE_JOULES, RAPL_METRICS
 
-from .collector import Collector, PartialReading, Roots
+from .collector import Collector, PartialReading, Roots, Wrapping
 from .kernel_file import KernelFile
 from .scope import JobScope
 from .ticks import TICKS_PER_SECOND, CpuTicks
+
+_MOST_WATTS = 600  # Of one package, or of its memory.
 
 
 class NodeEnergy(NamedTuple):
@@ -29,9 +31,10 @@ class _Domain:
     def __init__(self, path: str) -> None:
         self._counter = KernelFile(f"{path}/energy_uj")
         self._last_uj = int(self._counter.head(32))
-        self._range_uj: int | None = None
+        self.first_uj = self._last_uj
+        self.range_uj: int | None = None
         with suppress(OSError, ValueError), open(f"{path}/max_energy_range_uj") as file:
-            self._range_uj = int(file.read())
+            self.range_uj = int(file.read())
 
     def close(self) -> None:
         self._counter.close()
@@ -43,7 +46,7 @@ class _Domain:
             return math.nan
         step_uj, self._last_uj = now_uj - self._last_uj, now_uj
         if step_uj < 0:
-            return (step_uj + self._range_uj) / 1e6 if self._range_uj else math.nan
+            return (step_uj + self.range_uj) / 1e6 if self.range_uj else math.nan
         return step_uj / 1e6
 
 
@@ -92,6 +95,18 @@ class Rapl:
         """Whether there is a meter that this process may read."""
         return self._stat is not None
 
+    def wrapping(self) -> list[Wrapping]:
+        """How each total relates to the sum of its counters, which wraps if they do so alike."""
+        found = []
+        for kind, metric in (("package", PACKAGE_JOULES), ("dram", DRAM_JOULES)):
+            if domains := self._domains[kind]:
+                ranges_uj = {domain.range_uj for domain in domains}
+                range_uj = ranges_uj.pop() if len(ranges_uj) == 1 else None
+                origin = sum(domain.first_uj for domain in domains) / 1e6
+                period = range_uj / 1e6 if range_uj else None
+                found.append(Wrapping(metric.name, origin, period, _MOST_WATTS * len(domains)))
+        return found
+
     def close(self) -> None:
         for domain in (*self._domains["package"], *self._domains["dram"]):
             domain.close()
@@ -106,10 +121,10 @@ class Rapl:
 
     def _advance(self, kind: str) -> float:
         steps = [domain.new_joules() for domain in self._domains[kind]]
-        if not steps or math.isnan(sum(steps)):
-            return math.nan
-        self._totals[kind] += sum(steps)
-        return self._totals[kind]
+        # A meter that cannot be read now catches up later, so the others' steps must be kept.
+        known = [step for step in steps if not math.isnan(step)]
+        self._totals[kind] += sum(known)
+        return self._totals[kind] if steps and len(known) == len(steps) else math.nan
 
 
 class _RaplCollector:
@@ -118,6 +133,7 @@ class _RaplCollector:
 
     def __init__(self, rapl: Rapl) -> None:
         self._rapl = rapl
+        self.wrapping = rapl.wrapping()
 
     def read(self) -> NodeEnergy:
         energy = self._rapl.read()
