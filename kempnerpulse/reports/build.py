@@ -18,7 +18,7 @@ from kempnerpulse.summary.metrics import job_metrics
 from kempnerpulse.summary.model import GpuSummary, NodeSummary, Summary
 
 from .findings import add_findings
-from .footprint import carbon_of, energy_of, priced_phases, priced_steps
+from .footprint import carbon_of, energy_of
 from .model import (
     AppliedFactors,
     Coverage,
@@ -30,6 +30,7 @@ from .model import (
     Overhead,
     Report,
 )
+from .stretches import Stretches
 from .suspension import while_running
 from .trends import job_trends, on_run_time
 
@@ -62,6 +63,8 @@ def build_report(
     metrics = job_metrics(job, nodes)
     bill = bill_for(run, settings)
     factors = factors_of(run, settings)
+    energy = energy_of(bill, factors, nodes)
+    stretches = Stretches(summary, run, factors, energy) if summary else None
     report: Report = {
         "job": facts,
         "several_clusters": False,
@@ -82,15 +85,15 @@ def build_report(
         "gpu": _gpu_means(summary["job"] if summary else job, gpus, run, weights),
         "nodes": [_node(job, node) for node in nodes],
         "gpus": gpus,
-        "energy": energy_of(bill, factors, nodes),
+        "energy": energy,
         "carbon": carbon_of(bill, run, settings.carbon),
         "cost": {"total": bill.cost, "currency": settings.cost.currency},
         "factors": cast(AppliedFactors, factors._asdict()),
         "metrics": metrics,
         "trends": job_trends(nodes, metrics),
         "step_count": summary["step_count"] if summary else None,
-        "steps": priced_steps(summary, run, factors) if summary else [],
-        "phases": priced_phases(summary, run, factors) if summary else [],
+        "steps": stretches.steps() if stretches else [],
+        "phases": stretches.phases() if stretches else [],
         "sampler": _overhead(job, nodes),
         "judged": False,
         "findings": [],

@@ -242,6 +242,9 @@ class StepReport(TypedDict):
     gpu_busy_fraction: float | None
     gpu_joules: float | None
     total_joules: float | None
+    complete: bool  # False: it began or ended unseen, so these are the figures of a part of it.
+    energy_leaves_out: list[Hardware]
+    suspended_seconds: float | None  # None: unknown, and so not taken out of the efficiencies.
 
 
 class PhaseReport(StepReport):

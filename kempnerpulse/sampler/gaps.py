@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import time
+from typing import TYPE_CHECKING
 
-from .journal import Journal
+if TYPE_CHECKING:  # Reports need only the names below.
+    from .journal import Journal
 
 # The sources of two gaps that concern every collector.
 SAMPLER = "sampler"  # An outage: the time from one sampler's death until the next one's start.
 STOPPED = "further"  # The moment from which the run was given up.
 
 RESPAWNED = "the sampler died and was started again"
+DIED = "the sampler died before the job ended"
 UNKNOWN_PHASE = "(unknown)"  # From an outage until the job next names its phase.
 
 

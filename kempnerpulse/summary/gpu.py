@@ -15,7 +15,7 @@ from .activity import GaugeActivity
 from .gpu_classes import ClassShares
 from .health import HealthTotals
 from .model import GpuSummary
-from .series import Array, Bins, Gauge, Intervals, Span, TrendLine, whole
+from .series import Array, Bins, Gauge, Intervals, Span, TrendLine, crossing, whole
 
 _MIB = 2**20
 _ACTIVE_FRACTION = 0.01
@@ -55,6 +55,7 @@ class GpuTotals:
         self._integrated_seconds = 0.0
         self._shared: bool = device["shared"]
         self._counted, self._integrated = span.hours(), span.hours()
+        self.metered_seconds = span.hours()
 
     @property
     def joules(self) -> Bins:
@@ -96,10 +97,11 @@ class GpuTotals:
         integrated[self._span.gaps(before[0], after[0])] = np.nan
         # A counter that fell was reset with the driver; power then stands in for it.
         joules = np.where(counted >= 0, counted, integrated) * before[3]
-        unwatched = self._span.crosses_outage(before[0], after[0])
+        unwatched = crossing(self._span.outages, before[0], after[0])
         joules[unwatched & (before[3] != after[3])] = np.nan  # Nobody saw when the share changed.
         self._counted.add(before[0], after[0], joules)
         self._integrated.add(before[0], after[0], integrated * before[3])
+        self.metered_seconds.add(before[0], after[0], np.where(np.isnan(joules), np.nan, seconds))
         self._power_trend.add(before[0], after[0], joules)
         self._counted_seconds += float(seconds[~np.isnan(joules)].sum())
         self._integrated_seconds += float(seconds[~np.isnan(integrated * before[3])].sum())

@@ -1,7 +1,7 @@
 """The summary as it is stored. It holds facts; prices are applied when it is read."""
 
 # Annotations are not postponed here: typing would compile each field's, and slow every report.
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from kempnerpulse.core.job import Job
 from kempnerpulse.core.metrics.model import Kind, Place, Scope
@@ -98,6 +98,9 @@ class Stretch(TypedDict):
     unmetered_cpu_seconds: float | None
     tokens: float | None
     steps: float | None
+    # The first release lacks these two.
+    cut: NotRequired[bool]  # Its start or its end fell in a time without a sampler.
+    unmetered_seconds: NotRequired[dict[Metered, float]]  # What the worst meter missed of it.
 
 
 class GpuSummary(TypedDict):

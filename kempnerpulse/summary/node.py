@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,8 +11,8 @@ from kempnerpulse.core.config import WEIGHT_PRESETS, Weights
 from kempnerpulse.core.maths import total
 from kempnerpulse.core.metrics import host
 from kempnerpulse.core.metrics.catalogue import GPU_STREAM, HOST_STREAM
-from kempnerpulse.sampler.events import DeviceDescription, GapEvent, SamplerCost
-from kempnerpulse.sampler.gaps import SAMPLER
+from kempnerpulse.sampler.events import DeviceDescription, SamplerCost
+from kempnerpulse.sampler.gaps import DIED
 
 from .activity import ActivityTotals, PeakRate
 from .gpu import GpuTotals
@@ -31,7 +31,8 @@ from .model import (
     Stretch,
 )
 from .phases import MOST_KEPT, Outline, longest
-from .series import Array, Bins, Block, Gauge, Intervals, Span, TrendLine, whole
+from .series import Array, Bins, Block, Gauge, Intervals, Outages, Span, TrendLine, crossing, whole
+from .unsampled import LEAST_SLACK_SECONDS
 
 _ACTIVE_CORES = 0.05  # Slurm's own steps, and a shell that waits, stay below this.
 
@@ -78,14 +79,15 @@ class _RaplShare:
         self._span = span
         self._intervals = Intervals()
         self.joules = span.hours()
-        self.seconds = 0.0  # The time that `joules` covers.
+        self.metered_seconds = span.hours()  # The time that `joules` covers.
 
     def add(self, times: Array, joules: Array, job_cpu: Array, node_cpu: Array) -> None:
         before, after = self._intervals(~np.isnan(joules), times, joules, job_cpu, node_cpu)
         seconds, node_joules, used, node_used = after - before
         # Over an outage the total stands still if the counter may have wrapped more than once.
-        node_joules[self._span.crosses_outage(before[0], after[0]) & (node_joules <= 0)] = np.nan
-        self.seconds += float(seconds[~np.isnan(node_joules)].sum())
+        node_joules[crossing(self._span.outages, before[0], after[0]) & (node_joules <= 0)] = np.nan
+        covered = np.where(np.isnan(node_joules), np.nan, seconds)
+        self.metered_seconds.add(before[0], after[0], covered)
         used = np.nan_to_num(used)
         reserved: Array | float | None = self._facts.node_share
         if reserved == 1:
@@ -140,13 +142,9 @@ class NodeTotals:
         outlines = (*self._measured_steps, *phases)
         self._span.mark(time for one in outlines for piece in one.pieces for time in piece)
 
-    def note_outages(self, gaps: Iterable[GapEvent], to_unix_seconds: float) -> None:
-        """Say which of these gaps had no sampler. Call it before adding the samples after them."""
-        self._span.outages = [
-            (gap["start"] + to_unix_seconds, gap["end"] + to_unix_seconds)
-            for gap in gaps
-            if gap["source"] == SAMPLER
-        ]
+    def note_outages(self, outages: Outages) -> None:
+        """Say when there was no sampler. Call it before adding the samples that follow."""
+        self._span.outages = outages
 
     def add(self, block: Block, to_unix_seconds: float) -> None:
         """Take in the next rows of any stream."""
@@ -250,9 +248,9 @@ class NodeTotals:
             "memory_joules": self._dram,
         }
         return {
-            name: MeterReading(watts=meter.joules.total / meter.seconds, seconds=meter.seconds)
+            name: MeterReading(watts=meter.joules.total / seconds, seconds=seconds)
             for name, meter in meters.items()
-            if meter.joules.total is not None and meter.seconds
+            if meter.joules.total is not None and (seconds := meter.metered_seconds.total)
         }
 
     def _sampled_seconds(self) -> float:
@@ -313,4 +311,30 @@ class NodeTotals:
             unmetered_cpu_seconds=amounts["unmetered_cpu_seconds"],
             tokens=outline.tokens,
             steps=outline.steps,
+            cut=self._is_cut(pieces),
+            unmetered_seconds=self._unmetered_seconds(pieces, seconds),
         )
+
+    def _is_cut(self, pieces: Sequence[tuple[float, float]]) -> bool:
+        """Whether a stretch began or ended in an outage, or went on after sampling had stopped."""
+        if any(self._span.cuts(*piece) for piece in pieces):
+            return True
+        unseen_seconds = min(pieces[-1][1], self.facts.end_unix_seconds) - self._sampled_until
+        died = any(gap["cause"] == DIED for gap in self.facts.gaps)
+        return unseen_seconds > (0 if died else LEAST_SLACK_SECONDS)
+
+    def _unmetered_seconds(
+        self, pieces: Sequence[tuple[float, float]], seconds: float
+    ) -> dict[Metered, float]:
+        """How much of a stretch the worst meter of each kind missed, where it missed any."""
+        meters: dict[Metered, list[Bins]] = {
+            "gpu_joules": [gpu.metered_seconds for gpu in self.gpus],
+            "cpu_joules": [self._package.metered_seconds],
+            "memory_joules": [self._dram.metered_seconds],
+        }
+        missed: dict[Metered, float] = {}
+        for name, series in meters.items():
+            covered = [bins.within(pieces) or 0 for bins in series if bins.measured]
+            if (missed_seconds := round(seconds - min(covered, default=seconds), 2)) > 0:
+                missed[name] = missed_seconds
+        return missed

@@ -106,7 +106,7 @@ def join(by_node: Iterable[Sequence[Stretch]]) -> list[Stretch]:
 
 def _joined(parts: Sequence[Stretch]) -> Stretch:
     """One stretch over several nodes. They run side by side, and count the same training steps."""
-    return Stretch(
+    joined = Stretch(
         name=parts[0]["name"],
         start_unix_seconds=min(part["start_unix_seconds"] for part in parts),
         seconds=max(part["seconds"] for part in parts),
@@ -123,3 +123,10 @@ def _joined(parts: Sequence[Stretch]) -> Stretch:
         tokens=total(part["tokens"] for part in parts),
         steps=most(part["steps"] for part in parts),
     )
+    if all("cut" in part for part in parts):
+        joined["cut"] = any(part["cut"] for part in parts)
+        missed = [part["unmetered_seconds"] for part in parts]
+        joined["unmetered_seconds"] = {
+            name: max(one.get(name, 0) for one in missed) for each in missed for name in each
+        }
+    return joined

@@ -10,10 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kempnerpulse.core.metrics.model import Stream
+from kempnerpulse.sampler.events import GapEvent
+from kempnerpulse.sampler.gaps import SAMPLER
 
 from .model import HOUR_SECONDS, Trend
 
 Array = NDArray[np.float64]
+Outages = Sequence[tuple[float, float]]  # The start and end of each time without a sampler.
 
 BLOCK_ROWS = 4096
 _TREND_POINTS = 48
@@ -34,6 +37,23 @@ class Block(NamedTuple):
             return self.columns[name]
         rows = len(self.monotonic)
         return np.full(rows if self.entities is None else (rows, self.entities), np.nan)
+
+
+def outages_in(gaps: Iterable[GapEvent], shift_seconds: float) -> Outages:
+    """Those of a node's gaps that had no sampler, on its monotonic clock plus `shift_seconds`."""
+    return [
+        (gap["start"] + shift_seconds, gap["end"] + shift_seconds)
+        for gap in gaps
+        if gap["source"] == SAMPLER
+    ]
+
+
+def crossing(outages: Outages, starts: Array, ends: Array) -> NDArray[np.bool_]:
+    """Which of these intervals hold an outage."""
+    found = np.zeros(len(starts), bool)
+    for start, end in outages:
+        found |= (starts < end) & (ends > start)
+    return found
 
 
 class Intervals:
@@ -94,7 +114,7 @@ class Span:
 
     def __init__(self, first: float, last: float, longest_gap_seconds: float) -> None:
         self.first, self.last, self.longest_gap_seconds = first, last, longest_gap_seconds
-        self.outages: Sequence[tuple[float, float]] = ()  # The times without a sampler.
+        self.outages: Outages = ()
         self._marks: dict[float, int] = {}
         self.first_hour = math.floor((first - 1) / HOUR_SECONDS) * HOUR_SECONDS
         self._hours = np.arange(self.first_hour, last + 1 + HOUR_SECONDS, HOUR_SECONDS, dtype=float)
@@ -105,19 +125,16 @@ class Span:
         for time in times:
             self._marks.setdefault(time, len(self._marks))
 
-    def crosses_outage(self, starts: Array, ends: Array) -> NDArray[np.bool_]:
-        """Which of these intervals hold a time without a sampler."""
-        crossing = np.zeros(len(starts), bool)
-        for start, end in self.outages:
-            crossing |= (starts < end) & (ends > start)
-        return crossing
+    def cuts(self, start: float, end: float) -> bool:
+        """Whether a piece of time starts or ends where it does only because of an outage."""
+        return any(began < start <= ended or began <= end < ended for began, ended in self.outages)
 
     def gaps(
         self, starts: Array, ends: Array, longest_seconds: float | None = None
     ) -> NDArray[np.bool_]:
         """Which intervals a level's readings say nothing of: long ones, and those with outages."""
         too_long = ends - starts > (longest_seconds or self.longest_gap_seconds)
-        return too_long | self.crosses_outage(starts, ends) if self.outages else too_long
+        return too_long | crossing(self.outages, starts, ends)
 
     def parts_until(self, time: float) -> int:
         """How many of the trends' parts begin before a time."""

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 
 from kempnerpulse.core.job import Job
 from kempnerpulse.core.maths import ratio
+from kempnerpulse.sampler.gaps import SAMPLER
 
 from .model import GpuSummary, Metered, MeterReading, NodeSummary, Summary
 
@@ -29,10 +30,19 @@ def slack_seconds(job: Job) -> float:
     return min(MOST_SLACK_SECONDS, max(LEAST_SLACK_SECONDS, SLACK_FRACTION * wall_seconds(job)))
 
 
-def missed_seconds(covered_seconds: float, job: Job) -> float:
-    """How much of the run these seconds leave uncovered, or 0 if that is only the usual slack."""
+def outage_seconds(node: NodeSummary) -> list[float]:
+    """How long a node was without a sampler, for each cause. It is empty if none died."""
+    return [gap["seconds"] for gap in node["gaps"] if gap["source"] == SAMPLER]
+
+
+def missed_seconds(covered_seconds: float, job: Job, node: NodeSummary | None = None) -> float:
+    """How much of the run these seconds leave uncovered, or 0 if that is only the usual slack.
+
+    What is as long as an outage of the `node` is not the usual slack, however short it is.
+    """
     missed = wall_seconds(job) - covered_seconds
-    return missed if missed > slack_seconds(job) else 0.0
+    tolerated = min([slack_seconds(job), *(outage_seconds(node) if node else ())])
+    return missed if missed > tolerated else 0.0
 
 
 def covered_fraction(covered_seconds: float, job: Job) -> float:
@@ -54,8 +64,8 @@ def unsampled_joules(
     if measured is None or job["source"] == "import":
         return None
     joules = sum(
-        meter["watts"] * missed_seconds(meter["seconds"], job)
-        for meter in _meters(summary, quantity)
+        meter["watts"] * missed_seconds(meter["seconds"], job, node)
+        for meter, node in _meters(summary, quantity)
     )
     if not joules:
         return None
@@ -68,18 +78,24 @@ def unsampled_joules(
     return [share * amount for amount in lacking]
 
 
-def _meters(summary: Summary, quantity: Metered) -> Iterator[MeterReading]:
+def _meters(
+    summary: Summary, quantity: Metered
+) -> Iterator[tuple[MeterReading, NodeSummary | None]]:
+    """Each meter of one kind, with its node unless the first release summarised that."""
     nodes = summary["nodes"]
     if quantity == "gpu_joules":
-        for gpu in (gpu for node in nodes for gpu in node["gpus"]):
-            if gpu["energy_joules"] is not None and gpu["power_watts"] is not None:
-                yield MeterReading(watts=gpu["power_watts"], seconds=gpu["metered_seconds"])
+        for node in nodes:
+            for gpu in node["gpus"]:
+                if gpu["energy_joules"] is not None and (watts := gpu["power_watts"]) is not None:
+                    yield MeterReading(watts=watts, seconds=gpu["metered_seconds"]), node
         return
-    kept = [node["meters"][quantity] for node in nodes if quantity in node["meters"]]
+    kept = [(node["meters"][quantity], node) for node in nodes if quantity in node["meters"]]
     yield from kept
     older = [node for node in nodes if quantity not in node["meters"] and _has(node, quantity)]
     joules = sum(summary["hourly"]["amounts"][quantity])
-    yield from _older_meters(older, joules - sum(one["watts"] * one["seconds"] for one in kept))
+    joules -= sum(meter["watts"] * meter["seconds"] for meter, _ in kept)
+    for meter in _older_meters(older, joules):
+        yield meter, None
 
 
 def _has(node: NodeSummary, quantity: Metered) -> bool:

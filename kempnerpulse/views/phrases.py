@@ -19,6 +19,7 @@ from kempnerpulse.reports.model import (
     Waste,
 )
 from kempnerpulse.reports.wording import gpu_name, hardware_errors, listed
+from kempnerpulse.sampler.gaps import SAMPLER
 from kempnerpulse.summary.model import Health, Stats
 
 SIMULATED = "SIMULATED GPUs: their activity and energy are not from real hardware."
@@ -274,7 +275,7 @@ def notes(report: Report) -> Iterator[str]:
 def _suspension_note(report: Report, seconds: float) -> str:
     text = f"Suspended for {units.duration(seconds)}, which the job's efficiencies leave out."
     if report["steps"] or report["phases"]:
-        text += " Those of its steps and phases do not."
+        text += " The times of its steps and phases include it."
     if any(report["energy"]["measured_joules"].values()):
         text += " Energy includes what was drawn meanwhile"
         idle_watts = [gpu["idle_watts"] for gpu in report["gpus"]]
@@ -298,6 +299,8 @@ def _gap_notes(coverage: Coverage) -> Iterator[str]:
     for gap in coverage["gaps"][:_MOST_GAPS]:
         length = f" for {units.duration(gap['seconds'])}" if gap["seconds"] >= 1 else ""
         yield f"No {gap['source']} data on {gap['node']}{length}: {gap['cause']}"
+    if any(gap["source"] == SAMPLER for gap in coverage["gaps"]):
+        yield "Peaks may have been higher meanwhile, and steps and marks may have been missed."
     if more := len(coverage["gaps"][_MOST_GAPS:]):
         yield f"And {units.count(more, 'more gap')}: see --format json."
     if coverage["damaged_journal_bytes"]:

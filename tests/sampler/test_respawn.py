@@ -214,3 +214,14 @@ def test_steps_and_phases_claim_nothing_of_the_gap(node):
         ("(unknown)", 20, 4),
         ("test", 3, None),
     ]
+
+
+def test_the_report_says_so_when_the_job_ends_before_another_sampler_starts(node, gpus):
+    gpus(BOARD)
+    job = node.start(SLURM_JOB_GPUS="0").sampled(gpus=True)
+    job.kill()
+    time.sleep(0.3)
+    report = report_of(job.job_file())
+    (gap,) = report["coverage"]["gaps"]
+    assert (gap["cause"], gap["seconds"] > 0.2) == ("the sampler died before the job ended", True)
+    assert report["energy"]["unsampled_joules"]["gpu"] > 0

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from kempnerpulse.core.metrics.gpu import CLOCK_EVENTS, MEMORY_FREE, WINDOW
 from kempnerpulse.core.metrics.model import Metric
-from kempnerpulse.summary.series import Array
+from kempnerpulse.summary.series import Array, Outages, crossing
 
 Flags = NDArray[np.bool_]
 
@@ -28,6 +28,7 @@ class Downsampling:
         interval_seconds: float,
         longest_gap_seconds: float,
         series: Iterable[tuple[Metric, Array]],
+        outages: Outages = (),
     ) -> None:
         """`series` has all of each metric that `is_exact`, and at least the start of the others.
 
@@ -38,6 +39,7 @@ class Downsampling:
         self._keep = np.zeros(len(times), bool)
         every_row = np.arange(len(times))
         self._keep_ends(every_row, np.diff(times) > longest_gap_seconds)
+        self._keep_ends(every_row, crossing(outages, times[:-1], times[1:]))
         for metric, values in series:
             for column in values.reshape(len(values), -1).T:
                 known = np.flatnonzero(~np.isnan(column))
@@ -48,6 +50,7 @@ class Downsampling:
                 rows = known if metric.slow else every_row
                 breaks = _breaks(metric, column[rows])
                 breaks |= np.diff(times[rows]) > metric.longest_gap_seconds(longest_gap_seconds)
+                breaks |= crossing(outages, times[rows][:-1], times[rows][1:])
                 self._keep_ends(rows, breaks)
         self.kept = np.flatnonzero(self._keep)
         self._firsts = np.append(0, self.kept[:-1] + 1)

@@ -15,12 +15,12 @@ from kempnerpulse.core import units
 from kempnerpulse.core.metrics import catalogue
 from kempnerpulse.core.metrics.model import Metric, Row, Stream, Table
 from kempnerpulse.sampler import events
-from kempnerpulse.sampler.gaps import SAMPLER
+from kempnerpulse.sampler.gaps import DIED, SAMPLER, STOPPED
 from kempnerpulse.sampler.journal import EVENTS, JournalReader
 from kempnerpulse.summary.model import Gap
 from kempnerpulse.summary.node import NodeFacts, NodeTotals
 from kempnerpulse.summary.phases import StepRow, phase_outlines, step_outlines
-from kempnerpulse.summary.series import BLOCK_ROWS, Array, Block
+from kempnerpulse.summary.series import BLOCK_ROWS, Array, Block, outages_in
 
 _TIMES = struct.Struct("<dd")  # Each row begins with the monotonic and the wall clock.
 _VALUE_BYTES = 8
@@ -51,6 +51,7 @@ class JournalContents:
         self.allocation: events.AllocationEvent | None = None
         self._cost: events.SamplerEvent | None = None
         self._complete = False
+        self._has_end = False
         self.layouts: dict[int, Layout] = {}  # By the stream's number.
         self.gpu_sources: dict[str, list[str]] = defaultdict(list)  # By field.
         self._steps: list[StepRow] = []
@@ -127,10 +128,18 @@ class JournalContents:
             facts.weights = self.host.get("weights", node.weights)
         return facts
 
+    def last_outage(self, end_unix_seconds: float) -> Gap | None:
+        """The time from the last sampler's death until an ended run's end, if it died."""
+        stopped = any(gap["source"] == STOPPED for gap in self._gaps)
+        if self.run is None or self.run.get("off") or self._has_end or stopped:
+            return None
+        _, last = self.sampled_span(self.run["job"]["start_unix_seconds"])
+        return Gap(source=SAMPLER, cause=DIED, seconds=max(0.0, end_unix_seconds - last))
+
     def outline(self, totals: NodeTotals) -> None:
         """Tell the totals when the steps, the phases and the outages were."""
         shift = self.to_unix_seconds
-        totals.note_outages(self._gaps, shift)
+        totals.note_outages(outages_in(self._gaps, shift))
         totals.outline(step_outlines(self._steps, shift), phase_outlines(self._annotations, shift))
 
     def tables(self) -> Iterator[tuple[Table, Sequence[Row]]]:
@@ -204,6 +213,7 @@ class JournalContents:
             self._cost = event
         elif event["kind"] == "end":
             self._complete = event["complete"]
+            self._has_end = True
         else:
             self._note_declaration(event)
 

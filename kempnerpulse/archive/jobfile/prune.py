@@ -161,7 +161,9 @@ def _downsample(
         return
     series = ((m, source[m.name][: None if is_exact(m) else BLOCK_ROWS]) for m in stream.metrics)
     gap_seconds = read.clock(node).longest_gap_seconds
-    downsampling = Downsampling(source[MONOTONIC.name][...], interval_seconds, gap_seconds, series)
+    downsampling = Downsampling(
+        source[MONOTONIC.name][...], interval_seconds, gap_seconds, series, read.outages(node)
+    )
     for metric in metrics:
         data = source[metric.name]
         values = downsampling.apply(metric, data[...])

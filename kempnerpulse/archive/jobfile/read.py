@@ -15,7 +15,7 @@ from kempnerpulse.core.metrics.model import Metric, Row, Stream
 from kempnerpulse.sampler.events import Annotation, GapEvent
 from kempnerpulse.summary.node import NodeFacts
 from kempnerpulse.summary.phases import StepRow
-from kempnerpulse.summary.series import BLOCK_ROWS, Array, Block
+from kempnerpulse.summary.series import BLOCK_ROWS, Array, Block, Outages, outages_in
 
 from . import hdf5
 
@@ -89,9 +89,9 @@ def step_rows(node: h5py.Group) -> list[StepRow]:
     return cast(list[StepRow], table(node, catalogue.STEPS.name))
 
 
-def gap_rows(node: h5py.Group) -> list[GapEvent]:
-    """The times in which a source could not be read."""
-    return cast(list[GapEvent], table(node, catalogue.GAPS.name))
+def outages(node: h5py.Group, shift_seconds: float = 0.0) -> Outages:
+    """The times without a sampler, on the monotonic clock plus `shift_seconds`."""
+    return outages_in(cast(list[GapEvent], table(node, catalogue.GAPS.name)), shift_seconds)
 
 
 def annotation_rows(node: h5py.Group) -> list[Annotation]:

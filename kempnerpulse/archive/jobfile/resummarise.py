@@ -59,7 +59,7 @@ def measure(node: h5py.Group, lent: Sequence[Outline]) -> Part:
         phases = borrow_phases(lent, annotations, shift)
     else:
         phases = phase_outlines(annotations, shift)
-    totals.note_outages(read.gap_rows(node), shift)
+    totals.note_outages(read.outages(node, shift))
     totals.outline(step_outlines(read.step_rows(node), shift), phases)
     for stream in read.streams(node).values():
         for block in read.blocks(node, stream):

@@ -32,6 +32,8 @@ def seal(journal: BinaryIO, job: Job, node: NodeFacts, part: Path) -> None:
     """Write `part`. An empty journal gives an empty part, which says that the node took part."""
     contents = JournalContents(journal)
     facts = contents.facts(node)
+    if outage := contents.last_outage(node.end_unix_seconds):
+        facts.gaps.insert(0, outage)
     span = *contents.sampled_span(node.start_unix_seconds), contents.longest_gap_seconds
     totals = NodeTotals(facts, Span(*span))
     contents.outline(totals)

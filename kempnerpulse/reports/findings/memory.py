@@ -8,6 +8,7 @@ from typing import NamedTuple
 from kempnerpulse.core.maths import most, product
 from kempnerpulse.core.units import duration, size
 from kempnerpulse.reports.model import NodeReport
+from kempnerpulse.sampler.gaps import SAMPLER
 
 from .case import GIB, Case, Finding, Line
 from .needs import was_killed_for_memory
@@ -113,6 +114,8 @@ def excess_memory(case: Case) -> Finding | None:
             " The cut is uncertain: samples can miss a spike, "
             f"and the kernel saw {size(kernel_peak_bytes)} with page cache."
         )
+    if not certain and any(gap["source"] == SAMPLER for gap in case.report["coverage"]["gaps"]):
+        return None  # Only the kernel's peak covers a time without a sampler.
     wanted_bytes = rounded_bytes(needed_bytes * case.limits.memory_headroom)
     gib_seconds = (limit_bytes - wanted_bytes) * (case.job["node_count"] or 1) / GIB * case.seconds
     energy = case.report["energy"]

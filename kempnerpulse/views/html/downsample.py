@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from kempnerpulse.summary.series import Array, Intervals
+from kempnerpulse.summary.series import Array, Intervals, Outages, crossing
 
 _MOST_BINS = 2880
 _ROUND_SECONDS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 30, 60, 120, 300, 600, 1200, 1800)
@@ -68,8 +68,9 @@ class Envelope:
 class Series(Envelope):
     """One device's readings, as they arrive in blocks."""
 
-    def __init__(self, edges: Array, longest_gap_seconds: float) -> None:
+    def __init__(self, edges: Array, longest_gap_seconds: float, outages: Outages = ()) -> None:
         super().__init__(edges)
+        self._outages = outages
         self._longest_gap_seconds = longest_gap_seconds
         self._intervals = Intervals()
         self._last = -math.inf
@@ -81,6 +82,7 @@ class Series(Envelope):
             ends = times[known]
             starts = np.concatenate([[self._last], ends[:-1]])
             joined = ends - starts <= self._longest_gap_seconds
+            joined &= ~crossing(self._outages, starts, ends)
             self.add(np.where(joined, starts, ends - _INSTANT_SECONDS), ends, values[known])
             self._last = ends[-1]
 
@@ -97,4 +99,5 @@ class Series(Envelope):
         before, after = self._intervals(apart, times, totals)
         seconds, rise = after - before
         known = (seconds > 0) & (seconds <= self._longest_gap_seconds) & (rise >= 0)
+        known &= ~crossing(self._outages, before[0], after[0])
         self.add(before[0][known], after[0][known], rise[known] / seconds[known])

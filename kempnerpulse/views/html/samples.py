@@ -19,7 +19,7 @@ from kempnerpulse.core.metrics.catalogue import GPU_STREAM, HOST_STREAM
 from kempnerpulse.core.metrics.model import Metric, Stream
 from kempnerpulse.reports.model import Report
 from kempnerpulse.summary.phases import NO_PHASE, Outline, step_outlines
-from kempnerpulse.summary.series import Array, Block
+from kempnerpulse.summary.series import Array, Block, Outages
 
 from .downsample import Envelope, Series, bin_edges
 
@@ -49,6 +49,7 @@ class _Clock(NamedTuple):
     first: float
     last: float
     longest_gap_seconds: float
+    outages: Outages
 
 
 class Samples:
@@ -104,7 +105,9 @@ class Samples:
                 self.phases = _stretches(named, start, clock)
 
     def _add_host(self, node: h5py.Group, clock: _Clock) -> None:
-        cores, memory = (Series(self.edges, clock.longest_gap_seconds) for _ in range(2))
+        cores, memory = (
+            Series(self.edges, clock.longest_gap_seconds, clock.outages) for _ in range(2)
+        )
         for block in _blocks(node, HOST_STREAM.name, (host.CPU_SECONDS.name, host.MEMORY.name)):
             times = block.monotonic + clock.shift_seconds
             cores.add_counter(times, block.column(host.CPU_SECONDS.name))
@@ -115,7 +118,7 @@ class Samples:
     def _add_gpus(self, node: h5py.Group, clock: _Clock, count: int) -> None:
         keys = (*_GPU_GAUGES, "counted_watts")
         gpus = [
-            {key: Series(self.edges, clock.longest_gap_seconds) for key in keys}
+            {key: Series(self.edges, clock.longest_gap_seconds, clock.outages) for key in keys}
             for _ in range(count)
         ]
         for block in _blocks(node, GPU_STREAM.name, _GPU_COLUMNS):
@@ -152,7 +155,9 @@ class Samples:
     ) -> list[Series]:
         gap_seconds = metric.longest_gap_seconds(clock.longest_gap_seconds)
         add = Series.add_counter if metric.kind == "counter" else Series.add_gauge
-        entities: defaultdict[int, Series] = defaultdict(lambda: Series(self.edges, gap_seconds))
+        entities: defaultdict[int, Series] = defaultdict(
+            lambda: Series(self.edges, gap_seconds, clock.outages)
+        )
         for block in read.blocks(node, stream, [metric.name]):
             times = block.monotonic + clock.shift_seconds
             for at, values in enumerate(block.column(metric.name).reshape(len(times), -1).T):
@@ -168,7 +173,7 @@ class Samples:
 def _clock(node: h5py.Group, start_unix_seconds: float) -> _Clock:
     *times, longest_gap_seconds = read.clock(node)
     shift, first, last = (time - start_unix_seconds for time in times)
-    return _Clock(shift, first, last, longest_gap_seconds)
+    return _Clock(shift, first, last, longest_gap_seconds, read.outages(node, shift))
 
 
 def _blocks(node: h5py.Group, stream_name: str, names: Collection[str]) -> Iterator[Block]:

@@ -10,7 +10,9 @@ from rich.text import Text
 from kempnerpulse.core import units
 from kempnerpulse.reports.compare import Change, Compared, Comparison
 from kempnerpulse.reports.footprint import energy_total
+from kempnerpulse.reports.model import Report
 from kempnerpulse.views import energy_marks, phrases
+from kempnerpulse.views.sections.steps import per_work_mark
 
 from .screen import Screen
 
@@ -56,6 +58,10 @@ _FIGURES: dict[_Kind, tuple[_Figure, ...]] = {
 }
 _LEAST_CHANGE_FRACTION = 0.02
 _FROM_ENERGY: tuple[Compared, ...] = ("total_joules", "co2_grams")
+_PER_WORK: dict[Compared, Literal["tokens", "steps"]] = {
+    "joules_per_token": "tokens",
+    "joules_per_step": "steps",
+}
 
 
 def show_comparison(comparison: Comparison, screen: Screen) -> None:
@@ -77,20 +83,26 @@ def show_comparison(comparison: Comparison, screen: Screen) -> None:
             change = comparison["changes"][key]
             if change["a"] or change["b"]:
                 difference = _difference(change, kind, screen)
-                cells = [spell(change["a"]), spell(change["b"])]
-                if key in _FROM_ENERGY:
-                    marks = map(energy_marks.mark, energies)
-                    cells = [mark + cell for mark, cell in zip(marks, cells, strict=True)]
-                    if energies[0].leaves_out != energies[1].leaves_out:
-                        difference = screen.text("")  # They are not figures of the same things.
+                cells = [_mark(a, key) + spell(change["a"]), _mark(b, key) + spell(change["b"])]
+                if key in _FROM_ENERGY and energies[0].leaves_out != energies[1].leaves_out:
+                    difference = screen.text("")  # They are not figures of the same things.
                 screen.row(table, label, *cells, difference)
     screen.show(table)
     for run, energy in zip((a, b), energies, strict=True):
         if remark := energy_marks.remark(energy):
             screen.line(f"Energy of job {run['job']['id']}: {remark}.", "yellow")
+        if any(_mark(run, key) for key in _PER_WORK):
+            screen.line(f"Phases of job {run['job']['id']} were measured only in part.", "yellow")
     _show_findings(comparison, screen)
     if any(a["energy"][part]["basis"] != b["energy"][part]["basis"] for part in ("gpu", "cpu")):
         screen.line("The two energy figures do not have the same basis: see each report.", "yellow")
+
+
+def _mark(run: Report, key: Compared) -> str:
+    """The sign to put before one of a run's figures. It is empty unless that is incomplete."""
+    if work := _PER_WORK.get(key):
+        return per_work_mark([phase for phase in run["phases"] if phase[work]])
+    return energy_marks.mark(energy_total(run["energy"])) if key in _FROM_ENERGY else ""
 
 
 def _difference(change: Change, kind: _Kind, screen: Screen) -> Text:
