@@ -31,7 +31,8 @@ from .model import (
     Stretch,
 )
 from .phases import MOST_KEPT, Outline, longest
-from .series import Array, Bins, Block, Gauge, Intervals, Outages, Span, TrendLine, crossing, whole
+from .rapl import RaplShare
+from .series import Array, Bins, Block, Gauge, Intervals, Outages, Span, TrendLine, whole
 from .unsampled import LEAST_SLACK_SECONDS
 
 _ACTIVE_CORES = 0.05  # Slurm's own steps, and a shell that waits, stay below this.
@@ -71,42 +72,6 @@ class NodeFacts:
         return min(1.0, cpus / self.node_cpus) if cpus else None
 
 
-class _RaplShare:
-    """The job's part of one node-wide energy counter. All jobs' parts never exceed the whole."""
-
-    def __init__(self, facts: NodeFacts, span: Span, idle_watts: float | None) -> None:
-        self._facts, self._idle_watts = facts, idle_watts
-        self._span = span
-        self._intervals = Intervals()
-        self.joules = span.hours()
-        self.metered_seconds = span.hours()  # The time that `joules` covers.
-
-    def add(self, times: Array, joules: Array, job_cpu: Array, node_cpu: Array) -> None:
-        before, after = self._intervals(~np.isnan(joules), times, joules, job_cpu, node_cpu)
-        seconds, node_joules, used, node_used = after - before
-        # Over an outage the total stands still if the counter may have wrapped more than once.
-        node_joules[crossing(self._span.outages, before[0], after[0]) & (node_joules <= 0)] = np.nan
-        covered = np.where(np.isnan(node_joules), np.nan, seconds)
-        self.metered_seconds.add(before[0], after[0], covered)
-        used = np.nan_to_num(used)
-        reserved: Array | float | None = self._facts.node_share
-        if reserved == 1:
-            self.joules.add(before[0], after[0], node_joules)
-            return
-        if reserved is None:
-            reserved = _share(used, seconds * (self._facts.node_cpus or 1))
-        # Until idle power is known, no energy can be told apart as caused by work.
-        idle = node_joules
-        if self._idle_watts is not None:
-            idle = np.minimum(node_joules, self._idle_watts * seconds)
-        own = idle * reserved + (node_joules - idle) * _share(used, node_used)
-        self.joules.add(before[0], after[0], own)
-
-
-def _share(part: Array, total: Array) -> Array:
-    return np.clip(part / np.where(total > 0, total, np.inf), 0, 1)
-
-
 class NodeTotals:
     """Takes in a node's samples block by block, and gives its part of the job's summary."""
 
@@ -126,8 +91,8 @@ class NodeTotals:
         self._cpu_sampled = Gauge(span)
         self._cpu_intervals, self._cpu_seconds = Intervals(), span.hours()
         self._cpu_counted_until = facts.start_unix_seconds
-        self._package = _RaplShare(facts, span, facts.idle_cpu_watts)
-        self._dram = _RaplShare(facts, span, facts.idle_memory_watts)
+        self._package = RaplShare(span, facts.node_share, facts.node_cpus, facts.idle_cpu_watts)
+        self._dram = RaplShare(span, facts.node_share, facts.node_cpus, facts.idle_memory_watts)
         self.gpus = [
             GpuTotals(device, span, trends["gpu_busy_fraction"], trends["gpu_watts"], facts.weights)
             for device in facts.devices
@@ -243,7 +208,7 @@ class NodeTotals:
         )
 
     def _meters(self) -> dict[Metered, MeterReading]:
-        meters: dict[Metered, _RaplShare] = {
+        meters: dict[Metered, RaplShare] = {
             "cpu_joules": self._package,
             "memory_joules": self._dram,
         }

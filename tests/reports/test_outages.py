@@ -94,9 +94,7 @@ def test_a_short_outage_that_no_counter_covers_is_modelled(store):
 
 
 @pytest.mark.parametrize(("kernel_gib", "advised"), [(4, True), (63, False)])
-def test_after_an_outage_only_the_kernels_peak_allows_less_memory(
-    store, kernel_gib, advised
-):
+def test_after_an_outage_only_the_kernels_peak_allows_less_memory(store, kernel_gib, advised):
     job, samples = cpu_job(gib=4, kernel_gib=kernel_gib)
     report = report_of(store_run(store, job, **samples | {"events": [outage(601, 609)]}))
     assert ("excess-memory" in [finding["id"] for finding in report["findings"]]) == advised

@@ -111,6 +111,20 @@ def test_rapl_shares_add_up_to_the_node(store, idle_watts, expected):
     assert shares == [{"joules": approx(joules), "basis": "apportioned"} for joules in expected]
 
 
+@pytest.mark.parametrize(
+    ("missing", "expected"),
+    [((20, 80), 100 + 450), ((60, 100), 100 + 450), ((0, 100), 250)],
+    ids=["bridged", "modelled", "by reservation"],
+)
+def test_rapl_keeps_its_working_power_while_the_cpu_counter_is_missing(store, missing, expected):
+    def host(t):
+        used = None if missing[0] <= t <= missing[1] else 3 * t
+        return {"cpu_seconds": used, "node_cpu_seconds": 4 * t, "node_package_joules": 10 * t}
+
+    path = store_run(store, a_job(seconds=100), host=host, idle_cpu_watts=4)
+    assert report_of(path)["energy"]["cpu"]["joules"] == approx(expected)
+
+
 def test_a_whole_node_is_measured(store):
     def host(t):
         return {"cpu_seconds": t, "node_package_joules": 10 * t, "node_dram_joules": 2 * t}
