@@ -39,10 +39,12 @@ from .spool import SpooledRun, spool_is_full
 
 if TYPE_CHECKING:
     from .launch import Launch
+    from .resume.earlier import Earlier
 
 # Slurm makes the cgroup after every prolog has finished, and one of those may be resetting the
 # GPUs, which an open driver would block. Sites without job cgroups get GPU samples after this.
 _CGROUP_PATIENCE_SECONDS = 30.0
+_MOST_DEATHS_IN_DRIVER = 3  # After these, the GPUs are left alone so that the host is sampled.
 
 
 def main(sys_root: str = "/sys") -> None:
@@ -150,7 +152,7 @@ def _record(
 
     driver = DriverLock(run.spool)
     if names:
-        plan = partial(driver.around, partial(_plan, run, env, settings, log))
+        plan = partial(driver.around, partial(_plan, run, earlier, env, settings, log))
         gpu_shares = GpuShares(run, share_weight(env))
         recording.gpus = GpuCollector(journal, recording.cadence, cgroup, plan, gpu_shares)
     _follow(recording, cgroup, journal, receiver)
@@ -160,9 +162,11 @@ def _record(
 
 
 def _plan(
-    run: SpooledRun, env: Mapping[str, str], settings: Settings, log: Log
+    run: SpooledRun, earlier: Earlier | None, env: Mapping[str, str], settings: Settings, log: Log
 ) -> AbstractContextManager[GpuPlan | None]:
     """The plan for the job's GPUs. The driver is not opened once the epilog has come."""
+    if earlier and earlier.outages_since_gpu_row >= _MOST_DEATHS_IN_DRIVER:
+        raise KpulseError("samplers kept dying before they had read the GPUs")
     return nullcontext() if run.over() else plan_for_job(env, settings.gpu, run.spool, log)
 
 

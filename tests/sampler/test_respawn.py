@@ -3,6 +3,8 @@
 import os
 import shutil
 import signal
+import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -16,8 +18,9 @@ from kempnerpulse.archive.respawner import MOST_RESPAWNS
 from kempnerpulse.sampler.launch import read_launch, write_launch
 from kempnerpulse.sampler.spawn import start_watcher
 from kempnerpulse.views import phrases
-from tests.support import assert_holds, eventually
+from tests.support import PRIVATE, assert_holds, eventually
 from tests.support.fakes import fake_rapl
+from tests.support.release import released_source
 from tests.support.runs import report_of
 from tests.support.samplers import Node
 from tests.support.standin import true_joules
@@ -225,3 +228,37 @@ def test_the_report_says_so_when_the_job_ends_before_another_sampler_starts(node
     (gap,) = report["coverage"]["gaps"]
     assert (gap["cause"], gap["seconds"] > 0.2) == ("the sampler died before the job ended", True)
     assert report["energy"]["unsampled_joules"]["gpu"] > 0
+
+
+def test_a_driver_that_kills_every_sampler_is_left_alone_in_the_end(node, tmp_path):
+    (tmp_path / "pynvml.py").write_text("import os\nos.kill(os.getpid(), 9)\n")
+    job = node.start(SLURM_JOB_GPUS="0", PYTHONPATH=str(tmp_path))
+    assert job.first.wait(60) == -signal.SIGKILL
+    for _ in range(4):
+        eventually(lambda: not job.run.sampling())
+        assert "is started again" in node.respawn()
+    eventually(lambda: any(gap["source"] == "gpu" for gap in job.events("gap")))
+    report = report_of(job.sampled().job_file())
+    assert report["cpu"]["complete"]
+    assert "kept dying before they had read the GPUs" in " ".join(phrases.notes(report))
+
+
+def test_the_first_release_seals_a_journal_that_was_resumed(node, gpus, tmp_path, store):
+    gpus(BOARD)
+    fake_rapl(node.sys, {"intel-rapl:0": "package-0"}, 10**12)
+    job = node.start(SLURM_JOB_GPUS="0").sampled(gpus=True)
+    job.kill()
+    job.cgroup.write(usage_usec=7_000_000)
+    node.respawn()
+    job.sampled(gpus=True).end()
+    clock = job.times()[1]
+    store.mkdir()
+    source = released_source(tmp_path / "release")
+    sealer = [sys.executable, "-m", "kempnerpulse.archive.sealer", node.spool, node.config]
+    node.let_sealer_start()
+    subprocess.run([*PRIVATE, *sealer], cwd=source, check=True)
+    report = report_of(*store.glob("jobs/*/*/1@*.h5"))
+    assert (report["cpu"]["seconds"], report["cpu"]["complete"]) == (7, True)
+    joules = true_joules(BOARD, clock[0], clock[-1])
+    assert report["gpus"][0]["energy_joules"] == approx(joules, rel=0.01)
+    assert not list(node.spool.glob("1.*"))

@@ -34,7 +34,7 @@ main(sys.argv[3])
 
 
 class Node(ExitStack):
-    """A spool and a /sys. Its watcher is kept from starting until `let_watcher_start`."""
+    """A spool and a /sys. Its watcher and its sealer are kept from starting until they are let."""
 
     def __init__(self, root):
         super().__init__()
@@ -52,6 +52,9 @@ class Node(ExitStack):
 
     def let_watcher_start(self):
         self._watcher_lock.close()
+
+    def let_sealer_start(self):
+        self._sealer_lock.close()
 
     def start(self, job_id="1", **env):
         """Start a job's sampler, as the prolog does."""

@@ -26,6 +26,7 @@ class Earlier:
         self.last_seen_at = began_at  # The latest time of which the journal says anything.
         self.finished = False  # The sampler had stopped on purpose.
         self.saw_job = False
+        self.outages_since_gpu_row = 0
         self.run: events.RunEvent | None = None
         self.host: events.HostEvent | None = None
         self.gpu: events.GpuEvent | None = None
@@ -57,6 +58,8 @@ class Earlier:
     def _note_row(self, stream: int, payload: bytes) -> None:
         (at,) = _TIME.unpack_from(payload)
         self.last_seen_at = max(self.last_seen_at, at)
+        if stream == GPU:
+            self.outages_since_gpu_row = 0
         if stream != HOST:
             return
         self.saw_job = True
@@ -81,6 +84,7 @@ class Earlier:
         elif event["kind"] == "gap":
             self.finished |= event["source"] == STOPPED
             if event["source"] == SAMPLER:
+                self.outages_since_gpu_row += 1
                 self.last_seen_at = max(self.last_seen_at, event["end"])
         else:
             self._note_total(event)
