@@ -6,6 +6,7 @@ every account. Comparing the runs also finds errors that would cancel out in a s
 
 from __future__ import annotations
 
+import math
 import tempfile
 import time
 from collections import defaultdict
@@ -26,6 +27,7 @@ from .queries import current_ledger
 from .resolve import resolve_facts
 from .staging import staged
 
+COMPARED_DAYS = 35  # Each day. That is a month, and the days that it takes to bill it.
 _IN_FLIGHT_SECONDS = 10  # A record takes this long from the controller to the database.
 _LATE_SYNC_SECONDS = 3600  # What a sync should have read longer ago than this counts as missing.
 _MOST_NAMED_JOBS = 1000
@@ -44,7 +46,7 @@ _RUNS = """
         bool_or(accounting.id IS NOT NULL) AS accounted,
         coalesce(bool_or(accounting.state IN ('RUNNING', 'SUSPENDED')), false) AS ongoing,
         coalesce(bool_or(state IN ('REQUEUED', 'PREEMPTED', 'NODE_FAIL')), false) AS requeued,
-        min(submit_unix_seconds) AS submitted
+        min(submit_unix_seconds) AS submitted, count(accounting.id) AS sizes
     FROM {rows} WHERE counted AND start_unix_seconds IS NOT NULL GROUP BY ALL"""
 
 
@@ -124,7 +126,7 @@ def compare(
         files = LedgerFiles(store)
         synced = max(files.synced_until.read().get(cluster, now), now - _LATE_SYNC_SECONDS)
         if since is None:
-            since = files.synced_since.read().get(cluster, 0)
+            since = first_synced_time(store, cluster)
     until = now if until is None else min(until, now)
     period = _Period(since, until, min(synced, now) - _IN_FLIGHT_SECONDS)
 
@@ -144,6 +146,23 @@ def compare(
     if mend:
         after.comparison["mended_jobs"] = len(found.differing_ids - after.differing_ids)
     return after.comparison
+
+
+def first_synced_time(store: Store, cluster: str) -> float:
+    """The Unix time from which a cluster's runs were read. Older ones were left out on purpose.
+
+    The first release did not note it. There it is taken from the earliest run that it stored, and
+    leaves room for records that came late.
+    """
+    files = LedgerFiles(store)
+    known = files.synced_since.read()
+    if cluster in known or cluster not in files.synced_until.read():
+        return known.get(cluster, 0)
+    with Ledger(store) as ledger:
+        ledger.load()
+        earliest = "SELECT min(stops) FROM runs WHERE cluster = ? AND accounting.id IS NOT NULL"
+        ((stop,),) = ledger.db.execute(earliest, [cluster]).fetchall()
+    return float(min(stop or math.inf, time.time() - COMPARED_DAYS * 86400))
 
 
 def _find_differences(

@@ -4,21 +4,26 @@
 CREATE TABLE pairs AS
 -- The rows that Slurm should know of, in the period or of a job that Slurm has listed.
 WITH comparable AS (
-    FROM runs WHERE cluster = $cluster AND (accounting.id IS NOT NULL OR profile.source = 'hooks')
+    FROM runs WHERE cluster = $cluster AND (accounting.id IS NOT NULL
+            OR (profile.source = 'hooks' AND core_seconds IS DISTINCT FROM 0))
         AND ((begins < $until AND stops >= $since) OR id IN (SELECT id FROM slurm))
 ),
 ledger AS ({{ledger_runs}}),
 paired AS MATERIALIZED (
     FROM (
         SELECT id, start, ledger.figures AS ours, slurm.figures AS theirs,
-            ledger.accounted, ledger.requeued, ledger.submitted,
+            ledger.accounted, ledger.requeued, ledger.submitted, ledger.sizes > slurm.sizes AS lacks_a_size,
             ledger.figures.stop_unix_seconds AS our_stop, ledger.ongoing AS ours_goes_on,
             slurm.figures.stop_unix_seconds AS their_stop, slurm.ongoing AS theirs_goes_on
         FROM ledger FULL JOIN slurm USING (id, start)
     ) WHERE start < $until AND greatest(our_stop, their_stop) >= $since
 ),
--- Slurm purges ended jobs by their age, so whatever it has purged is older than this.
-oldest AS (SELECT min(figures.stop_unix_seconds) AS stop FROM slurm WHERE NOT ongoing),
+-- Slurm purges ended jobs by their age, so whatever it has purged is older than this. A runaway job
+-- outlasts purges, and is then ended in the past with no length.
+oldest AS (
+    SELECT min(figures.stop_unix_seconds) AS stop FROM slurm
+    WHERE NOT ongoing AND figures.stop_unix_seconds > figures.start_unix_seconds
+),
 -- Runs that Slurm has at a somewhat different time. Those of an id that is used again are far apart.
 moved AS (
     SELECT DISTINCT paired.id, paired.start, true AS was_moved
@@ -36,6 +41,8 @@ SELECT id, start, ours, theirs, CASE
         ELSE 'differs' END
     WHEN coalesce(theirs.account, ours.account) IS DISTINCT FROM ours.account
         OR coalesce(theirs."user", ours."user") IS DISTINCT FROM ours."user" THEN 'differs'
+    -- A resized job has a record for each size, and the first is purged first.
+    WHEN lacks_a_size AND NOT ours_goes_on AND our_stop = their_stop AND submitted < oldest.stop THEN 'purged'
     -- The two sides saw a run that goes on at different moments.
     WHEN ours_goes_on AND (theirs_goes_on OR their_stop >= $synced) THEN 'agrees'
     WHEN theirs_goes_on AND our_stop >= $synced THEN 'agrees'

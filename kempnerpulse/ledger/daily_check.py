@@ -12,13 +12,12 @@ from kempnerpulse.core.units import count
 from kempnerpulse.sources.sacct.query import History
 from kempnerpulse.sources.slurm.client import SlurmUnavailable
 
-from .comparison import Comparison, compare
+from .comparison import COMPARED_DAYS, Comparison, compare, first_synced_time
 from .damage import refuse
 from .database import Ledger
 from .files import LastComparison, LedgerFiles
 from .inspection import find_damage
 
-COMPARED_DAYS = 35  # A month, and the days that it takes to bill it.
 _DAY_SECONDS = 86400
 _RETRY_SECONDS = 3600
 _MOST_KEPT_IDS = 5
@@ -40,7 +39,10 @@ def check_after_sync(
     if history.cluster and history.has_accounting:
         with as_service_account(settings):
             files = LedgerFiles(store, settings.private)
-            first = _note_first_time(files, history.cluster, since or 0, is_first)
+            first = since or 0
+            if not is_first or history.cluster in files.synced_since.read():
+                first = min(first, first_synced_time(store, history.cluster))
+            _note_first_time(files, history.cluster, first)
             last = files.last_comparisons.read().get(history.cluster)
         if not is_first and _is_due(last):
             _compare_recent_days(settings, history, first, warn)
@@ -48,13 +50,10 @@ def check_after_sync(
         refuse(find_damage(ledger))
 
 
-def _note_first_time(files: LedgerFiles, cluster: str, since: float, is_first: bool) -> float:
-    """The earliest Unix time from which a sync has read. Older jobs were left out on purpose."""
+def _note_first_time(files: LedgerFiles, cluster: str, first: float) -> None:
     known = files.synced_since.read()
-    first = min(since, known.get(cluster, since if is_first else 0))
     if known.get(cluster) != first:
         files.synced_since.write(known | {cluster: first})
-    return first
 
 
 def _is_due(last: LastComparison | None) -> bool:

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 
 from kempnerpulse.archive.store.paths import Store
-from kempnerpulse.sources.sacct.model import AccountedRun
+from kempnerpulse.sources.sacct.model import FROM_SLURM, UNLISTED, AccountedRun
 from kempnerpulse.sources.sacct.query import History
 
 from .database import Ledger
@@ -33,6 +33,7 @@ class RecordsDue:
         self._since = since
         self._now = now
         self._unfinished: dict[str, str] = {}  # By id, the id to ask for.
+        self._waiting: set[str] = set()  # The ids of those that are pending.
         self._again: list[float] = []  # The start and end of what is left to read again, if any is.
         if history.has_accounting and history.cluster:
             with Ledger(store) as ledger:
@@ -41,9 +42,12 @@ class RecordsDue:
     def _look_at(self, ledger: Ledger, cluster: str) -> None:
         ledger.load()
         unfinished = """
-            SELECT id, coalesce(raw_id, id) FROM runs
+            SELECT id, coalesce(raw_id, id), accounting.state FROM runs
             WHERE cluster = ? AND accounting.state IN ('PENDING', 'RUNNING', 'SUSPENDED')"""
-        self._unfinished = dict(ledger.db.execute(unfinished, [cluster]).fetchall())
+        for job_id, raw_id, state in ledger.db.execute(unfinished, [cluster]).fetchall():
+            self._unfinished[job_id] = raw_id
+            if state == "PENDING":
+                self._waiting.add(job_id)
         again = ledger.files.to_read_again.read()
         if cluster in again:
             self._again = again[cluster]
@@ -61,7 +65,13 @@ class RecordsDue:
             if run.state == "PENDING" or run.all_runs_unix_seconds:
                 unfinished.pop(run.id, None)
             yield run
-        yield from self._history.runs_by_id(unfinished.values())
+        unlisted = self._waiting & unfinished.keys()
+        for run in self._history.runs_by_id(unfinished.values()):
+            unlisted.discard(run.id)
+            yield run
+        for job_id in sorted(unlisted):
+            gone = AccountedRun(job_id, cluster=self._history.cluster, state=UNLISTED)
+            yield gone._replace(read_from=FROM_SLURM, read_unix_seconds=self._now)
         if self._again:
             yield from self._read_again(*self._again)
 

@@ -7,9 +7,12 @@ from pathlib import Path
 
 import duckdb
 
+from kempnerpulse.sources.sacct.model import UNLISTED
+
 from .origin_rows import origin_apart, with_origin_rows
 from .schema import ACCOUNTING, RUN_FIELDS, struct_of
 
+_DIRECTORY = Path(__file__).parent
 _BATCH_FACTS = 60_000
 # The fields of accounting that resolve.sql has its own rules for, or that a row does not keep.
 _OWN_RULES = ("repeat", "allocated", "gpus", "gpu_model", "cpu_seconds", "memory_peak_bytes")
@@ -36,12 +39,14 @@ def _sql(file: str, facts: str) -> str:
     )
     parts = {
         "facts": facts,
+        "unlisted": UNLISTED,
+        "pairing": (_DIRECTORY / "pairing.sql").read_text(),
         "accounting_wins": ", ".join(wins),
         "accounting_struct": struct_of(ACCOUNTING, "a."),
         "original_struct": struct_of(ACCOUNTING, "", id="given_id", cluster="given_cluster"),
         "best_of_other_fields": ", ".join(best),
     }
-    query = (Path(__file__).parent / file).read_text()
+    query = (_DIRECTORY / file).read_text()
     for name, sql in parts.items():
         query = query.replace("{{" + name + "}}", sql)
     return query

@@ -3,10 +3,10 @@
 -- facts. Neither the order of the facts nor a repeated fact changes the result.
 --
 -- There are three stages: one accounting record for each run (the table `accounted`, which the
--- files in accounted/ have made), each profile paired with its record (up to `paired`), and the row's
--- figures. In the last two, `a` is the accounting record and `p` is the profile. resolve.py fills in
--- what stands in double braces. `run_row_of` in run_row.py repeats the last stage for a profile alone:
--- change a rule in both.
+-- files in accounted/ have made), each profile paired with its record (pairing.sql, and then
+-- `paired`), and the row's figures. In the last two, `a` is the accounting record and `p` is the
+-- profile. resolve.py fills in what stands in double braces. `run_row_of` in run_row.py repeats the
+-- last stage for a profile alone: change a rule in both.
 
 -- One profile for each run: that with most nodes, since a partial job file may be followed by a
 -- fuller one, and then the latest, since a rebuild summarises a file again.
@@ -17,53 +17,13 @@ WITH profiles AS MATERIALIZED (
         ORDER BY profile.nodes_reported DESC, profile.summarised_unix_seconds DESC
     ) = 1
 ),
--- The records that a profile may belong to. A node's clock and Slurm's differ, so these are the
--- records of its id that start within two minutes of it, or overlap it. Times in Slurm's database
--- can also be shifted, so a record further off will do if it was read there after the run, and has
--- its user, state and length.
-candidates AS MATERIALIZED (
-    SELECT DISTINCT p.file, p.source, a.cluster, a.id, a.moment,
-        -- The nodes that a job gave back do not belong to the part of it that runs on.
-        coalesce(p.state = 'RESIZING' AND a.ongoing, false) AS misfit,
-        abs(a.start_unix_seconds - p.start_unix_seconds)
-            + coalesce(abs(a.end_unix_seconds - p.end_unix_seconds), 0) AS apart
-    FROM (SELECT p, unnest([p.id, p.raw_id]) AS known_as FROM profiles)
-    JOIN (
-        SELECT cluster, id, moment, ongoing, start_unix_seconds, elapsed_seconds, end_unix_seconds,
-            "user", state, read_from, read_unix_seconds,
-            unnest([id, raw_id]) AS known_as
-        FROM accounted WHERE start_unix_seconds IS NOT NULL
-    ) a USING (known_as)
-    WHERE (a.cluster IS NULL OR a.cluster = p.cluster OR p.source = 'import')
-        AND (abs(a.start_unix_seconds - p.start_unix_seconds) < 120
-            OR (a.start_unix_seconds < p.end_unix_seconds AND p.start_unix_seconds < a.start_unix_seconds + a.elapsed_seconds)
-            OR (p.source = 'hooks' AND a.read_from = 'slurm' AND a.read_unix_seconds > p.end_unix_seconds
-                AND a."user" = p."user" AND a.state = p.state AND abs(a.elapsed_seconds - p.elapsed_seconds) <= 5
-                AND abs(a.start_unix_seconds - p.start_unix_seconds) < 35 * 86400))
-),
--- Each profile from the hooks takes its nearest record, and each record its nearest such profile.
-matches AS (
-    FROM (
-        FROM candidates WHERE source = 'hooks'
-        QUALIFY row_number() OVER (PARTITION BY file ORDER BY misfit, apart, moment, id) = 1
-    )
-    QUALIFY row_number() OVER (PARTITION BY cluster, id, moment ORDER BY misfit, apart, file) = 1
-),
--- Profiles from `kpulse run` or an import that lie inside a job, which is counted already.
-inside AS (
-    SELECT file FROM candidates WHERE source <> 'hooks'
-    UNION
-    SELECT own.p.file FROM profiles own JOIN profiles job ON own.p.raw_id = job.p.raw_id
-    WHERE own.p.source <> 'hooks' AND job.p.source = 'hooks'
-        AND own.p.start_unix_seconds <= job.p.end_unix_seconds + 120
-        AND job.p.start_unix_seconds <= own.p.end_unix_seconds
-),
+{{pairing}},
 -- Each record with its profile, and those that have none. A record is `outdated` if it has the run
 -- as ongoing, though a profile shows that it ended. A resized job's record is stored `undivided`, as
 -- Slurm has it, so that it is never divided twice.
 paired AS (
     SELECT CASE WHEN a.id IS NOT NULL THEN {{accounting_struct}} END AS a, p, r.undivided,
-        a.ongoing AND p IS NOT NULL AS outdated,
+        a.ongoing AND p IS NOT NULL AS outdated, p.file IN (FROM overwritten) IS TRUE AS hours_in_other_run,
         CASE WHEN p IS NOT NULL THEN p.file NOT IN (FROM inside)
             -- A record of a pending job is not counted if a profile shows that it has run since.
             ELSE NOT coalesce(a.state = 'PENDING' AND latest.start_unix_seconds >= a.moment - 120, false)
@@ -79,7 +39,7 @@ paired AS (
 ),
 -- The allocation, times and state come from accounting, unless its record is outdated or lacks them.
 joined AS (
-    SELECT {{accounting_wins}}, a, p, undivided, counted,
+    SELECT {{accounting_wins}}, a, p, undivided, counted, hours_in_other_run,
         -- A cluster that does not track GPUs reports 0, so the profile's count is used then.
         coalesce(nullif(a.gpus, 0), p.gpus, a.gpus) AS gpus,
         -- Where accounting has no type, `NodeGpus` then puts in that of the run's nodes.
@@ -95,8 +55,8 @@ measured AS MATERIALIZED (
         coalesce(start_unix_seconds, submit_unix_seconds, end_unix_seconds) AS begins,
         CASE WHEN start_unix_seconds IS NULL THEN begins
             ELSE greatest(begins, coalesce(end_unix_seconds, begins + elapsed_seconds)) END AS stops,
-        CASE WHEN elapsed_seconds = 0 THEN 0 ELSE cpus * elapsed_seconds END AS core_seconds,
-        CASE WHEN elapsed_seconds = 0 THEN 0 ELSE gpus * elapsed_seconds END AS gpu_seconds,
+        CASE WHEN elapsed_seconds = 0 OR hours_in_other_run THEN 0 ELSE cpus * elapsed_seconds END AS core_seconds,
+        CASE WHEN elapsed_seconds = 0 OR hours_in_other_run THEN 0 ELSE gpus * elapsed_seconds END AS gpu_seconds,
         gpus - coalesce(p.metered_gpus, 0) AS unmetered_gpus
     FROM joined
 ),
@@ -111,10 +71,11 @@ followed AS (
             AND coalesce(coalesce(submit_unix_seconds, begins) - lag(stops) OVER job < 90 * 86400, true)
         THEN coalesce(lag(stops) OVER job, 0) END AS previous_stops
     FROM measured SEMI JOIN (SELECT id FROM measured GROUP BY id HAVING count(*) > 1) USING (id)
-    WHERE counted WINDOW job AS (PARTITION BY cluster, id ORDER BY begins, stops, a.repeat, p.file)
+    WHERE counted WINDOW job AS (PARTITION BY cluster, id
+        ORDER BY begins, stops, start_unix_seconds IS NULL, a.repeat, p.file)
 )
 -- The row. `RunRow` in run_row.py explains its columns.
-SELECT m.* EXCLUDE (a, p, undivided, row, recorded_cpu_seconds, unmetered_gpus), f.previous_stops,
+SELECT m.* EXCLUDE (a, p, undivided, row, hours_in_other_run, recorded_cpu_seconds, unmetered_gpus), f.previous_stops,
     job_number(m.id) AS number, job_number(coalesce(raw_id, m.id)) AS raw_number,
     coalesce(strftime(make_timestamp(CAST(m.begins * 1e6 AS BIGINT)), '%Y-%m'), 'undated') AS month,
     p.file, coalesce(p.simulated, false) AS simulated,

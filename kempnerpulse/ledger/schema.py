@@ -67,7 +67,10 @@ def struct_of(fields: Iterable[str], prefix: str, **changes: str) -> str:
 
 ACCOUNTING = sql_types(AccountedRun)
 # The fields that say where a record is from. The others describe its run.
-ORIGIN_FIELDS = ("read_from", "read_unix_seconds", "all_runs_unix_seconds", "merged_from")
+ORIGIN_FIELDS = (
+    *("read_from", "read_unix_seconds", "all_runs_unix_seconds"),
+    *("database_row", "step_count", "merged_from"),
+)
 RUN_FIELDS = {name: kind for name, kind in ACCOUNTING.items() if name not in ORIGIN_FIELDS}
 # resolve.sql looks for each of those in a profile too. Those that it lacks are NULL.
 PROFILE = RUN_FIELDS | sql_types(Profile)

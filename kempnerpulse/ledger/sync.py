@@ -107,7 +107,7 @@ def sync(settings: Settings, since: float | None, warn: Callable[[str], None]) -
                 ledger.files.account_parents.write(ledger.files.account_parents.read() | parents)
             leaves_no_gap = (since or 0) <= (synced_until or now)
             if cluster and history.has_accounting and leaves_no_gap:
-                ledger.files.synced_until.write(progress | {cluster: now})
+                ledger.files.synced_until.write(ledger.files.synced_until.read() | {cluster: now})
             ledger.compact()
     correct_models(settings, warn)
     check_after_sync(settings, history, since, synced_until is None, warn)

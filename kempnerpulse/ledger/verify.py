@@ -11,8 +11,8 @@ from kempnerpulse.core.config import Settings
 from kempnerpulse.sources.sacct.query import History
 
 from .absent_job_files import find_absent
-from .comparison import Comparison, compare
-from .daily_check import COMPARED_DAYS, note_comparison
+from .comparison import COMPARED_DAYS, Comparison, compare
+from .daily_check import note_comparison
 from .damage import Damage
 from .database import Ledger
 from .inspection import find_damage

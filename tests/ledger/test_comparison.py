@@ -9,7 +9,16 @@ from kempnerpulse.admin.doctor.ledger import check_ledger
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.ledger.files import LedgerFiles
 from tests.support import kpulse_in_process
-from tests.support.runs import a_job, a_run, load, steady_gpu, steady_host, store_run
+from tests.support.runs import (
+    a_job,
+    a_run,
+    add_records,
+    ledger_rows,
+    load,
+    steady_gpu,
+    steady_host,
+    store_run,
+)
 from tests.support.simulated_history import SimulatedHistory
 
 DAY = 86400
@@ -210,3 +219,40 @@ def test_a_comparison_that_slurm_breaks_off_is_tried_again_in_an_hour(slurm, sto
     age_last_comparison(store, 3600)
     kpulse_in_process("sync")
     assert last_comparison(store).status == "ok"
+
+
+def test_waiting_tasks_that_slurm_has_forgotten_leave_the_ledger(slurm, store):
+    waiting = {"raw_id": None, "state": "PENDING", "submit_unix_seconds": time.time() - 60}
+    tasks = [a_run(f"3_{task}", None, 0, **waiting) for task in (1, 2)]
+    slurm.records += tasks
+    kpulse_in_process("sync")
+    assert ledger_rows(store, "id", "number = 3") == [("3_1",), ("3_2",)]
+    slurm.records.remove(tasks[1])
+    kpulse_in_process("sync")
+    assert ledger_rows(store, "id", "number = 3") == [("3_1",)]
+    slurm.records.remove(tasks[0])
+    add_records(store, a_run("4"))  # This compacts.
+    kpulse_in_process("sync")
+    assert ledger_rows(store, "id", "number = 3") == []
+    add_records(store, a_run("4"))
+    assert ledger_rows(store, "id", "number = 3") == []
+
+
+def test_what_outlasts_a_purge_does_not_make_purged_runs_differ(slurm):
+    long_ago = MIDNIGHT - 30 * DAY
+    runaway = a_run("7", long_ago, 0)
+    first = a_run("8", long_ago + DAY, cpus=2, state="RESIZING")
+    last = a_run("8", long_ago + DAY, 20 * DAY, cpus=1, submit_unix_seconds=first.end_unix_seconds)
+    slurm.records += [runaway, first, last, a_run("9", long_ago + 2 * DAY)]
+    verify("--repair")
+    slurm.records = [run for run in slurm.records if run != first and run.id != "9"]
+    assert verify()["slurm"]["purged_runs"] == 2
+
+
+def test_old_jobs_that_the_first_release_was_told_to_leave_out_stay_out(slurm, store):
+    slurm.records.append(a_run("0", MIDNIGHT - 200 * DAY))
+    LedgerFiles(Store(store)).synced_since.write({})
+    verify()
+    kpulse_in_process("sync")
+    verify("--repair")
+    assert core_hours() == {"physics": 8}

@@ -1,12 +1,14 @@
 """Which accounting record wins, and that it does so in any order."""
 
+import itertools
 import random
+from collections import Counter
 
 import pytest
 
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.ledger.database import Ledger
-from tests.support import kpulse_json
+from tests.support import kpulse_in_process, kpulse_json
 from tests.support.runs import (
     GIB,
     MARCH,
@@ -23,6 +25,8 @@ from tests.support.runs import (
 
 RUNNING = {"state": "RUNNING", "end_unix_seconds": None}
 PENDING = {"start": None, "seconds": 0, "state": "PENDING", "submit_unix_seconds": MARCH - 60}
+WAITS_AGAIN = PENDING | {"submit_unix_seconds": MARCH}
+LATER = MARCH + 86400
 
 
 def imported(run, at):
@@ -126,6 +130,95 @@ CASES = {
         ],
         "state, elapsed_seconds",
         [("PENDING", 0), ("REQUEUED", 3600)],
+    ),
+    "a job is requeued in the second of its start, and then cancelled": (
+        [
+            from_slurm(a_run(seconds=0, state="REQUEUED"), 1),
+            from_slurm(a_run(**WAITS_AGAIN), 1),
+            from_slurm(a_run(**WAITS_AGAIN | {"state": "CANCELLED"}), 2),
+        ],
+        "state",
+        [("CANCELLED",), ("REQUEUED",)],
+    ),
+    "a job is requeued in the second of its start, and waits": (
+        [from_slurm(a_run(seconds=0, state="REQUEUED"), 1), from_slurm(a_run(**WAITS_AGAIN), 1)],
+        "state",
+        [("PENDING",), ("REQUEUED",)],
+    ),
+    "all its times are put forward, twice": (
+        [
+            imported(a_run(qos="high"), LATER),
+            from_slurm(a_run(database_row="7", **RUNNING), LATER),
+            from_slurm(a_run(start=MARCH + 600, database_row="7"), LATER + 1),
+            from_slurm(a_run(start=MARCH + 7200, database_row="7"), LATER + 2),
+        ],
+        "start_unix_seconds, qos",
+        [(MARCH + 7200, "high")],
+    ),
+    "a requeued job's run is moved to where another was": (
+        [
+            from_slurm(a_run(seconds=9, state="REQUEUED", database_row="7"), LATER),
+            from_slurm(a_run(start=MARCH + 70, database_row="8"), LATER),
+            from_slurm(a_run("1", MARCH + 70, 9, state="REQUEUED", database_row="7"), LATER + 1),
+            from_slurm(a_run(start=MARCH + 140, database_row="8"), LATER + 1),
+        ],
+        "start_unix_seconds, state",
+        [(MARCH + 70, "REQUEUED"), (MARCH + 140, "COMPLETED")],
+    ),
+    "Slurm is installed afresh, and counts its jobs and rows from the start": (
+        [
+            from_slurm(a_run(database_row="1"), LATER),
+            from_slurm(a_run(start=LATER + 600, database_row="1"), LATER + 9000, by_id=True),
+        ],
+        "start_unix_seconds",
+        [(MARCH,), (LATER + 600,)],
+    ),
+    "an old runaway job outlasts the purge of a later job with its id": (
+        [
+            from_slurm(a_run(start=MARCH + 86400), 1),
+            from_slurm(a_run(**RUNNING), 2, by_id=True),
+        ],
+        "state",
+        [("COMPLETED",), ("RUNNING",)],
+    ),
+    "a sync's clock was ahead": (
+        [from_slurm(a_run(**RUNNING), 4e9), from_slurm(a_run(account="law"), LATER)],
+        "state, account",
+        [("COMPLETED", "law")],
+    ),
+    "a later dump's period cuts steps off": (
+        [
+            imported(a_run(cpu_seconds=90.0, memory_peak_bytes=GIB, step_count=3), 1),
+            imported(a_run(cpu_seconds=0.1, memory_peak_bytes=9, step_count=2, account="law"), 2),
+        ],
+        "cpu_seconds, memory_peak_bytes, account",
+        [(90, GIB, "law")],
+    ),
+    "some of the steps are purged": (
+        [
+            from_slurm(a_run(cpu_seconds=90.0, step_count=3), 1),
+            from_slurm(a_run(cpu_seconds=0.1, step_count=2), 2),
+        ],
+        "cpu_seconds",
+        [(90,)],
+    ),
+    "a dump was read in another time zone": (
+        [
+            imported(a_run(start=MARCH - 5 * 3600, cluster=None, qos="high"), 1),
+            from_slurm(a_run(), 2),
+        ],
+        "start_unix_seconds, qos",
+        [(MARCH, "high")],
+    ),
+    "an undated dump has a job's former account": (
+        [imported(a_run(start=None, account="law"), 1), from_slurm(a_run(), 2)],
+        "account",
+        [("physics",)],
+    ),
+    "a dump has another user's job of the same id and length": (
+        [imported(a_run(start=MARCH - 7200, cluster=None, user="bob"), 1), from_slurm(a_run(), 2)],
+        '"user"',
+        [("ada",), ("bob",)],
     ),
     "an array's range still lists a task that has run": (
         [
@@ -239,8 +332,41 @@ def test_a_record_that_is_shifted_in_the_database_keeps_its_profile(store):
         from_slurm(a_run("1", seconds=60), MARCH + 100),
         from_slurm(a_run("1", MARCH - 10800, 60), MARCH + 200, by_id=True),
         # These are earlier jobs of the same ids.
-        from_slurm(a_run("2", MARCH - 10800, 60, user="bob"), MARCH + 200),
+        from_slurm(a_run("2", MARCH - 10800, 60, user="bob", name="other"), MARCH + 200),
         from_slurm(a_run("3", MARCH - 10800, 60), MARCH - 200),
     )
     runs = sorted((row["id"], row["profiled"]) for row in kpulse_json("jobs", "--all"))
     assert runs == [("1", True), ("2", False), ("2", True), ("3", False), ("3", True)]
+
+
+def test_each_run_of_a_corrected_job_keeps_its_profile(store):
+    runs = (MARCH, 10, "REQUEUED", "PREEMPTED"), (MARCH + 25, 20, "COMPLETED", "COMPLETED")
+    shifts = 0, -7, -25, -130, -30 * 3600
+    cases = list(itertools.product(shifts, [{}, {"user": "bob"}, {"seconds": 110}]))
+    records = []
+    for number, (shift, correction) in enumerate(cases, 1):
+        for restarts, (start, seconds, seen_state, state) in enumerate(runs):
+            job = a_job(str(number), start, seconds, state=seen_state, restart_count=restarts)
+            store_run(store, job, host=steady_host())
+            facts = {"seconds": seconds, "state": state} | (correction if restarts else {})
+            run = a_run(str(number), start + shift, name=job["name"], **facts)
+            records.append(from_slurm(run, LATER))
+    add_records(store, *records)
+    kpulse_in_process("sync")
+    assert Counter(ledger_rows(store, "accounting.state, profile.state")) == {
+        ("PREEMPTED", "REQUEUED"): len(cases),
+        ("COMPLETED", "COMPLETED"): len(cases),
+    }
+
+
+def test_runs_that_slurm_wrote_into_one_record_are_billed_once(store):
+    """The rows are those of Slurm 22.05 for a job that shrank, was requeued and ran again."""
+    runs = (0, 4, 1, "RESIZING"), (1, 16, 1, "REQUEUED"), (20, 27, 2, "CANCELLED")
+    for after, seconds, cpus, state in runs:
+        job = a_job(start=MARCH + after, seconds=seconds, cpus=cpus, gpus=0, state=state)
+        store_run(store, job, host=steady_host(1), step=1)
+    first = a_run(seconds=4, cpus=2, state="RESIZING")
+    rest = a_run(seconds=47, cpus=2, state="CANCELLED", submit_unix_seconds=MARCH + 4)
+    add_records(store, from_slurm(first, LATER), from_slurm(rest, LATER))
+    kpulse_in_process("sync")
+    assert ledger_rows(store, "sum(core_seconds), sum(cpu_seconds)") == [(2 * 47, 4 + 16 + 27)]

@@ -10,7 +10,9 @@ WITH rivals AS MATERIALIZED (
     SELECT *, row_number() OVER () AS row, id AS given_id, cluster AS given_cluster,
         coalesce(read_from = 'slurm', false) AS from_slurm,
         coalesce(read_from <> 'slurm', false) AS imported,
-        coalesce(read_unix_seconds, 0) AS read_at,
+        -- What was read with a clock that was ahead would win for long. It counts as very old instead.
+        CASE WHEN read_unix_seconds > epoch(now()) + 600 THEN read_unix_seconds / 1e9
+            ELSE coalesce(read_unix_seconds, 0) END AS read_at,
         NOT ongoing AND (cpu_seconds IS NOT NULL OR memory_peak_bytes IS NOT NULL) AS has_usage
     FROM accounted SEMI JOIN repeated_ids USING (id)
 ),
@@ -31,19 +33,57 @@ placed AS MATERIALIZED (
     ), r.moment) AS moment)
     FROM rivals r WHERE dated < 2
 ),
--- Slurm's database knows a run by its id and its submission, and may change its start. So older
--- records follow Slurm's newest, unless their state shows that they are of an earlier run.
+-- A row of Slurm's database stays one run, however it is corrected, so its older records follow the
+-- newest. But a new database numbers its rows afresh: a job that was submitted after the row was
+-- last read is another one.
+row_readings AS (
+    SELECT row, moment, read_at, cluster, id, database_row,
+        count(*) FILTER (submit_unix_seconds > read_before) OVER in_order AS generation
+    FROM (
+        SELECT *, lag(read_at) OVER (PARTITION BY cluster, id, database_row ORDER BY read_at) AS read_before
+        FROM placed WHERE from_slurm AND database_row IS NOT NULL
+    ) WINDOW in_order AS (PARTITION BY cluster, id, database_row ORDER BY read_at)
+),
+corrected AS MATERIALIZED (
+    SELECT r.* REPLACE (coalesce(c.newest.moment, r.moment) AS moment), c.row IS NOT NULL AS read_again
+    FROM placed r LEFT JOIN (
+        SELECT row, max({'read_at': read_at, 'moment': moment})
+            OVER (PARTITION BY cluster, id, database_row, generation) AS newest
+        FROM row_readings
+    ) c ON c.row = r.row AND r.read_at < c.newest.read_at
+),
+-- Other records are known by their id and their submission. They too follow Slurm's newest, unless
+-- their state shows that they are of an earlier run.
 slurm_rows AS (
     SELECT id, submit_unix_seconds,
         max({'read_at': read_at, 'moment': moment, 'state': state, 'cluster': cluster}) AS newest
-    FROM placed WHERE from_slurm AND raw_id IS NOT NULL GROUP BY ALL
+    FROM corrected WHERE from_slurm AND raw_id IS NOT NULL GROUP BY ALL
+),
+resubmitted AS MATERIALIZED (
+    SELECT r.* REPLACE (CASE
+        WHEN NOT read_again AND (NOT r.from_slurm OR r.read_at < newest.read_at)
+            AND coalesce(r.cluster = newest.cluster, true)
+            AND coalesce(r.state = newest.state OR r.state NOT IN ('REQUEUED', 'NODE_FAIL', 'PREEMPTED', 'RESIZING'), true)
+        THEN coalesce(newest.moment, r.moment) ELSE r.moment END AS moment),
+        -- The last record with a submission that has since been corrected. Imports find the run by it.
+        read_again AND r.read_at = max(r.read_at)
+            OVER (PARTITION BY r.cluster, r.id, r.database_row, r.submit_unix_seconds) AS has_former_times
+    FROM corrected r LEFT JOIN slurm_rows s ON s.id = r.id AND s.submit_unix_seconds = r.submit_unix_seconds
+),
+-- A dump's times can be off, by a time zone or by a suspension that it does not show, or be absent.
+-- Its run is still one of Slurm's if it has the same id, user and length, and ends within a day of it.
+likenesses AS (
+    SELECT r.row, arg_min(s.moment, (abs(s.moment - r.moment), s.moment)) AS moment
+    FROM (FROM resubmitted WHERE imported AND NOT ongoing) r
+    JOIN (FROM resubmitted WHERE from_slurm) s ON s.id = r.id AND coalesce(s.cluster = r.cluster, true)
+    WHERE s.moment = r.moment OR (NOT s.ongoing AND s.elapsed_seconds = r.elapsed_seconds
+        AND coalesce(s."user" = r."user", true) AND coalesce(s.state = r.state, true)
+        AND coalesce(abs(s.end_unix_seconds - r.end_unix_seconds) <= 26 * 3600, r.dated = 0))
+    GROUP BY r.row
 ),
 records AS MATERIALIZED (
-    SELECT r.* REPLACE (CASE
-        WHEN (NOT r.from_slurm OR r.read_at < newest.read_at) AND coalesce(r.cluster = newest.cluster, true)
-            AND coalesce(r.state = newest.state OR r.state NOT IN ('REQUEUED', 'NODE_FAIL', 'PREEMPTED', 'RESIZING'), true)
-        THEN coalesce(newest.moment, r.moment) ELSE r.moment END AS moment)
-    FROM placed r LEFT JOIN slurm_rows s ON s.id = r.id AND s.submit_unix_seconds = r.submit_unix_seconds
+    SELECT r.* REPLACE (coalesce(l.moment, r.moment) AS moment)
+    FROM resubmitted r LEFT JOIN likenesses l ON l.row = r.row
 ),
 -- A record that lacks its cluster, or has only the raw id of an array's task, takes the cluster or
 -- the id such as 123_7 from another record of the same run.
@@ -62,7 +102,7 @@ named AS (
 -- Which records still matter -----------------------------------------------------------------------
 
 -- Slurm's newest record replaces its older ones and the first release's. Slurm purges steps sooner
--- than jobs, so the last of those that had CPU time or memory stays, for these figures alone.
+-- than jobs, so the last of those that had most steps stays, for their CPU time and memory alone.
 newest AS MATERIALIZED (
     SELECT * EXCLUDE (asked_at, usage_read_at)
         REPLACE (CASE WHEN from_slurm AND read_at = slurm_read_at THEN asked_at END AS all_runs_unix_seconds),
@@ -70,18 +110,21 @@ newest AS MATERIALIZED (
     FROM (
         SELECT *, max(CASE WHEN from_slurm THEN read_at END) OVER run AS slurm_read_at,
             max(all_runs_unix_seconds) OVER run AS asked_at,
-            max(CASE WHEN has_usage AND NOT imported THEN read_at END) OVER run AS usage_read_at
+            arg_max(read_at, (coalesce(step_count, 0), read_at)) FILTER (has_usage AND NOT imported) OVER run AS usage_read_at
         FROM named WINDOW run AS (PARTITION BY cluster, id, moment)
     )
-    WHERE imported OR coalesce(read_at = slurm_read_at, true) OR (has_usage AND read_at = usage_read_at)
+    WHERE imported OR has_former_times OR coalesce(read_at = slurm_read_at, true)
+        OR (has_usage AND read_at = usage_read_at)
 ),
--- A run is gone if Slurm, asked for the job by id, has since listed an earlier run and not this one.
--- Its times were corrected: it was not purged, since purging takes the earliest first.
+-- A record without `database_row` is gone if Slurm, asked for the job by id, has since listed the same
+-- user's run a little earlier, and not this one. Its times were corrected: it was not purged, since
+-- purging takes the earliest of those that have ended.
 existing AS MATERIALIZED (
     SELECT old.* FROM newest old ANTI JOIN newest listed
     ON listed.id = old.id AND listed.raw_id = old.raw_id AND listed.cluster = old.cluster
         AND NOT old.imported AND listed.all_runs_unix_seconds > coalesce(old.slurm_read_at, 0)
-        AND listed.submit_unix_seconds < old.submit_unix_seconds
+        AND old.database_row IS NULL AND NOT listed.ongoing AND listed."user" IS NOT DISTINCT FROM old."user"
+        AND old.submit_unix_seconds - listed.submit_unix_seconds BETWEEN 1 AND 35 * 86400
 ),
 -- A record of a pending or running run is `overtaken` by one that shows the run further on.
 -- An import overtakes Slurm's record only if it was made after Slurm was last asked.
@@ -94,7 +137,8 @@ overtaken_rows AS (
         AND (NOT new.ongoing OR coalesce(new.start_unix_seconds, 0) > coalesce(old.start_unix_seconds, 0))
         AND (new.moment = old.moment
             OR new.submit_unix_seconds = old.submit_unix_seconds
-            OR (old.start_unix_seconds IS NULL AND new.moment >= old.moment))
+            OR (old.start_unix_seconds IS NULL AND new.moment >= floor(old.moment)
+                AND coalesce(new.submit_unix_seconds >= old.submit_unix_seconds, true)))
     GROUP BY old.row
 ),
 -- A record `contributes` if it may give its run values. An overtaken one gives what stays true of a
@@ -112,7 +156,7 @@ kept AS MATERIALIZED (
                 THEN {'ongoing': ongoing, 'start': start_unix_seconds} END
             ) OVER (PARTITION BY cluster, id, moment) AS slurm
         FROM existing e LEFT JOIN overtaken_rows o ON o.row = e.row
-        WHERE imported OR o.by_slurm IS NOT TRUE
+        WHERE imported OR has_former_times OR o.by_slurm IS NOT TRUE
     )
 ),
 -- A run whose records are all overtaken gets no row. They are kept with the job's last run, since
@@ -148,6 +192,7 @@ ranked AS (
 )
 -- Each field comes from the best record that has it. Fields that belong together are not mixed: a
 -- uid comes only from a record of the same user, and CPU time only from one of the same length.
+-- A purge or a dump's --starttime can cut steps off, so for CPU time and memory more steps beat later.
 SELECT cluster, id, moment, {{best_of_other_fields}},
     arg_max(COLUMNS(['uid', 'group', 'gid']), (priority, COLUMNS(['uid', 'group', 'gid'])))
         FILTER (contributes AND coalesce("user" = best_user.value, true)),
@@ -156,7 +201,8 @@ SELECT cluster, id, moment, {{best_of_other_fields}},
         FILTER (contributes AND NOT overtaken AND coalesce(state = best_state.value, true)),
     arg_max(COLUMNS(['elapsed_seconds', 'end_unix_seconds']), (priority, COLUMNS(['elapsed_seconds', 'end_unix_seconds'])))
         FILTER (contributes AND NOT overtaken AND coalesce(elapsed_seconds = best_elapsed.value, true)),
-    arg_max(COLUMNS(['cpu_seconds', 'memory_peak_bytes']), (priority, COLUMNS(['cpu_seconds', 'memory_peak_bytes'])))
+    arg_max(COLUMNS(['cpu_seconds', 'memory_peak_bytes']),
+        (from_slurm, coalesce(step_count, 0), priority, COLUMNS(['cpu_seconds', 'memory_peak_bytes'])))
         FILTER ((contributes OR replaced) AND NOT overtaken AND coalesce(elapsed_seconds = best_elapsed.value, true)),
     -- What a job asked for is no correction of what it was given.
     arg_max(COLUMNS(['allocated', 'cpus', 'gpus', 'node_count', 'memory_bytes']),

@@ -21,6 +21,7 @@ class SacctColumn(NamedTuple):
 COLUMNS = (
     SacctColumn("JobID", ids.job_id),
     SacctColumn("JobIDRaw", ids.job_id),
+    SacctColumn("DBIndex", cells.words),
     SacctColumn("Cluster", cells.words),
     SacctColumn("User", cells.words, ("UserName",)),
     SacctColumn("UID", cells.count),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 FROM_SLURM = "slurm"
+UNLISTED = "UNLISTED"  # In place of a state: Slurm no longer lists this run, which was waiting.
 
 
 class AccountedRun(NamedTuple):
@@ -42,8 +43,10 @@ class AccountedRun(NamedTuple):
     cpu_seconds: float | None = None
     memory_peak_bytes: int | None = None  # An upper estimate: the largest step's MaxRSS × tasks.
 
-    # Where the record is from. A dump leaves these None, and so did the first release.
+    # Where the record is from. The first release left these None.
     read_from: str | None = None  # FROM_SLURM, or the id of an import.
     read_unix_seconds: float | None = None
     all_runs_unix_seconds: float | None = None  # When Slurm was last asked for the job by its id.
+    database_row: str | None = None  # Slurm's DBIndex, which no correction of the record changes.
+    step_count: int | None = None  # How many steps its CPU time and memory are from.
     merged_from: str | None = None  # In the ledger, the records behind this one, as a JSON list.

@@ -116,11 +116,11 @@ class History:
         """
         period = f"--starttime={_utc(start - 1)}", f"--endtime={_utc(end + 2)}"
         lacking_steps = set()
-        # By time, sacct finds only jobs with an eligible time. Held jobs have none, and short ones
-        # can end without it; by state, they are found by their end. That query comes first,
-        # since the time can arrive between the two.
+        # By time, sacct finds only jobs that were eligible by then. Held jobs never are, others are
+        # cancelled before their time, and short ones can end without it. By state, they are found
+        # by their end. That query comes first, since the time can arrive between the two.
         for run in self._query(*period, f"--state={_FINAL_STATES}", "--allocations"):
-            if run.eligible_unix_seconds is None:
+            if run.eligible_unix_seconds is None or run.eligible_unix_seconds > end:
                 if run.start_unix_seconds is None:
                     yield run
                 else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import NamedTuple
 
 from kempnerpulse.core.slurm_syntax import count_hosts
@@ -20,6 +20,7 @@ class JobCells(NamedTuple):
     """The parsed cells of a job's own row, under the names of their columns."""
 
     JobIDRaw: str | None
+    DBIndex: str | None
     Cluster: str | None
     JobName: str | None
     User: str | None
@@ -56,7 +57,7 @@ class JobCells(NamedTuple):
 
 
 def build_run(
-    job_id: str, cells: JobCells, own: CpuAndMemoryUsed, steps: Iterable[CpuAndMemoryUsed]
+    job_id: str, cells: JobCells, own: CpuAndMemoryUsed, steps: Collection[CpuAndMemoryUsed]
 ) -> AccountedRun:
     """The run that a job's row describes, with what that row and its steps' rows say it used."""
     state = cells.State.name if cells.State else None
@@ -108,6 +109,8 @@ def build_run(
         allocated=bool(allocated_cpus) if cpus else None,
         cpu_seconds=cpu_seconds,
         memory_peak_bytes=memory_peak_bytes,
+        database_row=cells.DBIndex,
+        step_count=len(steps),
     )
 
 
