@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kempnerpulse.sources.host import memory
+from kempnerpulse.sources.host import process_memory
 from kempnerpulse.sources.host.collector import PartialReading
 from tests.support.runs import GIB, report_of, store_run
 from tests.support.scenarios import cpu_job
@@ -24,9 +24,9 @@ def watch(tmp_path, monkeypatch):
 
     def run(gib, faults, walk_seconds, seconds, resident_gib=12):
         clock = SimpleNamespace(thread_time=itertools.count(0, walk_seconds).__next__)
-        monkeypatch.setattr(memory, "time", clock)
+        monkeypatch.setattr(process_memory, "time", clock)
         tree = SimpleNamespace(pids=lambda: [1, 2], largest_reaped_bytes=0, resident_pages=0)
-        collector, readings, gaps = memory._ProcessMemory(tree, str(tmp_path)), {}, []
+        collector, readings, gaps = process_memory.ProcessMemory(tree, str(tmp_path)), {}, []
         for t in range(seconds):
             clock.monotonic, tree.page_faults = lambda t=t: t, faults(t)
             for pid in tree.pids():

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING, cast
 
 from kempnerpulse.core.metrics.host import CPU_SECONDS
 
 from .collector import Collector, Roots
 from .kernel_file import number_after
-from .proctree import ProcessTree
 from .scope import JobScope
+
+if TYPE_CHECKING:  # The samplers of Slurm's jobs do not carry it.
+    from .proctree import ProcessTree
 
 
 class CpuTime:
@@ -24,8 +27,8 @@ class CpuTime:
 
     def read(self) -> Sequence[float]:
         job = self._job
-        if isinstance(job, ProcessTree):
-            return (job.cpu_seconds,)
+        if job.cgroup_version is None:
+            return (cast("ProcessTree", job).cpu_seconds,)
         if job.cgroup_version == 2:
             return (number_after(b"usage_usec ", job.counter("cpu.stat") or b"") / 1e6,)
         return (float(job.counter("cpuacct.usage") or math.nan) / 1e9,)
