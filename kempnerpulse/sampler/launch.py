@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     class Launch(TypedDict):
         """How the first sampler of a run was started, and how many have followed it."""
 
+        prolog_clock: list[str]  # It tells the run from another that had the same id.
         command: list[str]
         environment: dict[str, str]
         cpus: list[int]
@@ -30,9 +31,10 @@ if TYPE_CHECKING:
         respawns: int
 
 
-def own_launch() -> Launch:
+def own_launch(run: SpooledRun) -> Launch:
     """How this process was started."""
     return {
+        "prolog_clock": run.prolog_clock(),
         "command": [sys.executable, *sys.orig_argv[1:]],
         "environment": dict(os.environ),
         "cpus": list(os.sched_getaffinity(0)),
@@ -48,7 +50,7 @@ def read_launch(run: SpooledRun) -> Launch | None:
     with suppress(FileNotFoundError, ValueError), open(run.launch, "rb") as file:
         file.readline()
         launch: Launch = json.loads(file.readline())
-        return launch
+        return launch if launch["prolog_clock"] == run.prolog_clock() else None
     return None
 
 

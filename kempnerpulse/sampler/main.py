@@ -69,7 +69,7 @@ def main(sys_root: str = "/sys") -> None:
 
 def _arrange_respawn(run: SpooledRun, claim: int, log: Log) -> Launch:
     """Have another sampler started if this one dies. Returns how the run's first was started."""
-    launch = read_launch(run) or own_launch()
+    launch = read_launch(run) or own_launch(run)
     try:
         write_launch(run, launch, claim)
     except OSError as error:

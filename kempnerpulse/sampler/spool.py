@@ -96,7 +96,7 @@ class SpooledRun:
     def span(self) -> tuple[float, float]:
         """The run's start and end, on the clock of its start even if that was stepped since."""
         start, end = self.times()
-        began, ended = self._prolog_clock(), self.epilog_environment().get("KPULSE_CLOCK", "")
+        began, ended = self.prolog_clock(), self.epilog_environment().get("KPULSE_CLOCK", "")
         with suppress(ValueError):
             (boot, uptime), (last_boot, last_uptime) = began, ended.split()
             if boot != last_boot:
@@ -113,7 +113,7 @@ class SpooledRun:
     def rebooted(self) -> bool:
         """Whether the node has booted again since the prolog."""
         with open("/proc/sys/kernel/random/boot_id") as file:
-            return self._prolog_clock()[:1] not in ([], [file.read().strip()])
+            return self.prolog_clock()[:1] not in ([], [file.read().strip()])
 
     def epilog_environment(self) -> dict[str, str]:
         """The epilog's environment, with the prolog's restart count, which a requeue raises."""
@@ -130,7 +130,8 @@ class SpooledRun:
             with suppress(FileNotFoundError):
                 os.unlink(path)
 
-    def _prolog_clock(self) -> list[str]:
+    def prolog_clock(self) -> list[str]:
+        """The boot id and the uptime that the prolog wrote, or nothing if it did not."""
         with suppress(FileNotFoundError), open(self.start, errors="replace") as file:
             return file.read().strip("\0").split()
         return []

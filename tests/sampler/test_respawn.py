@@ -23,6 +23,7 @@ from tests.support.fakes import fake_rapl
 from tests.support.release import released_source
 from tests.support.runs import report_of
 from tests.support.samplers import Node
+from tests.support.spools import BOOT
 from tests.support.standin import true_joules
 
 BOARD = {"busy": 80, "watts": 300, "swing": 100}
@@ -97,7 +98,9 @@ def test_respawns_are_bounded_and_the_report_says_so(node):
     assert not report["cpu"]["complete"]
 
 
-@pytest.mark.parametrize("what", ["epilog", "reboot", "requeue", "switch", "cgroup gone"])
+@pytest.mark.parametrize(
+    "what", ["epilog", "reboot", "id reused", "requeue", "switch", "cgroup gone"]
+)
 def test_no_sampler_follows_once_the_run_is_over_or_kpulse_is_off(node, what):
     job = node.start().sampled()
     job.kill()
@@ -105,6 +108,7 @@ def test_no_sampler_follows_once_the_run_is_over_or_kpulse_is_off(node, what):
     {
         "epilog": Path(job.run.end).touch,
         "reboot": lambda: Path(job.run.start).write_text("another-boot 100.0\n"),
+        "id reused": lambda: Path(job.run.start).write_text(f"{BOOT} 900.0\n"),
         "requeue": (node.spool / "1.1.start").touch,
         "switch": (node.spool / "off").touch,
         "cgroup gone": lambda: shutil.rmtree(job.cgroup.path),
