@@ -47,6 +47,7 @@ def command(
     if slurm:
         config = find_file(chosen("config"))
         site = ["--store", settings.store_path, *(["--config", config] if config else [])]
+        rebuilding.begin_rebuild(settings)
         array_id, final_id = rebuilding.submit_rebuild(slurm, site)
         click.echo(f"Submitted array {array_id} and its final step {final_id}.")
     elif shard:

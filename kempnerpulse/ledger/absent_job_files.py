@@ -9,8 +9,8 @@ from kempnerpulse.archive.jobfile.header import read_summary
 from kempnerpulse.core.errors import KpulseError
 
 from .database import Ledger
-from .new_job_files import NewJobFiles
-from .profile import Profile, profile_of
+from .new_job_files import NewJobFiles, first_profile
+from .profile import Profile
 
 # As in resolve.sql, a partial job file and the fuller one that followed it are one run's.
 _RUN_OF_FILE = r"regexp_replace(file, '\.partial\d+', '')"
@@ -56,4 +56,4 @@ def find_absent(ledger: Ledger) -> AbsentJobFiles:
 def profiles_of(ledger: Ledger, absent: AbsentJobFiles) -> Iterator[Profile]:
     """The records of the absent job files that can be read."""
     for file in absent.readable:
-        yield profile_of(file, read_summary(ledger.store.jobs / file))
+        yield first_profile(file, read_summary(ledger.store.jobs / file))

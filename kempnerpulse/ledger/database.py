@@ -207,6 +207,20 @@ class Ledger(ExitStack):
         sources.append(f"({no_rows(STORED_ROW)})")
         self.db.execute(f"CREATE VIEW runs AS {runs_query(sources)}")
 
+    def stored_profiles(self) -> str:
+        """The SQL of a table of the profile records in all files, without resolving them.
+
+        It raises LedgerDamaged as `load` does. A compaction may remove a segment that it names.
+        """
+        self._require_segments()
+        sources = [f"({no_rows(FACT)})"]
+        if segments := self.files.segments():
+            sources.append(read_parquet(segments))
+        if months := list(self.files.manifest()["months"].values()):
+            sources.append(self._stored_rows(months))
+        tables = (f"SELECT profile.* FROM {source}" for source in sources)
+        return f"({' UNION ALL BY NAME '.join(tables)})"
+
     def clusters(self) -> list[str]:
         """The names of the clusters that have runs. The ledger must be loaded."""
         found = self.db.execute("SELECT DISTINCT cluster FROM runs WHERE cluster IS NOT NULL")

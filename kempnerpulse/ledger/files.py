@@ -9,6 +9,9 @@ receipts/                  which segments, snapshots, imports and manifest shoul
 state/                     how far sync has come; losing it only repeats work
 repairing                  exists while a repair is unfinished
 damaged/TIME/              what a repair moved aside
+
+A ledger that is lost as a whole must not look like a new one. So the store has a note outside it,
+`jobs/.ledger.json`, and while that exists, so must `receipts/begun`.
 """
 
 from __future__ import annotations
@@ -26,7 +29,7 @@ from kempnerpulse.archive.store.atomic import make_directory, replacing
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.errors import KpulseError
 
-from .damage import MISSING, Damage, LedgerDamaged, parquet_damage
+from .damage import MISSING, Damage, LedgerDamaged, parquet_damage, refuse
 from .receipts import Receipt, Receipts
 from .receipts import listed as listed
 
@@ -100,6 +103,7 @@ class LedgerFiles:
 
     def __init__(self, store: Store, private: bool = False) -> None:
         self._ledger = store.ledger
+        self._note = store.ledger_note
         self._private = private
         self.root = store.ledger / f"v{VERSION}"
         self.new = self.root / "new"
@@ -111,6 +115,7 @@ class LedgerFiles:
         self.repairing = self.root / "repairing"
         self.damaged = self.root / "damaged"
         self.receipts = Receipts(self.root)
+        self.begun = self.root / "receipts" / "begun"
         versions = [int(name[1:]) for name in listed(store.ledger) if re.fullmatch(r"v\d+", name)]
         if max(versions, default=0) > VERSION:
             raise KpulseError(
@@ -148,6 +153,11 @@ class LedgerFiles:
         return StateFile(self.state / "models.json", self.prepare)
 
     @property
+    def uncorrected(self) -> StateFile[float]:
+        """By job file, the Unix time when it could not be read to correct its old row."""
+        return StateFile(self.state / "uncorrected.json", self.prepare)
+
+    @property
     def account_parents(self) -> StateFile[str]:
         """By account, its parent in Slurm's hierarchy."""
         return StateFile(self.state / "parents.json", self.prepare)
@@ -162,8 +172,48 @@ class LedgerFiles:
         return StateFile(self.state / f"shelves/{bucket}.json", self.prepare)
 
     def prepare(self) -> None:
-        """Make the ledger's directory, with the store's permissions."""
+        """Make the ledger's directory, with the store's permissions, and the store's note of it.
+
+        It raises LedgerDamaged if the ledger is lost, since a new one would hide that.
+        """
+        refuse([self.loss()])
         make_directory(self._ledger, self._private)
+        if not self._note.exists():
+            self._mark_begun()
+            self._write_note({})
+
+    def loss(self) -> Damage | None:
+        """The damage if the store has had a ledger, and that is gone or has lost its receipts."""
+        if not os.path.exists(self._note) or self.begun.exists():
+            return None
+        path = self.begun if self.root.exists() else self.root
+        return Damage(path, f"is missing, though {self._note} shows that there was a ledger")
+
+    def begin_again(self) -> None:
+        """Let a repair write to a ledger that was lost. Others refuse until that has finished."""
+        make_directory(self._ledger, self._private)
+        self.root.mkdir(exist_ok=True)
+        self.repairing.touch()
+        self._mark_begun()
+
+    def rebuilt_unix_seconds(self) -> float | None:
+        """When the latest `sync --rebuild` began, or None if there was none."""
+        return StateFile[float](self._note, self.prepare).read().get("rebuilt_unix_seconds")
+
+    def note_rebuild(self) -> None:
+        """Record that a rebuild begins now, so that a repair can repeat it."""
+        self.prepare()
+        self._write_note({"rebuilt_unix_seconds": time.time()})
+
+    def _mark_begun(self) -> None:
+        with replacing(self.begun) as temporary:
+            temporary.touch()
+
+    def _write_note(self, note: dict[str, float]) -> None:
+        self._note.parent.mkdir(0o751 if self._private else 0o755, exist_ok=True)
+        with replacing(self._note) as temporary:
+            temporary.touch(0o640 if self._private else 0o644)
+            temporary.write_text(json.dumps(note))
 
     def segments(self) -> list[Path]:
         """The files of the facts that no compaction has taken yet."""
@@ -213,6 +263,7 @@ class LedgerFiles:
 
         It raises LedgerDamaged if that is lost, since an earlier one would give too low a total.
         """
+        refuse([self.loss()])
         number = self.current_number()
         if number:
             return self.read_manifest(number)

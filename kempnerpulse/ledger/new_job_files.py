@@ -8,12 +8,23 @@ from collections.abc import Callable, Iterator
 from kempnerpulse.archive.jobfile.header import read_summary
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.summary.model import Summary
 
 from .files import LedgerFiles
 from .profile import Profile, profile_of
 
 # A directory that changed more recently may change again without getting a new time stamp.
 _SETTLED_NANOSECONDS = 120 * 10**9
+
+
+def first_profile(file: str, summary: Summary) -> Profile:
+    """The record of a job file that the ledger seems to lack.
+
+    It counts as older than any other, so that reading a file again cannot undo a rebuild.
+    """
+    profile = profile_of(file, summary)
+    profile["summarised_unix_seconds"] = 0.0
+    return profile
 
 
 class NewJobFiles:
@@ -44,7 +55,7 @@ class NewJobFiles:
                     self._stamps[bucket] = None
                     self._warn(f"Left out: {error}")
                     continue
-                yield profile_of(f"{bucket}/{name}", summary)
+                yield first_profile(f"{bucket}/{name}", summary)
                 seen[name] = 1
                 self._seen_by_bucket[bucket] = seen
 

@@ -18,7 +18,7 @@ from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.units import count
 from kempnerpulse.sources.sacct.query import History
 
-from .absent_job_files import find_absent, profiles_of
+from .absent_job_files import AbsentJobFiles, find_absent, profiles_of
 from .damage import Damage, LedgerDamaged, parquet_damage
 from .database import Ledger, read_parquet
 from .files import LOSSES_NAME, LedgerFiles, Manifest, MonthFile, StateFile, unique_name
@@ -27,7 +27,14 @@ from .imports import Imports
 from .inspection import find_damage, month_damage, reading_damage
 from .new_job_files import NewJobFiles
 from .origin_rows import facts_in
+from .rebuild import repeat_rebuild
 from .staging import staged
+
+_WHOLE_LOSS = (
+    "What only the lost ledger held: snapshots of the nodes, imports, and runs that Slurm has "
+    "purged and that have no job file. A cluster that cannot be asked from here gets its "
+    "accounting back at its next sync."
+)
 
 
 class Repair(NamedTuple):
@@ -38,6 +45,7 @@ class Repair(NamedTuple):
     job_files: int  # Added to the ledger.
     records: int  # Read from Slurm.
     not_recovered: list[str]  # A sentence for each loss.
+    absent: AbsentJobFiles | None  # What the ledger still lacks, if the repair saw that last.
 
 
 def repair(settings: Settings, history: History) -> Repair:
@@ -49,13 +57,18 @@ def repair(settings: Settings, history: History) -> Repair:
     with as_service_account(settings), Ledger(store, settings.private, for_repair=True) as ledger:
         files = ledger.files
         aside = files.damaged / time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+        loss = files.loss()
+        gaps = _begin_again(files, aside) if loss else []
         damage = find_damage(ledger, thorough=True)
-        gaps = _set_aside(ledger, damage, aside)
+        if loss:
+            damage = [loss, *(one for one in damage if one.path != files.repairing)]
+        gaps += _set_aside(ledger, [one for one in damage if one != loss], aside)
         rows_lost = files.repairing.exists()
         if rows_lost:
             _add_imports_again(ledger, settings)
         first = files.synced_since.read().get(history.cluster or "")
-    job_files = _add_absent_job_files(settings)
+    job_files, absent = _add_absent_job_files(settings, rows_lost)
+    repeat_rebuild(settings)
     records = _read_slurm_again(settings, history, first) if rows_lost else 0
     parents = history.account_parents()
 
@@ -67,7 +80,17 @@ def repair(settings: Settings, history: History) -> Repair:
         files.repairing.unlink(missing_ok=True)
     with as_service_account(settings):
         moved_to = aside if aside.exists() else None
-    return Repair(damage, moved_to, job_files, records, losses)
+    added_nothing = not job_files and not rows_lost
+    return Repair(damage, moved_to, job_files, records, losses, absent if added_nothing else None)
+
+
+def _begin_again(files: LedgerFiles, aside: Path) -> list[str]:
+    """Make a lost ledger writable. Returns a sentence on the loss, if none of its data is left."""
+    nothing_left = not (files.month_files() or files.segments() or files.snapshots())
+    gaps = [_WHOLE_LOSS] if nothing_left else []
+    files.begin_again()
+    _note_losses(aside, gaps)
+    return gaps
 
 
 def _lost_files(files: LedgerFiles) -> StateFile[MonthFile | None]:
@@ -165,12 +188,23 @@ def _add_imports_again(ledger: Ledger, settings: Settings) -> None:
             ledger.write(f"FROM {read_parquet([records])}", segment)
 
 
-def _add_absent_job_files(settings: Settings) -> int:
+def _add_absent_job_files(settings: Settings, rows_lost: bool) -> tuple[int, AbsentJobFiles]:
+    """Add the job files that the ledger lacks. Returns how many, and those that were absent.
+
+    If rows were lost, it also adds those that would otherwise wait for the next sync.
+    """
     store = Store(settings.store_path)
+    added = 0
     with as_service_account(settings), Ledger(store, settings.private, for_repair=True) as ledger:
-        added = ledger.add_profiles(profiles_of(ledger, find_absent(ledger)))
+        if rows_lost:
+            new = NewJobFiles(store, ledger.files, lambda _: None)
+            added += ledger.add_profiles(new)
+            ledger.save()
+            new.remember()
+        absent = find_absent(ledger)
+        added += ledger.add_profiles(profiles_of(ledger, absent))
         ledger.save()
-    return added
+    return added, absent
 
 
 def _read_slurm_again(settings: Settings, history: History, since: float | None) -> int:

@@ -24,6 +24,7 @@ from .import_effect import Effect
 from .imports import Import, Imports
 from .model_corrections import correct_models, update_node_gpus
 from .new_job_files import NewJobFiles
+from .old_profiles import correct_old_profiles
 from .origin_rows import insert_facts
 from .records_due import RecordsDue
 from .schema import SNAPSHOT
@@ -100,6 +101,7 @@ def sync(settings: Settings, since: float | None, warn: Callable[[str], None]) -
             new.remember()  # Only after the save: a kill in between repeats work, and loses none.
             due.remember(ledger.files, warn)
             _divide_resized_jobs(ledger)
+            correct_old_profiles(ledger, warn)
             if cluster and nodes:
                 _save_snapshot(ledger, cluster, nodes, now)
             update_node_gpus(ledger)

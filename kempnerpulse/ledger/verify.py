@@ -67,8 +67,10 @@ def verify(
         require_admin(store)
     history = History(lambda _: None)  # Not as the service account: PrivateData hides jobs from it.
     result = Verification(ok=False, repaired=None, damaged=[], job_files=None, slurm=None)
+    absent = None
     if mend:
         done = repair(settings, history)
+        absent = done.absent
         result["repaired"] = Repaired(
             damaged=_listed(done.damage),
             moved_to=str(done.moved_to) if done.moved_to else None,
@@ -80,7 +82,7 @@ def verify(
         result["damaged"] = _listed(find_damage(ledger, thorough=True))
         if result["damaged"]:
             return result
-        absent = find_absent(ledger)
+        absent = absent or find_absent(ledger)
     result["job_files"] = JobFiles(
         count=absent.job_files, absent=absent.readable, unreadable=absent.unreadable
     )

@@ -27,8 +27,13 @@ def stores(settings: Settings) -> list[Store]:
 
 
 def stores_with_ledgers(settings: Settings) -> list[Store]:
-    """Those of `stores` whose ledger the caller may read."""
-    return [store for store in stores(settings) if os.access(store.ledger, os.R_OK | os.X_OK)]
+    """Those of `stores` whose ledger the caller may read, or could before it was lost."""
+    return [
+        store
+        for store in stores(settings)
+        if os.access(store.ledger, os.R_OK | os.X_OK)
+        or (os.access(store.ledger_note, os.R_OK) and not os.path.exists(store.ledger))
+    ]
 
 
 def is_path(job: str) -> bool:

@@ -14,7 +14,7 @@ from kempnerpulse.ledger.database import Ledger
 from kempnerpulse.ledger.queries import current_ledger
 from kempnerpulse.summary.metrics import job_metrics
 from tests.support import DATA, assert_holds, kpulse, kpulse_in_process
-from tests.support.runs import MARCH, a_job, a_run, ledger_rows, load, store_run
+from tests.support.runs import MARCH, a_job, a_run, ledger_rows, load, steady_gpu, store_run
 from tests.support.sites import READ_BYTES, reading_job, snapshot
 
 APRIL = MARCH + 31 * 86400
@@ -162,6 +162,39 @@ def test_the_first_release_uses_a_newer_ledger_and_a_rebuild_restores_what_it_dr
 
     kpulse("sync", "--rebuild")
     assert bytes_read(store) == dict.fromkeys("12345", 60_000)
+
+
+def test_syncs_correct_the_partial_profiles_that_the_first_release_stored(
+    store, release, monkeypatch
+):
+    def sync_and_bill():
+        said = kpulse_in_process("sync").stderr.partition("\n")[2]  # After "There is no Slurm".
+        return said, by_id(
+            store, "round((gpu_joules + coalesce(unsampled_gpu_joules, 0)) / 3.6e6, 1)"
+        )
+
+    def sampled_for_an_hour_of_ten(job_id):
+        job = a_job(job_id, MARCH + int(job_id), 36_000)
+        return store_run(store, job, gpus=[steady_gpu()], times=range(0, 3601, 20), complete=False)
+
+    files = [sampled_for_an_hour_of_ten(job_id) for job_id in "123"]
+    release("sync")
+    release("import", "sacct", "-", dump="JobID|Start|Elapsed\n9|2026-03-01T00:00:00|01:00:00\n")
+    sampled_for_an_hour_of_ten("4")
+    release("sync")  # This one stays in a segment.
+    away = files[2].rename(store / "away")
+    monkeypatch.setattr("kempnerpulse.ledger.old_profiles._MOST_FILES", 2)
+
+    said, kwh = sync_and_bill()
+    assert kwh == {"1": 0.3, "2": 0.3, "3": 0.3, "4": 3, "9": None}
+    assert ("2 runs may still" in said, files[2].name in said) == (True, True)
+    assert sync_and_bill() == ("", {"1": 3, "2": 3, "3": 0.3, "4": 3, "9": None})
+    away.rename(files[2])
+    monkeypatch.setattr("kempnerpulse.ledger.old_profiles._RETRY_SECONDS", 0)
+    assert sync_and_bill() == ("", {"1": 3, "2": 3, "3": 3, "4": 3, "9": None})
+    segments = set(store.glob("ledger/v1/new/*"))
+    sync(store)
+    assert set(store.glob("ledger/v1/new/*")) == segments
 
 
 def test_the_first_release_passes_over_origins_and_keeps_those_of_other_jobs(store, release):

@@ -6,17 +6,21 @@ import re
 import shutil
 import subprocess
 import sys
+from itertools import product
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from kempnerpulse.admin.doctor.ledger import check_ledger
+from kempnerpulse.archive.jobfile.header import read_summary
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.cli import main
+from kempnerpulse.core.config import load_settings
+from kempnerpulse.ledger import rebuild
 from kempnerpulse.ledger.database import Ledger
 from tests.support import DATA, ROOT, kpulse_in_process
-from tests.support.runs import MARCH, a_job, a_run, load, steady_gpu, steady_host, store_run
+from tests.support.runs import DUMP, MARCH, a_job, a_run, load, steady_gpu, steady_host, store_run
 from tests.support.simulated_history import SimulatedHistory
 from tests.support.sites import snapshot
 
@@ -52,38 +56,84 @@ def data_in(store):
     return {path.read_bytes() for path in files}
 
 
+def follow(heading, store):
+    """Run the last block of commands under a heading of the manual's page."""
+    section = (ROOT / "docs/verify.md").read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
+    block = re.findall(r"(?s)```sh\n(.*?)```", section)[-1]
+    variables = {"STORE": str(store), "BACKUP": str(store.with_name("back up"))}
+    script = f'kpulse() {{ "{sys.executable}" -m kempnerpulse "$@"; }}\n{block}'
+    subprocess.run(["sh", "-ec", script], env=os.environ | variables, check=True)
+
+
 def cut(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 
 
+@pytest.fixture(scope="module")
+def intact(tmp_path_factory):
+    """Where the first test keeps a copy of the store that it built, for the others."""
+    return tmp_path_factory.mktemp("intact") / "store"
+
+
 @pytest.fixture
-def slurm(store, monkeypatch):
+def slurm(store, intact, monkeypatch):
     """The database behind a ledger with every kind of file, and runs from every source."""
-    history = SimulatedHistory(monkeypatch, a_run("1"), a_run("2", APRIL, gpus=2))
+    records = a_run("1"), a_run("2", APRIL, gpus=2), a_run("5", APRIL, account="biology")
+    history = SimulatedHistory(monkeypatch, *records)
     monkeypatch.setattr("kempnerpulse.ledger.sync._save_snapshot", lambda *_: None)
+    if intact.exists():
+        shutil.copytree(intact, store, symlinks=True)
+    else:
+        fill(store, history)
+        shutil.copytree(store, intact, symlinks=True)
+    return history
+
+
+def fill(store, history):
+    later = history.records.pop()
     store_run(store, a_job("1", MARCH, 3600), host=steady_host(), gpus=[steady_gpu()], step=25)
     store_run(store, a_job("3", source="run", account="solo"), host=steady_host())
     kpulse_in_process("sync")
     compact(store)
     load(store, a_run("4", cluster="old", account="history"))
-    history.records.append(a_run("5", APRIL, account="biology"))
+    history.records.append(later)
     store_run(store, a_job("6", APRIL, source="run", account="solo"), host=steady_host())
     kpulse_in_process("sync", "--since", "2026-04")
     snapshot(store, MARCH, ("MIXED", ["gpu"], 8))
     snapshot(store, MARCH + 1800, ("MIXED", ["gpu"], 2))
-    return history
 
 
-@pytest.mark.parametrize("harm", [Path.unlink, cut])
-def test_each_file_in_turn(slurm, store, tmp_path, harm):
-    expected = {command: answer(command) for command in (ACCOUNTS, *READERS.values())}
+def contents(store):
+    """All that a command's answer can depend on.
+
+    It leaves out what a repair has moved aside, and the time at which it compared with Slurm.
+    """
+    found = {}
+    for path in store.rglob("*"):
+        if path.is_file() and "damaged" not in path.relative_to(store).parts:
+            found[path] = path.read_bytes()
+            if path.name == "comparisons.json":
+                found[path] = re.sub(rb'"unix_seconds": [\d.]+', b"", found[path])
+    return frozenset(found.items())
+
+
+def test_each_file_in_turn(slurm, store, intact):
+    known = {}
+
+    def ask(command):
+        """Many repairs end in a store that has been asked already."""
+        key = command, contents(store)
+        if key not in known:
+            known[key] = answer(command)
+        return known[key]
+
+    expected = {command: ask(command) for command in (ACCOUNTS, *READERS.values())}
     assert [row["runs"] for row in expected[ACCOUNTS]] == [1] * 6
-    intact = shutil.copytree(store, tmp_path / "intact", symlinks=True)
     files = sorted(path for path in store.glob("ledger/**/*") if path.is_file())
     kinds = {path.relative_to(store / "ledger/v1").parts[0] for path in files}
     assert kinds >= {"imports", "manifests", "new", "nodes", "receipts", "runs", "state"}
 
-    for path in files:
+    for path, harm in product([*files, Store(store).ledger_note], [Path.unlink, cut]):
         shutil.rmtree(store)
         shutil.copytree(intact, store, symlinks=True)
         if harm is cut and not path.stat().st_size:
@@ -92,7 +142,7 @@ def test_each_file_in_turn(slurm, store, tmp_path, harm):
         before = data_in(store)
         # All commands load the runs alike, so beside one of them, only the file's own reader runs.
         commands = [ACCOUNTS, *(READERS[part] for part in path.parts if part in READERS)]
-        answers = [answer(command) for command in commands]
+        answers = [ask(command) for command in commands]
         assert all(a in (None, expected[c]) for a, c in zip(answers, commands, strict=True)), path
         if answers[0] is None:  # Nor may a sync make the damage pass for the truth.
             assert "--repair" in kpulse_in_process("sync", status=1).stderr
@@ -100,14 +150,15 @@ def test_each_file_in_turn(slurm, store, tmp_path, harm):
 
         lost = repair()["not_recovered"]
         assert data_in(store) >= before, path
-        kind = path.relative_to(store / "ledger/v1").parts[0]
-        only_copy = kind in ("nodes", "imports") and path.suffix == ".parquet"
+        only_copy = path.match("v1/imports/*.parquet") or path.match("v1/nodes/*/*.parquet")
         assert len(lost) == only_copy, path
         for command in [ACCOUNTS] if only_copy else commands:
-            assert answer(command) == expected[command], path
+            assert ask(command) == expected[command], path
 
 
-@pytest.mark.parametrize("lost", ["manifests", "runs", "new", "manifests receipts state"])
+@pytest.mark.parametrize(
+    "lost", ["manifests", "runs", "new", "manifests receipts state", "new receipts"]
+)
 def test_a_whole_directory(slurm, store, lost):
     expected = answer(ACCOUNTS)
     for name in lost.split():
@@ -117,6 +168,55 @@ def test_a_whole_directory(slurm, store, lost):
     assert repair()["not_recovered"] == []
     assert answer(ACCOUNTS) == expected
     assert data_in(store) >= before
+
+
+@pytest.mark.parametrize("lost", ["ledger", "ledger/v1"])
+def test_the_whole_ledger(slurm, store, tmp_path, lost):
+    expected = [row for row in answer(ACCOUNTS) if row["account"] != "history"]  # An import's.
+    shutil.rmtree(store / lost)
+    (dump := tmp_path / "dump").write_text(DUMP)
+    for command in ("accounts", "jobs --all", "report 2", "sync", f"import sacct {dump}", "verify"):
+        done = kpulse_in_process(*command.split(), status=1)
+        assert "shows that there was a ledger" in done.output, command
+    assert not (store / lost).exists()
+    assert [check.status for check in check_ledger(Store(store))] == ["failed"]
+    (loss,) = repair()["not_recovered"]
+    assert "snapshots of the nodes, imports" in loss
+    assert answer(ACCOUNTS) == expected
+
+
+def test_the_documented_fresh_start(store):
+    load(store, a_run("1"))
+    store_run(store, a_job("2"), host=steady_host())
+    follow("Start afresh", store)
+    assert [row["id"] for row in answer("jobs --all")] == ["2"]
+
+
+@pytest.mark.parametrize("lost", ["ledger/v1/state", "ledger/v1/runs/*", "ledger"])
+def test_a_rebuild_outlasts_a_loss(store, monkeypatch, lost):
+    def doubled(path):
+        """As if today's formulas gave twice the energy of those that sealed the file."""
+        summary = read_summary(path)
+        summary["hourly"]["amounts"]["gpu_joules"][0] *= 2
+        return summary
+
+    store_run(store, a_job("1"), gpus=[steady_gpu()])
+    kpulse_in_process("sync")
+    compact(store)
+    first = answer(ACCOUNTS)
+    monkeypatch.setattr(rebuild, "resummarise", doubled)
+    rebuild.begin_rebuild(load_settings())
+    rebuild.rebuild_shard(load_settings(), 1, 0)
+    compact(store)
+    expected = answer(ACCOUNTS)
+    assert expected != first
+    newest = max(store.glob(lost), key=lambda path: path.stat().st_mtime_ns)
+    newest.rename(store.with_name("lost"))
+    if answer(ACCOUNTS) is None:
+        repair()
+    assert answer(ACCOUNTS) == expected
+    kpulse_in_process("sync")
+    assert answer(ACCOUNTS) == expected
 
 
 def test_the_first_releases_ledger_without_its_manifest(store):
@@ -197,32 +297,28 @@ def test_job_files_that_the_ledger_lacks_are_named(store):
     kept, cut_short = (store_run(store, a_job(n), host=steady_host()) for n in "12")
     cut(cut_short)
     kpulse_in_process("sync")
-    for name in ("new", "receipts"):  # As if the first release had written the segment.
+    for name in ("new", "receipts/new"):  # As if the first release had written the segment.
         shutil.rmtree(store / "ledger/v1" / name)
     text = kpulse_in_process("verify", status=1).stdout
-    assert ("lacks 2 of" in text, kept.name in text, f"{cut_short} is" in text) == (True,) * 3
-    assert "lacks 1 of" in kpulse_in_process("verify", "--repair", status=1).stdout
+    assert f"missing from the ledger (1 of 2):\n  {kept.relative_to(store)}\n" in text
+    assert f"are not in the ledger (1 of 2):\n  {cut_short} is" in text
+    text = kpulse_in_process("verify", "--repair", status=1).stdout
+    assert ("missing from" in text, f"{cut_short} is" in text) == (False, True)
+    assert "--repair" not in kpulse_in_process("verify", status=1).stdout  # It would not help.
     assert [row["id"] for row in answer("jobs --all")] == ["1"]
 
 
-@pytest.mark.parametrize("lost", ["ledger/v1/manifests", "."])
-def test_the_documented_backup_and_restore(store, tmp_path, lost):
-    def follow(block):
-        variables = {"STORE": str(store), "BACKUP": str(tmp_path / "back up")}
-        script = f'kpulse() {{ "{sys.executable}" -m kempnerpulse "$@"; }}\n{block}'
-        subprocess.run(["sh", "-ec", script], env=os.environ | variables, check=True)
-
-    blocks = re.findall(r"(?s)```sh\n(.*?)```", (ROOT / "docs/verify.md").read_text())
-    back_up, restore = (block for block in blocks if '"$BACKUP' in block)
+@pytest.mark.parametrize("lost", ["ledger/v1/manifests", "ledger", "."])
+def test_the_documented_backup_and_restore(store, lost):
     load(store, a_run("1"))
     store_run(store, a_job("20_1", raw_id="21"), host=steady_host())
     snapshot(store, MARCH, ("MIXED", ["gpu"], 8))
     kpulse_in_process("sync")
-    follow(back_up)
+    follow("Back up", store)
     if lost != ".":  # A job that ends after the backup is kept.
         store_run(store, a_job("3"), host=steady_host())
         kpulse_in_process("sync")
     expected = [answer(command) for command in ("jobs --all", "report 20_1", OCCUPANCY)]
     shutil.rmtree(store / lost)
-    follow(restore)
+    follow("Restore", store)
     assert [answer(command) for command in ("jobs --all", "report 20_1", OCCUPANCY)] == expected

@@ -2,6 +2,7 @@
 
 jobs/CLUSTER/THOUSAND/RAWID@START.h5   a run; THOUSAND is the id without its last three digits
 jobs/CLUSTER/THOUSAND/123_7@START.id   a link to it, from its id in an array or a het job
+jobs/.ledger.json                      shows that the store has had a ledger
 meetings/                              parts of runs whose nodes have not all reported
 users/UID/own/                         a user directory, with links to that user's runs
 ledger/                                a row for each run, for statements and analysis
@@ -48,6 +49,7 @@ class Store:
         self.pending_parts = self.root / "meetings"
         self.ledger = self.root / "ledger"
         self.node_gpus = self.root / "node_gpus.json"
+        self.ledger_note = self.jobs / ".ledger.json"  # No release takes it for a cluster.
 
     @classmethod
     def writable(cls, settings: Settings) -> Store:
