@@ -47,10 +47,10 @@ def find_reports(
     known_clusters = clusters_in(Store(settings.store_path))
     several_clusters = are_several([*known_clusters, *(r["job"]["cluster"] for r in reports)])
     if not is_path(job):
-        if cluster:
-            reports = [report for report in reports if report["job"]["cluster"] == cluster]
         if only_own:
-            reports = [report for report in reports if is_own(report["job"])]
+            reports = [report for report in reports if _is_callers(report, summaries, cluster)]
+        elif cluster:
+            reports = [report for report in reports if report["job"]["cluster"] == cluster]
         if not reports and len(summaries) == len(paths):
             raise _why_none(job, cluster, settings)
         if is_here(cluster):
@@ -61,6 +61,15 @@ def find_reports(
         report["several_clusters"] = several_clusters
     check_against_other_runs(reports, settings)
     return reports
+
+
+def _is_callers(report: Report, summaries: dict[Path, Summary], cluster: str | None) -> bool:
+    """True if the caller ran this, even if accounting has since given it to another user."""
+    job = report["job"]
+    if cluster and job["cluster"] not in (cluster, None):  # A dump need not name its cluster.
+        return False
+    summary = summaries.get(Path(report["file"])) if report["file"] else None
+    return is_own(job) or (summary is not None and is_own(summary["job"]))
 
 
 def _why_none(job: str, cluster: str | None, settings: Settings) -> KpulseError:

@@ -75,6 +75,12 @@ def test_the_callers_own_job_comes_first(store, own, other, where):
     assert names("report 42") == ["theirs", "mine"]
 
 
+def test_the_latest_job_is_found_after_accounting_has_moved_it(store):
+    profiled(store, submit_unix_seconds=None, **MINE)
+    accounted(store, seconds=60, **BOBS)
+    assert [report["job"]["user"] for report in reports("report")] == ["bob"]
+
+
 def test_the_cluster_is_named_only_where_there_are_several(store):
     profiled(store, **MINE)
     profiled(store, "own", cluster="local", source="run", **BOBS)
