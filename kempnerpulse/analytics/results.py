@@ -370,6 +370,7 @@ class LogsMetricsDTO:
     gpu_efficiency: float | None
     core_stats: HardwareStatsDTO | None
     gpu_stats: HardwareStatsDTO | None
+    gpu_from_accounting: bool = False  # Then `gpu_efficiency` is an upper estimate.
 
 
 @dataclass(frozen=True)
@@ -382,6 +383,8 @@ class EnergyMetricsDTO:
     failed_energy_kwh: float | None
     unknown_energy_core_hours: float
     unknown_energy_gpu_hours: float
+    energy_leaves_out: str | None = None  # Such as "gpu+cpu".
+    failed_energy_leaves_out: str | None = None
 
 
 @dataclass(frozen=True)

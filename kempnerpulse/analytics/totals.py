@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from kempnerpulse.core.maths import ratio
 from kempnerpulse.ledger.pricing.prices import JOULES_PER_KWH
-from kempnerpulse.ledger.rollup import Label, Totals, TotalsRow, roll_up
+from kempnerpulse.ledger.rollup import OTHERS, Label, Totals, TotalsRow, name_if_absent, roll_up
 
 from . import columns
 from .bins import statistics
@@ -20,6 +20,7 @@ from .results import (
     EnergyMetricsDTO,
     HardwareStatsDTO,
     LogsMetricsDTO,
+    Series,
     UnhealthyGpuDTO,
     WasterDTO,
     WorkloadMixDTO,
@@ -36,6 +37,23 @@ def consumers(workload: Workload, *keys: str) -> dict[Label, Totals]:
     if groups := roll_up(workload.ledger, workload.settings, grouping, workload.selection):
         return groups
     raise Empty(ResultStatus.NO_RESULTS)
+
+
+def behind_series(
+    workload: Workload, by: By | None, series: Sequence[Series]
+) -> tuple[Totals, list[Totals]]:
+    """The totals of all runs, and of each series' group, which say what it leaves out."""
+    if by is None:
+        whole = consumers(workload)[()]
+        return whole, [whole for _ in series]
+    groups = {
+        UNKNOWN if name == name_if_absent(by.key.sql) else name: sums
+        for (name,), sums in consumers(workload, by.key.name).items()
+    }
+    named = {one.group for one in series} - {OTHERS}
+    others = Totals.of(sums for name, sums in groups.items() if name not in named)
+    own = {name: sums for name, sums in groups.items() if name in named}
+    return Totals.of(groups.values()), [own.get(str(one.group), others) for one in series]
 
 
 def overall(workload: Workload) -> TotalsRow:
@@ -103,6 +121,7 @@ def logs_metrics(workload: Workload, whole: TotalsRow) -> LogsMetricsDTO:
         gpu_efficiency=whole["gpu_efficiency"],
         core_stats=core_stats,
         gpu_stats=gpu_stats,
+        gpu_from_accounting=whole["gpu_from_accounting"],
     )
 
 
@@ -122,6 +141,8 @@ def energy_metrics(workload: Workload, whole: TotalsRow) -> EnergyMetricsDTO:
         failed_energy_kwh=whole["failed_energy_kwh"],
         unknown_energy_core_hours=whole["unknown_energy_core_hours"],
         unknown_energy_gpu_hours=whole["unknown_energy_gpu_hours"],
+        energy_leaves_out=whole["energy_leaves_out"],
+        failed_energy_leaves_out=whole["failed_energy_leaves_out"],
     )
 
 

@@ -127,7 +127,7 @@ def sacct(
     from kempnerpulse.core.units import count
     from kempnerpulse.ledger.sync import import_runs
     from kempnerpulse.sources.sacct.dump import read_dump
-    from kempnerpulse.views.imports import payer_sentences, write_effect
+    from kempnerpulse.views.imports import payer_sentences, warning_of_cpu_time, write_effect
     from kempnerpulse.views.terminal.progress import reading
 
     settings = current_settings()
@@ -140,7 +140,9 @@ def sacct(
         runs = read_dump(dump, columns=columns, zone=zone, delimiter=delimiter, day_first=day_first)
         name = dump.name if file == "-" else os.path.abspath(file)
         writer = store.writer_settings(settings)
-        imported = import_runs(reading(dump, runs), store, writer, name, dry_run)
+        imported = import_runs(
+            reading(dump, warning_of_cpu_time(runs, warn)), store, writer, name, dry_run
+        )
         for warning in dump.encoding_warnings() + dump.warnings():
             warn(warning)
     if imported is None:

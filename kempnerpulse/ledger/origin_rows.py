@@ -5,13 +5,16 @@ on a new field of `accounting`. So a record's `ORIGIN_FIELDS` are stored in a ro
 JSON in the column `name`. Such an origin row has NULL for `counted`, which hides it from the first
 release's queries. If that release resolves the job again, it drops the origin row with the run's,
 and the record then counts as its own.
+
+The `READING_FIELDS` are stored in the same JSON. An origin row that has any of them also has its
+run's `READINGS_KEY`, by which `slurm_readings` finds it.
 """
 
 from __future__ import annotations
 
 import json
 
-from .schema import ACCOUNTING, ORIGIN_FIELDS, RUN_FIELDS, struct_of
+from .schema import ACCOUNTING, FIELDS_APART, RUN_FIELDS, struct_of
 
 IS_RUN = "counted IS NOT NULL"  # The SQL condition that leaves origin rows out.
 # Together these tell a record from every other, so they tie an origin row to its run's.
@@ -19,7 +22,8 @@ _KEY = (
     *("cluster", "id", "repeat", "account", "state"),
     *("submit_unix_seconds", "start_unix_seconds", "elapsed_seconds"),
 )
-_ORIGIN = {name: ACCOUNTING[name] for name in (*_KEY, *ORIGIN_FIELDS)}
+_ORIGIN = {name: ACCOUNTING[name] for name in (*_KEY, *FIELDS_APART)}
+READINGS_KEY = ("cluster", "id", "account", "start_unix_seconds", "elapsed_seconds")
 
 
 def origin_apart(runs_query: str) -> str:
@@ -28,16 +32,20 @@ def origin_apart(runs_query: str) -> str:
         SELECT * REPLACE (CASE WHEN accounting IS NOT NULL
                 THEN {struct_of(RUN_FIELDS, "accounting.")} END AS accounting),
             CASE WHEN coalesce(accounting.read_from, accounting.merged_from) IS NOT NULL
-                THEN CAST(to_json({struct_of(_ORIGIN, "accounting.")}) AS VARCHAR) END AS origin
+                THEN CAST(to_json({struct_of(_ORIGIN, "accounting.")}) AS VARCHAR) END AS origin,
+            coalesce(accounting.gpu_memory_peak_bytes, accounting.slurm_energy_joules) IS NOT NULL
+                AS has_readings
         FROM ({runs_query})"""
 
 
 def with_origin_rows(table: str) -> str:
-    """The query of the rows to store, from a table of runs that has the column `origin`."""
+    """The query of the rows to store, from a table of runs that `origin_apart` has made."""
+    key = ", ".join(f"CASE WHEN has_readings THEN {name} END AS {name}" for name in READINGS_KEY)
     return f"""
-        SELECT * EXCLUDE (origin) FROM {table}
+        SELECT * EXCLUDE (origin, has_readings) FROM {table}
         UNION ALL BY NAME
-        SELECT number, raw_number, month, origin AS name FROM {table} WHERE origin IS NOT NULL"""
+        SELECT number, raw_number, month, origin AS name, {key}
+        FROM {table} WHERE origin IS NOT NULL"""
 
 
 def facts_in(stored_rows: str) -> str:
@@ -58,9 +66,7 @@ def _fact_queries(stored_rows: str) -> tuple[str, str]:
     """The queries of the runs' own facts, and of the long lists, which stay out of the join."""
     origin_rows = f"(SELECT name FROM {stored_rows} WHERE NOT ({IS_RUN}))"
     short = {name: kind for name, kind in _ORIGIN.items() if name != "merged_from"}
-    origins = {name: f'origin."{name}"' for name in ORIGIN_FIELDS} | {
-        "merged_from": "NULL::VARCHAR"
-    }
+    origins = {name: f'origin."{name}"' for name in FIELDS_APART} | {"merged_from": "NULL::VARCHAR"}
     same = " AND ".join(f'origin."{n}" IS NOT DISTINCT FROM accounting."{n}"' for n in _KEY)
     own = f"""
         SELECT * FROM (

@@ -15,14 +15,15 @@ from kempnerpulse.core.maths import product, ratio
 
 from .database import Ledger
 from .new_job_files import NewJobFiles
-from .pricing.energy_total import EnergyTotal, left_out_in
+from .pricing.energy_total import EnergyTotal, cell_of, left_out_in
 from .pricing.prices import JOULES_PER_KWH
 from .profile import Profile
 from .run_row import LookedUp, RunRow, bill_for, job_number
 from .schema import null_columns, sql_types
+from .slurm_readings import readings_of
 
 FILTERS = ("account", "user", "partition", "qos", "cluster", "gpu_model", "state", "name")
-# The choices of `kpulse jobs --sort`, each with its column or its priced figure.
+# The choices of `kpulse jobs --sort`, each with its SQL or its priced figure.
 SORTS = {
     "start": "begins",
     "elapsed": "elapsed_seconds",
@@ -30,7 +31,7 @@ SORTS = {
     "gpu-hours": "gpu_seconds",
     "cpu": "cpu_efficiency",
     "memory": "memory_efficiency",
-    "gpu": "gpu_efficiency",
+    "gpu": "coalesce(gpu_efficiency, accounted_gpu_fraction)",
     "energy": "energy_kwh",
     "co2": "co2_kg",
     "cost": "cost",
@@ -106,6 +107,10 @@ class ListedRun(TypedDict):
     measured_energy_fraction: float | None
     unsampled_energy_kwh: float
     energy_leaves_out: str | None
+    cost_leaves_out: str | None
+    gpu_from_accounting: bool  # Then `gpu_efficiency` is an upper estimate.
+    implausible_cpu_seconds: float | None
+    slurm_energy_kwh: float | None
 
 
 def listed_energy(run: ListedRun) -> EnergyTotal:
@@ -155,7 +160,11 @@ def runs_of(store: Store, job_id: str, profiles: Sequence[Profile]) -> list[RunR
     with Ledger(store) as ledger:
         ledger.add_profiles(profiles)
         ledger.load(number)
-        return list(run_rows(ledger, where, {"number": number, "id": job_id}))
+        runs = list(run_rows(ledger, where, {"number": number, "id": job_id}))
+        for run, readings in zip(runs, readings_of(ledger, runs), strict=True):
+            run["slurm_energy_joules"] = readings.slurm_energy_joules
+            run["accounted_gpu_memory_bytes"] = readings.gpu_memory_peak_bytes
+        return runs
 
 
 def unprofiled_runs(
@@ -177,13 +186,17 @@ def list_runs(
     where, parameters = selection.where()
     key = SORTS[sort]
     if key in _PRICED:  # The ledger holds no prices, so every run is priced here and then sorted.
-        runs = (_listed(run, settings) for run in run_rows(ledger, f"WHERE {where}", parameters))
-        return _sorted_by_price(runs, key, reverse, limit)
-    direction = "ASC" if reverse else "DESC"
-    clauses = f"WHERE {where} ORDER BY {key} {direction} NULLS LAST, raw_number DESC, id"
-    if limit:
-        clauses += f" LIMIT {limit:d}"
-    return [_listed(run, settings) for run in run_rows(ledger, clauses, parameters)]
+        rows = run_rows(ledger, f"WHERE {where}", parameters)
+        runs = _sorted_by_price((_listed(row, settings) for row in rows), key, reverse, limit)
+    else:
+        direction = "ASC" if reverse else "DESC"
+        clauses = f"WHERE {where} ORDER BY {key} {direction} NULLS LAST, raw_number DESC, id"
+        if limit:
+            clauses += f" LIMIT {limit:d}"
+        runs = [_listed(row, settings) for row in run_rows(ledger, clauses, parameters)]
+    for run, readings in zip(runs, readings_of(ledger, runs), strict=True):
+        run["slurm_energy_kwh"] = ratio(readings.slurm_energy_joules, JOULES_PER_KWH)
+    return runs
 
 
 def _sorted_by_price(
@@ -200,6 +213,7 @@ def _sorted_by_price(
 
 def _listed(run: RunRow, settings: Settings) -> ListedRun:
     bill = bill_for(run, settings)
+    gpu_from_accounting = run["accounted_gpu_fraction"] is not None
     return ListedRun(
         id=run["id"],
         account=run["account"],
@@ -218,7 +232,7 @@ def _listed(run: RunRow, settings: Settings) -> ListedRun:
         gpu_hours=ratio(run["gpu_seconds"], 3600),
         cpu_efficiency=run["cpu_efficiency"],
         memory_efficiency=run["memory_efficiency"],
-        gpu_efficiency=run["gpu_efficiency"],
+        gpu_efficiency=run["accounted_gpu_fraction" if gpu_from_accounting else "gpu_efficiency"],
         energy_kwh=ratio(bill.energy.joules, JOULES_PER_KWH),
         co2_kg=ratio(bill.grams, 1000),
         cost=bill.cost,
@@ -227,4 +241,8 @@ def _listed(run: RunRow, settings: Settings) -> ListedRun:
         measured_energy_fraction=bill.energy.measured_fraction,
         unsampled_energy_kwh=bill.energy.unsampled_joules / JOULES_PER_KWH,
         energy_leaves_out=bill.energy.leaves_out_cell,
+        cost_leaves_out=cell_of(bill.cost_leaves_out),
+        gpu_from_accounting=gpu_from_accounting,
+        implausible_cpu_seconds=run["implausible_cpu_seconds"],
+        slurm_energy_kwh=None,
     )

@@ -10,7 +10,8 @@ import duckdb
 from kempnerpulse.sources.sacct.model import UNLISTED
 
 from .origin_rows import origin_apart, with_origin_rows
-from .schema import ACCOUNTING, RUN_FIELDS, struct_of
+from .runs_view import implausible_cpu
+from .schema import ACCOUNTING, READING_FIELDS, RUN_FIELDS, struct_of
 
 _DIRECTORY = Path(__file__).parent
 _BATCH_FACTS = 60_000
@@ -20,7 +21,7 @@ _OWN_RULES = ("repeat", "allocated", "gpus", "gpu_model", "cpu_seconds", "memory
 _MERGED_BY_OWN_RULES = (
     *("cluster", "id", "merged_from", "uid", "group", "gid"),
     *("state", "cancelled_by_uid", "exit_code", "exit_signal"),
-    *("elapsed_seconds", "end_unix_seconds", "cpu_seconds", "memory_peak_bytes"),
+    *("elapsed_seconds", "end_unix_seconds", "cpu_seconds", "memory_peak_bytes", *READING_FIELDS),
     *("allocated", "cpus", "gpus", "node_count", "memory_bytes"),
 )
 
@@ -41,6 +42,7 @@ def _sql(file: str, facts: str) -> str:
         "facts": facts,
         "unlisted": UNLISTED,
         "pairing": (_DIRECTORY / "pairing.sql").read_text(),
+        "implausible_cpu": implausible_cpu("recorded_cpu_seconds"),
         "accounting_wins": ", ".join(wins),
         "accounting_struct": struct_of(ACCOUNTING, "a."),
         "original_struct": struct_of(ACCOUNTING, "", id="given_id", cluster="given_cluster"),

@@ -48,10 +48,11 @@ joined AS (
     FROM paired
 ),
 -- CPU time comes from the profile, unless that has none, or is incomplete and has no more than accounting.
+-- A figure of accounting's that cannot be never replaces the profile's. Alone it is stored, and hidden on reading.
 measured AS MATERIALIZED (
     SELECT *, row_number() OVER () AS row,
         coalesce(recorded_cpu_seconds IS NOT NULL AND (p.cpu_seconds IS NULL
-            OR (NOT p.complete AND recorded_cpu_seconds >= p.cpu_seconds)), false) AS cpu_from_accounting,
+            OR (NOT p.complete AND recorded_cpu_seconds >= p.cpu_seconds AND NOT {{implausible_cpu}})), false) AS cpu_from_accounting,
         coalesce(start_unix_seconds, submit_unix_seconds, end_unix_seconds) AS begins,
         CASE WHEN start_unix_seconds IS NULL THEN begins
             ELSE greatest(begins, coalesce(end_unix_seconds, begins + elapsed_seconds)) END AS stops,
@@ -87,7 +88,9 @@ SELECT m.* EXCLUDE (a, p, undivided, row, hours_in_other_run, recorded_cpu_secon
         ELSE p.cpu_efficiency END AS cpu_efficiency,
     coalesce(p.memory_peak_bytes, a.memory_peak_bytes) AS memory_peak_bytes,
     coalesce(p.memory_efficiency, coalesce(p.memory_peak_bytes, a.memory_peak_bytes) / nullif(memory_bytes, 0)) AS memory_efficiency,
-    p.gpu_efficiency, p.gpu_joules, p.cpu_joules, p.memory_joules, p.unmetered_cpu_seconds,
+    -- runs_view.py tells accounting's estimate from a measurement, by the lack of a profile.
+    CASE WHEN p IS NULL THEN a.gpu_peak_fraction ELSE p.gpu_efficiency END AS gpu_efficiency,
+    p.gpu_joules, p.cpu_joules, p.memory_joules, p.unmetered_cpu_seconds,
     CASE WHEN cpu_from_accounting AND p.cpu_joules IS NULL
         THEN recorded_cpu_seconds - coalesce(p.cpu_seconds, 0) END AS accounted_cpu_seconds,
     -- Without any meter, the memory of nodes that did not report is modelled too.

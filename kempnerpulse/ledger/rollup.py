@@ -13,7 +13,7 @@ from kempnerpulse.core.maths import product, ratio
 
 from .database import Ledger
 from .pricing.carbon import grid_intensity
-from .pricing.energy_total import EnergyTotal, summed
+from .pricing.energy_total import EnergyTotal, Hardware, cell_of, summed
 from .pricing.prices import JOULES_PER_KWH, factors_for, price
 from .queries import Selection
 from .sums import GroupSums, RunSum, load_intensity, sums
@@ -56,6 +56,10 @@ class TotalsRow(TypedDict):
     unknown_energy_gpu_hours: float
     simulated: bool
     energy_leaves_out: str | None
+    failed_energy_leaves_out: str | None
+    cost_leaves_out: str | None
+    gpu_from_accounting: bool
+    implausible_cpu_runs: int
 
 
 @dataclass
@@ -64,6 +68,8 @@ class Totals:
 
     sums: dict[Sum, float] = field(default_factory=dict)  # Without those that no run knows.
     energy: EnergyTotal = field(default_factory=EnergyTotal)
+    failed_energy: EnergyTotal = field(default_factory=EnergyTotal)  # Of the failed runs alone.
+    cost_leaves_out: set[Hardware] = field(default_factory=set)
     # The factors that priced them, by partition and GPU model.
     factors: dict[tuple[str | None, str | None], Factors] = field(default_factory=dict)
 
@@ -80,6 +86,8 @@ class Totals:
         for part in parts:
             merged.add(part.sums.items())
             merged.energy = summed([merged.energy, part.energy])
+            merged.failed_energy = summed([merged.failed_energy, part.failed_energy])
+            merged.cost_leaves_out |= part.cost_leaves_out
             for place, factors in part.factors.items():
                 if factors.watts_per_gpu is not None or place not in merged.factors:
                     merged.factors[place] = factors
@@ -92,6 +100,9 @@ class Totals:
         if idle_gpu_seconds is not None:
             idle_gpu_seconds -= get("used_gpu_seconds", 0)
         unknown_gpu_seconds = get("unrated_gpu_seconds", 0) + get("unmodelled_gpu_seconds", 0)
+        # Accounting's upper estimate would spoil a measurement, so it only stands in for one.
+        measured_gpu = ratio(get("used_gpu_seconds"), get("judged_gpu_seconds"))
+        accounted_gpu = ratio(get("accounted_used_gpu_seconds"), get("accounted_gpu_seconds"))
         return TotalsRow(
             jobs=int(get("jobs", 0)),
             runs=int(get("runs", 0)),
@@ -99,7 +110,7 @@ class Totals:
             gpu_hours=ratio(get("gpu_seconds"), 3600),
             cpu_efficiency=ratio(get("used_core_seconds"), get("judged_core_seconds")),
             memory_efficiency=ratio(get("used_byte_seconds"), get("judged_byte_seconds")),
-            gpu_efficiency=ratio(get("used_gpu_seconds"), get("judged_gpu_seconds")),
+            gpu_efficiency=accounted_gpu if measured_gpu is None else measured_gpu,
             idle_gpu_hours=ratio(idle_gpu_seconds, 3600),
             energy_kwh=ratio(self.energy.joules, JOULES_PER_KWH),
             failed_energy_kwh=ratio(get("failed_joules"), JOULES_PER_KWH),
@@ -111,6 +122,10 @@ class Totals:
             unknown_energy_gpu_hours=unknown_gpu_seconds / 3600,
             simulated=bool(get("simulated_runs")),
             energy_leaves_out=self.energy.leaves_out_cell,
+            failed_energy_leaves_out=self.failed_energy.leaves_out_cell,
+            cost_leaves_out=cell_of(self.cost_leaves_out),
+            gpu_from_accounting=measured_gpu is None and accounted_gpu is not None,
+            implausible_cpu_runs=int(get("runs_with_implausible_cpu", 0)),
         )
 
 
@@ -135,7 +150,7 @@ def roll_up(
     for month, period in periods:
         for found in sums(ledger, grid, columns, period):
             values = found.keys | {"month": month}
-            label = tuple(values[key] or _name_if_absent(key) for key in keys)
+            label = tuple(values[key] or name_if_absent(key) for key in keys)
             gpu_product = ledger.node_gpus.product_of(found.keys["gpu_model"])
             _add_priced(groups[label], found, settings, gpu_product)
 
@@ -147,7 +162,8 @@ def roll_up(
     return {label: groups[label] for label in sorted(groups, key=rank)}
 
 
-def _name_if_absent(key: str) -> str:
+def name_if_absent(key: str) -> str:
+    """The name of the group of runs that have no value for this key."""
     return "none or untyped" if key == "gpu_model" else "unknown"
 
 
@@ -172,6 +188,9 @@ def _add_priced(
     totals.add(found.sums.items())
     totals.add(priced.items())
     totals.energy = summed([totals.energy, bill.energy])
+    if found.failed:
+        totals.failed_energy = summed([totals.failed_energy, bill.energy])
+    totals.cost_leaves_out.update(bill.cost_leaves_out)
     if unmetered_gpu_seconds:
         totals.factors[place] = factors
     else:  # No GPU's rated watts were used, so the statement does not name them.

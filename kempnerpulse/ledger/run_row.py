@@ -32,6 +32,8 @@ class DerivedColumns(TypedDict):
     # A GPU's activity over its sampled time, times this, is its activity while the job ran.
     suspension_factor: float
     sampled_gpu_seconds: float | None  # The part of `gpu_seconds` that `gpu_efficiency` rests on.
+    accounted_gpu_fraction: float | None  # Without a profile, its GPUs were at most this busy.
+    implausible_cpu_seconds: float | None  # Accounting's, if it cannot be. No other column has it.
 
     # What the run's energy leaves out, whatever the site's factors.
     unmodelled_gpu_seconds: float  # Of shards or a log's GPUs that gave no power.
@@ -43,6 +45,9 @@ class LookedUp(TypedDict):
     """The fields of a run that the view `runs` lacks. `queries` adds them to the rows it gives."""
 
     gpu_product: str | None  # The other name of `gpu_model`: see `NodeGpus.product_of`.
+    # Only `runs_of` fills these in. `AccountedRun` explains them.
+    slurm_energy_joules: float | None
+    accounted_gpu_memory_bytes: int | None
 
 
 class RunRow(RunFacts, DerivedColumns, LookedUp):
@@ -120,6 +125,8 @@ def run_row_of(
         **facts,
         **derived,
         gpu_product=node_gpus.product_of(facts["gpu_model"]),
+        slurm_energy_joules=None,
+        accounted_gpu_memory_bytes=None,
         group=None,
         gid=None,
         cancelled_by_uid=None,
@@ -188,6 +195,8 @@ def _derived_columns(
         suspended_seconds=suspended_seconds,
         suspension_factor=suspension_factor,
         sampled_gpu_seconds=sampled_gpu_seconds,
+        accounted_gpu_fraction=None,
+        implausible_cpu_seconds=None,
         unmodelled_gpu_seconds=details["unmodelled_gpus"] * elapsed_seconds,
         cpu_left_out_fraction=details["unknown_cpu_energy_fraction"] if elapsed_seconds else 0.0,
         memory_left_out=lacks_memory and elapsed_seconds > 0,

@@ -1,7 +1,8 @@
 """The SQL of the view `runs`: the stored rows, with the columns that are derived on reading.
 
 A stored row cannot gain a column, since the first release fails on months whose columns differ.
-So the rules for partial profiles and for suspension are applied here, and reach old rows too.
+So the rules for partial profiles, suspension and implausible CPU time are applied here, and reach
+old rows too.
 `run_row_of` in run_row.py repeats them for a profile alone: change a rule in both.
 """
 
@@ -9,6 +10,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from kempnerpulse.sources.sacct.model import MOST_CPU_EFFICIENCY
 from kempnerpulse.summary.model import QUANTITIES, UNSAMPLED
 from kempnerpulse.summary.unsampled import LEAST_SLACK_SECONDS, MOST_SLACK_SECONDS, SLACK_FRACTION
 
@@ -24,6 +26,15 @@ _INPUTS = (
     "unknown_cpu_energy_fraction",
     "nodes_without_memory_energy",
 )
+
+
+def implausible_cpu(cpu_seconds: str) -> str:
+    """The SQL of `has_implausible_cpu_time`, for the column of this name. It is never NULL.
+
+    The row of the CPUs that a job gave back has the CPU time of all that it had, so it is exempt.
+    """
+    most_seconds = f"{MOST_CPU_EFFICIENCY} * cpus * (elapsed_seconds + 1)"
+    return f"if({cpu_seconds} > {most_seconds}, state IS DISTINCT FROM 'RESIZING', false)"
 
 
 def runs_query(sources: Sequence[str]) -> str:
@@ -53,8 +64,24 @@ def runs_query(sources: Sequence[str]) -> str:
         f"if(later_seconds > 0, coalesce({name}, 0) + {joules}, {name}) AS {name}"
         for name, joules in later.items()
     )
+    without_implausible = ", ".join(
+        f"if(cpu_is_implausible, NULL, {name}) AS {name}"
+        for name in ("cpu_seconds", "cpu_efficiency", "accounted_cpu_seconds")
+    )
     return f"""
-        WITH timed AS (
+        WITH doubted AS (
+            SELECT *, cpu_from_accounting AND {implausible_cpu("cpu_seconds")} AS cpu_is_implausible
+            FROM ({stored})
+        ),
+        credible AS (
+            SELECT * EXCLUDE (cpu_is_implausible) REPLACE ({without_implausible},
+                    cpu_from_accounting AND NOT cpu_is_implausible AS cpu_from_accounting,
+                    if(complete IS NULL, NULL, gpu_efficiency) AS gpu_efficiency),
+                if(cpu_is_implausible, cpu_seconds, NULL) AS implausible_cpu_seconds,
+                if(complete IS NULL, gpu_efficiency, NULL) AS accounted_gpu_fraction
+            FROM doubted
+        ),
+        timed AS (
             SELECT *,
                 end_unix_seconds - start_unix_seconds - elapsed_seconds AS stopped_seconds,
                 if(stopped_seconds < {LEAST_SUSPENSION_SECONDS}, 0, stopped_seconds)
@@ -67,7 +94,7 @@ def runs_query(sources: Sequence[str]) -> str:
                 if(suspended_seconds > 0 AND elapsed_seconds > 0,
                     greatest(1, sampled_fraction * profile_seconds / elapsed_seconds), 1)
                     AS suspension_factor
-            FROM ({stored})
+            FROM credible
         )
         SELECT * EXCLUDE ({", ".join(_INPUTS)},
                 profile_seconds, stopped_seconds, later_seconds, sampled_fraction)

@@ -71,7 +71,10 @@ ORIGIN_FIELDS = (
     *("read_from", "read_unix_seconds", "all_runs_unix_seconds"),
     *("database_row", "step_count", "merged_from"),
 )
-RUN_FIELDS = {name: kind for name, kind in ACCOUNTING.items() if name not in ORIGIN_FIELDS}
+# What Slurm measured beyond what the first release read. They are stored with the origin.
+READING_FIELDS = ("gpu_peak_fraction", "gpu_memory_peak_bytes", "slurm_energy_joules")
+FIELDS_APART = (*ORIGIN_FIELDS, *READING_FIELDS)
+RUN_FIELDS = {name: kind for name, kind in ACCOUNTING.items() if name not in FIELDS_APART}
 # resolve.sql looks for each of those in a profile too. Those that it lacks are NULL.
 PROFILE = RUN_FIELDS | sql_types(Profile)
 # A fact is an accounting record, a profile record, or the pair that a stored row was made from.

@@ -21,6 +21,7 @@ RunSum = Literal[
     "runs_without_gpu_hours",
     "runs_without_cpu_energy",  # These two count a run that lacks only a part, too.
     "runs_without_memory_energy",
+    "runs_with_implausible_cpu",
     "core_seconds",
     "gpu_seconds",
     "used_core_seconds",
@@ -29,6 +30,8 @@ RunSum = Literal[
     "judged_byte_seconds",
     "used_gpu_seconds",
     "judged_gpu_seconds",
+    "accounted_used_gpu_seconds",  # These two are of runs whose GPUs only accounting saw.
+    "accounted_gpu_seconds",
     "unknown_energy_core_seconds",
     "unmodelled_gpu_seconds",
     Steady,
@@ -45,6 +48,8 @@ _SPREAD_EVENLY: dict[RunSum, str] = {
     "judged_byte_seconds": "if(memory_efficiency IS NULL, NULL, memory_bytes * elapsed_seconds)",
     "used_gpu_seconds": "gpu_efficiency * sampled_gpu_seconds",
     "judged_gpu_seconds": "sampled_gpu_seconds",
+    "accounted_used_gpu_seconds": "accounted_gpu_fraction * gpu_seconds",
+    "accounted_gpu_seconds": "if(accounted_gpu_fraction IS NULL, NULL, gpu_seconds)",
     "unknown_energy_core_seconds": "cpu_left_out_fraction * core_seconds",
     "unmodelled_gpu_seconds": "unmodelled_gpu_seconds",
     **{name: name for name in STEADY},
@@ -121,6 +126,7 @@ def sums(
         "runs_without_gpu_hours": "count_if(gpus > 0 AND gpu_seconds IS NULL)",
         "runs_without_cpu_energy": "count_if(cpu_left_out_fraction > 0)",
         "runs_without_memory_energy": "count_if(memory_left_out)",
+        "runs_with_implausible_cpu": "count(implausible_cpu_seconds)",
     }
     runs = f"FROM runs WHERE {where}"
     if selection.bounded or grid.times:  # Then it matters in which hour energy was used.

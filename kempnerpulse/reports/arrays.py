@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from kempnerpulse.core.maths import most, product, ratio, total
-from kempnerpulse.ledger.pricing.energy_total import EnergyTotal, summed
+from kempnerpulse.ledger.pricing.energy_total import EnergyTotal, Hardware, summed
 
 from .findings import waste_rank
 from .findings.sbatch import merge_lines
@@ -32,6 +32,8 @@ class Figures(NamedTuple):
     energy: EnergyTotal
     co2_grams: float | None
     cost: float | None
+    cost_leaves_out: set[Hardware]
+    gpu_from_accounting: bool  # Then `gpu_busy_fraction` is an upper estimate.
 
 
 def group_runs(reports: Sequence[Report]) -> list[tuple[GroupKind, list[Report]]]:
@@ -62,7 +64,7 @@ def figures(report: Report) -> Figures:
         elapsed_seconds=job["elapsed_seconds"],
         core_hours=product(hours, job["cpus"]),
         gpu_hours=product(hours, job["gpus"] or None),
-        cpu_efficiency=report["cpu"]["efficiency"],
+        cpu_efficiency=None if report["cpu"]["implausible"] else report["cpu"]["efficiency"],
         memory_efficiency=report["memory"]["efficiency"],
         memory_peak_bytes=report["memory"]["peak_bytes"],
         gpu_busy_fraction=report["gpu"]["busy_fraction"],
@@ -70,6 +72,8 @@ def figures(report: Report) -> Figures:
         energy=energy_total(report["energy"]),
         co2_grams=report["carbon"]["grams"],
         cost=report["cost"]["total"],
+        cost_leaves_out=set(report["cost"]["leaves_out"]),
+        gpu_from_accounting=report["gpu"]["from_accounting"],
     )
 
 
@@ -77,6 +81,15 @@ def totals(reports: Sequence[Report]) -> Figures:
     """The runs together: sums, and efficiencies weighted by the resource-hours behind them."""
     runs = [figures(report) for report in reports]
     jobs = [report["job"] for report in reports]
+    # As in a statement, accounting's estimate only stands in where nothing was measured.
+    measured_gpu = _weighted_mean(
+        (run.gpu_busy_fraction for run in runs),
+        (report["gpu"]["sampled_seconds"] for report in reports),
+    )
+    accounted_gpu = _weighted_mean(
+        (run.gpu_busy_fraction if run.gpu_from_accounting else None for run in runs),
+        (run.gpu_hours for run in runs),
+    )
     return Figures(
         elapsed_seconds=total(run.elapsed_seconds for run in runs),
         core_hours=total(run.core_hours for run in runs),
@@ -89,16 +102,15 @@ def totals(reports: Sequence[Report]) -> Figures:
             (product(job["memory_bytes"], job["elapsed_seconds"]) for job in jobs),
         ),
         memory_peak_bytes=most(run.memory_peak_bytes for run in runs),
-        gpu_busy_fraction=_weighted_mean(
-            (run.gpu_busy_fraction for run in runs),
-            (report["gpu"]["sampled_seconds"] for report in reports),
-        ),
+        gpu_busy_fraction=accounted_gpu if measured_gpu is None else measured_gpu,
         time_efficiency=_weighted_mean(
             (run.time_efficiency for run in runs), (job["time_limit_seconds"] for job in jobs)
         ),
         energy=summed(run.energy for run in runs),
         co2_grams=total(run.co2_grams for run in runs),
         cost=total(run.cost for run in runs),
+        cost_leaves_out={name for run in runs for name in run.cost_leaves_out},
+        gpu_from_accounting=measured_gpu is None and accounted_gpu is not None,
     )
 
 

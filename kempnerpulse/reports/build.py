@@ -22,6 +22,7 @@ from .footprint import carbon_of, energy_of
 from .model import (
     AppliedFactors,
     Coverage,
+    Cpu,
     GpuMeans,
     GpuReport,
     JobFacts,
@@ -63,7 +64,7 @@ def build_report(
     metrics = job_metrics(job, nodes)
     bill = bill_for(run, settings)
     factors = factors_of(run, settings)
-    energy = energy_of(bill, factors, nodes)
+    energy = energy_of(bill, factors, nodes, run["slurm_energy_joules"])
     stretches = Stretches(summary, run, factors, energy) if summary else None
     report: Report = {
         "job": facts,
@@ -75,11 +76,7 @@ def build_report(
         "simulated": run["simulated"],
         "missing_nodes": [name for name in facts["nodes"] if summary and name not in reported],
         "coverage": _coverage(job, nodes),
-        "cpu": {
-            "seconds": run["cpu_seconds"],
-            "efficiency": run["cpu_efficiency"],
-            "complete": bool(run["complete"] or run["cpu_from_accounting"]),
-        },
+        "cpu": _cpu(run),
         "memory": _memory(job, nodes, run),
         "time": {"efficiency": _time_efficiency(facts)},
         "gpu": _gpu_means(summary["job"] if summary else job, gpus, run, weights),
@@ -87,7 +84,11 @@ def build_report(
         "gpus": gpus,
         "energy": energy,
         "carbon": carbon_of(bill, run, settings.carbon),
-        "cost": {"total": bill.cost, "currency": settings.cost.currency},
+        "cost": {
+            "total": bill.cost,
+            "currency": settings.cost.currency,
+            "leaves_out": list(bill.cost_leaves_out),
+        },
         "factors": cast(AppliedFactors, factors._asdict()),
         "metrics": metrics,
         "trends": job_trends(nodes, metrics),
@@ -164,6 +165,18 @@ def _coverage(job: Job, nodes: list[NodeSummary]) -> Coverage:
     }
 
 
+def _cpu(run: RunRow) -> Cpu:
+    if (seconds := run["implausible_cpu_seconds"]) is not None:
+        efficiency = ratio(seconds, run["core_seconds"])
+        return {"seconds": seconds, "efficiency": efficiency, "complete": True, "implausible": True}
+    return {
+        "seconds": run["cpu_seconds"],
+        "efficiency": run["cpu_efficiency"],
+        "complete": bool(run["complete"] or run["cpu_from_accounting"]),
+        "implausible": False,
+    }
+
+
 def _memory(job: Job, nodes: list[NodeSummary], run: RunRow) -> Memory:
     sampled = memory_use(job, nodes)
     return {
@@ -202,9 +215,13 @@ def _gpu_means(job: Job, all_gpus: list[GpuReport], run: RunRow, weights: Weight
         for label, share in gpu["workload_classes"].items():
             classes[label] += share / len(gpus)
     sm, tensor, dram, engine = weights
+    measured = gpu_mean(job, gpus, lambda gpu: gpu["busy_fraction"])
+    accounted = run["accounted_gpu_fraction"]
     return {
         "sampled_seconds": run["sampled_gpu_seconds"],
-        "busy_fraction": gpu_mean(job, gpus, lambda gpu: gpu["busy_fraction"]),
+        "busy_fraction": measured if accounted is None else accounted,
+        "from_accounting": accounted is not None,
+        "accounted_memory_bytes": run["accounted_gpu_memory_bytes"],
         "sm_fraction": gpu_mean(job, gpus, lambda gpu: gpu["sm_fraction"]),
         "tensor_fraction": gpu_mean(job, gpus, lambda gpu: gpu["tensor_fraction"]),
         "dram_fraction": gpu_mean(job, gpus, lambda gpu: gpu["dram_fraction"]),

@@ -8,10 +8,12 @@ from kempnerpulse.core.units import percent
 
 from .model import Report
 
-# By the name that the option gives it.
+# By the name that the option gives it. An upper estimate or a faulty figure proves no floor.
 EFFICIENCIES: dict[str, Callable[[Report], float | None]] = {
-    "gpu": lambda report: report["gpu"]["busy_fraction"],
-    "cpu": lambda report: report["cpu"]["efficiency"],
+    "gpu": lambda report: (
+        None if report["gpu"]["from_accounting"] else report["gpu"]["busy_fraction"]
+    ),
+    "cpu": lambda report: None if report["cpu"]["implausible"] else report["cpu"]["efficiency"],
     "memory": lambda report: report["memory"]["efficiency"],
     "time": lambda report: report["time"]["efficiency"],
 }

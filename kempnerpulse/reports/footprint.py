@@ -20,7 +20,9 @@ from .model import Carbon, ComponentEnergy, Energy
 _LEAST_CERTAIN_FIRST: tuple[Basis, ...] = ("modelled", "apportioned", "measured")
 
 
-def energy_of(bill: Bill, factors: Factors, nodes: list[NodeSummary]) -> Energy:
+def energy_of(
+    bill: Bill, factors: Factors, nodes: list[NodeSummary], slurm_joules: float | None
+) -> Energy:
     """The bill's joules by kind of hardware, each with how it was obtained."""
     terms = energy_terms(factors)
 
@@ -48,6 +50,7 @@ def energy_of(bill: Bill, factors: Factors, nodes: list[NodeSummary]) -> Energy:
             name: bill.joules.get(f"unsampled_{name}_joules", 0.0) for name in HARDWARE
         },
         "leaves_out": list(bill.energy.leaves_out),
+        "slurm_joules": slurm_joules,
     }
 
 

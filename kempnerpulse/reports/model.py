@@ -105,6 +105,7 @@ class Cpu(TypedDict):
     seconds: float | None
     efficiency: float | None
     complete: bool  # False: `seconds` is a lower bound.
+    implausible: bool  # Accounting's figure is over twice the allocation, and no total has it.
 
 
 class Memory(TypedDict):
@@ -139,6 +140,9 @@ class GpuMeans(TypedDict):
 
     sampled_seconds: float | None  # The GPU-seconds that `busy_fraction` rests on.
     busy_fraction: float | None
+    # Without a profile, `busy_fraction` and all its GPUs' memory are Slurm's upper estimates.
+    from_accounting: bool
+    accounted_memory_bytes: int | None
     sm_fraction: float | None
     tensor_fraction: float | None
     dram_fraction: float | None
@@ -196,6 +200,7 @@ class Energy(TypedDict):
     measured_joules: dict[Hardware, float]
     unsampled_joules: dict[Hardware, float]
     leaves_out: list[Hardware]  # Some or all of the energy of these is not in the total.
+    slurm_joules: float | None  # What Slurm metered of its whole nodes. It is not in the total.
 
 
 class Carbon(TypedDict):
@@ -212,6 +217,7 @@ class Cost(TypedDict):
 
     total: float | None
     currency: str | None
+    leaves_out: list[Hardware]  # What the energy leaves out, if energy has a price.
 
 
 class AppliedFactors(TypedDict):

@@ -1,14 +1,18 @@
-"""The marks and sentences that stand beside energy which is incomplete or partly filled in."""
+"""The marks and sentences that stand beside a figure which is incomplete or estimated.
+
+Those are energy and what follows from it, and a GPU's busy time where only accounting has it.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from kempnerpulse.core import units
 from kempnerpulse.ledger.pricing.energy_total import EnergyTotal, Hardware, summed
 from kempnerpulse.reports.wording import listed
 
 AT_LEAST = "≥"
+AT_MOST = "≤"
 ABOUT = "~"
 
 _NAMES: dict[Hardware, str] = {"gpu": "GPUs", "cpu": "CPUs", "memory": "memory"}
@@ -50,6 +54,29 @@ def legend(energies: Iterable[EnergyTotal]) -> list[str]:
     if any(mark(energy) == ABOUT for energy in energies):
         sentences.append(f"Energy marked {ABOUT} is in part modelled, for time without samples.")
     return sentences
+
+
+def cost_mark(leaves_out: Collection[Hardware]) -> str:
+    """The sign to put before a cost that leaves out the energy of this hardware, if it is any."""
+    return AT_LEAST if leaves_out else ""
+
+
+def cost_legend(is_marked: bool) -> list[str]:
+    """The sentence on the mark of a cost, if one has it."""
+    return (
+        [f"Cost marked {AT_LEAST} lacks the price of energy that is left out."] if is_marked else []
+    )
+
+
+def gpu_mark(from_accounting: bool) -> str:
+    """The sign to put before a GPU's busy time."""
+    return AT_MOST if from_accounting else ""
+
+
+def gpu_legend(is_marked: bool) -> list[str]:
+    """The sentence on the mark of a GPU's busy time, if one has it."""
+    sentence = f"GPU use marked {AT_MOST} is from accounting, which keeps only each task's peak."
+    return [sentence] if is_marked else []
 
 
 def _leaves_out(energy: EnergyTotal) -> str:

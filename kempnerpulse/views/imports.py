@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TextIO
 
 from kempnerpulse.core import units
 from kempnerpulse.ledger.import_effect import AccountChange, Effect, PayerChange
 from kempnerpulse.ledger.imports import Import
+from kempnerpulse.sources.sacct.model import AccountedRun, has_implausible_cpu_time
 
 from .escaping import printable
 from .formats import Listing, write_listing
+from .phrases import implausible_cpu
 from .sections.model import Column, section_of
 from .terminal.screen import Screen
 from .terminal.tables import show_section
@@ -89,3 +91,18 @@ def _runs(change: PayerChange) -> str:
 
 def _number(changes: Sequence[PayerChange]) -> str:
     return f"{sum(change.runs for change in changes):,}"
+
+
+def warning_of_cpu_time(
+    runs: Iterable[AccountedRun], warn: Callable[[str], None]
+) -> Iterator[AccountedRun]:
+    """The same runs. After the last, it warns of those whose CPU time cannot be."""
+    count = 0
+    first_id = None
+    for run in runs:
+        if has_implausible_cpu_time(run):
+            count += 1
+            first_id = first_id or run.id
+        yield run
+    if count:
+        warn(f"{implausible_cpu(count)} The first is job {first_id}.")

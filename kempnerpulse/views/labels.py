@@ -7,8 +7,6 @@ from collections.abc import Mapping
 
 from kempnerpulse.core import units
 
-from .energy_marks import AT_LEAST
-
 _WORDS = {
     "gpu": "GPU",
     "cpu": "CPU",
@@ -44,10 +42,9 @@ def cell(name: str, value: object) -> str:
     return f"{value:,}" if isinstance(value, int) else units.figure(value)
 
 
-def marked_cell(name: str, row: Mapping[str, object]) -> str:
-    """A row's value in one column. Energy and CO₂ are marked if the row leaves some out."""
-    is_lower_bound = name in ("energy_kwh", "co2_kg") and row.get("energy_leaves_out")
-    mark = AT_LEAST if is_lower_bound and row[name] is not None else ""
+def marked_cell(name: str, row: Mapping[str, object], marks: Mapping[str, str]) -> str:
+    """A row's value in one column, after the sign that `marks` has for that column."""
+    mark = "" if row[name] is None else marks.get(name, "")
     return mark + cell(name, row[name])
 
 

@@ -22,6 +22,8 @@ from kempnerpulse.reports.wording import gpu_name, hardware_errors, listed
 from kempnerpulse.sampler.gaps import SAMPLER
 from kempnerpulse.summary.model import Health, Stats
 
+from . import energy_marks
+
 SIMULATED = "SIMULATED GPUs: their activity and energy are not from real hardware."
 NODES_FAULT = "the node's fault, not yours"
 WHOLE_NODE = "A figure of the whole node includes other jobs that ran there."
@@ -37,6 +39,7 @@ class Efficiency(NamedTuple):
     label: str
     fraction: float | None
     detail: str
+    mark: str = ""  # The sign to put before the fraction.
 
 
 def title(report: Report) -> str:
@@ -120,7 +123,8 @@ def efficiencies(report: Report) -> Iterator[Efficiency]:
     yield Efficiency("CPU", report["cpu"]["efficiency"], _cpu_detail(report))
     yield Efficiency("Memory", report["memory"]["efficiency"], _memory_detail(report["memory"]))
     if has_gpus(report):
-        yield Efficiency("GPU", report["gpu"]["busy_fraction"], _gpu_detail(report))
+        mark = energy_marks.gpu_mark(report["gpu"]["from_accounting"])
+        yield Efficiency("GPU", report["gpu"]["busy_fraction"], _gpu_detail(report), mark)
     yield Efficiency("Time", report["time"]["efficiency"], _time_detail(report))
 
 
@@ -129,6 +133,8 @@ def _cpu_detail(report: Report) -> str:
     if cpu["seconds"] is None:
         return "not measured"
     used = f"{units.duration(cpu['seconds'])} of CPU time"
+    if cpu["implausible"]:
+        return f"{used}, which is implausible"
     return used if cpu["complete"] or report["live"] else f"at least {used}"
 
 
@@ -145,6 +151,12 @@ def _memory_detail(memory: Memory) -> str:
 
 
 def _gpu_detail(report: Report) -> str:
+    memory_bytes = None if report["gpus"] else report["gpu"]["accounted_memory_bytes"]
+    if report["gpu"]["from_accounting"]:
+        memory = f"; memory {units.size(memory_bytes)}" if memory_bytes else ""
+        return f"peak from accounting{memory}"
+    if memory_bytes:
+        return f"not measured; memory {units.size(memory_bytes)} from accounting"
     if report["gpu"]["busy_fraction"] is not None:
         return "of the time busy"
     shared = any(gpu["shared"] for gpu in report["gpus"])
@@ -178,7 +190,7 @@ def health(gpu_health: Health) -> str:
     return ", ".join(found)
 
 
-def waste(wasted: Waste, currency: str | None, energy_mark: str = "") -> str:
+def waste(wasted: Waste, currency: str | None, energy_mark: str = "", cost_mark: str = "") -> str:
     """The amounts of a finding's waste that are known and not 0. The text may be empty."""
     hours = {
         "GPU": wasted["gpu_hours"],
@@ -190,7 +202,7 @@ def waste(wasted: Waste, currency: str | None, energy_mark: str = "") -> str:
         parts.append(energy_mark + units.energy(wasted["energy_kwh"] * JOULES_PER_KWH))
         parts.append(f"{energy_mark}{units.mass(wasted['co2_grams'])} CO₂")
     if wasted["cost"]:
-        parts.append(f"{units.money(wasted['cost'])} {currency or 'in cost'}")
+        parts.append(f"{cost_mark}{units.money(wasted['cost'])} {currency or 'in cost'}")
     return " · ".join(parts)
 
 
@@ -198,6 +210,10 @@ def no_findings(report: Report) -> str:
     """What to say of a run without findings: that it is healthy, or why it was not judged."""
     if report["judged"]:
         return "No findings so far." if report["live"] else "No findings."
+    if report["cpu"]["implausible"]:
+        return "Not judged: its CPU time is implausible."
+    if report["gpu"]["from_accounting"]:
+        return "Not judged: accounting shows only the GPUs' peaks."
     if report["job"]["gpus"] and not report["profiled"]:
         return "Not judged: accounting does not show what the GPUs did."
     return "Not judged: the run is too short, or too little of it was measured."
@@ -266,10 +282,20 @@ def notes(report: Report) -> Iterator[str]:
     yield from _gap_notes(report["coverage"])
     yield from _memory_notes(report["memory"])
     efficiency = report["cpu"]["efficiency"]
-    if efficiency is not None and efficiency > _OVER_FULL_CPU_FRACTION:
+    if report["cpu"]["implausible"]:
+        yield implausible_cpu(1)
+    elif efficiency is not None and efficiency > _OVER_FULL_CPU_FRACTION:
         yield f"CPU use is over 100%: {_why_over_full(report, efficiency)}."
     if any(gpu["shared"] for gpu in report["gpus"]):
         yield "* Shared with other jobs: activity and memory are theirs too; energy is split."
+
+
+def implausible_cpu(runs: int) -> str:
+    """The warning about runs whose CPU time in accounting cannot be."""
+    return (
+        f"Accounting gives {units.count(runs, 'run')} an implausible CPU time, over twice the "
+        "allocation. Totals and energy leave it out."
+    )
 
 
 def _suspension_note(report: Report, seconds: float) -> str:

@@ -10,10 +10,12 @@ from typing import NamedTuple
 from kempnerpulse.core import units
 from kempnerpulse.core.config import Factors, Settings
 from kempnerpulse.ledger.pricing.carbon import grid_intensity
-from kempnerpulse.ledger.pricing.energy_total import EnergyTotal
 from kempnerpulse.ledger.pricing.prices import factors_for
 from kempnerpulse.ledger.queries import Selection
 from kempnerpulse.ledger.rollup import Label, Totals, TotalsRow, tree
+
+from .phrases import implausible_cpu
+from .totals_marks import Marks, marks_of
 
 _Place = tuple[str | None, str | None]  # A partition and a GPU model.
 
@@ -38,7 +40,7 @@ class StatementLine(NamedTuple):
 
     label: Label
     figures: TotalsRow
-    energy: EnergyTotal
+    marks: Marks
     parent: str | None = None  # This and the depth are an account's, in a tree.
     depth: int = 0
 
@@ -56,10 +58,10 @@ class Statement(NamedTuple):
         """A line for each group. In a tree, an account's line includes all beneath it."""
         if self.parents is None:
             return [
-                StatementLine(label, one.row(), one.energy) for label, one in self.groups.items()
+                StatementLine(label, one.row(), marks_of(one)) for label, one in self.groups.items()
             ]
         return [
-            StatementLine((account,), totals.row(), totals.energy, parent, depth)
+            StatementLine((account,), totals.row(), marks_of(totals), parent, depth)
             for account, parent, depth, totals in tree(self.groups, self.parents)
         ]
 
@@ -83,6 +85,8 @@ class Statement(NamedTuple):
 def unknown_energy(total: Totals) -> Iterator[str]:
     """A warning for each thing whose energy is missing from the total."""
     sums = total.sums
+    if runs := int(sums.get("runs_with_implausible_cpu", 0)):
+        yield implausible_cpu(runs)
     if seconds := sums.get("unknown_energy_core_seconds"):
         amount = f"{units.figure(seconds / 3600)} core-hours"
         yield f"Energy leaves out {amount} whose CPU time the ledger does not know."

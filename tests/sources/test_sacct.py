@@ -440,3 +440,93 @@ def test_a_cputime_that_is_not_needed_gives_no_warning(read):
     header = "JobID|State|Elapsed|AllocCPUS|CPUTime|CPUTimeRAW"
     (run,) = read(header, "1|COMPLETED|10-00:00:00|10240|102400-00+|8847360000")
     assert run.cpus == 10240
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["49710-06:28:14", "49710-06:28:15", "213503982334-14:25:51", "213503982334601-07:00:14"],
+)
+def test_slurms_no_value_is_no_duration(read, cell):
+    header = "JobID|Elapsed|TotalCPU|Timelimit|NCPUS"
+    (run,) = read(header, f"1|{cell}|{cell}|{cell}|1", warns="Skipped 3 cells")
+    assert (run.elapsed_seconds, run.cpu_seconds, run.time_limit_seconds) == (None, None, None)
+
+
+def test_a_wrapped_elapsed_time_is_unknown_but_a_large_cpu_time_is_kept(read):
+    header = "JobID|ElapsedRaw|NCPUS|TotalCPU"
+    runs = read(header, "1|4294967290|1|", "2|86400|100000|60000-00:00:00", warns="is too long")
+    assert [(run.elapsed_seconds, run.cpu_seconds) for run in runs] == [
+        (None, None),
+        (86400, 5.184e9),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "joules"),
+    [
+        ("ConsumedEnergyRaw", "7200000", 7.2e6),
+        ("ConsumedEnergy", "7.20M", 7.2e6),
+        ("AllocTRES", "cpu=4,energy=7200000,node=1", 7.2e6),
+        ("ConsumedEnergy", "0", None),
+        ("ConsumedEnergy", "4.29G", None),
+        ("ConsumedEnergy", "18446.74P", None),
+        ("ConsumedEnergyRaw", "4294967294", None),
+        ("ConsumedEnergyRaw", "18446744073709551614", None),
+        ("AllocTRES", "cpu=4,energy=18446744073709551614,node=1", None),
+        ("AllocTRES", "cpu=4,energy=-2,node=1", None),
+    ],
+)
+def test_slurms_energy(read, column, cell, joules):
+    rows = [f"{name}|01:00:00|1|{cell}" for name in ("1", "1.batch", "1.extern")]
+    (run,) = read(f"JobID|Elapsed|NNodes|{column}", *rows)
+    assert run.slurm_energy_joules == joules
+
+
+@pytest.mark.parametrize(
+    ("gres", "used_by_steps", "fraction", "gibibytes"),
+    [
+        ("gpu=1", [("01:00:00", 90, "10G")], 0.9, 10),
+        ("gpu=2", [("01:00:00", 200, "72G")], 1, 72),  # Two busy GPUs, as in Slurm's manual.
+        ("gpu=4", [("01:00:00", 100, "1G"), ("01:00:00", 100, "2G")], 0.5, 2),
+        ("gpu=1", [("01:00:00", 0, "0"), ("00:15:00", 80, "1G")], 0.2, 1),
+        ("gpu=1", [("00:30:00", 400, "4G")], 0.5, 4),  # Four tasks took turns on one GPU.
+        ("gpu=1", [("", 80, "1G")], 0.8, 1),
+        ("gpu=1", [("01:00:00", 0, "1G")], 0, 1),
+        ("gpu=1", [("01:00:00", 0, "0")], None, None),
+        ("gpu=1", [("01:00:00", 18446744073709551614, "18446744073709551614")], None, None),
+        ("gpu:3g.20gb=1", [("01:00:00", 0, "1G")], None, 1),
+        ("shard=1", [("01:00:00", 50, "1G")], None, None),
+    ],
+)
+def test_gpu_peaks(read, gres, used_by_steps, fraction, gibibytes):
+    rows = [
+        f"1.{step}|{elapsed}||gres/gpumem={memory},gres/gpuutil={percent},mem=1G"
+        for step, (elapsed, percent, memory) in enumerate(used_by_steps)
+    ]
+    (run,) = read("JobID|Elapsed|AllocTRES|TRESUsageInTot", f"1|01:00:00|gres/{gres}|", *rows)
+    assert run.gpu_peak_fraction == fraction
+    assert run.gpu_memory_peak_bytes == (gibibytes and gibibytes * GIB)
+
+
+def test_gpu_peaks_of_the_mean_task_and_of_a_job_with_a_silent_step(read):
+    header = "JobID|AllocTRES|NTasks|TRESUsageInAve"
+    rows = "1|gres/gpu=4||", "1.0||2|gres/gpumem=1G,gres/gpuutil=100"
+    (run,) = read(header, *rows, "1.extern||1|")
+    assert (run.gpu_peak_fraction, run.gpu_memory_peak_bytes) == (0.5, 2 * GIB)
+    assert read(header, *rows, "1.1||2|")[0].gpu_peak_fraction is None
+
+
+def test_energy_and_gpu_peaks_in_json(read):
+    def tres(kind, name, count):
+        return {"type": kind, "name": name, "count": count}
+
+    used = [tres("gres", "gpuutil", 90), tres("gres", "gpumem", 10 * GIB), tres("energy", "", 5)]
+    job = {
+        "job_id": 1,
+        "time": {"elapsed": 3600},
+        "tres": {"allocated": [tres("gres", "gpu", 1), tres("energy", "", 7_200_000)]},
+        "steps": [{"time": {"elapsed": 1800}, "tres": {"requested": {"total": used}}}],
+    }
+    (run,) = read(json.dumps({"jobs": [job]}))
+    assert (run.gpu_peak_fraction, run.gpu_memory_peak_bytes) == (0.45, 10 * GIB)
+    assert run.slurm_energy_joules == 7.2e6

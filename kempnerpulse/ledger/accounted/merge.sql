@@ -201,8 +201,9 @@ SELECT cluster, id, moment, {{best_of_other_fields}},
         FILTER (contributes AND NOT overtaken AND coalesce(state = best_state.value, true)),
     arg_max(COLUMNS(['elapsed_seconds', 'end_unix_seconds']), (priority, COLUMNS(['elapsed_seconds', 'end_unix_seconds'])))
         FILTER (contributes AND NOT overtaken AND coalesce(elapsed_seconds = best_elapsed.value, true)),
-    arg_max(COLUMNS(['cpu_seconds', 'memory_peak_bytes']),
-        (from_slurm, coalesce(step_count, 0), priority, COLUMNS(['cpu_seconds', 'memory_peak_bytes'])))
+    arg_max(COLUMNS(['cpu_seconds', 'memory_peak_bytes', 'gpu_peak_fraction', 'gpu_memory_peak_bytes', 'slurm_energy_joules']),
+        (from_slurm, coalesce(step_count, 0), priority,
+            COLUMNS(['cpu_seconds', 'memory_peak_bytes', 'gpu_peak_fraction', 'gpu_memory_peak_bytes', 'slurm_energy_joules'])))
         FILTER ((contributes OR replaced) AND NOT overtaken AND coalesce(elapsed_seconds = best_elapsed.value, true)),
     -- What a job asked for is no correction of what it was given.
     arg_max(COLUMNS(['allocated', 'cpus', 'gpus', 'node_count', 'memory_bytes']),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple, get_args
 
 from kempnerpulse.core.maths import ratio, total
@@ -26,8 +26,13 @@ class EnergyTotal(NamedTuple):
 
     @property
     def leaves_out_cell(self) -> str | None:
-        """What it leaves out as one cell of a table, such as "gpu+cpu", or None if nothing."""
-        return "+".join(self.leaves_out) or None
+        """What it leaves out, as `cell_of` writes it."""
+        return cell_of(self.leaves_out)
+
+
+def cell_of(left_out: Collection[Hardware]) -> str | None:
+    """Kinds of hardware as one cell of a table, such as "gpu+cpu", or None if there are none."""
+    return "+".join(name for name in HARDWARE if name in left_out) or None
 
 
 def left_out_in(cell: str | None) -> tuple[Hardware, ...]:

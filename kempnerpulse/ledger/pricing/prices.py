@@ -52,6 +52,7 @@ class Bill(NamedTuple):
     grams: float | None
     embodied_grams: float | None
     cost: float | None
+    cost_leaves_out: tuple[Hardware, ...]  # What the energy does, if energy has a price.
 
 
 @cache
@@ -116,19 +117,21 @@ def price(amounts: Amounts, weighted: Amounts, factors: Factors) -> Bill:
         "gpu_seconds": product(factors.per_gpu_hour, 1 / 3600),
         "kwh": factors.per_kwh,
     }
+    left_out = _left_out(amounts, factors)
     return Bill(
         joules=joules,
         energy=EnergyTotal(
             joules=total_joules,
             measured_joules=pue * sum(joules[name] for name in joules if terms[name].metered),
             unsampled_joules=pue * sum(joules.get(name, 0) for name in UNSAMPLED.values()),
-            leaves_out=_left_out(amounts, factors),
+            leaves_out=left_out,
         ),
         grams=product(total(_products(weighted, rates).values()), pue / JOULES_PER_KWH),
         embodied_grams=product(
             total(_products(amounts, embodied_kg).values()), grams_per_kg_second
         ),
         cost=total(_products({**amounts, "kwh": kwh}, charges).values()),
+        cost_leaves_out=left_out if factors.per_kwh else (),
     )
 
 

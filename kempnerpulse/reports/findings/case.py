@@ -81,7 +81,8 @@ class Case:
         idle = idle_node_names(report, limits)
         self.used_nodes = [node for node in self.nodes if node.report["name"] not in idle]
         self.used_gpus = [gpu for gpu in self.gpus if gpu.busy_fraction >= limits.idle_gpu_fraction]
-        self.accounting_only = not report["profiled"] and report["cpu"]["efficiency"] is not None
+        has_cpu_time = report["cpu"]["efficiency"] is not None and not report["cpu"]["implausible"]
+        self.accounting_only = not report["profiled"] and has_cpu_time
         evidence = self.gpus if self.has_gpus else self.nodes or self.accounting_only
         self.judged = self.long_enough and bool(evidence)
 

@@ -89,7 +89,8 @@ def _memory_bytes(report: Report) -> float | None:
 def _cores(report: Report) -> float | None:
     """The most cores that one node used: its sampled peak, and at least the mean."""
     job = report["job"]
-    mean_cores = ratio(report["cpu"]["seconds"] or None, job["elapsed_seconds"])
+    cpu_seconds = None if report["cpu"]["implausible"] else report["cpu"]["seconds"]
+    mean_cores = ratio(cpu_seconds or None, job["elapsed_seconds"])
     peak_cores = most(node["peak_cores"] for node in report["nodes"])
     return most([ratio(mean_cores, job["node_count"] or 1), peak_cores])
 

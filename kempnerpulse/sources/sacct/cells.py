@@ -27,6 +27,10 @@ _BLANKS = frozenset(
 _MOST_CACHED_VALUES = 100_000
 LARGEST_BYTES = 2**63 - 1  # What the ledger's integers hold.
 NOT_SET = 0xFFFFFFFE  # Slurm's mark for "not set"; one more is "unlimited".
+# Longer than 68 years is Slurm's "not set", or a negative time that has wrapped around.
+_LONGEST_SECONDS = 2**31
+_MOST_CPU_SECONDS = 1e13  # More is "not set" in 64 bits, even as microseconds.
+_ENERGY = re.compile(r"(\d{1,20}(?:[.,]\d+)?)([KMGTP]?)")
 _PER_CPU_FLAG_BYTES = 2**31 << 20  # Old releases leak this bit into the mebibytes.
 _GROUPED = re.compile(r"\d{1,3}(?:[,.' \xa0\u202f]\d{3})+")
 _USUAL_DURATION = re.compile(r"(?:(?:(\d{1,6})-)?(\d\d):)?(\d\d):(\d\d(?:\.\d+)?)")
@@ -60,6 +64,7 @@ class Tres(NamedTuple):
     memory_bytes: int | None = None
     gpus: int | None = None
     gpu_model: str | None = None
+    energy_joules: float | None = None
 
 
 class TresUsage(NamedTuple):
@@ -67,6 +72,8 @@ class TresUsage(NamedTuple):
 
     cpu_seconds: float | None
     memory_bytes: int | None
+    gpu_percent: int | None = None
+    gpu_memory_bytes: int | None = None
 
 
 class RequestedMemory(NamedTuple):
@@ -132,7 +139,13 @@ def small_count(text: str) -> int | None:
 def seconds(text: str) -> float | None:
     """A duration in seconds, from a count of them."""
     number = count(text)
-    return None if number is None else float(number)
+    return None if number is None else _unless_too_long(float(number), text)
+
+
+def _unless_too_long(value_seconds: float, text: str) -> float:
+    if value_seconds >= _LONGEST_SECONDS:
+        raise ValueError(f"{text[:40]!r} is too long")
+    return value_seconds
 
 
 def allocated_cpu_seconds(text: str) -> float | None:
@@ -152,6 +165,14 @@ def minutes(text: str) -> float | None:
 
 
 def cpu_time(text: str) -> float | None:
+    """Seconds of CPU time. A large job may really use more than Slurm's mark for "not set"."""
+    value = _spelled_seconds(text)
+    if value and (NOT_SET <= value < NOT_SET + 2 or value > _MOST_CPU_SECONDS):
+        raise ValueError(f"{text[:40]!r} is Slurm's mark for no value")
+    return value
+
+
+def _spelled_seconds(text: str) -> float | None:
     """Seconds, from Slurm's three spellings and what spreadsheets and data frames make of them."""
     if match := _USUAL_DURATION.fullmatch(text):
         days, hours, mins, secs = match.groups("0")
@@ -174,10 +195,20 @@ def duration(text: str) -> float | None:
     """
     if text.count(":") == 1 and re.fullmatch(r"\d+:\d\d", text):
         raise ValueError(f"{text[:40]!r} may be hours and minutes or minutes and seconds")
-    value = cpu_time(text)
-    if value and value >= NOT_SET:
-        raise ValueError(f"{text[:40]!r} is too long")
-    return value
+    value = _spelled_seconds(text)
+    return value and _unless_too_long(value, text)
+
+
+def energy(text: str) -> float | None:
+    """Joules, from `7200000` or `7.20M`. Slurm prints 0 or "not set" where it has no meter.
+
+    Nothing is billed by it, so a bad cell is merely unknown.
+    """
+    match = _ENERGY.fullmatch(re.sub(r"\D", "", text) if _GROUPED.fullmatch(text) else text)
+    if not match:
+        return None
+    joules = float(match[1].replace(",", ".")) * 1000.0 ** " KMGTP".index(match[2] or " ")
+    return None if joules in (0, NOT_SET, NOT_SET + 1) or joules >= 2**60 else joules
 
 
 def size(text: str, default_unit: str = "") -> int | None:
@@ -268,6 +299,7 @@ def tres(text: str) -> Tres | None:
         # The count without a model is the total: adding the others would count each GPU twice.
         gpus=small_count(pairs["gres/gpu"]) if "gres/gpu" in pairs else sum(gpus_by_model.values()),
         gpu_model="+".join(sorted(model for model, gpus in gpus_by_model.items() if gpus)) or None,
+        energy_joules=energy(pairs["energy"]) if "energy" in pairs else None,
     )
 
 
@@ -285,7 +317,20 @@ def gres(text: str) -> Tres | None:
 
 
 def tres_usage(text: str) -> TresUsage | None:
-    """The CPU time and the memory in a list such as `cpu=00:10:00,mem=3G`."""
+    """What a list such as `cpu=00:10:00,gres/gpuutil=90,mem=3G` says was used."""
     if not (pairs := _pairs(text)):
         return None
-    return TresUsage(cpu_time(pairs.get("cpu", "")), size(pairs.get("mem", "")))
+    return TresUsage(
+        cpu_seconds=_unless_unset(cpu_time, pairs.get("cpu")),
+        memory_bytes=size(pairs.get("mem", "")),
+        gpu_percent=_unless_unset(small_count, pairs.get("gres/gpuutil")),
+        gpu_memory_bytes=_unless_unset(size, pairs.get("gres/gpumem")),
+    )
+
+
+def _unless_unset(parse: Callable[[str], _T | None], text: str | None) -> _T | None:
+    """One value of a list. Slurm's mark for "not set" there does not cost the list its others."""
+    try:
+        return parse(text) if text else None
+    except ValueError:
+        return None

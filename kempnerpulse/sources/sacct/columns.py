@@ -61,6 +61,9 @@ COLUMNS = (
     SacctColumn("MaxRSS", cells.size),
     SacctColumn("TRESUsageInTot", cells.tres_usage),
     SacctColumn("TRESUsageInMax", cells.tres_usage, requested=False),
+    SacctColumn("TRESUsageInAve", cells.tres_usage, requested=False),
+    SacctColumn("ConsumedEnergyRaw", cells.energy, requested=False),  # AllocTRES has it too.
+    SacctColumn("ConsumedEnergy", cells.energy, requested=False),
     SacctColumn("JobName", cells.words, ("Name",)),
 )
 SACCT_COLUMNS = tuple(column.name for column in COLUMNS if column.requested)

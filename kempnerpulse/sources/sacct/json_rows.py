@@ -114,11 +114,15 @@ def _step_cells(step: Json) -> dict[str, str]:
     """The cells that say what a step used, by column."""
     cpu_milliseconds = _used(step, "total", "cpu") or 0
     total_bytes = _used(step, "total", "mem") or 0
+    used = f"cpu=0:{cpu_milliseconds / 1000:.3f},mem={total_bytes}"
+    if of_gpus := _tres(_list(step, "tres.requested.total"), only_kind="gres"):
+        used += f",{of_gpus}"
     return {
+        "ElapsedRaw": _cell(_get(step, "time.elapsed")),
         "NTasks": _cell(_get(step, "tasks.count")),
         "TotalCPU": _cpu_time(step),
         "MaxRSS": _cell(_used(step, "max", "mem")),
-        "TRESUsageInTot": f"cpu=0:{cpu_milliseconds / 1000:.3f},mem={total_bytes}",
+        "TRESUsageInTot": used,
     }
 
 
@@ -151,11 +155,11 @@ def _exit_code(job: Json) -> str:
     return f"{code}:0" if code is not None and 0 <= code < 256 else ""
 
 
-def _tres(items: list[Json]) -> str:
+def _tres(items: list[Json], only_kind: str | None = None) -> str:
     pairs = []
     for item in items:
         count = _integer(item, "count")
-        if count is not None and count >= 0:
+        if count is not None and count >= 0 and only_kind in (None, item.get("type")):
             kind, name = item.get("type"), item.get("name")
             pairs.append(f"{kind}/{name}={count}" if name else f"{kind}={count}")
     return ",".join(pairs)

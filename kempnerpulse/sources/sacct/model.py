@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 FROM_SLURM = "slurm"
 UNLISTED = "UNLISTED"  # In place of a state: Slurm no longer lists this run, which was waiting.
+MOST_CPU_EFFICIENCY = 2  # CPU time beyond this many times the allocation is a fault of accounting.
 
 
 class AccountedRun(NamedTuple):
@@ -42,6 +43,9 @@ class AccountedRun(NamedTuple):
     allocated: bool | None = None  # Whether `cpus` is the allocation rather than the request.
     cpu_seconds: float | None = None
     memory_peak_bytes: int | None = None  # An upper estimate: the largest step's MaxRSS × tasks.
+    gpu_peak_fraction: float | None = None  # Upper estimates too: see `gpu_usage`.
+    gpu_memory_peak_bytes: int | None = None
+    slurm_energy_joules: float | None = None  # Of its whole nodes, with any other job on them.
 
     # Where the record is from. The first release left these None.
     read_from: str | None = None  # FROM_SLURM, or the id of an import.
@@ -50,3 +54,14 @@ class AccountedRun(NamedTuple):
     database_row: str | None = None  # Slurm's DBIndex, which no correction of the record changes.
     step_count: int | None = None  # How many steps its CPU time and memory are from.
     merged_from: str | None = None  # In the ledger, the records behind this one, as a JSON list.
+
+
+def has_implausible_cpu_time(run: AccountedRun) -> bool:
+    """True if a record's CPU time cannot be. The ledger's `implausible_cpu` is the same in SQL.
+
+    Slurm cuts the elapsed time to whole seconds, so one is added.
+    """
+    if run.cpu_seconds is None or run.cpus is None or run.elapsed_seconds is None:
+        return False
+    most_seconds = MOST_CPU_EFFICIENCY * run.cpus * (run.elapsed_seconds + 1)
+    return run.cpu_seconds > most_seconds and run.state != "RESIZING"

@@ -20,7 +20,10 @@ Row = tuple[int, list[str]]  # The number of its first line, and a cell for each
 _MOST_READINGS = 300
 _LONGEST_ROW_CHARACTERS = 1 << 16
 _LONG_ROW_CELLS = 8  # With more, one unreadable cell does not show that the cells have shifted.
-_COMMA_LISTS = ("NodeList", "AllocTRES", "ReqTRES", "TRESUsageInTot", "TRESUsageInMax", "Partition")
+_COMMA_LISTS = (
+    *("NodeList", "Partition", "AllocTRES", "ReqTRES"),
+    *("TRESUsageInTot", "TRESUsageInMax", "TRESUsageInAve"),
+)
 # The endings of values that no longer value of sacct's begins with.
 _COMPLETE_VALUE = re.compile(
     r"(?:(?:^|[-T ])\d+:\d\d:\d\d|\d:\d\d[.,]\d{3}|\d[KMGTP][cn]?|^\d{10}|[AP]M|Z"

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from kempnerpulse.core.slurm_syntax import count_hosts
 
 from .cells import LARGEST_BYTES, NO_NODES, ExitStatus, JobState, RequestedMemory, Tres
 from .clock import NEVER, RepeatedTime, settle_repeated_hour
+from .gpu_usage import gpu_memory_peak_bytes, gpu_peak_fraction
 from .model import AccountedRun
-from .usage import CpuAndMemoryUsed, used_by_run
+from .usage import RowUsage, used_by_run
 
 _UNFINISHED = frozenset({"RUNNING", "SUSPENDED", "PENDING"})
 _NO_TRES = Tres()
+_MOST_NODE_WATTS = 50_000  # More is a meter's counter that has wrapped around.
+_METER_LAG_SECONDS = 60
 
 
 class JobCells(NamedTuple):
@@ -54,10 +57,12 @@ class JobCells(NamedTuple):
     NNodes: int | None
     ReqNodes: int | None
     ReqMem: RequestedMemory | None
+    ConsumedEnergyRaw: float | None
+    ConsumedEnergy: float | None
 
 
 def build_run(
-    job_id: str, cells: JobCells, own: CpuAndMemoryUsed, steps: Collection[CpuAndMemoryUsed]
+    job_id: str, cells: JobCells, own: RowUsage, steps: Sequence[RowUsage]
 ) -> AccountedRun:
     """The run that a job's row describes, with what that row and its steps' rows say it used."""
     state = cells.State.name if cells.State else None
@@ -78,6 +83,10 @@ def build_run(
     )
     gpus, gpu_model = _gpus(cells, node_count)
     cpu_seconds, memory_peak_bytes = used_by_run(own, steps, running, cpus)
+    gpu_fraction = gpu_memory_bytes = None
+    if gpus and not running:  # sacct has a step's figures only once it has ended.
+        gpu_fraction = gpu_peak_fraction(steps or [own], gpus, gpu_model, elapsed_seconds)
+        gpu_memory_bytes = gpu_memory_peak_bytes(steps or [own])
     return AccountedRun(
         id=job_id,
         raw_id=cells.JobIDRaw or (job_id if job_id.isdecimal() else None),
@@ -109,9 +118,23 @@ def build_run(
         allocated=bool(allocated_cpus) if cpus else None,
         cpu_seconds=cpu_seconds,
         memory_peak_bytes=memory_peak_bytes,
+        gpu_peak_fraction=gpu_fraction,
+        gpu_memory_peak_bytes=gpu_memory_bytes,
+        slurm_energy_joules=None if running else _energy(cells, node_count, elapsed_seconds),
         database_row=cells.DBIndex,
         step_count=len(steps),
     )
+
+
+def _energy(cells: JobCells, node_count: int | None, elapsed_seconds: float | None) -> float | None:
+    """The joules in the job's own row. Its steps' would count a node once for each that overlap."""
+    given = cells.AllocTRES or _NO_TRES
+    joules = cells.ConsumedEnergyRaw or given.energy_joules or cells.ConsumedEnergy
+    nodes = node_count or cells.AllocCPUS
+    if joules and nodes and elapsed_seconds is not None:
+        seconds = elapsed_seconds + (cells.Suspended or 0) + _METER_LAG_SECONDS
+        return joules if joules <= _MOST_NODE_WATTS * nodes * seconds else None
+    return joules
 
 
 def _times(cells: JobCells, state: str | None) -> tuple[float | None, ...]:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from kempnerpulse.sources.text.lines import TextFile
 from kempnerpulse.sources.text.numbers import Ambiguous
 
+from .cells import duration, seconds
 from .clock import RepeatedTime
 from .columns import ID_COLUMNS, column_name
 from .ids import array_tasks, split_id
@@ -20,7 +21,7 @@ from .model import AccountedRun
 from .row_parser import RowParser
 from .rows import Row
 from .runs import JobCells, build_run
-from .usage import CpuAndMemoryUsed, UsageCells, used_by_row
+from .usage import RowUsage, UsageCells, used_by_row
 
 WINDOW_ROWS = 100_000
 _JOB_ONLY_COLUMNS = ("User", "Timelimit", "TimelimitRaw", "Partition")  # The surest first.
@@ -32,7 +33,7 @@ class _JobRow:
 
     line: int
     cells: JobCells
-    used: CpuAndMemoryUsed
+    used: RowUsage
 
 
 @dataclass(slots=True)
@@ -43,7 +44,7 @@ class _StepRow:
     name: str
     start_cell: str  # These two are parsed only if the job has several runs.
     cluster_cell: str
-    used: CpuAndMemoryUsed
+    used: RowUsage
 
 
 @dataclass(slots=True)
@@ -69,6 +70,7 @@ class StepJoiner:
         self._read_job = parser.reader(JobCells, self._skip_cell)
         self._read_usage = parser.reader(UsageCells, self._skip_cell)
         self._pick_start_and_cluster = parser.picker(("Start", "Cluster"))
+        self._pick_elapsed = parser.picker(("ElapsedRaw", "Elapsed"))
         self._job_only_index = next(
             (self._names.index(name) for name in _JOB_ONLY_COLUMNS if name in self._names), None
         )
@@ -125,6 +127,8 @@ class StepJoiner:
             step = "0"  # A spreadsheet takes 123.0 for a number, and saves 123.
         used = used_by_row(step, self._read_usage(line, row))
         if step:
+            if used.gpu_percent:
+                used = used._replace(elapsed_seconds=self._step_seconds(row))
             start_cell, cluster_cell = self._pick_start_and_cluster(row)
             group.steps.append(_StepRow(line, step, start_cell, cluster_cell, used))
             return
@@ -135,6 +139,13 @@ class StepJoiner:
         if cells.Account and not cells.Account.isascii():
             self._file.check_name(line, "account", cells.Account)
         group.jobs.append(_JobRow(line, cells, used))
+
+    def _step_seconds(self, row: list[str]) -> float | None:
+        raw, spelled = (cell.strip() for cell in self._pick_elapsed(row))
+        try:
+            return seconds(raw) if raw else duration(spelled)
+        except ValueError:
+            return None
 
     def _looks_like_a_step(self, row: list[str]) -> bool:
         return self._job_only_index is not None and not row[self._job_only_index].strip()
@@ -205,7 +216,7 @@ class _RunStart(NamedTuple):
     @classmethod
     def of(cls, job_id: str, job: _JobRow) -> _RunStart:
         """The start that a job's row states, or that follows from its other times."""
-        run = build_run(job_id, job.cells, CpuAndMemoryUsed(), ())
+        run = build_run(job_id, job.cells, RowUsage(), ())
         start = run.start_unix_seconds
         # The rows of a job that was resized share their start, but each has its own steps.
         resized_after = run.elapsed_seconds if run.state == "RESIZING" else None
@@ -235,7 +246,7 @@ def _joined(
             (step.name, step.used) if step.name.endswith("+") else step.name: step.used
             for step in steps
         }
-        yield job.line, build_run(group.job_id, job.cells, job.used, used.values())
+        yield job.line, build_run(group.job_id, job.cells, job.used, list(used.values()))
 
 
 class _RepeatCounter:
@@ -248,7 +259,8 @@ class _RepeatCounter:
     def numbered(self, run: AccountedRun) -> AccountedRun:
         """The run with its `repeat`, which is that of an equal run if one came before."""
         key = ascii((run.cluster, run.id))
-        digest = hash(run._replace(cpu_seconds=None, memory_peak_bytes=None))
+        unused = run._replace(cpu_seconds=None, memory_peak_bytes=None)
+        digest = hash(unused._replace(gpu_peak_fraction=None, gpu_memory_peak_bytes=None))
         known = dict(self._seen.execute("select digest, repeat from seen where id = ?", (key,)))
         repeat = known.get(digest, len(known))
         if digest not in known:

@@ -14,6 +14,7 @@ from kempnerpulse.views.sections.by_name import section_by_name
 from kempnerpulse.views.terminal.charts import Line, Values, show_series, show_with_bars
 from kempnerpulse.views.terminal.screen import Screen
 from kempnerpulse.views.terminal.tables import show_section
+from kempnerpulse.views.totals_marks import Marks
 
 Row = dict[str, object]  # Text, a number or None, by the name of its column.
 
@@ -34,18 +35,28 @@ class View(NamedTuple):
         return self._replace(warnings=texts)
 
 
+class Remark(NamedTuple):
+    """What a series rests on: the sign before its figures in text, and further columns."""
+
+    mark: str = ""
+    columns: Mapping[str, object] = {}
+
+
 def named(key: str | None, group: str | None) -> Row:
     """The column that names a row's group, or nothing if the result is not grouped."""
     return {key: group} if key else {}
 
 
 def table(
-    rows: Sequence[Mapping[str, object]], bar: str | None = None, shown: Sequence[str] = ()
+    rows: Sequence[Mapping[str, object]],
+    bar: str | None = None,
+    shown: Sequence[str] = (),
+    marks: Sequence[Marks] = (),
 ) -> View:
     """A table, with a bar for the column `bar`. `shown` picks the columns that fit a terminal."""
 
     def show(screen: Screen) -> None:
-        section = section_by_name("", rows, shown or list(rows[0]), bar)
+        section = section_by_name("", rows, shown or list(rows[0]), bar, marks)
         if bar:
             show_with_bars(section, screen)
         else:
@@ -55,12 +66,16 @@ def table(
 
 
 def series(
-    key: str | None, results: Sequence[Series], columns: Mapping[str, str], *facts: str
+    key: str | None,
+    results: Sequence[Series],
+    columns: Mapping[str, str],
+    *facts: str,
+    remarks: Sequence[Remark] = (),
 ) -> View:
     """Series over time, with `facts` as sentences beneath them.
 
     `columns` maps each column's name to an attribute of the results. The chart is of the first
-    column, and so is each group's line.
+    column, and so is each group's line. `remarks` has one for each result, or none.
     """
     first = results[0]
     main = next(iter(columns))
@@ -69,17 +84,25 @@ def series(
         for result in results
     ]
     times = [moment.isoformat() for moment in first.timestamps]
+    remarks = remarks or [Remark()] * len(results)
     rows = (
-        named(key, result.group) | dict(zip(("time", "seconds", *columns), cells, strict=True))
-        for result, own in zip(results, values, strict=True)
+        named(key, result.group)
+        | dict(zip(("time", "seconds", *columns), cells, strict=True))
+        | dict(remark.columns)
+        for result, own, remark in zip(results, values, remarks, strict=True)
         for cells in zip(times, first.seconds, *own.values(), strict=True)
     )
 
     def show(screen: Screen) -> None:
         if key:
-            lines = [Line(str(r.group), own[main]) for r, own in zip(results, values, strict=True)]
+            lines = [
+                Line(str(result.group), own[main], remark.mark)
+                for result, own, remark in zip(results, values, remarks, strict=True)
+            ]
         else:
-            lines = [Line(heading(name), column) for name, column in values[0].items()]
+            lines = [
+                Line(heading(name), column, remarks[0].mark) for name, column in values[0].items()
+            ]
         whole = [total(bucket) for bucket in zip(*(own[main] for own in values), strict=True)]
         length = _TIME_LENGTHS.get(first.resolution, _MINUTE_LENGTH)
         labels = [time[:length].replace("T", " ") for time in times]

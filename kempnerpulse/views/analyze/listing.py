@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import TextIO
 
@@ -41,7 +41,14 @@ def topic_listing(topic: Topic, request: Request, warn: Callable[[str], None]) -
         view.show(screen)
 
     label = {} if "simulated" in first else {"simulated": workload.simulated}
-    return Listing(({**row, **label} for row in chain([first], rows)), show, long=True)
+    return Listing((_labelled(row, label) for row in chain([first], rows)), show, long=True)
+
+
+def _labelled(row: Mapping[str, object], label: Mapping[str, object]) -> Mapping[str, object]:
+    """The row with `label`. Columns on what it leaves out are newer, so they stay after that."""
+    newer = [name for name in row if label and name.endswith("leaves_out")]
+    older = {name: value for name, value in row.items() if name not in newer}
+    return {**older, **label, **row}
 
 
 def list_of_topics() -> Listing:

@@ -16,7 +16,7 @@ from kempnerpulse.analytics.metrics import count_stored_without_metrics, metric_
 from kempnerpulse.analytics.workload import Empty, Workload
 from kempnerpulse.core import units
 from kempnerpulse.ledger import rollup
-from kempnerpulse.views import energy_marks
+from kempnerpulse.views import energy_marks, totals_marks
 from kempnerpulse.views.labels import cell, heading, marked_cell
 from kempnerpulse.views.statement import unknown_energy
 
@@ -25,6 +25,11 @@ from .layout import View, named
 from .metrics import metrics_view
 
 _LATEST_RUNS = 25  # How many `records` shows without --top.
+# The columns of `kpi` that its text has as marks and warnings. They come last.
+_SAID_IN_SENTENCES = (
+    *("simulated", "energy_leaves_out", "failed_energy_leaves_out", "cost_leaves_out"),
+    *("gpu_from_accounting", "implausible_cpu_runs"),
+)
 
 
 class Request(NamedTuple):
@@ -75,12 +80,24 @@ def _footprint(what: str, column: str, request: Request) -> View:
     found = footprint(request.workload, what, request.resolution, request.by)
     whole = sum(one.total for one in found)
     unit = {"W": "kWh", "kgCO2e": "kg"}.get(found[0].unit, found[0].unit)  # That of the total.
-    overall = totals.consumers(request.workload)[()]
-    mark = "" if what == "cost" else energy_marks.mark(overall.energy)
-    fact = f"In all: {mark}{cell(column, whole)} {unit}".rstrip()
-    omitted = [*energy_marks.legend([overall.energy] if mark else []), *unknown_energy(overall)]
-    view = layout.series(request.key, found, {column: "values"}, f"{fact}.")
-    return view.warning(*omitted, *uncovered(request.workload))
+    overall, groups = totals.behind_series(request.workload, request.by, found)
+
+    def remark(sums: rollup.Totals) -> layout.Remark:
+        marks = totals_marks.marks_of(sums)
+        if what == "cost":
+            return layout.Remark(marks["cost"], {"cost_leaves_out": sums.row()["cost_leaves_out"]})
+        return layout.Remark(
+            marks["energy_kwh"], {"energy_leaves_out": sums.energy.leaves_out_cell}
+        )
+
+    fact = f"In all: {remark(overall).mark}{cell(column, whole)} {unit}".rstrip()
+    if what == "cost":
+        legend = energy_marks.cost_legend(bool(overall.cost_leaves_out))
+    else:
+        legend = energy_marks.legend(sums.energy for sums in [overall, *groups])
+    remarks = [remark(sums) for sums in groups]
+    view = layout.series(request.key, found, {column: "values"}, f"{fact}.", remarks=remarks)
+    return view.warning(*legend, *unknown_energy(overall), *uncovered(request.workload))
 
 
 def _occupancy(resource: str, request: Request) -> View:
@@ -196,13 +213,13 @@ def _kpi(request: Request) -> View:
         "gpu_capacity": logs.gpu_stats.avg if logs.gpu_stats else None,
         "gpu_utilization": logs.gpu_utilization,
     }
-    last = "simulated", "energy_leaves_out"  # Text says these in sentences.
-    names = [name for name in row if name not in last]
-    lines = [{"figure": heading(name), "value": marked_cell(name, row)} for name in names]
-    row = {name: row[name] for name in (*names, *last)}
-    return View(
-        [row], layout.table(lines).show, [*unknown_energy(overall), *uncovered(request.workload)]
-    )
+    names = [name for name in row if name not in _SAID_IN_SENTENCES]
+    marks = totals_marks.marks_of(overall)
+    lines = [{"figure": heading(name), "value": marked_cell(name, row, marks)} for name in names]
+    row = {name: row[name] for name in (*names, *_SAID_IN_SENTENCES)}
+    legend = [*totals_marks.gpu_legend([overall]), *totals_marks.legend([overall])]
+    warnings = [*legend, *unknown_energy(overall), *uncovered(request.workload)]
+    return View([row], layout.table(lines).show, warnings)
 
 
 def _consumers(request: Request) -> View:
@@ -212,7 +229,9 @@ def _consumers(request: Request) -> View:
     groups = rollup.top(groups, request.top) if request.top else groups
     rows = [{key: name} | sums.row() for (name,), sums in groups.items()]
     shown = key, "jobs", "core_hours", "gpu_hours", "energy_kwh"
-    return layout.table(rows, "core_hours", shown).warning(*omitted)
+    marks = [totals_marks.marks_of(sums) for sums in groups.values()]
+    legend = energy_marks.legend(sums.energy for sums in groups.values())
+    return layout.table(rows, "core_hours", shown, marks).warning(*legend, *omitted)
 
 
 def _stats(request: Request) -> View:

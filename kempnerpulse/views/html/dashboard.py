@@ -17,6 +17,7 @@ from kempnerpulse.core import units
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.maths import ratio
 from kempnerpulse.ledger import rollup
+from kempnerpulse.views import totals_marks
 from kempnerpulse.views.labels import heading, tick
 from kempnerpulse.views.phrases import SIMULATED
 from kempnerpulse.views.sections.by_name import section_by_name
@@ -108,8 +109,9 @@ def dashboard(workload: Workload, resolution: Resolution | None) -> str:
         },
         key=key,
         total=total,
+        marks=totals_marks.marks_of(statement.total()),
         energy=statement.total().energy,
-        groups=_groups_section(key, listed, total),
+        groups=_groups_section(key, listed, statement.total()),
         wasters=_wasters_section(key, _unless_empty(totals.wasters, workload, by) or ()),
         unhealthy=_unhealthy_section(unhealthy or ()),
         logs=totals.logs_metrics(workload, total),
@@ -128,13 +130,18 @@ def _unless_empty(analysis: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -
 
 
 def _groups_section(
-    key: str, groups: Mapping[rollup.Label, rollup.Totals], total: rollup.TotalsRow
+    key: str, groups: Mapping[rollup.Label, rollup.Totals], whole: rollup.Totals
 ) -> Section:
-    rows = [{key: name, **sums.row()} for (name,), sums in groups.items()]
-    known = [name for name in _GROUP_COLUMNS if total.get(name) is not None]
-    total_row = {key: "Total", **total} if len(rows) > 1 else None
+    lines = [(name, sums) for (name,), sums in groups.items()]
+    if has_total := len(lines) > 1:
+        lines.append(("Total", whole))
+    rows = [{key: name, **sums.row()} for name, sums in lines]
+    marks = [totals_marks.marks_of(sums) for _, sums in lines]
+    known = [name for name in _GROUP_COLUMNS if whole.row().get(name) is not None]
     title = f"Use, energy, CO₂ and cost by {key}"
-    return section_by_name(title, rows, [key, *known], total=total_row)
+    section = section_by_name(title, rows, [key, *known], marks=marks, has_total=has_total)
+    shown = [sums for _, sums in lines]
+    return section._replace(notes=[*totals_marks.gpu_legend(shown), *totals_marks.legend(shown)])
 
 
 def _wasters_section(key: str, wasters: Sequence[WasterDTO]) -> Section:

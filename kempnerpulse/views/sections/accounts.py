@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from kempnerpulse.core import units
-from kempnerpulse.views import energy_marks
+from kempnerpulse.views import totals_marks
 from kempnerpulse.views.labels import heading
 from kempnerpulse.views.statement import Statement, StatementLine
 
 from .model import Column, Section, known_columns, row_of, section_of
 
 
-def _energy_mark(line: StatementLine) -> str:
-    return energy_marks.mark(line.energy)
+def _mark_of(figure: str) -> Callable[[StatementLine], str]:
+    return lambda line: line.marks[figure]
 
 
 _USE: list[Column[StatementLine]] = [
@@ -22,20 +22,29 @@ _USE: list[Column[StatementLine]] = [
     Column("GPU-h", lambda line: line.figures["gpu_hours"]),
     Column("CPU", lambda line: line.figures["cpu_efficiency"], units.percent),
     Column("Mem", lambda line: line.figures["memory_efficiency"], units.percent),
-    Column("GPU", lambda line: line.figures["gpu_efficiency"], units.percent),
+    Column(
+        "GPU",
+        lambda line: line.figures["gpu_efficiency"],
+        units.percent,
+        mark=_mark_of("gpu_efficiency"),
+    ),
 ]
 _USE_IF_KNOWN: list[Column[StatementLine]] = [
     Column("Idle GPU-h", lambda line: line.figures["idle_gpu_hours"]),
 ]
 _FOOTPRINT: list[Column[StatementLine]] = [
-    Column("kWh", lambda line: line.figures["energy_kwh"], mark=_energy_mark),
+    Column("kWh", lambda line: line.figures["energy_kwh"], mark=_mark_of("energy_kwh")),
     Column("Measured", lambda line: line.figures["measured_energy_fraction"], units.percent),
-    Column("Failed kWh", lambda line: line.figures["failed_energy_kwh"]),
-    Column("kg CO₂", lambda line: line.figures["co2_kg"], mark=_energy_mark),
+    Column(
+        "Failed kWh",
+        lambda line: line.figures["failed_energy_kwh"],
+        mark=_mark_of("failed_energy_kwh"),
+    ),
+    Column("kg CO₂", lambda line: line.figures["co2_kg"], mark=_mark_of("co2_kg")),
 ]
 _FOOTPRINT_IF_KNOWN: list[Column[StatementLine]] = [
     Column("Embodied kg", lambda line: line.figures["embodied_co2_kg"]),
-    Column("Cost", lambda line: line.figures["cost"], units.money),
+    Column("Cost", lambda line: line.figures["cost"], units.money, mark=_mark_of("cost")),
 ]
 
 
@@ -44,7 +53,7 @@ def statement_sections(statement: Statement) -> list[Section]:
     lines = statement.lines()
     blanks = ["" for _ in statement.keys[1:]]
     whole = statement.total()
-    total = StatementLine(("Total", *blanks), whole.row(), whole.energy)
+    total = StatementLine(("Total", *blanks), whole.row(), totals_marks.marks_of(whole))
     names = [_name_column(key, at) for at, key in enumerate(statement.keys)]
 
     def section(title: str, figures: Sequence[Column[StatementLine]]) -> Section:
@@ -56,8 +65,11 @@ def statement_sections(statement: Statement) -> list[Section]:
 
     use = section("Use", _USE + known_columns(_USE_IF_KNOWN, [total]))
     footprint = section("Footprint", _FOOTPRINT + known_columns(_FOOTPRINT_IF_KNOWN, [total]))
-    legend = energy_marks.legend(line.energy for line in [*lines, total])
-    return [use, footprint._replace(notes=legend)]
+    groups = [*statement.groups.values(), whole]
+    return [
+        use._replace(notes=totals_marks.gpu_legend(groups)),
+        footprint._replace(notes=totals_marks.legend(groups)),
+    ]
 
 
 def _name_column(key: str, at: int) -> Column[StatementLine]:

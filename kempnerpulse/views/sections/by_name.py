@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from kempnerpulse.core.maths import most, ratio
 from kempnerpulse.views.labels import heading, marked_cell
+from kempnerpulse.views.totals_marks import Marks
 
 from .model import Row, Section
 
@@ -15,20 +16,22 @@ def section_by_name(
     rows: Sequence[Mapping[str, object]],
     names: Sequence[str],
     bar: str | None = None,
-    total: Mapping[str, object] | None = None,
+    marks: Sequence[Marks] = (),
+    has_total: bool = False,
 ) -> Section:
     """A section of the columns `names`, of which those with text come first.
 
-    With `bar`, each row has a bar for that column, on the scale of the largest.
+    With `bar`, each row has a bar for that column, on the scale of the largest. `marks` is empty,
+    or has those of each row. With `has_total`, the last row is the total of the others.
     """
     amounts = [_number(row[bar]) if bar else None for row in rows]
     largest = most(amounts)
     described = [
-        Row([marked_cell(name, row) for name in names], bar_fraction=ratio(amount, largest))
-        for row, amount in zip(rows, amounts, strict=True)
+        Row([marked_cell(name, row, own) for name in names], bar_fraction=ratio(amount, largest))
+        for row, own, amount in zip(rows, marks or [{}] * len(rows), amounts, strict=True)
     ]
-    if total:
-        described.append(Row([marked_cell(name, total) for name in names], "total"))
+    if has_total:
+        described[-1] = described[-1]._replace(kind="total")
     left = sum(any(isinstance(row[name], str) for row in rows) for name in names)
     return Section(title, [heading(name) for name in names], left, described)
 

@@ -15,6 +15,7 @@ from kempnerpulse.views import energy_marks, phrases
 from .model import Row, Section
 
 ENERGY_TITLE = "Energy"
+_SLURMS_METER = "for whole nodes, with any other job; not billed"
 
 # What the total leaves out: all of one kind of hardware, or only a part.
 _LABELS: dict[Hardware, str] = {"gpu": "GPU", "cpu": "CPU", "memory": "memory"}
@@ -85,8 +86,11 @@ def _share_rows(report: Report, parts: list[_Part]) -> list[Row]:
 
 
 def _notes(report: Report, parts: list[_Part]) -> list[str]:
+    metered = []
+    if (joules := report["energy"]["slurm_joules"]) is not None:
+        metered.append(f"Slurm's meter read {units.energy(joules)} {_SLURMS_METER}.")
     if report["energy"]["total_joules"] is None:
-        return []
+        return metered
     energy = energy_total(report["energy"])
     total = f"{energy_marks.marked(energy)} in all"
     if any(part.joules is None for part in parts):
@@ -97,7 +101,7 @@ def _notes(report: Report, parts: list[_Part]) -> list[str]:
     if carbon["embodied_grams"] is not None:
         embodied = units.mass(carbon["embodied_grams"])
         notes.append(f"Its share of making the hardware is {embodied} more.")
-    return notes
+    return notes + metered
 
 
 def _brief_rows(report: Report, parts: list[_Part]) -> list[Row]:
@@ -114,6 +118,8 @@ def _brief_rows(report: Report, parts: list[_Part]) -> list[Row]:
     if left_out and energy["total_joules"] is not None:
         remark += f"; leaves out {listed(left_out)}"
     rows.append(Row(("", "total", energy_marks.marked(energy_total(energy)), remark), "total"))
+    if energy["slurm_joules"] is not None:
+        rows.append(Row(("", "Slurm's meter", units.energy(energy["slurm_joules"]), _SLURMS_METER)))
     carbon = report["carbon"]
     rows.append(Row(("CO₂", "", _co2(report), _intensity(report)), "total"))
     if carbon["embodied_grams"] is not None:
@@ -121,7 +127,8 @@ def _brief_rows(report: Report, parts: list[_Part]) -> list[Row]:
         rows.append(Row(("", "embodied", embodied, "apart: its share of making the hardware")))
     cost = report["cost"]
     if cost["total"] is not None:
-        rows.append(Row(("Cost", "", units.money(cost["total"]), cost["currency"] or ""), "total"))
+        amount = energy_marks.cost_mark(cost["leaves_out"]) + units.money(cost["total"])
+        rows.append(Row(("Cost", "", amount, cost["currency"] or ""), "total"))
     return rows
 
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from kempnerpulse.core import units
+from kempnerpulse.ledger.pricing.energy_total import left_out_in
 from kempnerpulse.ledger.queries import ListedRun, listed_energy
-from kempnerpulse.views import energy_marks
+from kempnerpulse.views import energy_marks, phrases
 
-from .model import Column, Section, section_of
+from .model import Column, Section, known_columns, section_of
 
 _WIDE_COLUMNS = 100
 _VERY_WIDE_COLUMNS = 120
@@ -19,11 +20,19 @@ def _energy_mark(run: ListedRun) -> str:
     return energy_marks.mark(listed_energy(run))
 
 
+def _cost_mark(run: ListedRun) -> str:
+    return energy_marks.cost_mark(left_out_in(run["cost_leaves_out"]))
+
+
+def _gpu_mark(run: ListedRun) -> str:
+    return energy_marks.gpu_mark(run["gpu_from_accounting"])
+
+
 _FIGURES: list[Column[ListedRun]] = [
     Column("Elapsed", lambda run: run["elapsed_seconds"], units.duration),
     Column("CPU", lambda run: run["cpu_efficiency"], units.percent),
     Column("Mem", lambda run: run["memory_efficiency"], units.percent),
-    Column("GPU", lambda run: run["gpu_efficiency"], units.percent),
+    Column("GPU", lambda run: run["gpu_efficiency"], units.percent, mark=_gpu_mark),
 ]
 # By the ledger's column that sorts by them.
 _FURTHER_FIGURES: dict[str, Column[ListedRun]] = {
@@ -31,8 +40,9 @@ _FURTHER_FIGURES: dict[str, Column[ListedRun]] = {
     "gpu_seconds": Column("GPU-h", lambda run: run["gpu_hours"]),
     "energy_kwh": Column("kWh", lambda run: run["energy_kwh"], mark=_energy_mark),
     "co2_kg": Column("kg CO₂", lambda run: run["co2_kg"], mark=_energy_mark),
-    "cost": Column("Cost", lambda run: run["cost"], units.money),
+    "cost": Column("Cost", lambda run: run["cost"], units.money, mark=_cost_mark),
 }
+_SLURM_ENERGY: Column[ListedRun] = Column("Slurm kWh", lambda run: run["slurm_energy_kwh"])
 
 
 def job_list_section(
@@ -63,8 +73,18 @@ def job_list_section(
     if width >= _VERY_WIDE_COLUMNS:
         further += "core_seconds", "gpu_seconds", "energy_kwh", "co2_kg"
     figures = [*_FIGURES, *(_FURTHER_FIGURES[key] for key in dict.fromkeys(further))]
-    shows_marks = any(column.mark for column in figures)
-    notes = energy_marks.legend(map(listed_energy, runs)) if shows_marks else []
+    if width >= _VERY_WIDE_COLUMNS:
+        figures += known_columns([_SLURM_ENERGY], runs)
+
+    notes = energy_marks.gpu_legend(any(map(_gpu_mark, runs)))
+    if any(column.mark is _energy_mark for column in figures):
+        notes += energy_marks.legend(map(listed_energy, runs))
+    if "cost" in further:
+        notes += energy_marks.cost_legend(any(map(_cost_mark, runs)))
+    if _SLURM_ENERGY in figures:
+        notes.append("Slurm's meter counts whole nodes, with any other job on them.")
+    if implausible := sum(run["implausible_cpu_seconds"] is not None for run in runs):
+        notes.append(phrases.implausible_cpu(implausible))
     return section_of("Jobs", [*names, *figures], runs, notes)
 
 

@@ -45,7 +45,15 @@ def runs_section(reports: Sequence[Report]) -> Section:
     ]
     section = ranked_section("Runs", _columns("Job", reports), runs, lambda run: run.rank, "worst")
     legend = energy_marks.legend(run.figures.energy for run in runs)
-    return section._replace(notes=[*section.notes, *legend])
+    return section._replace(notes=[*section.notes, *legend, *accounting_notes(reports)])
+
+
+def accounting_notes(reports: Sequence[Report]) -> list[str]:
+    """A sentence for each kind of figure in a table of runs that accounting gives badly."""
+    notes = energy_marks.gpu_legend(any(report["gpu"]["from_accounting"] for report in reports))
+    if implausible := sum(report["cpu"]["implausible"] for report in reports):
+        notes.append(phrases.implausible_cpu(implausible))
+    return notes
 
 
 def requeued_section(reports: Sequence[Report]) -> Section:
@@ -85,7 +93,13 @@ def _columns(first_header: str, reports: Sequence[Report]) -> list[Column[_Run]]
         Column("Time", lambda run: run.figures.elapsed_seconds, units.duration),
         Column("CPU", lambda run: run.figures.cpu_efficiency, units.percent),
         Column("Memory", lambda run: run.figures.memory_efficiency, units.percent),
-        Column("GPU", lambda run: run.figures.gpu_busy_fraction, units.percent, detail=no_gpus),
+        Column(
+            "GPU",
+            lambda run: run.figures.gpu_busy_fraction,
+            units.percent,
+            detail=no_gpus,
+            mark=lambda run: energy_marks.gpu_mark(run.figures.gpu_from_accounting),
+        ),
         Column(
             "Energy",
             lambda run: run.figures.energy.joules,

@@ -57,15 +57,26 @@ def spread_section(
 
 
 def statistic_rows(columns: Sequence[Column[T]], items: Sequence[T]) -> list[Row]:
-    """Three rows: the most, the median and the least of each column of numbers."""
+    """Three rows: the most, the median and the least of each column of numbers.
+
+    A statistic has the mark of any value that went into it, since that may have moved it.
+    """
     rows = []
     for label, statistic in _STATISTICS.items():
         cells = [label]
         for column in columns[1:]:
             known = [value for value in map(column.value, items) if isinstance(value, int | float)]
-            cells.append("" if column.left else column.text(statistic(known) if known else None))
+            text = column.text(statistic(known) if known else None)
+            cells.append("" if column.left else _any_mark(column, items) + text)
         rows.append(Row(cells, "statistic"))
     return rows
+
+
+def _any_mark(column: Column[T], items: Sequence[T]) -> str:
+    """The mark of any of a column's values. That of a bound sorts after that of an estimate."""
+    if column.mark is None:
+        return ""
+    return max((column.mark(item) for item in items if column.value(item) is not None), default="")
 
 
 def _outliers(items: Sequence[T], fractions: Sequence[Callable[[T], float | None]]) -> list[T]:

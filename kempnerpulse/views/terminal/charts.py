@@ -28,6 +28,7 @@ class Line(NamedTuple):
 
     name: str
     values: Values
+    mark: str = ""  # The sign to put before its mean and its highest value.
 
 
 def show_series(
@@ -40,7 +41,7 @@ def show_series(
     _show_tall_chart(whole, times, screen)
     screen.line()
     table = screen.table("", "", "Mean", "Highest", left=2)
-    for name, values in lines:
+    for name, values, mark in lines:
         label = screen.text(name)
         label.truncate(20, overflow="ellipsis")
         known = [(v, s or 0) for v, s in zip(values, seconds, strict=True) if v is not None]
@@ -49,7 +50,7 @@ def show_series(
         if known:
             shown = _fitted(values, max(screen.width - 48, 8))
             chart = screen.text(_blocks(shown, most(shown) or 0, screen), "cyan")
-        screen.row(table, label, chart, tick(average), tick(most(values)))
+        screen.row(table, label, chart, mark + tick(average), mark + tick(most(values)))
     screen.show(table)
 
 

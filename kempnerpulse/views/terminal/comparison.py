@@ -12,6 +12,7 @@ from kempnerpulse.reports.compare import Change, Compared, Comparison
 from kempnerpulse.reports.footprint import energy_total
 from kempnerpulse.reports.model import Report
 from kempnerpulse.views import energy_marks, phrases
+from kempnerpulse.views.sections.runs import accounting_notes
 from kempnerpulse.views.sections.steps import per_work_mark
 
 from .screen import Screen
@@ -83,9 +84,12 @@ def show_comparison(comparison: Comparison, screen: Screen) -> None:
             change = comparison["changes"][key]
             if change["a"] or change["b"]:
                 difference = _difference(change, kind, screen)
-                cells = [_mark(a, key) + spell(change["a"]), _mark(b, key) + spell(change["b"])]
-                if key in _FROM_ENERGY and energies[0].leaves_out != energies[1].leaves_out:
-                    difference = screen.text("")  # They are not figures of the same things.
+                cells = [
+                    spell(value) if value is None else _mark(run, key) + spell(value)
+                    for run, value in ((a, change["a"]), (b, change["b"]))
+                ]
+                if not _are_alike(a, b, key):
+                    difference = screen.text("")
                 screen.row(table, label, *cells, difference)
     screen.show(table)
     for run, energy in zip((a, b), energies, strict=True):
@@ -93,6 +97,8 @@ def show_comparison(comparison: Comparison, screen: Screen) -> None:
             screen.line(f"Energy of job {run['job']['id']}: {remark}.", "yellow")
         if any(_mark(run, key) for key in _PER_WORK):
             screen.line(f"Phases of job {run['job']['id']} were measured only in part.", "yellow")
+    for note in accounting_notes([a, b]):
+        screen.line(note, "yellow")
     _show_findings(comparison, screen)
     if any(a["energy"][part]["basis"] != b["energy"][part]["basis"] for part in ("gpu", "cpu")):
         screen.line("The two energy figures do not have the same basis: see each report.", "yellow")
@@ -102,7 +108,20 @@ def _mark(run: Report, key: Compared) -> str:
     """The sign to put before one of a run's figures. It is empty unless that is incomplete."""
     if work := _PER_WORK.get(key):
         return per_work_mark([phase for phase in run["phases"] if phase[work]])
-    return energy_marks.mark(energy_total(run["energy"])) if key in _FROM_ENERGY else ""
+    if key in _FROM_ENERGY:
+        return energy_marks.mark(energy_total(run["energy"]))
+    if key == "cost":
+        return energy_marks.cost_mark(run["cost"]["leaves_out"])
+    return energy_marks.gpu_mark(key == "gpu_busy_fraction" and run["gpu"]["from_accounting"])
+
+
+def _are_alike(a: Report, b: Report, key: Compared) -> bool:
+    """False if the two runs' figures are not of the same things, so that they show no change."""
+    if key in _FROM_ENERGY:
+        return a["energy"]["leaves_out"] == b["energy"]["leaves_out"]
+    if key == "cost":
+        return a["cost"]["leaves_out"] == b["cost"]["leaves_out"]
+    return _mark(a, key) == _mark(b, key)
 
 
 def _difference(change: Change, kind: _Kind, screen: Screen) -> Text:

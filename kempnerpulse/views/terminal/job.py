@@ -62,10 +62,10 @@ def show_heading(title: str, state: str, simulated: bool, screen: Screen) -> Non
 def efficiency_bars(efficiencies: Iterable[phrases.Efficiency], screen: Screen) -> Table:
     """A line with a bar for each efficiency."""
     table = _grid()
-    for label, fraction, detail in efficiencies:
+    for label, fraction, detail, mark in efficiencies:
         # To use little of the time limit wastes nothing, so that bar has no warning colour.
         bar = _bar(fraction, screen, coloured=label != "Time")
-        screen.row(table, screen.text(label, "bold"), bar, units.percent(fraction), detail)
+        screen.row(table, screen.text(label, "bold"), bar, mark + units.percent(fraction), detail)
     return table
 
 

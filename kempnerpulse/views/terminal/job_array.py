@@ -13,7 +13,7 @@ from kempnerpulse.reports.footprint import energy_total
 from kempnerpulse.reports.model import Report, Waste
 from kempnerpulse.views import energy_marks, phrases
 from kempnerpulse.views.phrases import Efficiency
-from kempnerpulse.views.sections.runs import members_section, requeued_section
+from kempnerpulse.views.sections.runs import accounting_notes, members_section, requeued_section
 
 from .advice import show_findings, show_suggestion
 from .job import efficiency_bars, show_heading, show_report
@@ -93,7 +93,8 @@ def _efficiencies(totals: arrays.Figures) -> Iterator[Efficiency]:
     yield Efficiency("Memory", totals.memory_efficiency, f"largest peak {peak}")
     if totals.gpu_hours:
         gpu_hours = units.figure(totals.gpu_hours)
-        yield Efficiency("GPU", totals.gpu_busy_fraction, f"of {gpu_hours} GPU-hours")
+        mark = energy_marks.gpu_mark(totals.gpu_from_accounting)
+        yield Efficiency("GPU", totals.gpu_busy_fraction, f"of {gpu_hours} GPU-hours", mark)
     yield Efficiency("Time", totals.time_efficiency, "of the limits")
 
 
@@ -107,8 +108,9 @@ def _show_total(runs: list[Report], totals: arrays.Figures, screen: Screen) -> N
         "co2_grams": totals.co2_grams,
         "cost": totals.cost,
     }
-    amounts = phrases.waste(used, runs[0]["cost"]["currency"], energy_marks.mark(totals.energy))
+    marks = energy_marks.mark(totals.energy), energy_marks.cost_mark(totals.cost_leaves_out)
+    amounts = phrases.waste(used, runs[0]["cost"]["currency"], *marks)
     screen.line(f"In all: {amounts or 'nothing'}")
     energies = [totals.energy, *(energy_total(run["energy"]) for run in runs)]
-    for sentence in energy_marks.legend(energies):
+    for sentence in [*energy_marks.legend(energies), *accounting_notes(runs)]:
         screen.line(sentence, "yellow")

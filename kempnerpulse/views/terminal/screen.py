@@ -12,7 +12,7 @@ from rich.text import Text
 
 from kempnerpulse.views.escaping import printable
 
-_AS_ASCII = str.maketrans("█░₂·×–…→≥▁▂▃▄▅▆▇", "#.2|x-~>>_.-=+*%")
+_AS_ASCII = str.maketrans("█░₂·×–…→≥≤▁▂▃▄▅▆▇", "#.2|x-~>><_.-=+*%")
 
 
 class Screen(Console):
