@@ -189,6 +189,8 @@ class Ledger(ExitStack):
         The view has the columns of a `RunRow`, the `LIFTED_FIELDS`, and the records `accounting`
         and `profile`. Given a job's number, it leaves out the months that cannot hold that job.
         """
+        # Each query of the view would otherwise read every month's footer several times.
+        self.db.execute("SET parquet_metadata_cache = true")
         # The segments come first: those that a compaction removes meanwhile are in its manifest.
         self._require_segments()
         self._load_segments()

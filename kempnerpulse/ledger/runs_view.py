@@ -70,7 +70,11 @@ def runs_query(sources: Sequence[str]) -> str:
     )
     return f"""
         WITH doubted AS (
-            SELECT *, cpu_from_accounting AND {implausible_cpu("cpu_seconds")} AS cpu_is_implausible
+            -- These two are stored too, but multiplying is faster than reading them.
+            SELECT * REPLACE (
+                    if(elapsed_seconds = 0, 0, cpus * elapsed_seconds) AS core_seconds,
+                    if(elapsed_seconds = 0, 0, gpus * elapsed_seconds) AS gpu_seconds),
+                cpu_from_accounting AND {implausible_cpu("cpu_seconds")} AS cpu_is_implausible
             FROM ({stored})
         ),
         credible AS (
@@ -83,21 +87,23 @@ def runs_query(sources: Sequence[str]) -> str:
         ),
         timed AS (
             SELECT *,
-                end_unix_seconds - start_unix_seconds - elapsed_seconds AS stopped_seconds,
-                if(stopped_seconds < {LEAST_SUSPENSION_SECONDS}, 0, stopped_seconds)
-                    AS suspended_seconds,
+                -- Totals need `begins` and `stops` anyway, so they never read the start and end.
+                stops - begins - elapsed_seconds AS stopped_seconds,
+                stopped_seconds >= {LEAST_SUSPENSION_SECONDS} AS was_suspended,
+                CASE WHEN end_unix_seconds - start_unix_seconds - elapsed_seconds IS NOT NULL
+                    THEN if(was_suspended, stopped_seconds, 0) END AS suspended_seconds,
                 -- A profile whose epilog never came ends with its last sample, and the run later.
                 if(NOT complete AND stops - begins - profile_seconds > least({MOST_SLACK_SECONDS},
                         greatest({LEAST_SLACK_SECONDS}, {SLACK_FRACTION} * (stops - begins))),
                     stops - begins - profile_seconds, 0) AS later_seconds,
                 coalesce(gpu_sampled_fraction, 1) AS sampled_fraction,
-                if(suspended_seconds > 0 AND elapsed_seconds > 0,
+                if(was_suspended AND elapsed_seconds > 0,
                     greatest(1, sampled_fraction * profile_seconds / elapsed_seconds), 1)
                     AS suspension_factor
             FROM credible
         )
         SELECT * EXCLUDE ({", ".join(_INPUTS)},
-                profile_seconds, stopped_seconds, later_seconds, sampled_fraction)
+                profile_seconds, stopped_seconds, was_suspended, later_seconds, sampled_fraction)
             REPLACE (
                 {unsampled},
                 if(later_seconds > 0, list_append(hours, struct_pack({later_hour})), hours)
@@ -107,7 +113,7 @@ def runs_query(sources: Sequence[str]) -> str:
             ),
             CASE WHEN gpu_efficiency IS NOT NULL AND gpu_seconds IS NOT NULL THEN least(
                 gpu_seconds,
-                coalesce(judged_gpus, gpus) * if(suspended_seconds > 0 OR later_seconds > 0,
+                coalesce(judged_gpus, gpus) * if(was_suspended OR later_seconds > 0,
                     least(elapsed_seconds, sampled_fraction * profile_seconds),
                     sampled_fraction * elapsed_seconds)
             ) END AS sampled_gpu_seconds,
