@@ -264,7 +264,12 @@ def test_accounting_corrects_a_missed_last_reading(store):
     store_run(store, a_job(seconds=100), host=steady_host(2), times=[0, 30, 50], complete=False)
     load(store, a_run(seconds=100, cpu_seconds=300.0))
     (report,) = kpulse_json("report", "1")
-    assert report["cpu"] == {"seconds": 300, "efficiency": 0.75, "complete": True}
+    assert report["cpu"] == {
+        "seconds": 300,
+        "efficiency": 0.75,
+        "complete": True,
+        "implausible": False,
+    }
     assert report["energy"]["cpu"]["joules"] == approx(3000)
 
 

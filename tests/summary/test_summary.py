@@ -80,6 +80,7 @@ def test_a_sampler_that_died_does_not_lower_the_efficiency(store):
         "seconds": approx(160),
         "efficiency": approx(1),
         "complete": False,
+        "implausible": False,
     }
     assert report_of(path)["coverage"]["fraction"] == approx(0.4)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Literal, NamedTuple
 
 from rich.text import Text
@@ -77,7 +77,6 @@ def show_comparison(comparison: Comparison, screen: Screen) -> None:
     if a["several_clusters"] or a["job"]["cluster"] != b["job"]["cluster"]:
         screen.row(table, "Cluster", *(run["job"]["cluster"] or units.UNKNOWN for run in (a, b)))
     screen.row(table, "State", phrases.state(a), phrases.state(b))
-    energies = energy_total(a["energy"]), energy_total(b["energy"])
     for kind, figures in _FIGURES.items():
         screen.row(table, "")
         for label, key, spell in figures:
@@ -92,16 +91,20 @@ def show_comparison(comparison: Comparison, screen: Screen) -> None:
                     difference = screen.text("")
                 screen.row(table, label, *cells, difference)
     screen.show(table)
-    for run, energy in zip((a, b), energies, strict=True):
-        if remark := energy_marks.remark(energy):
-            screen.line(f"Energy of job {run['job']['id']}: {remark}.", "yellow")
-        if any(_mark(run, key) for key in _PER_WORK):
-            screen.line(f"Phases of job {run['job']['id']} were measured only in part.", "yellow")
-    for note in accounting_notes([a, b]):
+    for note in _notes_on_marks(a, b):
         screen.line(note, "yellow")
     _show_findings(comparison, screen)
     if any(a["energy"][part]["basis"] != b["energy"][part]["basis"] for part in ("gpu", "cpu")):
         screen.line("The two energy figures do not have the same basis: see each report.", "yellow")
+
+
+def _notes_on_marks(a: Report, b: Report) -> Iterator[str]:
+    for run in (a, b):
+        if remark := energy_marks.remark(energy_total(run["energy"])):
+            yield f"Energy of job {run['job']['id']}: {remark}."
+        if any(_mark(run, key) for key in _PER_WORK):
+            yield f"Phases of job {run['job']['id']} were measured only in part."
+    yield from accounting_notes([a, b])
 
 
 def _mark(run: Report, key: Compared) -> str:
