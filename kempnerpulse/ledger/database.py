@@ -203,15 +203,15 @@ class Ledger(ExitStack):
                 (stale if stale_months and month in stale_months else current).append(file)
         sources = [] if stale_months is None else ["resolved"]
         if current:
-            sources.append(self._read_months(current))
+            sources.append(self._stored_rows(current))
         if stale:
-            sources.append(f"{self._read_months(stale)} ANTI JOIN touched USING (number)")
+            sources.append(f"{self._stored_rows(stale)} ANTI JOIN touched USING (number)")
         # The empty table gives the view every column and field, whichever release wrote the files.
         sources.append(f"({no_rows(STORED_ROW)})")
         self.db.execute(f"CREATE VIEW runs AS {runs_query(sources)}")
         self._sources = sources
 
-    def stored_rows(self, columns: Sequence[str]) -> str:
+    def loaded_rows(self, columns: Sequence[str]) -> str:
         """The query of these columns of all that `load` found, with the origin rows."""
         listed = ", ".join(f'"{name}"' for name in columns)
         return " UNION ALL ".join(f"SELECT {listed} FROM {source}" for source in self._sources)
@@ -292,7 +292,7 @@ class Ledger(ExitStack):
         """Write a month's resolved rows, and its old rows of other jobs. None if there are none."""
         rows = "FROM resolved WHERE month = ?"
         if old:
-            kept = f"FROM {self._read_months([old])} ANTI JOIN touched USING (number)"
+            kept = f"FROM {self._stored_rows([old])} ANTI JOIN touched USING (number)"
             rows += f" UNION ALL BY NAME {kept}"
         self.write(rows, path, [month])
         ((runs, least, most, clusters),) = self.db.execute(f"""
@@ -346,7 +346,7 @@ class Ledger(ExitStack):
         if near:
             # A fact that knows a task only by its raw id touches the task's array.
             self.db.execute(f"""
-                INSERT INTO touched SELECT DISTINCT number FROM {self._read_months(near)}
+                INSERT INTO touched SELECT DISTINCT number FROM {self._stored_rows(near)}
                 WHERE raw_number IN (FROM touched) AND number NOT IN (FROM touched)""")
             # That array may have begun in any month.
             stale_months = self._months_in(self._touched_rows(files))
@@ -374,9 +374,9 @@ class Ledger(ExitStack):
         return {month for (month,) in found}
 
     def _touched_rows(self, files: Sequence[MonthFile]) -> str:
-        return f"{self._read_months(files)} SEMI JOIN touched USING (number)"
+        return f"{self._stored_rows(files)} SEMI JOIN touched USING (number)"
 
-    def _read_months(self, files: Sequence[MonthFile]) -> str:
+    def _stored_rows(self, files: Sequence[MonthFile]) -> str:
         self._require_months(files)
         return read_parquet([self.files.runs / file["name"] for file in files])
 

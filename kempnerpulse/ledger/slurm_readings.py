@@ -25,7 +25,7 @@ def readings_of(ledger: Ledger, runs: Sequence[Mapping[str, object]]) -> list[Re
     """The readings of each of these runs of a loaded ledger. A run needs the `READINGS_KEY`."""
     keys = ({n: run[n] for n in READINGS_KEY} | {"place": place} for place, run in enumerate(runs))
     shown = ledger.table_of(keys, {n: STORED_ROW[n] for n in READINGS_KEY} | {"place": "BIGINT"})
-    stored = ledger.stored_rows(["counted", "name", *READINGS_KEY])
+    stored = ledger.loaded_rows(["counted", "name", *READINGS_KEY])
     same = " AND ".join(f"shown.{name} IS NOT DISTINCT FROM kept.{name}" for name in READINGS_KEY)
     found = ledger.db.execute(f"""
         SELECT place, (name ->> 'slurm_energy_joules')::DOUBLE,
