@@ -12,7 +12,7 @@ from kempnerpulse.summary.unsampled import (
     MOST_SLACK_SECONDS,
     SLACK_FRACTION,
     missed_seconds,
-    outage_seconds,
+    outages_of,
 )
 
 from .model import Energy, PhaseReport, StepReport
@@ -145,6 +145,6 @@ def _node_seconds(summary: Summary) -> float:
 
 def _followed_seconds(node: NodeSummary) -> float:
     """A node's sampled time with its outages, through which steps and phases go on."""
-    if outage_seconds(node):
+    if outages_of(node):
         return node["trends_until_seconds"] - node["trends_from_seconds"]
     return node["sampled_seconds"]

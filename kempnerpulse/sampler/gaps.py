@@ -13,6 +13,7 @@ SAMPLER = "sampler"  # An outage: the time from one sampler's death until the ne
 STOPPED = "further"  # The moment from which the run was given up.
 
 RESPAWNED = "the sampler died and was started again"
+RESPAWNED_EARLY = f"{RESPAWNED}, before its first readings"  # No counter bridges this one.
 DIED = "the sampler died before the job ended"
 UNKNOWN_PHASE = "(unknown)"  # From an outage until the job next names its phase.
 

@@ -284,6 +284,8 @@ class NodeTotals:
         """Whether a stretch began or ended in an outage, or went on after sampling had stopped."""
         if any(self._span.cuts(*piece) for piece in pieces):
             return True
+        if any(pieces[0][0] < ended <= self._span.first for _, ended in self._span.outages):
+            return True  # It began before the first sample, which came late.
         unseen_seconds = min(pieces[-1][1], self.facts.end_unix_seconds) - self._sampled_until
         died = any(gap["cause"] == DIED for gap in self.facts.gaps)
         return unseen_seconds > (0 if died else LEAST_SLACK_SECONDS)

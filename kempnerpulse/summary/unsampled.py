@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 
 from kempnerpulse.core.job import Job
 from kempnerpulse.core.maths import ratio
-from kempnerpulse.sampler.gaps import SAMPLER
+from kempnerpulse.sampler.gaps import DIED, RESPAWNED_EARLY, SAMPLER
 
-from .model import GpuSummary, Metered, MeterReading, NodeSummary, Summary
+from .model import Gap, GpuSummary, Metered, MeterReading, NodeSummary, Summary
 
 # Samples begin a moment after a run does, and Slurm counts whole seconds. So a run may lack this
 # share of its time, within these bounds, and still count as sampled throughout.
@@ -30,18 +30,21 @@ def slack_seconds(job: Job) -> float:
     return min(MOST_SLACK_SECONDS, max(LEAST_SLACK_SECONDS, SLACK_FRACTION * wall_seconds(job)))
 
 
-def outage_seconds(node: NodeSummary) -> list[float]:
+def outages_of(node: NodeSummary) -> list[Gap]:
     """How long a node was without a sampler, for each cause. It is empty if none died."""
-    return [gap["seconds"] for gap in node["gaps"] if gap["source"] == SAMPLER]
+    return [gap for gap in node["gaps"] if gap["source"] == SAMPLER]
 
 
 def missed_seconds(covered_seconds: float, job: Job, node: NodeSummary | None = None) -> float:
     """How much of the run these seconds leave uncovered, or 0 if that is only the usual slack.
 
-    What is as long as an outage of the `node` is not the usual slack, however short it is.
+    What an outage of the `node` explains is not the usual slack, however short it is.
     """
     missed = wall_seconds(job) - covered_seconds
-    tolerated = min([slack_seconds(job), *(outage_seconds(node) if node else ())])
+    tolerated = slack_seconds(job)
+    for outage in outages_of(node) if node else ():
+        at_an_end = outage["cause"].startswith((RESPAWNED_EARLY, DIED))  # No counter bridges it.
+        tolerated = 0.0 if at_an_end else min(tolerated, outage["seconds"])
     return missed if missed > tolerated else 0.0
 
 

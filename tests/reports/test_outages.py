@@ -11,7 +11,7 @@ from kempnerpulse import open_job
 from kempnerpulse.archive.jobfile.header import read_summary
 from kempnerpulse.core.config import Settings
 from kempnerpulse.reports.build import build_report
-from kempnerpulse.sampler.gaps import RESPAWNED, SAMPLER, UNKNOWN_PHASE
+from kempnerpulse.sampler.gaps import RESPAWNED, RESPAWNED_EARLY, SAMPLER, UNKNOWN_PHASE
 from kempnerpulse.views.html.samples import Samples
 from tests.support import kpulse_in_process
 from tests.support.runs import GIB, a_job, report_of, said, steady_gpu, steady_host, store_run
@@ -87,8 +87,12 @@ def test_the_page_and_a_pruned_file_keep_the_outage(respawned):
 
 
 def test_a_short_outage_that_no_counter_covers_is_modelled(store):
-    samples = {"gpus": [steady_gpu()], "times": range(3, 21), "events": [outage(0, 2.9)]}
-    energy = report_of(store_run(store, a_job(seconds=20), host=steady_host(), **samples))["energy"]
+    samples = {"gpus": [steady_gpu()], "times": [*range(3, 9), *range(16, 21)]}
+    events = [outage(0, 2.9) | {"cause": RESPAWNED_EARLY}, outage(8, 15.9), said(18, "last")]
+    path = store_run(store, a_job(seconds=20), host=steady_host(), events=events, **samples)
+    report = report_of(path)
+    assert by_name(report["phases"], "complete") == {"(none)": (False,), "last": (True,)}
+    energy = report["energy"]
     assert energy["gpu"]["joules"] == approx(300 * 20)
     assert energy["unsampled_joules"]["gpu"] == approx(300 * 3)
 

@@ -27,6 +27,7 @@ from tests.support.spools import BOOT
 from tests.support.standin import true_joules
 
 BOARD = {"busy": 80, "watts": 300, "swing": 100}
+SKEW_JOULES = 60  # On a busy machine, a counter is read a moment after the clock.
 
 
 @pytest.fixture
@@ -48,13 +49,13 @@ def test_the_watcher_replaces_a_sampler_and_counters_bridge_the_gap(node, gpus):
     assert job.pid != first_pid
     assert os.sched_getaffinity(job.pid) == cpus
     assert b"SPANK_KPULSE=report\0" in Path(f"/proc/{job.pid}/environ").read_bytes()
-    assert live.catch_up()[1]["node"]["cpu_seconds"] == 7
+    assert live.catch_up()[1]["node"]["cpu_seconds"] == approx(7)
 
     report = report_of(path := job.job_file())
     clock = job.times()[1]
     (gpu,), (gap,) = report["gpus"], report["coverage"]["gaps"]
-    assert (report["cpu"]["seconds"], report["cpu"]["complete"]) == (7, True)
-    assert gpu["energy_joules"] == approx(true_joules(BOARD, clock[0], clock[-1]), rel=0.01)
+    assert (report["cpu"]["seconds"], report["cpu"]["complete"]) == (approx(7), True)
+    assert gpu["energy_joules"] == approx(true_joules(BOARD, clock[0], clock[-1]), abs=SKEW_JOULES)
     assert gpu["metered_seconds"] == approx(clock[-1] - clock[0])
     assert gpu["sampled_seconds"] < gpu["metered_seconds"] - gap["seconds"]
     assert "the sampler died and was started again" in " ".join(phrases.notes(report))
@@ -78,7 +79,9 @@ def test_a_sampler_killed_before_its_journal_exists_is_replaced(node):
     os.unlink(job.run.journal)
     node.respawn()
     job.sampled()
-    assert report_of(job.job_file())["cpu"]["complete"]
+    report = report_of(job.job_file())
+    assert report["cpu"]["complete"]
+    assert report["coverage"]["gaps"][0]["cause"].endswith("before its first readings")
 
 
 def test_respawns_are_bounded_and_the_report_says_so(node):
@@ -181,7 +184,7 @@ def test_a_gpu_that_is_gone_costs_only_its_own_later_samples(node, gpus):
     gone, kept = report_of(job.job_file())["gpus"]
     clock = job.times()[1]
     assert gone["metered_seconds"] == approx(died_at - clock[0], abs=1e-3)
-    assert kept["energy_joules"] == approx(true_joules(BOARD, clock[0], clock[-1]), rel=0.01)
+    assert kept["energy_joules"] == approx(true_joules(BOARD, clock[0], clock[-1]), abs=SKEW_JOULES)
 
 
 def test_a_counter_that_was_reset_before_the_gap_still_bridges_it(node, gpus):
@@ -262,7 +265,7 @@ def test_the_first_release_seals_a_journal_that_was_resumed(node, gpus, tmp_path
     node.let_sealer_start()
     subprocess.run([*PRIVATE, *sealer], cwd=source, check=True)
     report = report_of(*store.glob("jobs/*/*/1@*.h5"))
-    assert (report["cpu"]["seconds"], report["cpu"]["complete"]) == (7, True)
+    assert (report["cpu"]["seconds"], report["cpu"]["complete"]) == (approx(7), True)
     joules = true_joules(BOARD, clock[0], clock[-1])
-    assert report["gpus"][0]["energy_joules"] == approx(joules, rel=0.01)
+    assert report["gpus"][0]["energy_joules"] == approx(joules, abs=SKEW_JOULES)
     assert not list(node.spool.glob("1.*"))

@@ -123,7 +123,9 @@ class SampledJob:
         """Do what the epilog does."""
         Path(self.run.end).touch()
         if self.run.sampling():
-            self.kill(signal.SIGTERM)
+            with suppress(ProcessLookupError):  # It may have seen the end by itself.
+                os.kill(self.pid, signal.SIGTERM)
+        eventually(lambda: not self.run.sampling())
         self.first.wait(20)
 
     def job_file(self):

@@ -178,8 +178,10 @@ class JournalContents:
         gaps = [Gap(source=key[0], cause=key[1], seconds=s) for key, s in lost_seconds.items()]
         # Those of the sampler itself come first, however short, so that a report always has them.
         gaps.sort(key=lambda gap: (gap["source"] != SAMPLER, -gap["seconds"]))
-        if (outages := sum(gap["source"] == SAMPLER for gap in self._gaps)) > 1:
-            gaps[0]["cause"] += f", {outages} times"
+        outages = Counter(gap["cause"] for gap in self._gaps if gap["source"] == SAMPLER)
+        for lost in gaps:
+            if outages[lost["cause"]] > 1:
+                lost["cause"] += f", {outages[lost['cause']]} times"
         return gaps[:_MOST_NAMED]
 
     def _undescribed_bytes(self) -> int:

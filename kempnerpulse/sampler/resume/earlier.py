@@ -26,6 +26,7 @@ class Earlier:
         self.last_seen_at = began_at  # The latest time of which the journal says anything.
         self.finished = False  # The sampler had stopped on purpose.
         self.saw_job = False
+        self._saw_gpus = False
         self.outages_since_gpu_row = 0
         self.run: events.RunEvent | None = None
         self.host: events.HostEvent | None = None
@@ -50,6 +51,11 @@ class Earlier:
                 self._note_row(stream, payload)
         self.whole_bytes = reader.read_until  # What follows is a torn frame.
 
+    @property
+    def has_readings(self) -> bool:
+        """Whether the host has been read, and the GPUs too if the job has any."""
+        return self.saw_job and (self._saw_gpus or not (self.run and self.run["gpus"]))
+
     def layout(self, stream: int) -> Layout | None:
         """What the rows of a stream hold, or None if it was never declared."""
         declared = {HOST: self.host, GPU: self.gpu}.get(stream) or self.streams.get(stream)
@@ -59,6 +65,7 @@ class Earlier:
         (at,) = _TIME.unpack_from(payload)
         self.last_seen_at = max(self.last_seen_at, at)
         if stream == GPU:
+            self._saw_gpus = True
             self.outages_since_gpu_row = 0
         if stream != HOST:
             return

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from kempnerpulse.core.log import Log
 from kempnerpulse.core.metrics.gpu import ENERGY
-from kempnerpulse.sampler.gaps import RESPAWNED, SAMPLER, UNKNOWN_PHASE
+from kempnerpulse.sampler.gaps import RESPAWNED, RESPAWNED_EARLY, SAMPLER, UNKNOWN_PHASE
 from kempnerpulse.sampler.journal import GPU, HOST, Journal
 
 from .earlier import Earlier, Layout, layout_of
@@ -47,7 +47,8 @@ class ResumedJournal(Journal):
         """
         earlier, write = self._earlier, super().event
         start, end = earlier.last_seen_at, time.monotonic()
-        write({"kind": "gap", "source": SAMPLER, "cause": RESPAWNED, "start": start, "end": end})
+        cause = RESPAWNED if earlier.has_readings else RESPAWNED_EARLY
+        write({"kind": "gap", "source": SAMPLER, "cause": cause, "start": start, "end": end})
         if ended := sorted(earlier.steps - steps):
             write({"kind": "steps", "at": start, "started": [], "ended": ended})
         if started := sorted(steps - earlier.steps):
