@@ -26,7 +26,7 @@ _MOST_SECONDS = 60  # A sync begins no further month after this long.
 _REACH_SECONDS = PROBABLE_BEFORE_SECONDS + 366 * 86400
 
 
-def update_node_gpus(ledger: Ledger) -> None:
+def update_node_gpus(ledger: Ledger, warn: Callable[[str], None]) -> None:
     """Add the new snapshots, and the profiles in the segments, to the store's file of them."""
     files = ledger.files
     known = NodeGpus.read(ledger.store.node_gpus)
@@ -35,10 +35,18 @@ def update_node_gpus(ledger: Ledger) -> None:
     else:
         node_gpus_sql.add_snapshots(known, ledger.db, files)
         node_gpus_sql.add_stored_profiles(known, ledger.db, files.segments())
-    if known.spans:
+    if not known.spans:
+        return
+    try:
         known.write(ledger.store.node_gpus)
-        if not files.models_checked.read():  # From now on, that file is missed if it is lost.
-            files.models_checked.write({"undated": ""})
+    except PermissionError:  # The first release needed to write only below the store's top.
+        warn(
+            f"Cannot write {ledger.store.node_gpus}, so jobs that asked for no type of GPU do not "
+            f"get their nodes'. Let the account that syncs write to {ledger.store.root}."
+        )
+        return
+    if not files.models_checked.read():  # From now on, that file is missed if it is lost.
+        files.models_checked.write({"undated": ""})
 
 
 def correct_models(settings: Settings, warn: Callable[[str], None]) -> None:

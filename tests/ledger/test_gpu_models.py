@@ -158,3 +158,15 @@ def test_totals_survive_the_loss_of_the_file_of_models(store, config, damage):
     assert as_json("accounts")[0]["cost"] == approx(6)
     kpulse_in_process("sync")
     assert path.read_text() == whole
+
+
+def test_a_sync_goes_on_if_it_may_not_write_the_file_of_models(store, monkeypatch):
+    def refuse(*_):
+        raise PermissionError
+
+    monkeypatch.setattr(NodeGpus, "write", refuse)
+    snapshot(store, MARCH, n1="gpu80")
+    profiled(store, "1", MARCH)
+    done = kpulse_in_process("sync")
+    assert "Synced 1 job file" in done.stdout
+    assert f"Let the account that syncs write to {store}." in done.stderr
