@@ -26,7 +26,7 @@ _MOST_SECONDS = 60  # A sync begins no further month after this long.
 _REACH_SECONDS = PROBABLE_BEFORE_SECONDS + 366 * 86400
 
 
-def update_node_gpus(ledger: Ledger, warn: Callable[[str], None]) -> None:
+def update_node_gpus(ledger: Ledger, private: bool, warn: Callable[[str], None]) -> None:
     """Add the new snapshots, and the profiles in the segments, to the store's file of them."""
     files = ledger.files
     known = NodeGpus.read(ledger.store.node_gpus)
@@ -38,11 +38,12 @@ def update_node_gpus(ledger: Ledger, warn: Callable[[str], None]) -> None:
     if not known.spans:
         return
     try:
+        ledger.store.jobs.mkdir(0o751 if private else 0o755, exist_ok=True)
         known.write(ledger.store.node_gpus)
-    except PermissionError:  # The first release needed to write only below the store's top.
+    except PermissionError:  # The first release's sync needed to write only to the ledger.
         warn(
             f"Cannot write {ledger.store.node_gpus}, so jobs that asked for no type of GPU do not "
-            f"get their nodes'. Let the account that syncs write to {ledger.store.root}."
+            f"get their nodes'. Let the account that syncs write to {ledger.store.jobs}."
         )
         return
     if not files.models_checked.read():  # From now on, that file is missed if it is lost.

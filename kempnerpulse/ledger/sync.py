@@ -104,7 +104,7 @@ def sync(settings: Settings, since: float | None, warn: Callable[[str], None]) -
             correct_old_profiles(ledger, warn)
             if cluster and nodes:
                 _save_snapshot(ledger, cluster, nodes, now)
-            update_node_gpus(ledger, warn)
+            update_node_gpus(ledger, settings.private, warn)
             if parents:
                 ledger.files.account_parents.write(ledger.files.account_parents.read() | parents)
             leaves_no_gap = (since or 0) <= (synced_until or now)

@@ -169,4 +169,4 @@ def test_a_sync_goes_on_if_it_may_not_write_the_file_of_models(store, monkeypatc
     profiled(store, "1", MARCH)
     done = kpulse_in_process("sync")
     assert "Synced 1 job file" in done.stdout
-    assert f"Let the account that syncs write to {store}." in done.stderr
+    assert f"Let the account that syncs write to {store}/jobs." in done.stderr

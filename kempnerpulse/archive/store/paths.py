@@ -6,7 +6,7 @@ jobs/.ledger.json                      shows that the store has had a ledger
 meetings/                              parts of runs whose nodes have not all reported
 users/UID/own/                         a user directory, with links to that user's runs
 ledger/                                a row for each run, for statements and analysis
-node_gpus.json                         the GPU models that each node has had, for everyone to read
+jobs/.node_gpus.json                   the GPU models that each node has had, for everyone to read
 
 Each jobs/CLUSTER/THOUSAND is called a bucket.
 
@@ -48,7 +48,7 @@ class Store:
         self.jobs = self.root / "jobs"
         self.pending_parts = self.root / "meetings"
         self.ledger = self.root / "ledger"
-        self.node_gpus = self.root / "node_gpus.json"
+        self.node_gpus = self.jobs / ".node_gpus.json"  # Users of a private site can reach it too.
         self.ledger_note = self.jobs / ".ledger.json"  # No release takes it for a cluster.
 
     @classmethod
