@@ -112,20 +112,24 @@ class Stretches:
             if missed_seconds(node["trends_until_seconds"], job)
         ]
         start = stretch["start_unix_seconds"]
-        if "cut" not in stretch:  # The first release did not say, but it ends with the samples.
+        if "unseen" not in stretch:  # The first release sealed or merged it, and did not say.
+            if any(map(outages_of, self._summary["nodes"])):
+                return False
             end = start + stretch["seconds"] + LEAST_SUSPENSION_SECONDS
             return all(at > end for at in stopped_at)
         on_every_node = stretch["nodes"] == len(job["nodes"])
-        return not stretch["cut"] and (on_every_node or all(at > start for at in stopped_at))
+        return not stretch["unseen"]["cut"] and (
+            on_every_node or all(at > start for at in stopped_at)
+        )
 
     def _leaves_out(self, stretch: Stretch, name: Hardware) -> bool:
         """Whether some energy of this hardware is not in the stretch's, which models none."""
         if name in self._energy["leaves_out"]:
             return True
         run_missed = bool(self._energy["unsampled_joules"][name])
-        if "unmetered_seconds" not in stretch:
+        if "unseen" not in stretch:
             return run_missed
-        seconds = stretch["unmetered_seconds"].get(_METERS[name], 0)
+        seconds = stretch["unseen"]["unmetered_seconds"].get(_METERS[name], 0)
         sizeable = seconds > min(SLACK_FRACTION * stretch["seconds"], MOST_SLACK_SECONDS)
         return sizeable and (run_missed or seconds > _SLOWEST_METER_SECONDS)
 

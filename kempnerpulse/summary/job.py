@@ -47,7 +47,8 @@ def summarise(job: Job, parts: Sequence[Part]) -> Summary:
                 # Clocks differ; what falls outside the run is kept at its edge.
                 sums[min(max(at, 0), len(hours) - 1)] += value
 
-    steps = join(part["steps"] for part in parts)
+    steps = join((p["steps"] for p in parts), (p.get("unseen_of_steps", {}) for p in parts))
+    phases = join((p["phases"] for p in parts), (p.get("unseen_of_phases", {}) for p in parts))
     return Summary(
         format_version=VERSION,
         job=job,
@@ -55,7 +56,7 @@ def summarise(job: Job, parts: Sequence[Part]) -> Summary:
         hourly=Hourly(first_hour_unix_seconds=first_hour, amounts=amounts),
         step_count=max([len(steps), *(part["step_count"] for part in parts)]),
         steps=steps,
-        phases=join(part["phases"] for part in parts),
+        phases=phases,
     )
 
 

@@ -80,6 +80,13 @@ class Activity(TypedDict):
     longest_pause_unix_seconds: float | None
 
 
+class Unseen(TypedDict):
+    """What the samples missed of a step or a phase."""
+
+    cut: bool  # Its start or its end fell in a time without a sampler.
+    unmetered_seconds: dict[Metered, float]  # By the worst meter of each kind.
+
+
 class Stretch(TypedDict):
     """A step or a phase, with what the whole job used on its nodes meanwhile."""
 
@@ -98,9 +105,8 @@ class Stretch(TypedDict):
     unmetered_cpu_seconds: float | None
     tokens: float | None
     steps: float | None
-    # The first release lacks these two.
-    cut: NotRequired[bool]  # Its start or its end fell in a time without a sampler.
-    unmetered_seconds: NotRequired[dict[Metered, float]]  # What the worst meter missed of it.
+    # Never in a part: the first release adds up every key of its nodes' stretches as it merges.
+    unseen: NotRequired[Unseen]
 
 
 class GpuSummary(TypedDict):
@@ -197,6 +203,9 @@ class Part(TypedDict):
     step_count: int
     steps: list[Stretch]
     phases: list[Stretch]
+    # By name. The first release lacks them.
+    unseen_of_steps: NotRequired[dict[str, Unseen]]
+    unseen_of_phases: NotRequired[dict[str, Unseen]]
 
 
 class Summary(TypedDict):

@@ -29,6 +29,7 @@ from .model import (
     Quantity,
     Stats,
     Stretch,
+    Unseen,
 )
 from .phases import MOST_KEPT, Outline, longest
 from .rapl import RaplShare
@@ -157,15 +158,19 @@ class NodeTotals:
 
     def part(self) -> Part:
         """The node's part of the summary, from the samples so far."""
-        phases = (self._stretch(phase) for phase in self._phases)
+        steps = longest(map(self._stretch, self._measured_steps))
+        every_phase = map(self._stretch, self._phases)
+        phases = longest(phase for phase in every_phase if phase["seconds"] or phase["tokens"])
         node = self._summary()
         note_lost_gpus(node, [one["uuid"] for one in self.facts.devices if one.get("lost")])
         return Part(
             node=node,
             hourly=self._hourly(),
             step_count=len(self._steps),
-            steps=longest(map(self._stretch, self._measured_steps)),
-            phases=longest(phase for phase in phases if phase["seconds"] or phase["tokens"]),
+            steps=steps,
+            phases=phases,
+            unseen_of_steps=self._unseen(steps, self._measured_steps),
+            unseen_of_phases=self._unseen(phases, self._phases),
         )
 
     def _summary(self) -> NodeSummary:
@@ -276,9 +281,18 @@ class NodeTotals:
             unmetered_cpu_seconds=amounts["unmetered_cpu_seconds"],
             tokens=outline.tokens,
             steps=outline.steps,
-            cut=self._is_cut(pieces),
-            unmetered_seconds=self._unmetered_seconds(pieces, seconds),
         )
+
+    def _unseen(self, kept: Sequence[Stretch], outlines: Sequence[Outline]) -> dict[str, Unseen]:
+        """What the samples missed of each of the stretches that are kept."""
+        pieces = {outline.name: outline.pieces for outline in outlines}
+        return {
+            one["name"]: Unseen(
+                cut=self._is_cut(pieces[one["name"]]),
+                unmetered_seconds=self._unmetered_seconds(pieces[one["name"]], one["seconds"]),
+            )
+            for one in kept
+        }
 
     def _is_cut(self, pieces: Sequence[tuple[float, float]]) -> bool:
         """Whether a stretch began or ended in an outage, or went on after sampling had stopped."""

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypedDict
 
 from kempnerpulse.core.maths import most, total
 from kempnerpulse.sampler.events import Annotation
 
-from .model import Stretch
+from .model import Stretch, Unseen
 
 MOST_KEPT = 32
 NO_PHASE, OTHER_PHASES = "(none)", "(others)"
@@ -95,18 +95,36 @@ def longest(stretches: Iterable[Stretch]) -> list[Stretch]:
     return sorted(kept, key=lambda stretch: stretch["start_unix_seconds"])
 
 
-def join(by_node: Iterable[Sequence[Stretch]]) -> list[Stretch]:
+def join(
+    by_node: Iterable[Sequence[Stretch]], unseen_by_node: Iterable[Mapping[str, Unseen]]
+) -> list[Stretch]:
     """The job's stretches, from those of the same name on each of its nodes."""
     by_name: defaultdict[str, list[Stretch]] = defaultdict(list)
     for stretches in by_node:
         for stretch in stretches:
             by_name[stretch["name"]].append(stretch)
-    return longest(map(_joined, by_name.values()))
+    joined = longest(map(_joined, by_name.values()))
+    unseen_by_node = list(unseen_by_node)
+    for stretch in joined:
+        known = [unseen[stretch["name"]] for unseen in unseen_by_node if stretch["name"] in unseen]
+        if len(known) == len(by_name[stretch["name"]]):  # Else a node has the first release.
+            stretch["unseen"] = _worst(known)
+    return joined
+
+
+def _worst(parts: Sequence[Unseen]) -> Unseen:
+    missed = [part["unmetered_seconds"] for part in parts]
+    return Unseen(
+        cut=any(part["cut"] for part in parts),
+        unmetered_seconds={
+            name: max(one.get(name, 0) for one in missed) for each in missed for name in each
+        },
+    )
 
 
 def _joined(parts: Sequence[Stretch]) -> Stretch:
     """One stretch over several nodes. They run side by side, and count the same training steps."""
-    joined = Stretch(
+    return Stretch(
         name=parts[0]["name"],
         start_unix_seconds=min(part["start_unix_seconds"] for part in parts),
         seconds=max(part["seconds"] for part in parts),
@@ -123,10 +141,3 @@ def _joined(parts: Sequence[Stretch]) -> Stretch:
         tokens=total(part["tokens"] for part in parts),
         steps=most(part["steps"] for part in parts),
     )
-    if all("cut" in part for part in parts):
-        joined["cut"] = any(part["cut"] for part in parts)
-        missed = [part["unmetered_seconds"] for part in parts]
-        joined["unmetered_seconds"] = {
-            name: max(one.get(name, 0) for one in missed) for each in missed for name in each
-        }
-    return joined

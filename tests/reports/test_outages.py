@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -14,7 +16,17 @@ from kempnerpulse.reports.build import build_report
 from kempnerpulse.sampler.gaps import RESPAWNED, RESPAWNED_EARLY, SAMPLER, UNKNOWN_PHASE
 from kempnerpulse.views.html.samples import Samples
 from tests.support import kpulse_in_process
-from tests.support.runs import GIB, a_job, report_of, said, steady_gpu, steady_host, store_run
+from tests.support.release import released_source
+from tests.support.runs import (
+    GIB,
+    a_job,
+    report_of,
+    said,
+    steady_gpu,
+    steady_host,
+    store_run,
+    write_part,
+)
 from tests.support.scenarios import cpu_job
 from tests.support.spools import CLOCK
 
@@ -113,7 +125,7 @@ def test_a_phase_that_a_meter_missed_in_part_is_marked(store, first_release):
     samples = {"host": steady_host(), "gpus": [steady_gpu(), failing], "events": events}
     summary = read_summary(store_run(store, a_job(seconds=HOUR), **samples))
     for phase in summary["phases"] if first_release else ():
-        del phase["cut"], phase["unmetered_seconds"]
+        del phase["unseen"]
     phases = build_report(summary, Settings())["phases"]
     assert by_name(phases, "complete", "energy_leaves_out") == {
         "load": (True, ["gpu"] if first_release else []),
@@ -131,6 +143,28 @@ def test_a_step_after_one_nodes_sampling_stopped_is_marked(store):
     job = a_job(seconds=600, nodes=["n1", "n2"], memory_bytes=GIB)
     report = report_of(store_run(store, job, on, host=steady_host()))
     assert by_name(report["steps"], "complete") == {"0": (True,), "1": (False,)}
+
+
+def test_the_first_release_merges_parts_with_outages_and_reports_such_a_job(store, tmp_path):
+    job = a_job(seconds=600, nodes=["n1", "n2"])
+    events = [steps(0, ["0"]), said(5, "train", 9), outage(201, 209)]
+    samples = {"host": steady_host(), "gpus": [steady_gpu()], "events": events}
+    parts = [str(write_part(tmp_path / node, job, node, **samples)) for node in job["nodes"]]
+    merge = f"""
+from pathlib import Path
+from kempnerpulse.archive.merge import Parts
+from kempnerpulse.archive.store import Store
+Parts(list(map(Path, {parts}))).publish({job}, Store(Path({str(store)!r})), private=False)
+"""
+    source = released_source(tmp_path / "release")
+    subprocess.run([sys.executable, "-c", merge], cwd=source, check=True)
+    report = report_of(*store.glob("jobs/*/*/1@*.h5"))
+    assert report["energy"]["gpu"]["joules"] == approx(2 * 300 * 600)
+    assert by_name(report["steps"], "nodes", "complete") == {"0": (2, False)}
+
+    store_run(store, job | {"id": "2", "raw_id": "2"}, **samples)
+    command = [sys.executable, "-m", "kempnerpulse", "report", "2"]
+    assert "the sampler died" in subprocess.check_output(command, cwd=source, text=True)
 
 
 def test_a_suspension_is_taken_out_of_a_step_that_spans_the_run_and_marks_the_others(store):

@@ -82,7 +82,11 @@ class Parts:
         if lent := phases_to_lend(self._groups(names)):
             for at, group in enumerate(self._groups(names)):
                 if not names_phases(group):
-                    parts[at] = parts[at] | {"phases": measure(group, lent)["phases"]}
+                    again = measure(group, lent)
+                    parts[at] = parts[at] | {
+                        "phases": again["phases"],
+                        "unseen_of_phases": again["unseen_of_phases"],
+                    }
         return parts
 
     def _groups(self, names: Sequence[str]) -> Iterator[h5py.Group]:
