@@ -148,7 +148,7 @@ def compare(
     return after.comparison
 
 
-def first_synced_time(store: Store, cluster: str) -> float:
+def first_synced_time(store: Store, cluster: str, for_repair: bool = False) -> float:
     """The Unix time from which a cluster's runs were read. Older ones were left out on purpose.
 
     The first release did not note it. There it is taken from the earliest run that it stored, and
@@ -158,7 +158,7 @@ def first_synced_time(store: Store, cluster: str) -> float:
     known = files.synced_since.read()
     if cluster in known or cluster not in files.synced_until.read():
         return known.get(cluster, 0)
-    with Ledger(store) as ledger:
+    with Ledger(store, for_repair=for_repair) as ledger:
         ledger.load()
         earliest = "SELECT min(stops) FROM runs WHERE cluster = ? AND accounting.id IS NOT NULL"
         ((stop,),) = ledger.db.execute(earliest, [cluster]).fetchall()

@@ -12,6 +12,7 @@ from kempnerpulse.core.errors import KpulseError
 
 REMEDY = "Run `kpulse verify --repair` as root, or restore the ledger from a backup."
 MISSING = "is missing"
+CHANGED = "fails its checksum"
 _PARQUET_END = b"PAR1"
 _SHORTEST_PARQUET_BYTES = 12  # That word at both ends, and the length of the footer.
 
@@ -57,7 +58,7 @@ def parquet_damage(path: Path, crc32: int | None = None) -> Damage | None:
             if size_bytes < _SHORTEST_PARQUET_BYTES or file.read() != _PARQUET_END:
                 return Damage(path, "is cut short")
         if crc32 is not None and checksum(path) != crc32:
-            return Damage(path, "fails its checksum")
+            return Damage(path, CHANGED)
     except FileNotFoundError:
         return Damage(path, MISSING)
     return None

@@ -26,7 +26,7 @@ from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.errors import KpulseError
 
 from . import node_gpus_sql
-from .damage import MISSING, REMEDY, Damage, checksum, parquet_damage, refuse
+from .damage import REMEDY, Damage, checksum, parquet_damage, refuse
 from .files import LedgerFiles, Manifest, MonthFile, unique_name
 from .node_gpus import NodeGpus
 from .origin_rows import IS_RUN, insert_facts
@@ -137,11 +137,13 @@ class Ledger(ExitStack):
             format = 'newline_delimited', hive_partitioning = false)"""
 
     def merge_files(self, files: Sequence[Path], merged: Path) -> None:
-        """Replace Parquet files with one. Those that are cut, and other files, stay as they are.
+        """Replace Parquet files with one. Damaged ones, and other files, stay as they are.
 
         Its rows stand twice until the files are removed, so readers must take distinct ones.
         """
         files = [path for path in files if path.suffix == ".parquet" and not parquet_damage(path)]
+        changed = {damage.path for damage in self.files.receipts.changed(files)}
+        files = [path for path in files if path not in changed]
         if len(files) < 2:
             return
         try:
@@ -163,8 +165,9 @@ class Ledger(ExitStack):
             self.export(query, temporary, parameters)
             if path.is_relative_to(self.files.nodes):
                 mark = max(self.snapshot_times([temporary]), default=None)
+            crc32 = None if mark is None else checksum(temporary)
         if mark is not None:
-            self.files.receipts.add(path, mark)
+            self.files.receipts.add(path, mark, crc32)
 
     def export(self, query: str, path: Path, parameters: Sequence[object] = ()) -> None:
         """Write a query's rows as Parquet to any path, with none of the care of `write`."""
@@ -248,6 +251,7 @@ class Ledger(ExitStack):
         if not sizes or not due:
             return
         segments = self._load_segments()
+        refuse(self.files.receipts.changed(segments))
         manifest = self.files.manifest()
         stale_months = self._resolve(manifest)
         if stale_months is None:
@@ -278,9 +282,7 @@ class Ledger(ExitStack):
         if not self._for_repair and self.files.repairing.exists():
             refuse([Damage(self.files.repairing, "shows that a repair has not finished")])
         refuse(self.files.segment_damage())
-        # Without such a mark, an undone import would count again.
-        marks = (r.file for r in self.files.receipts.of(self.files.imports))
-        refuse(Damage(m, MISSING) for m in marks if m.suffix == ".undone" and not m.exists())
+        refuse(self.files.lost_undo_marks())
 
     def _require_months(self, files: Iterable[MonthFile], checksums: bool = False) -> None:
         refuse(
@@ -295,9 +297,10 @@ class Ledger(ExitStack):
             kept = f"FROM {self._stored_rows([old])} ANTI JOIN touched USING (number)"
             rows += f" UNION ALL BY NAME {kept}"
         self.write(rows, path, [month])
-        ((runs, least, most, clusters),) = self.db.execute(f"""
+        ((runs, least, most, clusters, cpu_seconds, peaks),) = self.db.execute(f"""
             SELECT count(*) FILTER ({IS_RUN}), least(min(number), min(raw_number)),
-                greatest(max(number), max(raw_number)), list(DISTINCT cluster)
+                greatest(max(number), max(raw_number)), list(DISTINCT cluster),
+                sum(cpu_seconds), count(memory_peak_bytes)
             FROM {read_parquet([path])}""").fetchall()
         if not runs:
             path.unlink()
@@ -309,6 +312,8 @@ class Ledger(ExitStack):
             clusters=sorted(filter(None, clusters)),
             runs=runs,
             crc32=checksum(path),
+            cpu_seconds=cpu_seconds,
+            runs_with_peak_memory=peaks,
         )
 
     def _load_segments(self) -> list[Path]:

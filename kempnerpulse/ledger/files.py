@@ -51,6 +51,9 @@ class MonthFile(TypedDict):
     clusters: NotRequired[list[str]]
     runs: NotRequired[int]
     crc32: NotRequired[int]
+    # With `runs`, these show a repair what it could not bring back.
+    cpu_seconds: NotRequired[float | None]
+    runs_with_peak_memory: NotRequired[int]
 
 
 class Manifest(TypedDict):
@@ -131,6 +134,11 @@ class LedgerFiles:
     def synced_since(self) -> StateFile[float]:
         """By cluster, from when accounting has been read, in Unix seconds."""
         return StateFile(self.state / "since.json", self.prepare)
+
+    @property
+    def mended_periods(self) -> StateFile[list[list[float]]]:
+        """By cluster, the Unix start and end of each earlier period that a repair has added."""
+        return StateFile(self.state / "mended.json", self.prepare)
 
     @property
     def last_comparisons(self) -> StateFile[LastComparison]:
@@ -257,6 +265,12 @@ class LedgerFiles:
         """The ids of the imports whose records no longer count."""
         names = listed(self.imports)
         return [name.removesuffix(".undone") for name in names if name.endswith(".undone")]
+
+    def lost_undo_marks(self) -> Iterator[Damage]:
+        """The marks of undone imports that are gone. Without its mark, one would count again."""
+        for receipt in self.receipts.of(self.imports):
+            if receipt.file.suffix == ".undone" and not receipt.file.exists():
+                yield Damage(receipt.file, MISSING)
 
     def manifest(self) -> Manifest:
         """The current manifest, which is empty before the first compaction.

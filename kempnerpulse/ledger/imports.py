@@ -1,8 +1,11 @@
 """The dumps that were imported. Each is kept as it was read, so that it can be listed and undone.
 
-imports/ID.parquet   its records, as facts
-imports/ID.json      what it is; without this file, the import was killed before it had any effect
+imports/ID.parquet   its records, as facts, and a copy of its description
+imports/ID.json      its description
 imports/ID.undone    an empty file, once it has been undone
+
+An import takes effect with its segment, which is written after its records and before its
+description. So one that is killed is either both billed and listed, or neither.
 """
 
 from __future__ import annotations
@@ -19,6 +22,8 @@ from kempnerpulse.archive.store.atomic import replacing
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.errors import KpulseError
 
+from .damage import checksum as file_checksum
+from .damage import refuse
 from .database import Ledger, read_parquet
 from .files import LedgerFiles, listed, unique_name
 from .import_effect import Comparison, Effect
@@ -30,7 +35,7 @@ _ID_BYTES = 4  # The first release named an import by a longer checksum.
 
 
 class Import(NamedTuple):
-    """One imported dump. Of those that the first release imported, only the id is known."""
+    """One imported dump. Only its id is known if it is the first release's or has no files."""
 
     id: str
     imported_unix_seconds: float | None = None
@@ -38,11 +43,32 @@ class Import(NamedTuple):
     file: str | None = None
     records: int | None = None
     checksum: str | None = None  # Of its records, so that it is recognised in any form.
+    can_undo: bool = False  # True if the ledger has the copy of its records.
 
     @property
-    def can_undo(self) -> bool:
-        """False if the first release made it, which kept no copy."""
-        return self.checksum is not None
+    def of_first_release(self) -> bool:
+        """True if the first release made it, which kept no copy."""
+        return len(self.id) > 2 * _ID_BYTES
+
+
+_DESCRIBED_FIELDS = Import._fields[:-1]
+
+
+def read_description(path: Path) -> Import | None:
+    """The import that a file describes, or None if that is missing or garbled."""
+    try:
+        return _parsed(path.read_text())
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None
+
+
+def _parsed(description: str) -> Import:
+    described = json.loads(description)
+    return Import(*(described[name] for name in _DESCRIBED_FIELDS))
+
+
+def _description(made: Import) -> str:
+    return json.dumps({name: getattr(made, name) for name in _DESCRIBED_FIELDS})
 
 
 class Imports:
@@ -55,12 +81,12 @@ class Imports:
 
     def current(self) -> list[Import]:
         """The imports that have not been undone, the oldest first."""
+        refuse(self._files.lost_undo_marks())
         names = listed(self._files.imports)
         ids = {name.removesuffix(".json") for name in names if name.endswith(".json")}
+        ids |= self._added()
         kept = [self._read(name) for name in ids - set(self._files.undone_imports())]
-        kept.sort(key=lambda made: (made.imported_unix_seconds, made.id))
-        of_first_release = sorted(name for name in self._added() if len(name) > 2 * _ID_BYTES)
-        return [*map(Import, of_first_release), *kept]
+        return sorted(kept, key=lambda made: (made.imported_unix_seconds or 0, made.id))
 
     def following(self, user: str, file: str | None, records: int, checksum: str) -> Import:
         """A new import, not yet stored. It is later than all others, whatever this clock says."""
@@ -83,17 +109,27 @@ class Imports:
             records = Path(scratch, "records.parquet")
             with Ledger(self._store) as ledger:
                 ledger.add_accounting(staged)
-                ledger.export(f"{stamped} FROM facts", records, [made.imported_unix_seconds])
+                values = [made.imported_unix_seconds, _description(made)]
+                ledger.export(f"{stamped}, ? AS description FROM facts", records, values)
             comparison = Comparison(self._store, records, Path(scratch))
             if not dry_run:
                 self._keep(made, records)
                 with Ledger(self._store, self._private) as ledger:
-                    ledger.write(f"FROM {read_parquet([records])}", self._segment(made))
+                    self.write_segment(made, ledger)
+                    self._describe(made)
                     ledger.compact(force=True)
             return comparison.effect(predicted=dry_run)
 
+    def write_segment(self, made: Import, ledger: Ledger) -> None:
+        """Add the kept records of an import to the ledger."""
+        ledger.write(self._facts(made), self._segment(made))
+
+    def restore_description(self, import_id: str) -> None:
+        """Write a lost description again, from the copy of the records if that is still there."""
+        self._describe(self._read(import_id))
+
     def was_added(self, made: Import) -> bool:
-        """False if the import was killed after it was kept, and before it reached the ledger."""
+        """True if the manifest or a segment shows that the import's records are in the ledger."""
         return made.id in self._added()
 
     def undo(self, import_id: str) -> Effect:
@@ -105,14 +141,15 @@ class Imports:
         """
         made = self._find(import_id)
         records = self.records_file(made)
-        if not records.exists():
+        if not made.can_undo:
             raise KpulseError(f"{records} is lost. Restore it from a backup to undo this import.")
+        refuse(self._files.receipts.changed([records]))
         with TemporaryDirectory(prefix="kpulse-") as scratch:
             comparison = Comparison(self._store, records, Path(scratch))
             with Ledger(self._store, self._private) as ledger:
                 self._refuse_if_absorbed(made, ledger)
             with Ledger(self._store, self._private) as ledger:
-                facts = f"FROM {read_parquet([records])}"
+                facts = self._facts(made)
                 ledger.write(facts, self._files.new / f"{unique_name()}.parquet")
                 with replacing(self._files.imports / f"{made.id}.undone") as temporary:
                     temporary.touch()
@@ -121,13 +158,13 @@ class Imports:
             return comparison.effect()._replace(overruled=[])
 
     def _find(self, import_id: str) -> Import:
-        """The import with this id, if it is one that can be undone."""
+        """The import with this id, unless it is undone or the first release made it."""
         made = next((made for made in self.current() if made.id == import_id), None)
         if import_id in self._files.undone_imports():
             raise KpulseError(f"The import {import_id} has been undone already.")
         if made is None:
             raise KpulseError(f"There is no import {import_id}. `kpulse import list` has the ids.")
-        if not made.can_undo:
+        if made.of_first_release:
             raise KpulseError(
                 f"The import {import_id} cannot be undone: the first release made it, and kept no "
                 "copy. To correct its jobs, import a corrected dump."
@@ -160,8 +197,14 @@ class Imports:
         self._files.prepare()
         with replacing(self.records_file(made)) as temporary:
             shutil.copyfile(records, temporary)
+        self._files.receipts.add(self.records_file(made), 0, file_checksum(records))
+
+    def _describe(self, made: Import) -> None:
         with replacing(self._files.imports / f"{made.id}.json") as temporary:
-            temporary.write_text(json.dumps(made._asdict()))
+            temporary.write_text(_description(made))
+
+    def _facts(self, made: Import) -> str:
+        return f"SELECT accounting, profile FROM {read_parquet([self.records_file(made)])}"
 
     def _segment(self, made: Import) -> Path:
         return self._files.new / f"{_SEGMENT_PREFIX}{made.id}.parquet"
@@ -172,12 +215,14 @@ class Imports:
         return {n.removeprefix(_SEGMENT_PREFIX) for n in names if n.startswith(_SEGMENT_PREFIX)}
 
     def _read(self, import_id: str) -> Import:
-        path = self._files.imports / f"{import_id}.json"
-        try:
-            described = json.loads(path.read_text())
-            return Import._make(described[name] for name in Import._fields)
-        except (ValueError, KeyError, TypeError):
-            raise KpulseError(
-                f"{path} is damaged. Restore it from a backup, or move it away: that import then "
-                "stays in the ledger, and can no longer be listed or undone."
-            ) from None
+        """All that is still known of an import."""
+        records = self.records_file(Import(import_id))
+        made = read_description(self._files.imports / f"{import_id}.json")
+        if not records.exists():
+            return made or Import(import_id)
+        if made is None:
+            with Ledger(self._store) as ledger:
+                query = f"SELECT description FROM {read_parquet([records])} LIMIT 1"
+                ((description,),) = ledger.db.execute(query).fetchall()
+            made = _parsed(description)
+        return made._replace(can_undo=True)

@@ -16,7 +16,7 @@ from .import_copies import import_damage
 
 
 def find_damage(ledger: Ledger, thorough: bool = False) -> list[Damage]:
-    """Every file that is lost or cut. If `thorough`, every byte is read, and sync's state too."""
+    """Every file that is lost or cut. If `thorough`, contents and sync's state are checked too."""
     files = ledger.files
     found = [*_manifest_damage(files), *files.segment_damage(), *snapshot_damage(ledger)]
     found += import_damage(files)
@@ -29,11 +29,12 @@ def find_damage(ledger: Ledger, thorough: bool = False) -> list[Damage]:
         facts = [*files.segments(), *files.imports.glob("[!.]*.parquet")]
         columns = dict.fromkeys(facts, "accounting, profile")
         columns |= dict.fromkeys(files.snapshots(), "cluster, unix_seconds")
+        changed = {damage.path: damage for damage in files.receipts.changed(columns.keys() - known)}
         for path in sorted(columns.keys() - known):
-            if damage := reading_damage(ledger, path, columns[path]):
+            if damage := changed.get(path) or reading_damage(ledger, path, columns[path]):
                 found.append(damage)
         if not found:
-            found += _months_of_a_lost_manifest(ledger)
+            found += months_of_a_lost_manifest(ledger)
         found += _state_damage(files)
     if files.repairing.exists():
         found.append(Damage(files.repairing, "shows that a repair has not finished"))
@@ -92,7 +93,7 @@ def _times_in(ledger: Ledger, month: Path) -> set[int]:
     return times
 
 
-def _months_of_a_lost_manifest(ledger: Ledger) -> Iterator[Damage]:
+def months_of_a_lost_manifest(ledger: Ledger) -> Iterator[Damage]:
     """The files of months that no manifest names, and that hold jobs which the ledger lacks.
 
     Only they show that the first release's newest manifest is lost, since it has no receipt.

@@ -6,8 +6,10 @@ Nothing is removed: damaged files are moved to `damaged/TIME/`. While rows may b
 
 from __future__ import annotations
 
+import calendar
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,16 +17,17 @@ from kempnerpulse.archive.store.atomic import as_service_account
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
-from kempnerpulse.core.units import count
 from kempnerpulse.sources.sacct.query import History
 
 from .absent_job_files import AbsentJobFiles, find_absent, profiles_of
+from .comparison import first_synced_time
 from .damage import Damage, LedgerDamaged, parquet_damage
 from .database import Ledger, read_parquet
-from .files import LOSSES_NAME, LedgerFiles, Manifest, MonthFile, StateFile, unique_name
+from .files import LedgerFiles, Manifest, MonthFile, unique_name
 from .import_copies import restore_import_files
 from .imports import Imports
-from .inspection import find_damage, month_damage, reading_damage
+from .inspection import find_damage, month_damage, months_of_a_lost_manifest, reading_damage
+from .losses import lost_files, lost_rows, month_of, note_losses
 from .new_job_files import NewJobFiles
 from .origin_rows import facts_in
 from .rebuild import repeat_rebuild
@@ -34,6 +37,10 @@ _WHOLE_LOSS = (
     "What only the lost ledger held: snapshots of the nodes, imports, and runs that Slurm has "
     "purged and that have no job file. A cluster that cannot be asked from here gets its "
     "accounting back at its next sync."
+)
+_MONTHS_LOST = (
+    "Any runs, CPU time and peak memory that Slurm has purged, and that are in no job file or "
+    "import. No manifest is left to show what the ledger held."
 )
 
 
@@ -51,7 +58,7 @@ class Repair(NamedTuple):
 def repair(settings: Settings, history: History) -> Repair:
     """Mend the ledger's files, and add the job files that it lacks.
 
-    If rows may be lost, Slurm's whole history is read again.
+    If rows may be lost, all that was ever read from Slurm is read again.
     """
     store = Store(settings.store_path)
     with as_service_account(settings), Ledger(store, settings.private, for_repair=True) as ledger:
@@ -63,20 +70,22 @@ def repair(settings: Settings, history: History) -> Repair:
         if loss:
             damage = [loss, *(one for one in damage if one.path != files.repairing)]
         gaps += _set_aside(ledger, [one for one in damage if one != loss], aside)
+        # Other damage hides these, and moving a manifest aside can leave them behind.
+        if damage and (unnamed := list(months_of_a_lost_manifest(ledger))):
+            gaps += _set_aside(ledger, unnamed, aside)
         rows_lost = files.repairing.exists()
         if rows_lost:
             _add_imports_again(ledger, settings)
-        first = files.synced_since.read().get(history.cluster or "")
     job_files, absent = _add_absent_job_files(settings, rows_lost)
     repeat_rebuild(settings)
-    records = _read_slurm_again(settings, history, first) if rows_lost else 0
+    records = _read_slurm_again(settings, history) if rows_lost else 0
     parents = history.account_parents()
 
     with as_service_account(settings), Ledger(store, settings.private, for_repair=True) as ledger:
         if parents:
             files.account_parents.write(files.account_parents.read() | parents)
-        losses = gaps + (_lost_rows(ledger, history) if rows_lost else [])
-        _note_losses(aside, losses[len(gaps) :])
+        losses = gaps + (lost_rows(ledger, history) if rows_lost else [])
+        note_losses(aside, losses[len(gaps) :])
         files.repairing.unlink(missing_ok=True)
     with as_service_account(settings):
         moved_to = aside if aside.exists() else None
@@ -84,18 +93,31 @@ def repair(settings: Settings, history: History) -> Repair:
     return Repair(damage, moved_to, job_files, records, losses, absent if added_nothing else None)
 
 
+def note_mended_period(settings: Settings, cluster: str, since: float, until: float | None) -> None:
+    """Remember the part of a period that lies before the first sync's, since no sync reads it.
+
+    A repair is about to add its runs, and a later one must read them again if they are lost.
+    """
+    store = Store(settings.store_path)
+    with as_service_account(settings):
+        first = first_synced_time(store, cluster)
+        period = [since, min(first, until or first)]
+        state = LedgerFiles(store, settings.private).mended_periods
+        known = state.read()
+        periods = known.get(cluster, [])
+        if since < first and not any(start <= since and period[1] <= end for start, end in periods):
+            state.write(known | {cluster: [*periods, period]})
+
+
 def _begin_again(files: LedgerFiles, aside: Path) -> list[str]:
-    """Make a lost ledger writable. Returns a sentence on the loss, if none of its data is left."""
-    nothing_left = not (files.month_files() or files.segments() or files.snapshots())
-    gaps = [_WHOLE_LOSS] if nothing_left else []
+    """Make a lost ledger writable. Returns a sentence on the loss, if no month of it is left."""
+    gaps = []
+    if not files.month_files() and not files.manifest_numbers():
+        anything_left = files.segments() or files.snapshots() or files.imports.exists()
+        gaps = [_MONTHS_LOST if anything_left else _WHOLE_LOSS]
     files.begin_again()
-    _note_losses(aside, gaps)
+    note_losses(aside, gaps)
     return gaps
-
-
-def _lost_files(files: LedgerFiles) -> StateFile[MonthFile | None]:
-    """The file `repairing`: by name, the files whose rows are lost, with their manifest's entry."""
-    return StateFile(files.repairing, files.prepare)
 
 
 def _set_aside(ledger: Ledger, damage: Sequence[Damage], aside: Path) -> list[str]:
@@ -105,26 +127,33 @@ def _set_aside(ledger: Ledger, damage: Sequence[Damage], aside: Path) -> list[st
     segments = [path for path in damaged if path.parent == files.new]
     if segments:
         _note_lost(files, dict.fromkeys(path.name for path in segments))
-    if _manifest_is_lost(files) or any(path.parent == files.runs for path in damaged):
+    gaps = []
+    manifest_is_lost = _manifest_is_lost(files)
+    if manifest_is_lost:
+        _note_lost(files, {files.manifests.name: None})
+        if not files.month_files() and not files.readable_manifests():
+            gaps.append(_MONTHS_LOST)
+    if manifest_is_lost or any(path.parent == files.runs for path in damaged):
         damaged |= _publish_what_survives(ledger)
     months = {path.parent.name for path in damaged if path.is_relative_to(files.nodes)}
-    gaps = [
+    gaps += [
         f"Some snapshots of the nodes in {month}. Occupancy and capacity lack those moments."
         for month in sorted(months)
     ]
     of_imports = sorted(path for path in damaged if path.parent == files.imports)
+    undone = {*files.undone_imports(), *(mark.path.stem for mark in files.lost_undo_marks())}
     gaps += (
         f"The copy of the import {path.stem}, without which it cannot be undone or read again."
         for path in of_imports
-        if path.suffix == ".parquet"
+        if path.suffix == ".parquet" and path.stem not in undone
     )
-    _note_losses(aside, gaps)
+    note_losses(aside, gaps)
     for path in damaged:
         if path.exists():
             target = aside / path.relative_to(files.root)
             target.parent.mkdir(parents=True, exist_ok=True)
             path.rename(target.with_name(unique_name()) if target.exists() else target)
-    restore_import_files(ledger, of_imports)
+    restore_import_files(Imports(ledger.store), of_imports)
     files.receipts.drop([path for path in damaged if not path.exists()])
     return gaps
 
@@ -139,7 +168,7 @@ def _manifest_is_lost(files: LedgerFiles) -> bool:
 
 def _note_lost(files: LedgerFiles, lost: dict[str, MonthFile | None]) -> None:
     """Note files whose rows are lost. From here on, other commands refuse until the repair ends."""
-    state = _lost_files(files)
+    state = lost_files(files)
     state.write(state.read() | lost)
 
 
@@ -183,9 +212,8 @@ def _publish_what_survives(ledger: Ledger) -> set[Path]:
 def _add_imports_again(ledger: Ledger, settings: Settings) -> None:
     imports = Imports(ledger.store, settings.private)
     for made in imports.current():
-        if (records := imports.records_file(made)).exists():
-            segment = ledger.files.new / f"dump-{made.id}.parquet"
-            ledger.write(f"FROM {read_parquet([records])}", segment)
+        if made.can_undo:
+            imports.write_segment(made, ledger)
 
 
 def _add_absent_job_files(settings: Settings, rows_lost: bool) -> tuple[int, AbsentJobFiles]:
@@ -207,10 +235,16 @@ def _add_absent_job_files(settings: Settings, rows_lost: bool) -> tuple[int, Abs
     return added, absent
 
 
-def _read_slurm_again(settings: Settings, history: History, since: float | None) -> int:
+def _read_slurm_again(settings: Settings, history: History) -> int:
+    """Add Slurm's records of every period that the ledger had. Returns how many they were."""
     store = Store(settings.store_path)
+    cluster = history.cluster or ""
+    with as_service_account(settings):
+        earlier = LedgerFiles(store).mended_periods.read().get(cluster, [])
+        periods = [*earlier, [_first_time_to_read(store, cluster), time.time()]]
+    runs = chain.from_iterable(history.runs(since or None, until) for since, until in periods)
     with (
-        staged(history.runs(since or None, time.time()), settings) as (file, records),
+        staged(runs, settings) as (file, records),
         as_service_account(settings),
         Ledger(store, settings.private, for_repair=True) as ledger,
     ):
@@ -220,52 +254,15 @@ def _read_slurm_again(settings: Settings, history: History, since: float | None)
     return records
 
 
-def _lost_rows(ledger: Ledger, history: History) -> list[str]:
-    """A sentence for each kind of row that is still missing, or may be."""
-    files = ledger.files
-    lost = _lost_files(files).read()
-    ledger.add_profiles(NewJobFiles(ledger.store, files, lambda _: None))
-    ledger.load()
-    losses = []
-    for name, file in sorted(lost.items()):
-        month = name.rpartition("-")[0]
-        if month and month != "dump" and (loss := _lost_of_month(ledger, month, file)):
-            losses.append(loss)
-    dumps = {Path(name).stem.removeprefix("dump-") for name in lost if name.startswith("dump-")}
-    losses += (
-        f"What only the import {import_id} held, of which there is no copy. Import its dump again."
-        for import_id in sorted(dumps - set(files.undone_imports()))
-        if not (files.imports / f"{import_id}.parquet").exists()
-    )
-    progress = files.synced_until.read()
-    here = history.cluster if history.has_accounting else None
-    if elsewhere := sorted(progress.keys() - {here}):
-        files.synced_until.write({name: at for name, at in progress.items() if name == here})
-        losses += (
-            f"Accounting of the cluster {name}, which cannot be asked from here. Totals may be "
-            "too low until its next sync, which reads its history again."
-            for name in elsewhere
-        )
-    return losses
-
-
-def _lost_of_month(ledger: Ledger, month: str, file: MonthFile | None) -> str | None:
-    """The sentence on what a month still lacks, or None if it has all its runs again."""
-    which = "without a date" if month == "undated" else f"that began in {month}"
-    if file is None or "runs" not in file:
-        return f"Any runs {which} that are in neither Slurm nor a job file."
-    ((runs,),) = ledger.db.execute(
-        "SELECT count(*) FROM runs WHERE month = ? AND number BETWEEN ? AND ?",
-        [month, file["least_number"], file["most_number"]],
-    ).fetchall()
-    if runs >= file["runs"]:
-        return None
-    return f"{file['runs'] - runs:,} of the {count(file['runs'], 'run')} {which}."
-
-
-def _note_losses(aside: Path, losses: Iterable[str]) -> None:
-    """Keep the losses beside the damaged files, where doctor finds them."""
-    if text := "".join(f"{loss}\n" for loss in losses):
-        aside.mkdir(parents=True, exist_ok=True)
-        with (aside / LOSSES_NAME).open("a") as note:
-            note.write(text)
+def _first_time_to_read(store: Store, cluster: str) -> float:
+    """The Unix time from which a cluster was synced, or an earlier one if that is in doubt."""
+    files = LedgerFiles(store)
+    first = first_synced_time(store, cluster, for_repair=True)
+    if cluster in files.synced_since.read():
+        return first
+    # That time is then taken from the earliest run that is left, and a lost one may be earlier.
+    months = {month_of(name) for name in lost_files(files).read() if not name.startswith("dump-")}
+    if not months or "" in months:
+        return 0
+    starts = (calendar.timegm(time.strptime(month, "%Y-%m")) for month in months - {"undated"})
+    return min([first, *starts])

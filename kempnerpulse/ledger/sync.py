@@ -65,7 +65,7 @@ def import_runs(
             checksum = hashlib.file_digest(data, "sha256").hexdigest()
         imports = Imports(store, settings.private)
         earlier = next((made for made in imports.current() if made.checksum == checksum), None)
-        if earlier and imports.was_added(earlier):
+        if earlier and earlier.can_undo and imports.was_added(earlier):
             return Imported(earlier, None)
         refuse_duplicates(store, file.name)
         made = earlier or imports.following(user, file_name, count, checksum)

@@ -17,7 +17,7 @@ from .damage import Damage
 from .database import Ledger
 from .inspection import find_damage
 from .queries import require_admin
-from .repair import repair
+from .repair import note_mended_period, repair
 
 
 class DamagedFile(TypedDict):
@@ -88,6 +88,8 @@ def verify(
     )
     result["ok"] = not absent.readable and not absent.unreadable
     if history.has_accounting:
+        if mend and since is not None:
+            note_mended_period(settings, history.cluster or "", since, until)
         comparison = compare(settings, history, since, until, mend)
         result["slurm"] = comparison
         result["ok"] &= not comparison["differing_jobs"]

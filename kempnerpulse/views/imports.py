@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TextIO
 
 from kempnerpulse.core import units
-from kempnerpulse.ledger.import_effect import AccountChange, Effect, PayerChange
+from kempnerpulse.ledger.import_effect import AccountChange, DetailChange, Effect, PayerChange
 from kempnerpulse.ledger.imports import Import
 from kempnerpulse.sources.sacct.model import AccountedRun, has_implausible_cpu_time
 
@@ -24,6 +24,7 @@ _ACCOUNT_COLUMNS: tuple[Column[AccountChange], ...] = (
     Column("Runs", lambda change: change.runs, "{:+,}".format),
     Column("Core-hours", lambda change: change.core_hours, "{:+,.2f}".format),
     Column("GPU-hours", lambda change: change.gpu_hours, "{:+,.2f}".format),
+    Column("CPU-hours used", lambda change: change.cpu_hours, "{:+,.2f}".format),
 )
 
 
@@ -39,25 +40,31 @@ def write_imports(imports: Sequence[Import], output_format: str, out: TextIO) ->
 
 
 def _described(made: Import) -> str:
-    if not made.can_undo:
+    if made.of_first_release:
         return f"{made.id}  made by the first release, so it cannot be undone"
+    lost = "its copy is lost, so it cannot be undone"
+    if made.records is None:
+        return f"{made.id}  {lost}"
     when = units.moment(made.imported_unix_seconds)
-    records = units.count(made.records or 0, "record")
-    return f"{made.id}  {when}  {records} from {made.file}, by {made.user}"
+    records = units.count(made.records, "record")
+    line = f"{made.id}  {when}  {records} from {made.file}, by {made.user}"
+    return line if made.can_undo else f"{line}; {lost}"
 
 
 def write_effect(
     effect: Effect, out: TextIO, say: Callable[[str], None], predicted: bool = False
 ) -> None:
-    """Write what each account gains or loses, and `say` which runs change their payer."""
+    """Write what each account gains or loses, and `say` what else changes in which runs."""
     screen = Screen(out)
+    verb = "would change" if predicted else "changed"
     if effect.accounts:
-        title = "It would change" if predicted else "It changed"
-        show_section(section_of(title, _ACCOUNT_COLUMNS, effect.accounts), screen)
+        show_section(section_of(f"It {verb}", _ACCOUNT_COLUMNS, effect.accounts), screen)
     else:
-        screen.line(f"No account's runs or hours {'would change' if predicted else 'changed'}.")
+        screen.line(f"No account's runs or hours {verb}.")
     for sentence in payer_sentences(effect, predicted):
         say(sentence)
+    for change in effect.details:
+        say(f"{_runs(change)}: the {change.detail} {verb}.")
 
 
 def payer_sentences(effect: Effect, predicted: bool = False) -> Iterator[str]:
@@ -83,7 +90,7 @@ def _payers(change: PayerChange) -> tuple[str, str]:
     )
 
 
-def _runs(change: PayerChange) -> str:
+def _runs(change: PayerChange | DetailChange) -> str:
     if change.runs == 1:
         return f"Job {change.first_id}"
     return f"Job {change.first_id} and {units.count(change.runs - 1, 'other run')}"

@@ -116,6 +116,20 @@ def test_a_changed_byte_is_not_compacted_into_a_file_with_a_good_checksum(store,
     assert f"{month} fails its checksum" in refusal(f"import sacct {dump}")
 
 
+def test_nor_is_a_changed_byte_of_a_segment_a_snapshot_or_an_import(store, dump, monkeypatch):
+    fill(store)
+    (segment,) = store.glob("ledger/v1/new/*")
+    (first_snapshot,) = store.glob("ledger/v1/nodes/*/*")
+    (copy,) = store.glob("ledger/v1/imports/*.parquet")
+    for path in (segment, first_snapshot, copy):
+        path.write_bytes(path.read_bytes().replace(b"DuckDB", b"DuckDC"))
+    assert f"{copy} fails its checksum" in refusal(f"import undo {copy.stem}")
+    assert f"{segment} fails its checksum" in refusal(f"import sacct {dump}")
+    monkeypatch.setattr("kempnerpulse.ledger.sync._MOST_SNAPSHOT_FILES", 1)
+    snapshot(store, MARCH + 300, ("MIXED", ["gpu"], 8))
+    assert first_snapshot.exists()
+
+
 def test_a_month_that_no_manifest_names_is_never_swept(store, no_grace):
     load(store, a_run("1"))
     (month,) = store.glob("ledger/v1/runs/*")

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from itertools import product
 from pathlib import Path
 
@@ -19,8 +20,19 @@ from kempnerpulse.cli import main
 from kempnerpulse.core.config import load_settings
 from kempnerpulse.ledger import rebuild
 from kempnerpulse.ledger.database import Ledger
+from kempnerpulse.ledger.files import LedgerFiles
 from tests.support import DATA, ROOT, kpulse_in_process
-from tests.support.runs import DUMP, MARCH, a_job, a_run, load, steady_gpu, steady_host, store_run
+from tests.support.runs import (
+    DUMP,
+    MARCH,
+    a_job,
+    a_run,
+    ledger_rows,
+    load,
+    steady_gpu,
+    steady_host,
+    store_run,
+)
 from tests.support.simulated_history import SimulatedHistory
 from tests.support.sites import snapshot
 
@@ -263,6 +275,63 @@ def test_a_repair_says_what_it_could_not_recover_and_doctor_repeats_it(store, mo
     assert "2 runs that began in 2026-04" in check.message
 
 
+def test_a_repair_says_what_went_with_the_steps_that_slurm_has_purged(store, monkeypatch):
+    measured = {"cpu_seconds": 5400.0, "memory_peak_bytes": 1 << 30}
+    slurm = SimulatedHistory(monkeypatch, a_run("1", **measured), a_run("2", **measured))
+    kpulse_in_process("sync")
+    compact(store)
+    slurm.change("1", cpu_seconds=None, memory_peak_bytes=None)
+    shutil.rmtree(store / "ledger/v1/runs")
+    cpu_time, memory = repair()["not_recovered"]
+    assert cpu_time.startswith("1.50 of the 3.00 hours of CPU time of the runs that began in 2026")
+    assert memory == "The peak memory of 1 run that began in 2026-03."
+
+
+@pytest.mark.parametrize("lost", ["manifests runs", "manifests runs receipts"])
+def test_months_that_are_lost_with_their_manifests_are_not_passed_over(slurm, store, lost):
+    expected = answer(ACCOUNTS)
+    for name in lost.split():
+        shutil.rmtree(store / "ledger/v1" / name)
+    assert answer(ACCOUNTS) is None
+    (loss,) = repair()["not_recovered"]
+    assert "No manifest is left" in loss
+    assert answer(ACCOUNTS) == expected
+
+
+@pytest.mark.parametrize(("until", "ids"), [([], "234"), (["--until", "50d"], "24")])
+def test_runs_that_a_repair_added_from_before_the_first_sync_come_back(
+    store, monkeypatch, until, ids
+):
+    ages_days = {"1": 300, "2": 100, "3": 20, "4": 2}
+    now = round(time.time())
+    SimulatedHistory(monkeypatch, *(a_run(n, now - days * 86400) for n, days in ages_days.items()))
+    kpulse_in_process("sync", "--since", "5d")
+    kpulse_in_process("verify", "--repair", "--since", "200d", *until)
+    compact(store)
+    shutil.rmtree(store / "ledger/v1/runs")
+    assert repair()["not_recovered"] == []
+    assert ledger_rows(store, "id") == [(job_id,) for job_id in ids]
+
+
+def test_a_repair_keeps_to_the_months_that_the_first_release_synced(store, monkeypatch):
+    ages_days = {"1": 300, "2": 100, "3": 2}
+    now = round(time.time())
+    SimulatedHistory(monkeypatch, *(a_run(n, now - days * 86400) for n, days in ages_days.items()))
+    kpulse_in_process("sync", "--since", "110d")
+    compact(store)
+    (store / "ledger/v1/state/since.json").unlink()  # That release did not write it.
+    min(store.glob("ledger/v1/runs/*")).unlink()
+    assert repair()["not_recovered"] == []
+    assert ledger_rows(store, "id") == [("2",), ("3",)]
+
+
+def test_one_repair_mends_an_old_manifest_that_named_undone_jobs(store):
+    kpulse_in_process("import", "undo", load(store, a_run()).made.id)
+    cut(store / "ledger/v1/manifests/1.json")
+    assert repair()["not_recovered"] == []
+    assert ledger_rows(store) == []
+
+
 def test_a_repair_without_slurm_leaves_its_history_to_the_next_sync(slurm, store):
     expected = answer(ACCOUNTS)
     shutil.rmtree(store / "ledger/v1/new")
@@ -283,11 +352,16 @@ def test_an_unfinished_repair_is_refused_and_can_be_repeated(slurm, store):
     assert answer(ACCOUNTS) == expected
 
 
-@pytest.mark.parametrize("pattern", ["runs/2026-04-*", "new/*", "nodes/*/*"])
-def test_verify_reads_every_byte(slurm, store, pattern):
+@pytest.mark.parametrize("pattern", ["runs/2026-04-*", "new/*", "nodes/*/*", "imports/*.parquet"])
+@pytest.mark.parametrize("readable", [False, True])
+def test_verify_reads_every_byte(slurm, store, pattern, readable):
     path = next(store.glob(f"ledger/v1/{pattern}"))
     data = path.read_bytes()
-    path.write_bytes(data[:4] + bytes(200) + data[204:])
+    if readable:
+        path.write_bytes(data.replace(b"DuckDB", b"DuckDC"))
+    else:  # As with the first release's files, only reading it can show this.
+        path.write_bytes(data[:4] + bytes(200) + data[204:])
+        LedgerFiles(Store(store)).receipts.drop([path])
     done = kpulse_in_process("verify", "--format", "json", status=1)
     assert [damaged["file"] for damaged in json.loads(done.stdout)["damaged"]] == [str(path)]
     repair()
@@ -306,6 +380,13 @@ def test_job_files_that_the_ledger_lacks_are_named(store):
     assert ("missing from" in text, f"{cut_short} is" in text) == (False, True)
     assert "--repair" not in kpulse_in_process("verify", status=1).stdout  # It would not help.
     assert [row["id"] for row in answer("jobs --all")] == ["1"]
+
+
+def test_the_documented_backup_can_be_made_again(store):
+    for job_id in "12":
+        load(store, a_run(job_id))
+        follow("Back up", store)
+    assert ledger_rows(store.with_name("back up"), "id") == [("1",), ("2",)]
 
 
 @pytest.mark.parametrize("lost", ["ledger/v1/manifests", "ledger", "."])
