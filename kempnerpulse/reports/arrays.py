@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from kempnerpulse.core.maths import most, product, ratio, total
-from kempnerpulse.ledger.pricing.energy_total import EnergyTotal, Hardware, summed
+from kempnerpulse.ledger.pricing.energy_total import HARDWARE, EnergyTotal, Hardware, summed
 
 from .findings import waste_rank
 from .findings.sbatch import merge_lines
@@ -143,6 +143,8 @@ def common_findings(reports: Sequence[Report]) -> list[FindingJson]:
 
 
 def _total_waste(wastes: list[Waste]) -> Waste:
+    not_in_energy = {name for waste in wastes for name in waste["energy_leaves_out"]}
+    not_in_cost = {name for waste in wastes for name in waste["cost_leaves_out"]}
     return {
         "gpu_hours": total(waste["gpu_hours"] for waste in wastes),
         "core_hours": total(waste["core_hours"] for waste in wastes),
@@ -150,6 +152,9 @@ def _total_waste(wastes: list[Waste]) -> Waste:
         "energy_kwh": total(waste["energy_kwh"] for waste in wastes),
         "co2_grams": total(waste["co2_grams"] for waste in wastes),
         "cost": total(waste["cost"] for waste in wastes),
+        "unsampled_kwh": total(waste["unsampled_kwh"] for waste in wastes),
+        "energy_leaves_out": [name for name in HARDWARE if name in not_in_energy],
+        "cost_leaves_out": [name for name in HARDWARE if name in not_in_cost],
     }
 
 

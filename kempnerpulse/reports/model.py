@@ -281,6 +281,9 @@ class Waste(TypedDict):
     energy_kwh: float | None
     co2_grams: float | None
     cost: float | None
+    unsampled_kwh: float | None  # The part of the energy that is modelled for time without samples.
+    energy_leaves_out: list[Hardware]
+    cost_leaves_out: list[Hardware]  # What the energy leaves out, if energy has a price.
 
 
 class FindingJson(TypedDict):

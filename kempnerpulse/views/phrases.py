@@ -7,7 +7,8 @@ from textwrap import wrap
 from typing import Literal, NamedTuple
 
 from kempnerpulse.core import units
-from kempnerpulse.core.maths import total
+from kempnerpulse.core.maths import product, total
+from kempnerpulse.ledger.pricing.energy_total import EnergyTotal
 from kempnerpulse.ledger.pricing.prices import JOULES_PER_KWH
 from kempnerpulse.reports.model import (
     Coverage,
@@ -190,8 +191,26 @@ def health(gpu_health: Health) -> str:
     return ", ".join(found)
 
 
-def waste(wasted: Waste, currency: str | None, energy_mark: str = "", cost_mark: str = "") -> str:
-    """The amounts of a finding's waste that are known and not 0. The text may be empty."""
+def waste(wasted: Waste, currency: str | None) -> str:
+    """A finding's waste, and what its marks mean. The text may be empty."""
+    text = amounts(wasted, currency)
+    if wasted["energy_kwh"] and (remark := energy_marks.remark(_energy_of(wasted))):
+        return f"{text} (energy: {remark})"
+    if wasted["cost"] and wasted["cost_leaves_out"]:
+        return f"{text} (without the price of its energy)"
+    return text
+
+
+def _energy_of(wasted: Waste) -> EnergyTotal:
+    return EnergyTotal(
+        joules=product(wasted["energy_kwh"], JOULES_PER_KWH),
+        unsampled_joules=(wasted["unsampled_kwh"] or 0) * JOULES_PER_KWH,
+        leaves_out=tuple(wasted["energy_leaves_out"]),
+    )
+
+
+def amounts(wasted: Waste, currency: str | None) -> str:
+    """The amounts that are known and not 0, each after its mark. The text may be empty."""
     hours = {
         "GPU": wasted["gpu_hours"],
         "core": wasted["core_hours"],
@@ -199,9 +218,11 @@ def waste(wasted: Waste, currency: str | None, energy_mark: str = "", cost_mark:
     }
     parts = [f"{units.figure(amount)} {kind}-hours" for kind, amount in hours.items() if amount]
     if wasted["energy_kwh"]:
-        parts.append(energy_mark + units.energy(wasted["energy_kwh"] * JOULES_PER_KWH))
-        parts.append(f"{energy_mark}{units.mass(wasted['co2_grams'])} CO₂")
+        energy = _energy_of(wasted)
+        parts.append(energy_marks.marked(energy))
+        parts.append(f"{energy_marks.mark(energy)}{units.mass(wasted['co2_grams'])} CO₂")
     if wasted["cost"]:
+        cost_mark = energy_marks.cost_mark(wasted["cost_leaves_out"])
         parts.append(f"{cost_mark}{units.money(wasted['cost'])} {currency or 'in cost'}")
     return " · ".join(parts)
 

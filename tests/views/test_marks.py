@@ -52,6 +52,61 @@ def test_a_jobs_cost_is_marked_wherever_it_is_shown():
     assert as_json("report 1")[0]["cost"]["leaves_out"] == ["gpu"]
 
 
+def wasted(job_id):
+    """The first finding's waste in JSON, and its line, which the text and the page share."""
+    page = kpulse_in_process("report", job_id, "--format", "html", "-o", "-").stdout
+    line = re.search('class="waste">(.*?)</p>', page)[1]
+    assert line in " ".join(kpulse_in_process("report", job_id).stdout.split())
+    return as_json(f"report {job_id}")[0]["findings"][0]["waste"], line
+
+
+def test_the_waste_of_a_lost_run_is_marked_as_its_energy_is(store, config):
+    whole = {"state": "TIMEOUT", "cpu_seconds": 4 * 3600, "time_limit_seconds": 3600}
+    load(
+        store,
+        a_run("4", **whole),
+        a_run("5", **UNRATED | whole),
+        a_run("20_0", raw_id="21", **whole),
+        a_run("20_1", raw_id="22", **UNRATED | whole),
+    )
+    assert wasted("4")[1] == "Wasted: 4.00 core-hours · 43.0 Wh · 20.3 g CO₂ · 4.30 in cost"
+    waste, line = wasted("5")
+    assert line.endswith("≥43.0 Wh · ≥20.3 g CO₂ · ≥4.30 in cost (energy: leaves out some GPUs)")
+    assert (waste["energy_leaves_out"], waste["cost_leaves_out"]) == (["gpu"], ["gpu"])
+    of_the_array = "Wasted: 1.00 GPU-hours · 8.00 core-hours · ≥86.0 Wh · ≥40.7 g CO₂ · ≥8.60 in"
+    assert of_the_array in " ".join(kpulse_in_process("report", "20").stdout.split())
+
+    config.write_text("[cost]\nper_core_hour = 1\n")
+    assert "≥20.3 g CO₂ · 4.00 in cost" in wasted("5")[1]
+
+
+def test_waste_that_is_in_part_modelled_is_marked(store):
+    job = a_job("4", seconds=3600, state="TIMEOUT", time_limit_seconds=3600)
+    sampled = {"times": range(0, 3241, 20), "complete": False}
+    store_run(store, job, host=steady_host(4), gpus=[steady_gpu(busy=1)], **sampled)
+    load(store, a_run("4", state="TIMEOUT", gpus=1, cpu_seconds=4 * 3600))
+    waste, line = wasted("4")
+    assert waste["unsampled_kwh"] == pytest.approx(0.03)
+    assert re.search(r"~343 Wh · ~162 g CO₂ .*9% is modelled for time without samples", line)
+
+
+@pytest.mark.parametrize(
+    ("first", "ending"),
+    [
+        (
+            steady_gpu(50, busy=0),
+            "≥50.0 Wh · ≥23.6 g CO₂ · ≥7.00 in cost (energy: leaves out some GPUs)",
+        ),
+        (steady_gpu(busy=1), "GPU-hours · ≥1.00 in cost (without the price of its energy)"),
+    ],
+)
+def test_the_waste_of_an_idle_gpu_without_power_is_marked(store, config, first, ending):
+    config.write_text("[cost]\nper_kwh = 100\nper_gpu_hour = 1\n")
+    gpus = [first, lambda t: {"gpu_nvml_busy_time_fraction": 0}]
+    store_run(store, a_job("4", seconds=3600, gpus=2), host=steady_host(4), gpus=gpus, step=20)
+    assert wasted("4")[1].endswith(ending)
+
+
 def test_analyze_marks_its_tables_and_series():
     for command in ("analyze consumers", "analyze energy --by account"):
         assert marks(command, "lacking").startswith("≥")

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 from kempnerpulse.core.config import FindingSettings
 from kempnerpulse.core.maths import mean, product, total
 from kempnerpulse.core.units import size
+from kempnerpulse.ledger.pricing.energy_total import Hardware
 from kempnerpulse.ledger.pricing.prices import JOULES_PER_KWH
 from kempnerpulse.reports.model import FindingId, GpuReport, NodeReport, Report, Waste
 from kempnerpulse.reports.wording import gpu_name, listed
@@ -198,12 +199,20 @@ class Case:
         core_seconds: float | None = None,
         joules: float | None = None,
         gib_seconds: float | None = None,
+        *,
+        unsampled_joules: float = 0.0,
+        leaves_out: Sequence[Hardware] = (),
     ) -> Waste:
-        """These amounts, priced. `joules` is before PUE. Leave out what the samples cannot tell."""
+        """These amounts, priced. Leave out what the samples cannot tell.
+
+        `joules` is before PUE, and `unsampled_joules` is its part for time without samples.
+        `leaves_out` is the hardware whose energy the finding counts, but does not wholly know.
+        """
         factors = self.report["factors"]
         gpu_hours = product(gpu_seconds, 1 / 3600)
         core_hours = product(core_seconds, 1 / 3600)
-        kwh = product(joules, (factors["pue"] or 1) / JOULES_PER_KWH)
+        kwh_per_joule = (factors["pue"] or 1) / JOULES_PER_KWH
+        kwh = product(joules, kwh_per_joule)
         charges = (
             product(gpu_hours, factors["per_gpu_hour"]),
             product(core_hours, factors["per_core_hour"]),
@@ -216,6 +225,9 @@ class Case:
             "energy_kwh": kwh,
             "co2_grams": product(kwh, self.report["carbon"]["grams_per_kwh"]),
             "cost": total(charges),
+            "unsampled_kwh": None if kwh is None else unsampled_joules * kwh_per_joule,
+            "energy_leaves_out": list(leaves_out),
+            "cost_leaves_out": list(leaves_out) if factors["per_kwh"] else [],
         }
 
     def idle_gpu_waste(
@@ -223,13 +235,22 @@ class Case:
     ) -> Waste:
         """The waste of GPUs and their idle seconds, at the power that each drew when idle."""
         joules = total(product(seconds, gpu.report["idle_watts"]) for gpu, seconds in idle)
-        return self.waste(total(seconds for _, seconds in idle), core_seconds, joules)
+        lacks_power = any(seconds and gpu.report["idle_watts"] is None for gpu, seconds in idle)
+        return self.waste(
+            gpu_seconds=total(seconds for _, seconds in idle),
+            core_seconds=core_seconds,
+            joules=joules,
+            leaves_out=["gpu"] if lacks_power else [],
+        )
 
     def whole_run_waste(self) -> Waste:
         """The waste of a run that produced nothing."""
         pue = self.report["factors"]["pue"] or 1
+        energy = self.report["energy"]
         return self.waste(
             gpu_seconds=product(self.job["gpus"] or None, self.seconds),
             core_seconds=product(self.job["cpus"] or None, self.seconds),
-            joules=product(self.report["energy"]["total_joules"], 1 / pue),
+            joules=product(energy["total_joules"], 1 / pue),
+            unsampled_joules=sum(energy["unsampled_joules"].values()),
+            leaves_out=energy["leaves_out"],
         )

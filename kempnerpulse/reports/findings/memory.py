@@ -126,7 +126,9 @@ def excess_memory(case: Case) -> Finding | None:
         "Far more memory than it used",
         evidence,
         "Ask for less memory: the job starts sooner, and others can use the rest.",
-        case.waste(joules=joules, gib_seconds=gib_seconds),
+        case.waste(
+            joules=joules, gib_seconds=gib_seconds, leaves_out=[] if modelled else ["memory"]
+        ),
         [Line(memory_option(wanted_bytes), reason, certain)],
     )
 

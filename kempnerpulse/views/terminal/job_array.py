@@ -107,9 +107,11 @@ def _show_total(runs: list[Report], totals: arrays.Figures, screen: Screen) -> N
         "energy_kwh": ratio(totals.energy.joules, JOULES_PER_KWH),
         "co2_grams": totals.co2_grams,
         "cost": totals.cost,
+        "unsampled_kwh": totals.energy.unsampled_joules / JOULES_PER_KWH,
+        "energy_leaves_out": list(totals.energy.leaves_out),
+        "cost_leaves_out": list(totals.cost_leaves_out),
     }
-    marks = energy_marks.mark(totals.energy), energy_marks.cost_mark(totals.cost_leaves_out)
-    amounts = phrases.waste(used, runs[0]["cost"]["currency"], *marks)
+    amounts = phrases.amounts(used, runs[0]["cost"]["currency"])
     screen.line(f"In all: {amounts or 'nothing'}")
     energies = [totals.energy, *(energy_total(run["energy"]) for run in runs)]
     for sentence in [*energy_marks.legend(energies), *accounting_notes(runs)]:
