@@ -270,13 +270,15 @@ def test_energy_is_within_the_models_reach_or_said_to_be_incomplete(store, confi
         return "≥" in card
 
     incomplete = {}
-    for report in as_json("report", "20"):
+    compared = as_json("compare", "20_0", "20_1")
+    for report in [*as_json("report", "20"), compared["a"], compared["b"]]:
         energy, job_id = report["energy"], report["job"]["id"]
         incomplete[job_id] = check(energy["total_joules"] / KWH, energy["leaves_out"])
         assert says_so("report", job_id) == incomplete[job_id]
     assert page_says_so("report", "20_0", "--format", "html") == incomplete["20_0"]
     some = any(incomplete.values())
-    for command in ("jobs --all", "accounts", "analyze kpi", "analyze consumers"):
+    analyses = "analyze kpi", "analyze consumers", "analyze energy --resolution year"
+    for command in ("jobs --all", "accounts", *analyses):
         table = kpulse_in_process(*command.split(), "--format", "csv").stdout.splitlines()
         for row in [*as_json(*command.split()), *csv.DictReader(table)]:
             found = check(

@@ -1,5 +1,6 @@
 """The lowest versions that pyproject.toml allows are enough for every command."""
 
+import json
 import os
 import re
 import subprocess
@@ -18,11 +19,13 @@ COMMANDS = """
 demo
 run --job-id 1 -- sleep 0.3
 run --job-id 2 -- kpulse mark train
+import sacct dump.txt --dry-run
 import sacct dump.txt
 import sacct dump.json
 import gpu smi.csv --job-id smi
 sync
 sync --rebuild
+verify
 verify --repair
 report 1 7 smi
 report 1 --format html -o job.html
@@ -34,6 +37,8 @@ analyze gpus --by account
 analyze metrics
 dashboard -o cluster.html
 export 1 --format parquet -o job.parquet
+import list --format json
+import undo LATEST
 prune --older-than 0h
 setup --prefix hooks
 doctor --format json
@@ -58,8 +63,11 @@ def test_every_command_runs_on_exactly_those_versions(wheel, gpus, tmp_path):
     env = os.environ | {"PATH": f"{tmp_path}/venv/bin:{os.environ['PATH']}"}
     outputs, commands = {}, COMMANDS.strip().splitlines()
     for command in commands:
+        arguments = command.split()
+        if arguments[-1] == "LATEST":
+            arguments[-1] = json.loads(outputs["import list --format json"])[-1]["id"]
         done = subprocess.run(
-            ["kpulse", *command.split()], cwd=tmp_path, env=env, capture_output=True, text=True
+            ["kpulse", *arguments], cwd=tmp_path, env=env, capture_output=True, text=True
         )
         assert not re.search("Traceback|is not being recorded", done.stderr), done.stderr
         # Doctor finds that this is no cluster.
