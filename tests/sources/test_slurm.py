@@ -5,7 +5,9 @@ from kempnerpulse.core.slurm_syntax import count_gpus, expand_hostlist, parse_du
 from kempnerpulse.sources.gpu.device import Device
 from kempnerpulse.sources.gpu.nvidia.numbering import resolve_allocation, resolve_visible
 from kempnerpulse.sources.slurm.gres import read_gres_conf
+from kempnerpulse.sources.slurm.queue_entry import QUEUE_FIELDS, QueueEntry
 from tests.support import hook_environment
+from tests.support.runs import a_job
 
 
 def test_hostlists():
@@ -119,3 +121,14 @@ def test_a_command_sees_what_cuda_would(env, expected):
 )
 def test_a_range_that_cannot_be_expanded_stays_as_it_is(item):
     assert expand_hostlist(f"a[1-2],{item}") == ["a1", "a2", item]
+
+
+@pytest.mark.parametrize(
+    ("node", "state", "expected"),
+    [("n1", "COMPLETED", "COMPLETED"), ("n2", "COMPLETED", "RESIZING"), ("n2", "COMPLETING", None)],
+)
+def test_a_node_that_was_given_back_is_known_as_that_after_the_job(node, state, expected):
+    fields = dict.fromkeys(QUEUE_FIELDS, "N/A") | {"State": state, "NodeList": "n1"}
+    fields |= {"tres-alloc": "cpu=1,node=1", "StartTime": "1", "EndTime": "99", "TimeUsed": "1:38"}
+    job = QueueEntry(fields).complete_ended(a_job(start=1, seconds=7, nodes=[node]))
+    assert (job["state"], job["elapsed_seconds"]) == (expected, 7 if expected == "RESIZING" else 98)

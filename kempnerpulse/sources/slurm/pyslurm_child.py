@@ -66,6 +66,7 @@ def _squeue_row(job: dict[str, Any]) -> dict[str, str]:
         "TimeUsed": _duration_text(job["run_time"] if job["start_time"] else 0),
         "tres-alloc": job["tres_alloc_str"] or job["tres_req_str"],
         "NumTasks": job["num_tasks"],
+        "NodeList": job["nodes"] or "",
         "Name": job["name"],
     }
     return {name: "N/A" if value is None else str(value).strip() for name, value in row.items()}

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from kempnerpulse.core.job import Job
 from kempnerpulse.core.slurm_syntax import (
     count_gpus,
+    expand_hostlist,
     parse_bytes,
     parse_duration,
     parse_int,
@@ -34,6 +35,7 @@ QUEUE_FIELDS = (
     "TimeUsed",
     "tres-alloc",
     "NumTasks",
+    "NodeList",
     "Name",
 )
 
@@ -62,12 +64,15 @@ class QueueEntry:
     def complete_ended(self, job: Job) -> Job:
         """Like `complete`, for a job whose epilog has run on all of its nodes.
 
-        If the controller's job goes on with other nodes, it was resized, and this part of it gets
-        the state RESIZING.
+        If the controller's job goes on or has ended with other nodes, it was resized, and this part
+        of it gets the state RESIZING.
         """
         completed = self.complete(job)
         nodes = parse_int(parse_tres(self.fields["tres-alloc"]).get("node"))
         shrunk = self.state == "RUNNING" or nodes not in (None, len(job["nodes"]))
+        # A job that is completing lists only the nodes that it still holds.
+        if self.state not in UNSETTLED_STATES and self.fields["NodeList"] not in ("", "N/A"):
+            shrunk |= set(job["nodes"]).isdisjoint(expand_hostlist(self.fields["NodeList"]))
         if not shrunk or completed["state"] == "REQUEUED":
             return completed
         # These nodes were given back, and the controller's totals are those of the others.
