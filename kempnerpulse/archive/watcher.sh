@@ -21,8 +21,7 @@ look() {
 
 watch() {
     quiet_rounds=0
-    # If the installation has been moved, the lock is left to a watcher of the new one.
-    while [ -x "$python" ]; do
+    while true; do
         # A young job may be a short one, of which ten seconds would be much.
         if [ "$quiet_rounds" -lt 15 ]; then pause=2; else pause=10; fi
         sleep "$pause" >/dev/null || exit
@@ -36,7 +35,7 @@ watch() {
         fi
         quiet_rounds=$((quiet_rounds + 1))
         [ "$runs" = "$before" ] || quiet_rounds=0
-        if [ "$dead" ] && [ -x "$python" ]; then
+        if [ "$dead" ]; then
             # It fails while pip replaces the package. The pause keeps the log short.
             "$python" -I -m kempnerpulse.archive.respawner "$spool" >/dev/null \
                 2>>"$spool/kpulse.log" || sleep 30 >/dev/null

@@ -34,9 +34,7 @@ def _sql(file: str, facts: str) -> str:
         if n not in _OWN_RULES
     )
     best = (
-        f'arg_max("{n}", (priority, "{n}")) FILTER (contributes) AS "{n}"'
-        for n in ACCOUNTING
-        if n not in _MERGED_BY_OWN_RULES
+        f'arg_max("{n}", priority) AS "{n}"' for n in ACCOUNTING if n not in _MERGED_BY_OWN_RULES
     )
     parts = {
         "facts": facts,

@@ -23,14 +23,17 @@ WITH profiles AS MATERIALIZED (
 -- Slurm has it, so that it is never divided twice.
 paired AS (
     SELECT CASE WHEN a.id IS NOT NULL THEN {{accounting_struct}} END AS a, p, r.undivided,
-        a.ongoing AND p IS NOT NULL AS outdated, p.file IN (FROM overwritten) IS TRUE AS hours_in_other_run,
+        a.ongoing AND p IS NOT NULL AS outdated, p.file IN (FROM unbilled) IS TRUE AS is_unbilled,
         CASE WHEN p IS NOT NULL THEN p.file NOT IN (FROM inside)
+            WHEN lost.file IS NOT NULL THEN false  -- Its profile stands for it.
             -- A record of a pending job is not counted if a profile shows that it has run since.
             ELSE NOT coalesce(a.state = 'PENDING' AND latest.start_unix_seconds >= a.moment - 120, false)
         END AS counted
     FROM accounted a
     LEFT JOIN resized r ON r.id = a.id AND r.moment = a.moment AND r.cluster IS NOT DISTINCT FROM a.cluster
     LEFT JOIN matches m ON m.id = a.id AND m.moment = a.moment AND m.cluster IS NOT DISTINCT FROM a.cluster
+    LEFT JOIN (FROM all_matches WHERE start_is_lost) lost
+        ON lost.id = a.id AND lost.moment = a.moment AND lost.cluster IS NOT DISTINCT FROM a.cluster
     LEFT JOIN (
         SELECT p.id AS id, max(p.start_unix_seconds) AS start_unix_seconds FROM profiles
         WHERE p.source = 'hooks' AND p.state IS DISTINCT FROM 'REQUEUED' GROUP BY 1
@@ -39,7 +42,7 @@ paired AS (
 ),
 -- The allocation, times and state come from accounting, unless its record is outdated or lacks them.
 joined AS (
-    SELECT {{accounting_wins}}, a, p, undivided, counted, hours_in_other_run,
+    SELECT {{accounting_wins}}, a, p, undivided, counted, is_unbilled,
         -- A cluster that does not track GPUs reports 0, so the profile's count is used then.
         coalesce(nullif(a.gpus, 0), p.gpus, a.gpus) AS gpus,
         -- Where accounting has no type, `NodeGpus` then puts in that of the run's nodes.
@@ -56,8 +59,8 @@ measured AS MATERIALIZED (
         coalesce(start_unix_seconds, submit_unix_seconds, end_unix_seconds) AS begins,
         CASE WHEN start_unix_seconds IS NULL THEN begins
             ELSE greatest(begins, coalesce(end_unix_seconds, begins + elapsed_seconds)) END AS stops,
-        CASE WHEN elapsed_seconds = 0 OR hours_in_other_run THEN 0 ELSE cpus * elapsed_seconds END AS core_seconds,
-        CASE WHEN elapsed_seconds = 0 OR hours_in_other_run THEN 0 ELSE gpus * elapsed_seconds END AS gpu_seconds,
+        CASE WHEN elapsed_seconds = 0 OR is_unbilled THEN 0 ELSE cpus * elapsed_seconds END AS core_seconds,
+        CASE WHEN elapsed_seconds = 0 OR is_unbilled THEN 0 ELSE gpus * elapsed_seconds END AS gpu_seconds,
         gpus - coalesce(p.metered_gpus, 0) AS unmetered_gpus
     FROM joined
 ),
@@ -76,7 +79,7 @@ followed AS (
         ORDER BY begins, stops, start_unix_seconds IS NULL, a.repeat, p.file)
 )
 -- The row. `RunRow` in run_row.py explains its columns.
-SELECT m.* EXCLUDE (a, p, undivided, row, hours_in_other_run, recorded_cpu_seconds, unmetered_gpus), f.previous_stops,
+SELECT m.* EXCLUDE (a, p, undivided, row, is_unbilled, recorded_cpu_seconds, unmetered_gpus), f.previous_stops,
     job_number(m.id) AS number, job_number(coalesce(raw_id, m.id)) AS raw_number,
     coalesce(strftime(make_timestamp(CAST(m.begins * 1e6 AS BIGINT)), '%Y-%m'), 'undated') AS month,
     p.file, coalesce(p.simulated, false) AS simulated,

@@ -40,15 +40,11 @@ def implausible_cpu(cpu_seconds: str) -> str:
 def runs_query(sources: Sequence[str]) -> str:
     """The query of the view, over the stored rows of these tables. One must have every column."""
     # Choosing columns by a pattern passes over the fields that an older file lacks.
-    computed = ("profile_seconds", "profiled_model", "gpu_nodes")
-    wanted = "|".join([*STORED_ROW, *LIFTED_FIELDS, *_INPUTS, *computed])
+    wanted = "|".join([*STORED_ROW, *LIFTED_FIELDS, *_INPUTS, "profile_seconds"])
     stored = " UNION ALL BY NAME ".join(
         f"""SELECT COLUMNS('^({wanted})$') FROM (
             SELECT *, profile.*,
-                profile.end_unix_seconds - profile.start_unix_seconds AS profile_seconds,
-                -- gpu_products.py takes these two. A row of nodes given back has no list.
-                lower(profile.gpu_model) AS profiled_model,
-                coalesce(node_list, accounting.node_list) AS gpu_nodes
+                profile.end_unix_seconds - profile.start_unix_seconds AS profile_seconds
             FROM {source} WHERE {IS_RUN})"""
         for source in sources
     )
@@ -74,10 +70,8 @@ def runs_query(sources: Sequence[str]) -> str:
     )
     return f"""
         WITH doubted AS (
-            -- These two are stored too, but multiplying is faster than reading them.
-            SELECT * REPLACE (
-                    if(elapsed_seconds = 0, 0, cpus * elapsed_seconds) AS core_seconds,
-                    if(elapsed_seconds = 0, 0, gpus * elapsed_seconds) AS gpu_seconds),
+            -- This is stored too, but multiplying is faster than reading it.
+            SELECT * REPLACE (if(core_seconds = 0, 0, gpus * elapsed_seconds) AS gpu_seconds),
                 cpu_from_accounting AND {implausible_cpu("cpu_seconds")} AS cpu_is_implausible
             FROM ({stored})
         ),

@@ -210,6 +210,14 @@ CASES = {
         "start_unix_seconds, qos",
         [(MARCH, "high")],
     ),
+    "a dump has the purged run of a job that requeues itself": (
+        [
+            imported(a_run(state="REQUEUED"), 1),
+            from_slurm(a_run(start=MARCH + 3700, state="REQUEUED"), 2),
+        ],
+        "start_unix_seconds",
+        [(MARCH,), (MARCH + 3700,)],
+    ),
     "an undated dump has a job's former account": (
         [imported(a_run(start=None, account="law"), 1), from_slurm(a_run(), 2)],
         "account",
@@ -370,3 +378,42 @@ def test_runs_that_slurm_wrote_into_one_record_are_billed_once(store):
     add_records(store, from_slurm(first, LATER), from_slurm(rest, LATER))
     kpulse_in_process("sync")
     assert ledger_rows(store, "sum(core_seconds), sum(cpu_seconds)") == [(2 * 47, 4 + 16 + 27)]
+
+
+@pytest.mark.parametrize("shift", [0, -7200])
+def test_a_run_whose_start_slurm_has_lost_adds_its_energy_and_no_hours(store, shift):
+    for after, seconds, state in ((0, 8, "REQUEUED"), (20, 30, "COMPLETED")):
+        job = a_job(start=MARCH + after, seconds=seconds, state=state)
+        store_run(store, job, host=steady_host(1), gpus=[steady_gpu(100)], step=1)
+    times = {"submit_unix_seconds": MARCH + shift - 5, "end_unix_seconds": MARCH + shift + 8}
+    lost = a_run(start=None, seconds=0, state="PREEMPTED", **times)
+    again = a_run(start=MARCH + shift + 20, seconds=30, submit_unix_seconds=MARCH + shift + 8)
+    add_records(store, from_slurm(lost, LATER), from_slurm(again, LATER))
+    kpulse_in_process("sync")
+    assert ledger_rows(store, "state, core_seconds, gpu_joules", "counted") == [
+        ("COMPLETED", 4 * 30, 3000),
+        ("REQUEUED", 0, 800),
+    ]
+
+
+def test_a_profile_without_a_record_is_not_joined_to_another_run(store):
+    for job_id, facts in (("1", {"user": "bob"}), ("2", {"state": "REQUEUED"}), ("3", {})):
+        store_run(store, a_job(job_id, seconds=600, name="wrap", **facts), host=steady_host())
+    others = (
+        a_run("1", MARCH + 19 * 86400, name="wrap"),  # Another user's job.
+        a_run("2", MARCH + 700, 600, name="wrap"),  # The next run.
+        a_run("3", MARCH - 900, 600, name="wrap", state="NODE_FAIL"),  # The run before.
+    )
+    add_records(store, *(from_slurm(run, MARCH + 20 * 86400) for run in others))
+    kpulse_in_process("sync")
+    assert ledger_rows(store, "accounting IS NULL, profile IS NULL") == (
+        [(False, True)] * 3 + [(True, False)] * 3
+    )
+
+
+@pytest.mark.parametrize("start", [MARCH - 7, None])
+def test_a_task_that_was_listed_by_its_raw_id_and_then_changed_counts_once(store, start):
+    add_records(store, from_slurm(a_run("60", database_row="7"), LATER))
+    changed = a_run("47_3", start, raw_id="60", database_row="7", submit_unix_seconds=MARCH - 60)
+    add_records(store, from_slurm(changed._replace(elapsed_seconds=60 if start else 0), LATER + 1))
+    assert ledger_rows(store, "id, start_unix_seconds") == [("47_3", start)]

@@ -37,18 +37,21 @@ placed AS MATERIALIZED (
 -- newest. But a new database numbers its rows afresh: a job that was submitted after the row was
 -- last read is another one.
 row_readings AS (
-    SELECT row, moment, read_at, cluster, id, database_row,
+    SELECT row, id, moment, read_at, cluster, job, database_row,
         count(*) FILTER (submit_unix_seconds > read_before) OVER in_order AS generation
     FROM (
-        SELECT *, lag(read_at) OVER (PARTITION BY cluster, id, database_row ORDER BY read_at) AS read_before
+        -- Slurm can list a task or a component by its raw id at first.
+        SELECT *, coalesce(raw_id, id) AS job,
+            lag(read_at) OVER (PARTITION BY cluster, coalesce(raw_id, id), database_row ORDER BY read_at) AS read_before
         FROM placed WHERE from_slurm AND database_row IS NOT NULL
-    ) WINDOW in_order AS (PARTITION BY cluster, id, database_row ORDER BY read_at)
+    ) WINDOW in_order AS (PARTITION BY cluster, job, database_row ORDER BY read_at)
 ),
 corrected AS MATERIALIZED (
-    SELECT r.* REPLACE (coalesce(c.newest.moment, r.moment) AS moment), c.row IS NOT NULL AS read_again
+    SELECT r.* REPLACE (coalesce(c.newest.moment, r.moment) AS moment, coalesce(c.newest.id, r.id) AS id),
+        c.row IS NOT NULL AS read_again
     FROM placed r LEFT JOIN (
-        SELECT row, max({'read_at': read_at, 'moment': moment})
-            OVER (PARTITION BY cluster, id, database_row, generation) AS newest
+        SELECT row, max({'read_at': read_at, 'moment': moment, 'id': id})
+            OVER (PARTITION BY cluster, job, database_row, generation) AS newest
         FROM row_readings
     ) c ON c.row = r.row AND r.read_at < c.newest.read_at
 ),
@@ -67,17 +70,22 @@ resubmitted AS MATERIALIZED (
         THEN coalesce(newest.moment, r.moment) ELSE r.moment END AS moment),
         -- The last record with a submission that has since been corrected. Imports find the run by it.
         read_again AND r.read_at = max(r.read_at)
-            OVER (PARTITION BY r.cluster, r.id, r.database_row, r.submit_unix_seconds) AS has_former_times
+            OVER (PARTITION BY r.cluster, coalesce(r.raw_id, r.id), r.database_row, r.submit_unix_seconds) AS has_former_times
     FROM corrected r LEFT JOIN slurm_rows s ON s.id = r.id AND s.submit_unix_seconds = r.submit_unix_seconds
 ),
 -- A dump's times can be off, by a time zone or by a suspension that it does not show, or be absent.
--- Its run is still one of Slurm's if it has the same id, user and length, and ends within a day of it.
+-- Its run is still one of Slurm's if it has the same id, user, state and length, and ends within a
+-- day of it. The runs of a job that requeues itself can all be alike, so those are left out.
 likenesses AS (
     SELECT r.row, arg_min(s.moment, (abs(s.moment - r.moment), s.moment)) AS moment
-    FROM (FROM resubmitted WHERE imported AND NOT ongoing) r
+    FROM (
+        SELECT *, count(DISTINCT moment) OVER (PARTITION BY read_from, cluster, id, elapsed_seconds, state) AS alike_in_dump
+        FROM resubmitted WHERE imported AND NOT ongoing
+    ) r
     JOIN (FROM resubmitted WHERE from_slurm) s ON s.id = r.id AND coalesce(s.cluster = r.cluster, true)
-    WHERE s.moment = r.moment OR (NOT s.ongoing AND s.elapsed_seconds = r.elapsed_seconds
+    WHERE s.moment = r.moment OR (NOT s.ongoing AND (r.dated = 0 OR r.alike_in_dump = 1) AND s.elapsed_seconds = r.elapsed_seconds
         AND coalesce(s."user" = r."user", true) AND coalesce(s.state = r.state, true)
+        AND (r.dated = 0 OR s.state NOT IN ('REQUEUED', 'NODE_FAIL', 'PREEMPTED'))
         AND coalesce(abs(s.end_unix_seconds - r.end_unix_seconds) <= 26 * 3600, r.dated = 0))
     GROUP BY r.row
 ),
@@ -175,43 +183,47 @@ grouped AS (
 
 -- One record from several --------------------------------------------------------------------------
 
--- The record with the highest `priority` leads. Of those that were read together, it is the one
--- that saw most of the run.
-ranked AS (
+-- The record with the highest `priority` leads. Of those that were read together, it is the one that
+-- saw most of the run. It is a number, since forty filtered aggregates over a struct are slow to set up.
+prioritised AS (
     SELECT *, json_merge_patch('{}', to_json({{original_struct}})) AS original,  -- Without its NULLs.
-        max(CASE WHEN contributes AND "user" IS NOT NULL THEN {'priority': priority, 'value': "user"} END) OVER run AS best_user,
-        max(CASE WHEN contributes AND NOT overtaken AND state IS NOT NULL
-            THEN {'priority': priority, 'value': state} END) OVER run AS best_state,
-        max(CASE WHEN contributes AND NOT overtaken AND elapsed_seconds IS NOT NULL
-            THEN {'priority': priority, 'value': elapsed_seconds} END) OVER run AS best_elapsed
-    FROM (
-        SELECT *, {'slurm': from_slurm AND NOT replaced, 'current': NOT overtaken, 'read_at': read_at,
-            'elapsed': coalesce(elapsed_seconds, -1), 'allocated': allocated IS TRUE} AS priority
-        FROM grouped
-    ) WINDOW run AS (PARTITION BY cluster, id, moment)
-)
+        row_number() OVER (ORDER BY from_slurm AND NOT replaced, NOT overtaken, read_at,
+            coalesce(elapsed_seconds, -1), allocated IS TRUE, original) AS priority
+    FROM grouped
+),
+ranked AS (
+    SELECT *,
+        -- A purge or a dump's --starttime can cut steps off, so more steps beat a later reading.
+        row_number() OVER (ORDER BY from_slurm, coalesce(step_count, 0), priority) AS usage_priority,
+        -- What a job asked for is no correction of what it was given.
+        row_number() OVER (ORDER BY from_slurm, allocated IS NOT FALSE, priority) AS size_priority,
+        arg_max("user", priority) FILTER (contributes) OVER run AS best_user,
+        arg_max(state, priority) FILTER (contributes AND NOT overtaken) OVER run AS best_state,
+        arg_max(elapsed_seconds, priority) FILTER (contributes AND NOT overtaken) OVER run AS best_elapsed
+    FROM prioritised WINDOW run AS (PARTITION BY cluster, id, moment)
+),
 -- Each field comes from the best record that has it. Fields that belong together are not mixed: a
 -- uid comes only from a record of the same user, and CPU time only from one of the same length.
--- A purge or a dump's --starttime can cut steps off, so for CPU time and memory more steps beat later.
+-- A record whose priority is NULL gives nothing.
+eligible AS (
+    SELECT * REPLACE (
+            if(contributes, priority, NULL) AS priority, if(contributes, size_priority, NULL) AS size_priority,
+            if((contributes OR replaced) AND NOT overtaken AND coalesce(elapsed_seconds = best_elapsed, true),
+                usage_priority, NULL) AS usage_priority),
+        if(contributes AND coalesce("user" = best_user, true), priority, NULL) AS user_priority,
+        if(contributes AND NOT overtaken AND coalesce(state = best_state, true), priority, NULL) AS state_priority,
+        if(contributes AND NOT overtaken AND coalesce(elapsed_seconds = best_elapsed, true), priority, NULL) AS end_priority
+    FROM ranked
+)
 SELECT cluster, id, moment, {{best_of_other_fields}},
-    arg_max(COLUMNS(['uid', 'group', 'gid']), (priority, COLUMNS(['uid', 'group', 'gid'])))
-        FILTER (contributes AND coalesce("user" = best_user.value, true)),
-    arg_max(COLUMNS(['state', 'cancelled_by_uid', 'exit_code', 'exit_signal']),
-        (priority, COLUMNS(['state', 'cancelled_by_uid', 'exit_code', 'exit_signal'])))
-        FILTER (contributes AND NOT overtaken AND coalesce(state = best_state.value, true)),
-    arg_max(COLUMNS(['elapsed_seconds', 'end_unix_seconds']), (priority, COLUMNS(['elapsed_seconds', 'end_unix_seconds'])))
-        FILTER (contributes AND NOT overtaken AND coalesce(elapsed_seconds = best_elapsed.value, true)),
-    arg_max(COLUMNS(['cpu_seconds', 'memory_peak_bytes', 'gpu_peak_fraction', 'gpu_memory_peak_bytes', 'slurm_energy_joules']),
-        (from_slurm, coalesce(step_count, 0), priority,
-            COLUMNS(['cpu_seconds', 'memory_peak_bytes', 'gpu_peak_fraction', 'gpu_memory_peak_bytes', 'slurm_energy_joules'])))
-        FILTER ((contributes OR replaced) AND NOT overtaken AND coalesce(elapsed_seconds = best_elapsed.value, true)),
-    -- What a job asked for is no correction of what it was given.
-    arg_max(COLUMNS(['allocated', 'cpus', 'gpus', 'node_count', 'memory_bytes']),
-        (from_slurm, allocated IS NOT FALSE, priority, COLUMNS(['allocated', 'cpus', 'gpus', 'node_count', 'memory_bytes'])))
-        FILTER (contributes),
+    arg_max(COLUMNS(['uid', 'group', 'gid']), user_priority),
+    arg_max(COLUMNS(['state', 'cancelled_by_uid', 'exit_code', 'exit_signal']), state_priority),
+    arg_max(COLUMNS(['elapsed_seconds', 'end_unix_seconds']), end_priority),
+    arg_max(COLUMNS(['cpu_seconds', 'memory_peak_bytes', 'gpu_peak_fraction', 'gpu_memory_peak_bytes', 'slurm_energy_joules']), usage_priority),
+    arg_max(COLUMNS(['allocated', 'cpus', 'gpus', 'node_count', 'memory_bytes']), size_priority),
     CASE WHEN min(original) <> max(original)
         THEN CAST(to_json(list_sort(list_distinct(list(original)))) AS VARCHAR) END AS merged_from
-FROM ranked GROUP BY cluster, id, moment;
+FROM eligible GROUP BY cluster, id, moment;
 
 DELETE FROM accounted WHERE id IN (FROM repeated_ids);
 INSERT INTO accounted BY NAME
