@@ -4,23 +4,18 @@ Such jobs are made in seconds by changing rows of slurmdbd's database. Each test
 """
 
 import json
-import shlex
 
 import pytest
 from pytest import approx
 
 from kempnerpulse.sources.sacct.cells import cpu_time
 from tests.support import eventually
+from tests.support.cluster.database import sql
 from tests.support.cluster.jobs import python
 from tests.support.release import released_source
 
 HOUR = 3600
 BIG_STEP = "srun " + python("import time\nwhile time.process_time() < 0.5: pass")
-
-
-def sql(lab, statements):
-    client = "mariadb --no-defaults --socket=/run/db --skip-ssl slurm_acct_db"
-    lab.sh(f"{client} -e {shlex.quote(statements)}")
 
 
 def sacct(lab, job, columns):

@@ -33,6 +33,13 @@ def test_the_ledger_equals_sacct_to_the_second(lab):
     waiting = lab.submit("true", f"--array=1-4,{squares} --hold")
     eventually(lambda: "[" in lab.sh(f"sacct -nPX -j {waiting} -o JobID"))
     lab.sh(f"scancel {waiting}")
+    # Its next run never starts, and may be submitted in the second in which this one did.
+    at_once = lab.submit("scontrol requeuehold $SLURM_JOB_ID; sleep 60", "--begin=now+2")
+    eventually(lambda: "REQUEUED" in lab.sh(f"sacct -nPXD -j {at_once} -o State"))
+    next_week = lab.submit("true", "--begin=now+7days")
+    eventually(lambda: state(lab, next_week) == "PENDING")
+    eventually(lambda: not lab.sh(f"squeue -h -t R,CG -j {at_once}"))
+    lab.sh(f"scancel {at_once} {next_week}")
     (lab.work / "het2.sh").write_text("#!/bin/sh\nsleep 2\n")
     again = lab.submit(
         '[ -n "$SLURM_RESTART_COUNT" ] || { touch again; sleep 60; }; sleep 1', "--gres=gpu:1"
@@ -63,6 +70,9 @@ def test_the_ledger_equals_sacct_to_the_second(lab):
         expected[account, "runs"] += tasks_in(job_id)
         expected[account, "core_hours"] += seconds * int(cpus) / 3600
         expected[account, "gpu_hours"] += seconds * (count_gpus(parse_tres(tres)) or 0) / 3600
+    listed = Counter(row[5] for row in sacct_rows(lab) if "[" not in row[5])
+    ours = Counter(row["id"] for row in lab.json("jobs --all --limit 0"))
+    assert {job: ours[job] for job in listed} == listed
     rows = {row["account"]: row for row in lab.json("accounts")}
     assert {(account, key): rows[account][key] for account, key in expected} == approx(
         dict(expected), rel=1e-9

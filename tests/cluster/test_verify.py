@@ -1,16 +1,11 @@
 """`kpulse verify` and the daily comparison against a real slurmdbd, with rows changed by SQL."""
 
 import json
-import shlex
 
 from pytest import approx
 
 from tests.support import eventually
-
-
-def sql(lab, statements):
-    client = "mariadb --no-defaults --socket=/run/db --skip-ssl slurm_acct_db"
-    lab.sh(f"{client} -e {shlex.quote(statements)}")
+from tests.support.cluster.database import sql
 
 
 def update(lab, job, changes):

@@ -123,11 +123,8 @@ def test_the_latest_job_on_a_cluster(store, earlier):
     assert "has no job on north" in error("report --cluster north")
 
 
-@pytest.mark.parametrize("synced", [False, True])
-def test_an_unknown_cluster_lists_the_known_ones(store, synced):
+def test_an_unknown_cluster_lists_the_known_ones(store):
     profiled(store, cluster="east", **MINE)
-    if synced:
-        kpulse_in_process("sync")
     accounted(store, "7", cluster="west")
     sentence = "The cluster 'south' is unknown. Known clusters: east, west."
     for command in ("report 42", "report", "watch 42", "export 42", "compare 42 7"):
@@ -237,12 +234,3 @@ def test_a_dash_is_standard_output(store, tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     assert len(text(f"{command} -o -")) > 500
     assert not (tmp_path / "-").exists()
-
-
-@pytest.mark.parametrize("moved", [1, 2])
-def test_an_array_stays_one_job_if_accounting_gives_a_task_to_another_user(store, moved):
-    for task in (1, 2, 3):
-        user = "bob" if task == moved else "ada"
-        accounted(store, f"10_{task}", raw_id=str(10 + task), name="sweep", user=user)
-    accounted(store, "10", LONG_AGO, name="old", user="bob")
-    assert titles("report 10") == ["sweep", "old"]

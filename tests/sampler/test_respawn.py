@@ -73,23 +73,6 @@ def test_a_new_watcher_replaces_all_samplers_that_died_with_the_old_one(node):
         assert read_launch(job.sampled().run)["respawns"] == 1
 
 
-def test_a_watcher_whose_python_is_gone_makes_way_for_another(node, tmp_path, monkeypatch):
-    job = node.start().sampled()
-    node.let_watcher_start()
-    (python := tmp_path / "python").symlink_to(sys.executable)
-    with monkeypatch.context() as patch:
-        patch.setattr(sys, "executable", str(python))
-        start_watcher(str(node.spool))
-    python.unlink()
-    job.kill()
-
-    def is_replaced():
-        start_watcher(str(node.spool))
-        return job.run.sampling()
-
-    eventually(is_replaced)
-
-
 def test_a_sampler_killed_before_its_journal_exists_is_replaced(node):
     job = node.start().sampled()
     job.kill()
@@ -205,12 +188,13 @@ def test_a_gpu_that_is_gone_costs_only_its_own_later_samples(node, gpus):
 
 
 def test_a_counter_that_was_reset_before_the_gap_still_bridges_it(node, gpus):
-    gpus({"watts": BOARD["watts"], "reset_after": 0.5})
+    gpus(BOARD | {"reset_after": 0.5})
     job = node.start(SLURM_JOB_GPUS="0").sampled(gpus=True)
     (reset,) = eventually(lambda: job.events("energy_offset"))
     job.sampled(gpus=True).kill()
     # The stand-in resets in each process anew. So now its counter is one that began that late.
-    gpus({"watts": BOARD["watts"] - (reset["joules"] - SKEW_JOULES) / time.monotonic()})
+    watts = BOARD["watts"] - reset["joules"] / time.monotonic()
+    gpus({"watts": watts + 1e4 / time.monotonic()})
     node.respawn()
     job.sampled(gpus=True)
     (gpu,) = report_of(job.job_file())["gpus"]

@@ -49,8 +49,8 @@ AuthInfo=cred_expire=5
 DefMemPerCPU=500
 MpiDefault=none
 GresTypes=gpu,shard
-NodeName=n1 NodeAddr=127.0.0.1 Port=17001 CPUs=2 RealMemory=4000 Gres=gpu:4
-NodeName=n2 NodeAddr=127.0.0.1 Port=17002 CPUs=2 RealMemory=4000 Gres=gpu:4,shard:8
+NodeName=n1 NodeAddr=127.0.0.1 Port=17001 CPUs={cpus} RealMemory=4000 Gres=gpu:4
+NodeName=n2 NodeAddr=127.0.0.1 Port=17002 CPUs={cpus} RealMemory=4000 Gres=gpu:4,shard:8
 PartitionName=gpu Nodes=ALL Default=YES MaxTime=60
 """
 GRES_CONF = "Name=gpu File=/run/nvidia[0-3]\nNodeName=n2 Name=shard Count=8\n"
@@ -89,8 +89,9 @@ def obstacle():
 class Lab(ExitStack):
     """The running cluster. Leaving it as a context manager ends it and removes its files."""
 
-    def start(self, wheel, nvml_directory):
+    def start(self, wheel, nvml_directory, cpus_per_node=2, slurm_lines=""):
         """Install the wheel, start every daemon, and wait until both nodes are idle."""
+        self._cpus_per_node = cpus_per_node
         self.root = Path(tempfile.mkdtemp(prefix="kpulse-lab-", dir="/tmp"))
         self.callback(shutil.rmtree, self.root)
         self.root.chmod(0o755)
@@ -109,7 +110,7 @@ class Lab(ExitStack):
         self._enter_namespaces()
         self._isolate()
         self._prepare_host(nvml_directory)
-        self._write_slurm_configuration(self._install(wheel))
+        self._write_slurm_configuration(slurm_lines + self._install(wheel))
         self._start_head()
         for node in NODES:
             self._start_node(node)
@@ -213,6 +214,11 @@ class Lab(ExitStack):
         self._daemon(name, script)
         return self.root / "log" / f"{name}.out"
 
+    def start_slurmdbd(self):
+        """Start slurmdbd, and wait until it answers."""
+        self._daemon("slurmdbd", "exec slurmdbd -D")
+        eventually(lambda: self.run("sacctmgr list cluster").returncode == 0, 30, self.logs)
+
     def logs(self):
         """The end of every daemon's log and of the nodes' kpulse logs, to explain a failure."""
         paths = [*self.root.glob("log/*"), *self.root.glob("n?/kpulse/kpulse.log")]
@@ -289,7 +295,8 @@ class Lab(ExitStack):
 
     def _write_slurm_configuration(self, kpulse_lines):
         etc = self.root / "etc"
-        (etc / "slurm.conf").write_text(SLURM_CONF.format(root=self.root) + kpulse_lines)
+        slurm_conf = SLURM_CONF.format(root=self.root, cpus=self._cpus_per_node)
+        (etc / "slurm.conf").write_text(slurm_conf + kpulse_lines)
         (etc / "gres.conf").write_text(GRES_CONF)
         limits = "".join(
             f"Constrain{what}=yes\n" for what in ("Cores", "RAMSpace", "SwapSpace", "Devices")
@@ -298,7 +305,7 @@ class Lab(ExitStack):
         (etc / "slurmdbd.conf").touch(0o600)
         (etc / "slurmdbd.conf").write_text(
             "DbdHost=head\nSlurmUser=root\nStorageType=accounting_storage/mysql\n"
-            "StorageHost=127.0.0.1\nStorageUser=root\n"
+            "StorageHost=127.0.0.1\nStorageUser=root\nPidFile=/run/slurmdbd.pid\n"
         )
         (etc / "munge.key").touch(0o400)
         (etc / "munge.key").write_bytes(os.urandom(128))
@@ -316,8 +323,8 @@ class Lab(ExitStack):
         self._daemon("mariadb", f"exec mariadbd {database} {link} {server}")
         # Left to create the database itself, slurmdbd fails with MariaDB 11.8's client library.
         succeeds(f"mariadb-admin --no-defaults {link} create slurm_acct_db")
-        self._daemon("slurmdbd", "exec slurmdbd -D")
-        succeeds("sacctmgr -i add cluster lab")
+        self.start_slurmdbd()
+        self.sh("sacctmgr -i add cluster lab")
         self.sh("sacctmgr -i add account science")
         for user, (_, account) in USERS.items():
             if account:
