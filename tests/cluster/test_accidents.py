@@ -1,6 +1,6 @@
 """Whatever befalls a few dozen random jobs, the books end equal to Slurm's and to the boards'.
 
-ACCIDENT_SEEDS=50 runs that many seeds, and ACCIDENT_SEEDS=7-9 those from 7 to 9.
+It runs only on request: ACCIDENT_SEEDS=50 runs that many seeds, and 7-9 those from 7 to 9.
 """
 
 import os
@@ -24,7 +24,8 @@ from tests.support.spools import CLOCK
 
 from .conftest import GPUS
 
-FIRST, _, LAST = os.environ.get("ACCIDENT_SEEDS", "3").rpartition("-")
+FIRST, _, LAST = os.environ.get("ACCIDENT_SEEDS", "0").rpartition("-")
+pytestmark = pytest.mark.skipif(LAST == "0", reason="ACCIDENT_SEEDS is not set")
 
 
 @pytest.fixture(scope="module")

@@ -96,6 +96,9 @@ def test_an_unknown_order_samples_no_gpu_and_is_explained(lab):
 
 
 def test_an_untyped_request_takes_its_nodes_type_with_or_without_a_profile(lab):
+    # The other GPUs that earlier jobs saw on this node would make its type look like a generic one.
+    for path in list(lab.store.glob("jobs/*/*/*")):
+        path.unlink()
     restart_with(lab, "gpu:big80:4", "Name=gpu Type=big80 File=/run/nvidia[0-3]")
     lab.sh("kpulse sync")
     jobs = [lab.submit("sleep 2", "-w n1 --gres=gpu:1 -J untyped") for _ in range(2)]
@@ -107,7 +110,9 @@ def test_an_untyped_request_takes_its_nodes_type_with_or_without_a_profile(lab):
         runs = lab.json("jobs --all --name untyped --state COMPLETED")
         return {run["id"]: (run["gpu_model"], run["profiled"]) for run in runs}
 
-    eventually(lambda: listed() == {jobs[0]: ("big80", True), jobs[1]: ("big80", False)}, 60)
+    eventually(
+        lambda: listed() == {jobs[0]: ("big80", True), jobs[1]: ("big80", False)}, 60, listed
+    )
     assert "big80" not in lab.sh(f"sacct -nP -j {jobs[0]} -o AllocTRES")
     reports = [lab.report(job) for job in jobs]
     assert [report["job"]["gpu_model"] for report in reports] == ["big80", "big80"]

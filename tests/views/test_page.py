@@ -37,6 +37,7 @@ def text_of(*reports):
 
 def finding(finding_id, kwh, text="Evidence."):
     waste = dict.fromkeys(("gpu_hours", "core_hours", "memory_gib_hours", "co2_grams", "cost"))
+    waste |= {"unsampled_kwh": None, "energy_leaves_out": [], "cost_leaves_out": []}
     said = {"title": f"Title of {finding_id}", "evidence": text, "action": text, "fault": "job"}
     return said | {"id": finding_id, "waste": waste | {"core_hours": kwh, "energy_kwh": kwh}}
 
