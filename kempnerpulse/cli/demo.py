@@ -9,7 +9,8 @@ import click
 
 from kempnerpulse.admin.demo import JOBS, run_demo_job
 from kempnerpulse.archive.store.paths import Store
-from kempnerpulse.core.config import FindingSettings, Settings
+from kempnerpulse.core.config import Settings
+from kempnerpulse.core.finding_settings import FindingSettings
 from kempnerpulse.reports.build import build_report
 from kempnerpulse.reports.lookup import find_runs
 from kempnerpulse.views.formats import write_reports

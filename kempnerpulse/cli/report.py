@@ -9,8 +9,8 @@ from pathlib import Path
 
 import click
 
-from kempnerpulse.core.config import Weights, parse_weights
 from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.core.setting_kinds import Weights, parse_weights
 from kempnerpulse.reports.choice import Choice, choose_cluster, choose_job
 from kempnerpulse.reports.find import find_reports
 from kempnerpulse.reports.floors import EFFICIENCIES, shortfalls

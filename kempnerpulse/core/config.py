@@ -3,99 +3,30 @@
 The sampler loads this module, so it imports only the standard library.
 """
 
-import math
 import os
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from typing import Annotated, Any, NamedTuple, get_args
 
 from .errors import KpulseError
+from .finding_settings import FindingSettings
+from .setting_kinds import (
+    WEIGHT_PRESETS,
+    AbsolutePath,
+    Amount,
+    AtLeastATenth,
+    AtLeastOne,
+    Check,
+    Flag,
+    Fraction,
+    Names,
+    Text,
+    Url,
+    Weights,
+    parse_weights,
+)
 from .trust import require_trusted
 
 SITE_FILE = "/etc/kpulse/config.toml"
-
-Weights = tuple[float, float, float, float]  # Of SM, tensor, DRAM and engine in Real Utilization.
-
-WEIGHT_PRESETS: dict[str, Weights] = {
-    "ai": (0.35, 0.35, 0.20, 0.10),
-    "hpc": (0.45, 0.15, 0.25, 0.15),
-    "mem": (0.35, 0.10, 0.40, 0.15),
-}
-
-
-# A check takes a value from the file. It returns the value to use, or raises ValueError with the
-# words that complete "... must be".
-_Check = Callable[[Any], object]
-
-
-def _at_least(least: float) -> Callable[[Any], float]:
-    def check(value: Any) -> float:
-        if type(value) not in (int, float) or not least <= value < math.inf:
-            raise ValueError(f"a number of at least {least:g}")
-        return float(value)
-
-    return check
-
-
-def _fraction(value: Any) -> float:
-    if type(value) not in (int, float) or not 0 <= value <= 1:
-        raise ValueError("a fraction from 0 to 1")
-    return float(value)
-
-
-def _names(value: object) -> tuple[str, ...]:
-    if not isinstance(value, list) or not all(isinstance(name, str) and name for name in value):
-        raise ValueError('a list of names, such as ["gpu", "long"]')
-    return tuple(value)
-
-
-def _flag(value: object) -> bool:
-    if not isinstance(value, bool):
-        raise ValueError("true or false")
-    return value
-
-
-def _text(value: object) -> str:
-    if not isinstance(value, str) or not value or not value.isprintable():
-        raise ValueError("text in quotes")
-    return value
-
-
-def _path(value: object) -> str:
-    path = _text(value)
-    if not os.path.isabs(path):  # Hooks, timers and users all start in different directories.
-        raise ValueError("an absolute path")
-    return os.path.normpath(path)
-
-
-def _url(value: object) -> str:
-    url = _text(value)
-    if not url.startswith(("http://", "https://")):
-        raise ValueError("an address such as http://localhost:9400/metrics")
-    return url
-
-
-def parse_weights(value: Any) -> Weights:
-    """The weights for a preset's name, or for four numbers, which are scaled to sum to 1."""
-    with suppress(KeyError, TypeError, ValueError, ZeroDivisionError):
-        if isinstance(value, str):
-            return WEIGHT_PRESETS[value]
-        sm, tensor, dram, engine = map(_at_least(0), value)
-        total = sm + tensor + dram + engine
-        return sm / total, tensor / total, dram / total, engine / total
-    raise ValueError(f"{', '.join(WEIGHT_PRESETS)} or four numbers for SM, tensor, DRAM and engine")
-
-
-# The kinds of key, each with its check.
-Flag = Annotated[bool, _flag]
-Text = Annotated[str, _text]
-AbsolutePath = Annotated[str, _path]
-Url = Annotated[str, _url]
-Names = Annotated[tuple[str, ...], _names]
-Fraction = Annotated[float, _fraction]
-Amount = Annotated[float, _at_least(0)]
-AtLeastATenth = Annotated[float, _at_least(0.1)]
-AtLeastOne = Annotated[float, _at_least(1)]
 
 
 class GpuSettings(NamedTuple):
@@ -132,35 +63,6 @@ class PluginSettings(NamedTuple):
     coarsest_interval_seconds: AtLeastATenth = 60.0
     allow_off: Flag = True
     allow_report: Flag = True
-
-
-class FindingSettings(NamedTuple):
-    """`[findings]`: the thresholds at which a report speaks up, and the headroom of its advice."""
-
-    min_runtime_seconds: Amount = 300.0
-    min_coverage_fraction: Fraction = 0.8
-    idle_gpu_fraction: Fraction = 0.001
-    low_gpu_fraction: Fraction = 0.25
-    idle_seconds: Amount = 300.0
-    idle_run_fraction: Fraction = 0.1
-    hang_seconds: Amount = 900.0
-    low_sm_fraction: Fraction = 0.25
-    starved_gpu_fraction: Fraction = 0.6
-    full_cpu_fraction: Fraction = 0.9
-    low_tensor_fraction: Fraction = 0.005
-    imbalance_fraction: Fraction = 0.3
-    mig_busy_fraction: Fraction = 0.15
-    mig_memory_gib: Amount = 8.0
-    low_cpu_fraction: Fraction = 0.65
-    excess_memory_fraction: Fraction = 0.5
-    excess_memory_gib: Amount = 4.0
-    near_memory_limit_fraction: Fraction = 0.95
-    leak_fraction: Fraction = 0.25
-    excess_time_fraction: Fraction = 0.4
-    excess_time_seconds: Amount = 3600.0
-    throttled_fraction: Fraction = 0.05
-    memory_headroom: AtLeastOne = 1.2
-    time_headroom: AtLeastOne = 1.5
 
 
 class CapacitySettings(NamedTuple):
@@ -324,11 +226,11 @@ def _checked(section: type, table: Mapping[str, Any], prefix: str) -> dict[str, 
     return values
 
 
-def _check_of(kind: object) -> _Check | None:
+def _check_of(kind: object) -> Check | None:
     """The check in an annotation such as `Amount` or `Amount | None`. A section has none."""
     for annotation in (kind, *get_args(kind)):
         if hasattr(annotation, "__metadata__"):
-            check: _Check = annotation.__metadata__[0]
+            check: Check = annotation.__metadata__[0]
             return check
     return None
 

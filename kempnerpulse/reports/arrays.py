@@ -9,11 +9,13 @@ from typing import Literal, NamedTuple
 from kempnerpulse.core.maths import most, product, ratio, total
 from kempnerpulse.ledger.pricing.energy_total import HARDWARE, EnergyTotal, Hardware, summed
 
+from .finding_model import FindingId, FindingJson, Waste
 from .findings import waste_rank
 from .findings.sbatch import merge_lines
 from .footprint import energy_total
-from .model import FindingId, FindingJson, Report, Suggestion, Waste
+from .model import Report
 from .same_id import is_slurm_job, split_into_jobs
+from .suggestion_model import Suggestion
 
 GroupKind = Literal["array", "heterogeneous", "requeued", "single"]
 

@@ -7,25 +7,27 @@ from os import PathLike, fspath
 from typing import cast
 
 from kempnerpulse.archive.store.paths import Store
-from kempnerpulse.core.config import Settings, Weights
+from kempnerpulse.core.config import Settings
 from kempnerpulse.core.job import Job
 from kempnerpulse.core.maths import ratio, total
-from kempnerpulse.core.slurm_syntax import expand_hostlist
+from kempnerpulse.core.setting_kinds import Weights
 from kempnerpulse.ledger.node_gpus import NodeGpus
 from kempnerpulse.ledger.run_row import RunRow, bill_for, factors_of, run_row_of
+from kempnerpulse.summary.gpu_model import GpuSummary
 from kempnerpulse.summary.job import coverage, covered, cpu_use, gpu_mean, memory_use
 from kempnerpulse.summary.metrics import job_metrics
-from kempnerpulse.summary.model import GpuSummary, NodeSummary, Summary
+from kempnerpulse.summary.model import NodeSummary, Summary
 
+from .finding_model import no_advice
 from .findings import add_findings
 from .footprint import carbon_of, energy_of
+from .job_facts import JobFacts, job_facts
 from .model import (
     AppliedFactors,
     Coverage,
     Cpu,
     GpuMeans,
     GpuReport,
-    JobFacts,
     Memory,
     NodeReport,
     Overhead,
@@ -50,7 +52,7 @@ def build_report(
     if run is None:
         assert summary is not None
         run = run_row_of(summary, node_gpus=_node_gpus(summary, settings))
-    facts = _job_facts(summary, run)
+    facts = job_facts(summary, run)
     # This is only used together with nodes, and a run that has those has all the facts of a Job.
     job = cast(Job, facts)
     nodes = on_run_time(summary["nodes"], job) if summary else []
@@ -96,9 +98,7 @@ def build_report(
         "steps": stretches.steps() if stretches else [],
         "phases": stretches.phases() if stretches else [],
         "sampler": _overhead(job, nodes),
-        "judged": False,
-        "findings": [],
-        "suggestion": None,
+        **no_advice(),
     }
     add_findings(report, settings)
     return report
@@ -109,48 +109,6 @@ def _node_gpus(summary: Summary, settings: Settings) -> NodeGpus | None:
     if summary["job"]["gpus"] or summary["job"]["gpu_model"]:
         return NodeGpus.read(Store(settings.store_path).node_gpus)
     return None
-
-
-def _job_facts(summary: Summary | None, run: RunRow) -> JobFacts:
-    """The facts of the ledger's row, and from the profile those that the ledger does not keep."""
-    profiled = summary["job"] if summary else None
-    nodes = profiled["nodes"] if profiled else expand_hostlist(run["node_list"] or "")
-    facts: JobFacts = {
-        "cluster": run["cluster"],
-        "raw_id": run["raw_id"],
-        "id": run["id"],
-        "array_job_id": profiled["array_job_id"] if profiled else None,
-        "array_task_id": profiled["array_task_id"] if profiled else None,
-        "restart_count": profiled["restart_count"] if profiled else None,
-        "source": profiled["source"] if profiled else "accounting",
-        "name": run["name"],
-        "user": run["user"],
-        "uid": run["uid"],
-        "account": run["account"],
-        "partition": run["partition"],
-        "qos": run["qos"],
-        "state": run["state"],
-        "exit_code": run["exit_code"],
-        "exit_signal": run["exit_signal"],
-        "submit_unix_seconds": run["submit_unix_seconds"],
-        "start_unix_seconds": run["start_unix_seconds"],
-        "end_unix_seconds": run["end_unix_seconds"],
-        "elapsed_seconds": run["elapsed_seconds"],
-        "time_limit_seconds": run["time_limit_seconds"],
-        "nodes": nodes,
-        "cpus": run["cpus"],
-        "tasks": profiled["tasks"] if profiled else None,
-        "gpus": run["gpus"],
-        "gpu_model": run["gpu_model"],
-        "memory_bytes": run["memory_bytes"],
-        "node_count": len(nodes) or run["node_count"],
-        "suspended_seconds": run["suspended_seconds"],
-    }
-    array, _, task = facts["id"].partition("_")
-    if array.isdecimal() and task.isdecimal() and facts["source"] in ("hooks", "accounting"):
-        facts["array_job_id"] = array
-        facts["array_task_id"] = task
-    return facts
 
 
 def _coverage(job: Job, nodes: list[NodeSummary]) -> Coverage:

@@ -7,7 +7,8 @@ from typing import Literal, TypedDict
 from kempnerpulse.core.maths import ratio, total
 
 from .arrays import figures
-from .model import FindingId, Report
+from .finding_model import FindingId
+from .model import Report
 
 Compared = Literal[
     "nodes",

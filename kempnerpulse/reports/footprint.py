@@ -13,7 +13,8 @@ from kempnerpulse.ledger.pricing.prices import (
     energy_terms,
 )
 from kempnerpulse.ledger.run_row import RunRow
-from kempnerpulse.summary.model import Basis, NodeSummary
+from kempnerpulse.summary.gpu_model import Basis
+from kempnerpulse.summary.model import NodeSummary
 
 from .model import Carbon, ComponentEnergy, Energy
 

@@ -5,76 +5,16 @@ from 0 to 1, and None means "not measured".
 """
 
 # Annotations are not postponed here: typing would compile each field's, and slow every report.
-from typing import Literal, TypedDict
+from typing import TypedDict
 
-from kempnerpulse.core.job import Source
 from kempnerpulse.ledger.pricing.energy_total import Hardware
 from kempnerpulse.sampler.events import SamplerCost
-from kempnerpulse.summary.model import Activity, Basis, Gap, GpuSummary, Stats, Trend
+from kempnerpulse.summary.gpu_model import Activity, Basis, GpuSummary
+from kempnerpulse.summary.model import Gap, Stats, Trend
 
-# Each has a rule in findings/rules.py and a row in docs/findings.md.
-FindingId = Literal[
-    "unused-node",
-    "idle-gpu",
-    "hang",
-    "idle-start",
-    "idle-tail",
-    "data-starved",
-    "fits-mig",
-    "mostly-idle-gpu",
-    "low-sm-activity",
-    "no-tensor-cores",
-    "node-imbalance",
-    "gpu-imbalance",
-    "serial-code",
-    "low-cpu",
-    "out-of-memory",
-    "memory-leak",
-    "near-memory-limit",
-    "excess-memory",
-    "timeout",
-    "excess-time",
-    "gpu-errors",
-    "gpu-throttled",
-]
-Fault = Literal["job", "node"]  # Whose doing a finding is.
-
-
-class JobFacts(TypedDict):
-    """What Slurm and the hooks know of a run.
-
-    It has the keys of `Job`, but more may be unknown: accounting also lists jobs that never ran.
-    """
-
-    cluster: str | None
-    raw_id: str | None
-    id: str
-    array_job_id: str | None
-    array_task_id: str | None
-    restart_count: int | None
-    source: Source | Literal["accounting"]
-    name: str | None
-    user: str | None
-    uid: int | None
-    account: str | None
-    partition: str | None
-    qos: str | None
-    state: str | None
-    exit_code: int | None
-    exit_signal: int | None
-    submit_unix_seconds: float | None
-    start_unix_seconds: float | None
-    end_unix_seconds: float | None
-    elapsed_seconds: float | None
-    time_limit_seconds: float | None
-    nodes: list[str]
-    cpus: int | None
-    tasks: int | None
-    gpus: int | None
-    gpu_model: str | None
-    memory_bytes: int | None
-    node_count: int | None  # Accounting may give a count without the names.
-    suspended_seconds: float | None  # From the start to the end, and not in `elapsed_seconds`.
+from .finding_model import Advice
+from .job_facts import JobFacts
+from .step_model import PhaseReport, StepReport
 
 
 class Live(TypedDict):
@@ -237,31 +177,6 @@ class AppliedFactors(TypedDict):
     per_kwh: float | None
 
 
-class StepReport(TypedDict):
-    """What the whole job used on a step's nodes while the step ran."""
-
-    name: str
-    start_unix_seconds: float
-    seconds: float
-    nodes: int
-    cpu_efficiency: float | None
-    gpu_busy_fraction: float | None
-    gpu_joules: float | None
-    total_joules: float | None
-    complete: bool  # False: it began or ended unseen, so these are the figures of a part of it.
-    energy_leaves_out: list[Hardware]
-    suspended_seconds: float | None  # None: unknown, and so not taken out of the efficiencies.
-
-
-class PhaseReport(StepReport):
-    """The same for a phase that the job named, with the work that it counted."""
-
-    tokens: int | None
-    joules_per_token: float | None
-    steps: int | None
-    joules_per_step: float | None
-
-
 class Overhead(TypedDict):
     """What the samplers of all nodes cost."""
 
@@ -272,48 +187,7 @@ class Overhead(TypedDict):
     slowed: bool
 
 
-class Waste(TypedDict):
-    """What a finding wasted. An amount that the samples cannot tell is None."""
-
-    gpu_hours: float | None
-    core_hours: float | None
-    memory_gib_hours: float | None
-    energy_kwh: float | None
-    co2_grams: float | None
-    cost: float | None
-    unsampled_kwh: float | None  # The part of the energy that is modelled for time without samples.
-    energy_leaves_out: list[Hardware]
-    cost_leaves_out: list[Hardware]  # What the energy leaves out, if energy has a price.
-
-
-class FindingJson(TypedDict):
-    """One thing that went wrong, and what to do about it."""
-
-    id: FindingId
-    title: str
-    fault: Fault
-    evidence: str
-    action: str
-    waste: Waste
-
-
-class SbatchLine(TypedDict):
-    """One option to put in the job script."""
-
-    option: str
-    reason: str
-    certain: bool
-
-
-class Suggestion(TypedDict):
-    """The corrected requests of a job script."""
-
-    runs: int  # How many runs it was drawn from.
-    lines: list[SbatchLine]
-    remove: list[str]  # Options that would conflict with the lines.
-
-
-class Report(TypedDict):
+class Report(Advice):
     """All that kpulse says of one run."""
 
     job: JobFacts
@@ -341,6 +215,3 @@ class Report(TypedDict):
     steps: list[StepReport]
     phases: list[PhaseReport]
     sampler: Overhead | None
-    judged: bool  # False: too little is known for an empty `findings` to mean "healthy".
-    findings: list[FindingJson]
-    suggestion: Suggestion | None

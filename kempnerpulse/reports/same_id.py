@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from kempnerpulse.core.job import Job, whole_id
 
-from .model import JobFacts
+from .job_facts import JobFacts
 
 Run = TypeVar("Run")
 Facts = Job | JobFacts

@@ -15,7 +15,8 @@ from kempnerpulse.summary.unsampled import (
     outages_of,
 )
 
-from .model import Energy, PhaseReport, StepReport
+from .model import Energy
+from .step_model import PhaseReport, StepReport
 
 _METERS: dict[Hardware, Metered] = {
     "gpu": "gpu_joules",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from kempnerpulse.summary.model import GpuSummary
+from kempnerpulse.summary.gpu_model import GpuSummary
 
 _ACTIVITIES: Final = (
     "busy_fraction",

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from kempnerpulse.core.units import count
-from kempnerpulse.summary.model import Health
+from kempnerpulse.summary.gpu_model import Health
 
-from .model import GpuReport, JobFacts
+from .job_facts import JobFacts
+from .model import GpuReport
 
 _MOST_NAMED = 4
 

@@ -8,9 +8,9 @@ seconds on the node's monotonic clock. The sampler imports this file only for ty
 from collections.abc import Sequence
 from typing import Literal, NotRequired, TypedDict
 
-from kempnerpulse.core.config import Weights
 from kempnerpulse.core.job import Job
 from kempnerpulse.core.metrics.model import Kind, Place, Row, Scope
+from kempnerpulse.core.setting_kinds import Weights
 
 
 class MetricDescription(TypedDict):

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from .model import Activity
+from .gpu_model import Activity
 from .series import Array, Intervals, Span
 
 _PEAK_WINDOW_SECONDS = 9.5  # A tick of the late cadence, so that early and late peaks compare.

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from kempnerpulse.core.config import Weights
 from kempnerpulse.core.metrics import gpu as fields
 from kempnerpulse.core.metrics.gpu import SHARE
+from kempnerpulse.core.setting_kinds import Weights
 from kempnerpulse.sampler.events import DeviceDescription
 
 from .activity import GaugeActivity
 from .gpu_classes import ClassShares
+from .gpu_model import GpuSummary
 from .health import HealthTotals
-from .model import GpuSummary
 from .series import Array, Bins, Gauge, Intervals, Span, TrendLine, crossing, whole
 
 _MIB = 2**20

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from kempnerpulse.core.config import Weights
 from kempnerpulse.core.metrics import gpu as fields
+from kempnerpulse.core.setting_kinds import Weights
 
 from .series import Array, Intervals, Span
 

@@ -10,8 +10,8 @@ from kempnerpulse.core.gpu_models import vendor_facts
 from kempnerpulse.core.maths import most
 from kempnerpulse.core.metrics import gpu as fields
 
+from .gpu_model import Health
 from .health_rules import status_of
-from .model import Health
 from .series import Array, Gauge, Intervals, Span, whole
 
 _MINUTE_SECONDS = 60

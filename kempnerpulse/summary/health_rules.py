@@ -13,7 +13,8 @@ from kempnerpulse.core.gpu_models import VendorFacts, limit_for, vendor_facts
 from kempnerpulse.core.metrics.gpu import PROGRAM_XIDS
 
 if TYPE_CHECKING:
-    from .model import GpuSummary, Health, NodeSummary
+    from .gpu_model import GpuSummary, Health
+    from .model import NodeSummary
 
 _CLEAN_UP_XID = 45  # It follows other errors, but also a program that is merely killed.
 _LOST_CAUSE = "GPU is lost"  # The cause of a gap, in NVML's words.

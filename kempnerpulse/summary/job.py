@@ -10,7 +10,8 @@ from kempnerpulse.core.gpu_models import short_model
 from kempnerpulse.core.job import Job
 from kempnerpulse.core.maths import mean, ratio, total
 
-from .model import HOUR_SECONDS, VERSION, GpuSummary, Hourly, NodeSummary, Part, Quantity, Summary
+from .gpu_model import GpuSummary
+from .model import HOUR_SECONDS, VERSION, Hourly, NodeSummary, Part, Quantity, Summary
 from .phases import join
 from .unsampled import covered_fraction
 

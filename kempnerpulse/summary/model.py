@@ -7,12 +7,12 @@ from kempnerpulse.core.job import Job
 from kempnerpulse.core.metrics.model import Kind, Place, Scope
 from kempnerpulse.sampler.events import SamplerCost
 
+from .gpu_model import Activity, Basis, GpuSummary, fill_gpu_defaults
 from .health_rules import judge_old_health
 
 VERSION = 1
 HOUR_SECONDS = 3600
 
-Basis = Literal["measured", "apportioned", "modelled"]
 Trend = list[float | None]  # Means over equal parts of the sampled span.
 
 # What energy is made of: joules where there was a meter, and the use to model where not.
@@ -51,35 +51,6 @@ class Gap(TypedDict):
     seconds: float
 
 
-class Health(TypedDict):
-    """Signs of a fault in one GPU during the run. None is unknown."""
-
-    status: str  # CRIT, WARN, HOT, OK or unknown.
-    xid_errors: int | None
-    last_xid_code: int | None
-    pcie_replays: int | None
-    uncorrectable_remapped_rows: int | None
-    row_remap_failed: bool | None
-    temperature_peak_celsius: float | None
-    throttled_fraction: float | None
-    lost: bool  # The driver said that it could no longer reach the GPU.
-    hardware_xid: bool | None  # Any of the Xid errors was not a program's own.
-    hardware_xid_code: int | None  # Of the first of those.
-    new_uncorrectable_rows: int | None  # Of those above, the rows remapped during the run.
-    pcie_replays_per_minute: float | None  # In the worst minute.
-
-
-class Activity(TypedDict):
-    """When a GPU or a node worked, and when it stood idle."""
-
-    active_seconds: float
-    idle_start_seconds: float
-    idle_tail_seconds: float
-    pauses: int  # Between the first activity and the last.
-    longest_pause_seconds: float
-    longest_pause_unix_seconds: float | None
-
-
 class Unseen(TypedDict):
     """What the samples missed of a step or a phase."""
 
@@ -107,38 +78,6 @@ class Stretch(TypedDict):
     steps: float | None
     # Never in a part: the first release adds up every key of its nodes' stretches as it merges.
     unseen: NotRequired[Unseen]
-
-
-class GpuSummary(TypedDict):
-    """The figures of one GPU or MIG instance. None is unknown."""
-
-    index: int
-    uuid: str
-    model: str
-    board_uuid: str
-    mig_instance: int | None
-    simulated: bool
-    shared: bool  # Another job held this very device, so its activity is not this job's alone.
-    sampled_seconds: float  # The time in which anything was read of it.
-    busy_sampled_seconds: float  # The time that `busy_fraction` rests on.
-    metered_seconds: float  # The time that `energy_joules` covers.
-    busy_fraction: float | None
-    sm_fraction: float | None
-    tensor_fraction: float | None
-    dram_fraction: float | None
-    fp64_fraction: float | None
-    engine_fraction: float | None
-    memory_peak_bytes: int | None
-    memory_total_bytes: int | None
-    power_watts: float | None
-    idle_watts: float | None
-    energy_joules: float | None
-    energy_basis: Basis | None
-    workload_classes: dict[str, float]  # Shares of the sampled time, largest first.
-    health: Health
-    activity: Activity | None
-    # A kernel that spins on a dead peer is busy, but moves nothing. None: memory hardly ever moved.
-    memory_quiet_seconds: float | None
 
 
 class Stats(TypedDict):
@@ -226,8 +165,7 @@ def fill_defaults(node: NodeSummary) -> None:
     judge_old_health(node)
     node.setdefault("meters", {})
     for gpu in node["gpus"]:
-        gpu.setdefault("busy_sampled_seconds", gpu["sampled_seconds"])
-        gpu.setdefault("metered_seconds", _metered_seconds(gpu))
+        fill_gpu_defaults(gpu)
     node.setdefault("trends_from_seconds", 0.0)
     node.setdefault("trends_until_seconds", _last_sampled_seconds(node))
 
@@ -240,12 +178,3 @@ def _last_sampled_seconds(node: NodeSummary) -> float:
     for gpu in node["gpus"]:
         known_seconds += gpu["sampled_seconds"], gpu["metered_seconds"]
     return max(known_seconds)
-
-
-def _metered_seconds(gpu: GpuSummary) -> float:
-    """The time that a GPU's energy covers, from the mean power that the first release kept."""
-    if gpu["energy_joules"] is None:
-        return 0.0
-    if gpu["power_watts"]:
-        return gpu["energy_joules"] / gpu["power_watts"]
-    return gpu["sampled_seconds"]

@@ -7,19 +7,19 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from kempnerpulse.core.config import WEIGHT_PRESETS, Weights
 from kempnerpulse.core.maths import total
 from kempnerpulse.core.metrics import host
 from kempnerpulse.core.metrics.catalogue import GPU_STREAM, HOST_STREAM
+from kempnerpulse.core.setting_kinds import WEIGHT_PRESETS, Weights
 from kempnerpulse.sampler.events import DeviceDescription, SamplerCost
 from kempnerpulse.sampler.gaps import DIED
 
 from .activity import ActivityTotals, PeakRate
 from .gpu import GpuTotals
+from .gpu_model import Basis
 from .health_rules import note_lost_gpus
 from .metric_totals import MetricTotals
 from .model import (
-    Basis,
     Gap,
     Hourly,
     Metered,

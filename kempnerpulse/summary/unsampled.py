@@ -11,7 +11,8 @@ from kempnerpulse.core.job import Job
 from kempnerpulse.core.maths import ratio
 from kempnerpulse.sampler.gaps import DIED, RESPAWNED_EARLY, SAMPLER
 
-from .model import Gap, GpuSummary, Metered, MeterReading, NodeSummary, Summary
+from .gpu_model import GpuSummary
+from .model import Gap, Metered, MeterReading, NodeSummary, Summary
 
 # Samples begin a moment after a run does, and Slurm counts whole seconds. So a run may lack this
 # share of its time, within these bounds, and still count as sampled throughout.

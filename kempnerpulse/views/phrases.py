@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from textwrap import wrap
 from typing import Literal, NamedTuple
 
 from kempnerpulse.core import units
 from kempnerpulse.core.maths import product, total
 from kempnerpulse.ledger.pricing.energy_total import EnergyTotal
 from kempnerpulse.ledger.pricing.prices import JOULES_PER_KWH
-from kempnerpulse.reports.model import (
-    Coverage,
-    GpuReport,
-    JobFacts,
-    Memory,
-    Report,
-    Suggestion,
-    Waste,
-)
+from kempnerpulse.reports.finding_model import Waste
+from kempnerpulse.reports.job_facts import JobFacts
+from kempnerpulse.reports.model import Coverage, GpuReport, Memory, Report
 from kempnerpulse.reports.wording import gpu_name, hardware_errors, listed
 from kempnerpulse.sampler.gaps import SAMPLER
-from kempnerpulse.summary.model import Health, Stats
+from kempnerpulse.summary.gpu_model import Health
+from kempnerpulse.summary.model import Stats
 
 from . import energy_marks
 
@@ -238,25 +232,6 @@ def no_findings(report: Report) -> str:
     if report["job"]["gpus"] and not report["profiled"]:
         return "Not judged: accounting does not show what the GPUs did."
     return "Not judged: the run is too short, or too little of it was measured."
-
-
-def sbatch_heading(suggestion: Suggestion) -> str:
-    """The sentence above the `#SBATCH` lines."""
-    basis = f" (drawn from {suggestion['runs']:,} runs)" if suggestion["runs"] > 1 else ""
-    return f"Replace these requests in the job script{basis}:"
-
-
-def sbatch_lines(suggestion: Suggestion) -> list[str]:
-    """The `#SBATCH` lines, ready to paste. The reasons follow a #, so sbatch ignores them."""
-    width = max(len(line["option"]) for line in suggestion["lines"])
-    lines = []
-    for line in suggestion["lines"]:
-        reason = line["reason"] if line["certain"] else f"uncertain: {line['reason']}"
-        lines.append(f"#SBATCH {line['option']:{width}}  # {reason}")
-    if suggestion["remove"]:
-        text = f"Delete any {', '.join(suggestion['remove'])}."
-        lines += wrap(text, 78, initial_indent="# ", subsequent_indent="# ", break_on_hyphens=False)
-    return lines
 
 
 def provenance(report: Report) -> str:

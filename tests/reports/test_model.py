@@ -9,8 +9,9 @@ from kempnerpulse.reports import model
 from kempnerpulse.reports.build import build_report
 from kempnerpulse.reports.compare import Compared, Comparison, compare
 from kempnerpulse.reports.find import find_reports
+from kempnerpulse.reports.job_facts import JobFacts
 from kempnerpulse.reports.lookup import find_runs
-from kempnerpulse.reports.model import JobFacts, Report
+from kempnerpulse.reports.model import Report
 from tests.support import ROOT, kpulse
 from tests.support.hints import assert_of_type
 from tests.support.pinned import FINDING_JOBS, build_site

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from kempnerpulse.core.config import Settings
-from kempnerpulse.reports.model import FindingJson, Report, Waste
+from kempnerpulse.reports.finding_model import FindingJson, Waste
+from kempnerpulse.reports.model import Report
 
 from .case import Case, Finding
 from .needs import Needs

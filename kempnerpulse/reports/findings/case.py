@@ -5,14 +5,15 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from kempnerpulse.core.config import FindingSettings
+from kempnerpulse.core.finding_settings import FindingSettings
 from kempnerpulse.core.maths import mean, product, total
 from kempnerpulse.core.units import size
 from kempnerpulse.ledger.pricing.energy_total import Hardware
 from kempnerpulse.ledger.pricing.prices import JOULES_PER_KWH
-from kempnerpulse.reports.model import FindingId, GpuReport, NodeReport, Report, Waste
+from kempnerpulse.reports.finding_model import FindingId, Waste
+from kempnerpulse.reports.model import GpuReport, NodeReport, Report
 from kempnerpulse.reports.wording import gpu_name, listed
-from kempnerpulse.summary.model import Activity
+from kempnerpulse.summary.gpu_model import Activity
 
 from .needs import Needs, idle_node_names, memory_limit_bytes
 

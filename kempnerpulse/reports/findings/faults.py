@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from kempnerpulse.core.units import percent
-from kempnerpulse.reports.model import FindingId, GpuReport
+from kempnerpulse.reports.finding_model import FindingId
+from kempnerpulse.reports.model import GpuReport
 from kempnerpulse.reports.wording import hardware_errors, listed
 
 from .case import Case, Finding

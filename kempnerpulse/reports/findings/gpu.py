@@ -6,7 +6,7 @@ import re
 
 from kempnerpulse.core.maths import mean
 from kempnerpulse.core.units import duration, percent, size
-from kempnerpulse.reports.model import Waste
+from kempnerpulse.reports.finding_model import Waste
 
 from .case import GIB, Case, Finding, Line
 

@@ -1,16 +1,14 @@
-"""Rules about what was held and not used at all: GPUs, nodes, and stretches of time."""
+"""Rules about stretches of time in which a job did no work."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 
-from kempnerpulse.core.units import count, duration
-from kempnerpulse.reports.model import FindingId, NodeReport, Waste
-from kempnerpulse.reports.wording import listed
-from kempnerpulse.summary.model import Activity
+from kempnerpulse.core.units import duration
+from kempnerpulse.reports.finding_model import FindingId, Waste
+from kempnerpulse.summary.gpu_model import Activity
 
-from .case import Case, Finding, Line
+from .case import Case, Finding
 
 # What a job that hung until its end seems to suffer from as well.
 _FINAL_HANG_SYMPTOMS: tuple[FindingId, ...] = (
@@ -27,75 +25,6 @@ _FINAL_HANG_SYMPTOMS: tuple[FindingId, ...] = (
     "serial-code",
     "excess-time",
 )
-
-
-def unused_node(case: Case) -> Finding | None:
-    """Find nodes that did nothing while others worked."""
-    unused = _unused_nodes(case)
-    if not unused:
-        return None
-    names = [node["name"] for node in unused]
-    held = len(case.job["nodes"])
-    needed = case.needs.nodes
-    lines = []
-    if needed < held and case.completed_or_timed_out:
-        lines.append(Line(f"--nodes={needed}", f"was {held}"))
-        if tasks := case.job["tasks"]:
-            lines.append(Line(f"--ntasks={math.ceil(tasks * needed / held)}", f"was {tasks}"))
-    return Finding(
-        f"{len(unused)} of {held} nodes did no work",
-        f"Nothing ran on {listed(names)} in {duration(case.seconds)}.",
-        "Start the program with srun if it can span nodes; otherwise ask for fewer.",
-        case.idle_gpu_waste(
-            [(gpu, case.seconds) for gpu in case.gpus if gpu.report["node"] in names],
-            core_seconds=sum(node["cpus"] or 0 for node in unused) * case.seconds or None,
-        ),
-        lines,
-    )
-
-
-def _unused_nodes(case: Case) -> list[NodeReport]:
-    """The idle nodes, if any other worked and the samples of the job's GPUs can be trusted."""
-    if not case.used_nodes or (case.has_gpus and not case.gpus):
-        return []
-    used = {node.report["name"] for node in case.used_nodes}
-    return [node.report for node in case.nodes if node.report["name"] not in used]
-
-
-def idle_gpu(case: Case) -> Finding | None:
-    """Find GPUs that ran next to nothing. Those on an unused node belong to that finding."""
-    unused_nodes = {node["name"] for node in _unused_nodes(case)}
-    idle = [
-        gpu
-        for gpu in case.gpus
-        if gpu.busy_fraction < case.limits.idle_gpu_fraction
-        and gpu.report["node"] not in unused_nodes
-    ]
-    if not idle:
-        return None
-    held = len(case.report["gpus"])
-    busy_seconds = max(gpu.busy_fraction for gpu in idle) * case.seconds
-    what = f"ran kernels for at most {duration(busy_seconds)}" if busy_seconds else "ran no kernel"
-    action = "Ask for fewer GPUs, or start one process for each (srun, torchrun)."
-    if not case.used_gpus:
-        action = "Check that the program finds CUDA; if it needs no GPU, ask for none."
-    return Finding(
-        "No GPU was used" if len(idle) == held else f"{len(idle)} of {held} GPUs went unused",
-        f"{case.gpu_names([gpu.report for gpu in idle])} {what} in {duration(case.seconds)}.",
-        action,
-        case.idle_gpu_waste([(gpu, case.seconds) for gpu in idle]),
-        _fewer_gpus(case),
-    )
-
-
-def _fewer_gpus(case: Case) -> list[Line]:
-    per_node = math.ceil(len(case.report["gpus"]) / len(case.job["nodes"]))
-    if case.needs.gpus >= per_node or not case.completed_or_timed_out:
-        return []
-    if case.needs.gpus:
-        return [Line(f"--gres=gpu:{case.needs.gpus}", f"was {per_node} a node")]
-    reason = f"was {count(per_node, 'GPU')}; only if it needs none"
-    return [Line("--gres=none", reason, certain=False)]
 
 
 def idle_start(case: Case) -> Finding | None:

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 
 from kempnerpulse.core.maths import median
 from kempnerpulse.core.units import percent
-from kempnerpulse.reports.model import GpuReport, Waste
+from kempnerpulse.reports.finding_model import Waste
+from kempnerpulse.reports.model import GpuReport
 from kempnerpulse.reports.wording import gpu_name
 
 from .case import Case, Finding

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kempnerpulse.core.config import FindingSettings
+from kempnerpulse.core.finding_settings import FindingSettings
 from kempnerpulse.core.maths import most, ratio
 from kempnerpulse.reports.model import GpuReport, Report
 

@@ -1,7 +1,7 @@
 """The list of rules.
 
-To add a finding, add its id to `FindingId` in reports/model.py, write a function that takes a
-`Case` and returns a `Finding` or None, and give it a line here. The tests then ask for its row in
+To add a finding, add its id to `FindingId` in reports/finding_model.py, write a function that takes
+a `Case` and returns a `Finding` or None, and give it a line here. The tests then ask for its row in
 docs/findings.md and its jobs in tests/support/scenarios.py.
 """
 
@@ -10,9 +10,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-from kempnerpulse.reports.model import Fault, FindingId
+from kempnerpulse.reports.finding_model import Fault, FindingId
 
-from . import cpu, faults, gpu, idle, imbalance, memory, time_limit
+from . import cpu, faults, gpu, idle, imbalance, memory, time_limit, unused
 from .case import Case, Finding
 
 
@@ -31,8 +31,8 @@ _MEMORY_SIZING: tuple[FindingId, ...] = ("near-memory-limit", "excess-memory")
 
 # Findings that wasted the same are reported in this order.
 RULES = (
-    Rule("unused-node", idle.unused_node),
-    Rule("idle-gpu", idle.idle_gpu),
+    Rule("unused-node", unused.unused_node),
+    Rule("idle-gpu", unused.idle_gpu),
     Rule("hang", idle.hang),
     Rule("idle-start", idle.idle_start),
     Rule("idle-tail", idle.idle_tail),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from kempnerpulse.reports.model import SbatchLine, Suggestion
+from kempnerpulse.reports.suggestion_model import SbatchLine, Suggestion
 
 from .case import GIB, MIB, Case, Finding, Line
 

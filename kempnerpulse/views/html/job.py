@@ -10,7 +10,7 @@ from typing import TextIO
 from kempnerpulse.archive.jobfile.prune import how_pruned
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.reports.model import Report
-from kempnerpulse.views import phrases
+from kempnerpulse.views import phrases, sbatch_block
 from kempnerpulse.views.sections.energy import ENERGY_TITLE
 from kempnerpulse.views.sections.job import job_sections
 
@@ -69,6 +69,7 @@ def job_page(reports: Sequence[Report]) -> str:
         overview=overview,
         runs=[Run(report) for report in (overview.in_full if overview else reports)],
         phrases=phrases,
+        sbatch_block=sbatch_block,
         energy_title=ENERGY_TITLE,
         energy_colour=lambda label: _ENERGY_COLOURS.get(label, OTHERS_COLOUR),
     )

@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from kempnerpulse.core import units
 from kempnerpulse.ledger.pricing.energy_total import EnergyTotal
-from kempnerpulse.reports.model import PhaseReport, Report, StepReport
+from kempnerpulse.reports.model import Report
+from kempnerpulse.reports.step_model import PhaseReport, StepReport
 from kempnerpulse.summary.phases import NO_PHASE
 from kempnerpulse.views.energy_marks import ABOUT, AT_LEAST, legend
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from rich.table import Table
 
-from kempnerpulse.reports.model import FindingJson, Report, Suggestion
-from kempnerpulse.views import phrases
+from kempnerpulse.reports.finding_model import FindingJson
+from kempnerpulse.reports.model import Report
+from kempnerpulse.reports.suggestion_model import Suggestion
+from kempnerpulse.views import phrases, sbatch_block
 
 from .screen import Screen
 
@@ -32,8 +34,8 @@ def show_suggestion(suggestion: Suggestion | None, screen: Screen) -> None:
     """Print the `#SBATCH` block, if there is one."""
     if suggestion:
         screen.line()
-        screen.line(phrases.sbatch_heading(suggestion))
-        for line in phrases.sbatch_lines(suggestion):  # Never wrapped, since it is pasted.
+        screen.line(sbatch_block.sbatch_heading(suggestion))
+        for line in sbatch_block.sbatch_lines(suggestion):  # Never wrapped, since it is pasted.
             screen.print(screen.text(line, "green"), soft_wrap=True)
 
 

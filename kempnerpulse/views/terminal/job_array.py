@@ -9,8 +9,9 @@ from kempnerpulse.core.job import whole_id
 from kempnerpulse.core.maths import ratio
 from kempnerpulse.ledger.pricing.prices import JOULES_PER_KWH
 from kempnerpulse.reports import arrays
+from kempnerpulse.reports.finding_model import Waste
 from kempnerpulse.reports.footprint import energy_total
-from kempnerpulse.reports.model import Report, Waste
+from kempnerpulse.reports.model import Report
 from kempnerpulse.views import energy_marks, phrases
 from kempnerpulse.views.phrases import Efficiency
 from kempnerpulse.views.sections.runs import accounting_notes, members_section, requeued_section

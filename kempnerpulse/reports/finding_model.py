@@ -1,0 +1,73 @@
+"""The types of a report's findings."""
+
+# Annotations are not postponed here: typing would compile each field's, and slow every report.
+from typing import Literal, TypedDict
+
+from kempnerpulse.ledger.pricing.energy_total import Hardware
+
+from .suggestion_model import Suggestion
+
+# Each has a rule in findings/rules.py and a row in docs/findings.md.
+FindingId = Literal[
+    "unused-node",
+    "idle-gpu",
+    "hang",
+    "idle-start",
+    "idle-tail",
+    "data-starved",
+    "fits-mig",
+    "mostly-idle-gpu",
+    "low-sm-activity",
+    "no-tensor-cores",
+    "node-imbalance",
+    "gpu-imbalance",
+    "serial-code",
+    "low-cpu",
+    "out-of-memory",
+    "memory-leak",
+    "near-memory-limit",
+    "excess-memory",
+    "timeout",
+    "excess-time",
+    "gpu-errors",
+    "gpu-throttled",
+]
+Fault = Literal["job", "node"]  # Whose doing a finding is.
+
+
+class Waste(TypedDict):
+    """What a finding wasted. An amount that the samples cannot tell is None."""
+
+    gpu_hours: float | None
+    core_hours: float | None
+    memory_gib_hours: float | None
+    energy_kwh: float | None
+    co2_grams: float | None
+    cost: float | None
+    unsampled_kwh: float | None  # The part of the energy that is modelled for time without samples.
+    energy_leaves_out: list[Hardware]
+    cost_leaves_out: list[Hardware]  # What the energy leaves out, if energy has a price.
+
+
+class FindingJson(TypedDict):
+    """One thing that went wrong, and what to do about it."""
+
+    id: FindingId
+    title: str
+    fault: Fault
+    evidence: str
+    action: str
+    waste: Waste
+
+
+class Advice(TypedDict):
+    """The keys of a report that the rules set."""
+
+    judged: bool  # False: too little is known for an empty `findings` to mean "healthy".
+    findings: list[FindingJson]
+    suggestion: Suggestion | None
+
+
+def no_advice() -> Advice:
+    """Those keys before any rule has looked."""
+    return {"judged": False, "findings": [], "suggestion": None}

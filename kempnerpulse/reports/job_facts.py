@@ -1,0 +1,88 @@
+"""A report's facts of its run: who ran it, when, and on what."""
+
+# Annotations are not postponed here: typing would compile each field's, and slow every report.
+from typing import Literal, TypedDict
+
+from kempnerpulse.core.job import Source
+from kempnerpulse.core.slurm_syntax import expand_hostlist
+from kempnerpulse.ledger.run_row import RunRow
+from kempnerpulse.summary.model import Summary
+
+
+class JobFacts(TypedDict):
+    """What Slurm and the hooks know of a run.
+
+    It has the keys of `Job`, but more may be unknown: accounting also lists jobs that never ran.
+    """
+
+    cluster: str | None
+    raw_id: str | None
+    id: str
+    array_job_id: str | None
+    array_task_id: str | None
+    restart_count: int | None
+    source: Source | Literal["accounting"]
+    name: str | None
+    user: str | None
+    uid: int | None
+    account: str | None
+    partition: str | None
+    qos: str | None
+    state: str | None
+    exit_code: int | None
+    exit_signal: int | None
+    submit_unix_seconds: float | None
+    start_unix_seconds: float | None
+    end_unix_seconds: float | None
+    elapsed_seconds: float | None
+    time_limit_seconds: float | None
+    nodes: list[str]
+    cpus: int | None
+    tasks: int | None
+    gpus: int | None
+    gpu_model: str | None
+    memory_bytes: int | None
+    node_count: int | None  # Accounting may give a count without the names.
+    suspended_seconds: float | None  # From the start to the end, and not in `elapsed_seconds`.
+
+
+def job_facts(summary: Summary | None, run: RunRow) -> JobFacts:
+    """The facts of the ledger's row, and from the profile those that the ledger does not keep."""
+    profiled = summary["job"] if summary else None
+    nodes = profiled["nodes"] if profiled else expand_hostlist(run["node_list"] or "")
+    facts: JobFacts = {
+        "cluster": run["cluster"],
+        "raw_id": run["raw_id"],
+        "id": run["id"],
+        "array_job_id": profiled["array_job_id"] if profiled else None,
+        "array_task_id": profiled["array_task_id"] if profiled else None,
+        "restart_count": profiled["restart_count"] if profiled else None,
+        "source": profiled["source"] if profiled else "accounting",
+        "name": run["name"],
+        "user": run["user"],
+        "uid": run["uid"],
+        "account": run["account"],
+        "partition": run["partition"],
+        "qos": run["qos"],
+        "state": run["state"],
+        "exit_code": run["exit_code"],
+        "exit_signal": run["exit_signal"],
+        "submit_unix_seconds": run["submit_unix_seconds"],
+        "start_unix_seconds": run["start_unix_seconds"],
+        "end_unix_seconds": run["end_unix_seconds"],
+        "elapsed_seconds": run["elapsed_seconds"],
+        "time_limit_seconds": run["time_limit_seconds"],
+        "nodes": nodes,
+        "cpus": run["cpus"],
+        "tasks": profiled["tasks"] if profiled else None,
+        "gpus": run["gpus"],
+        "gpu_model": run["gpu_model"],
+        "memory_bytes": run["memory_bytes"],
+        "node_count": len(nodes) or run["node_count"],
+        "suspended_seconds": run["suspended_seconds"],
+    }
+    array, _, task = facts["id"].partition("_")
+    if array.isdecimal() and task.isdecimal() and facts["source"] in ("hooks", "accounting"):
+        facts["array_job_id"] = array
+        facts["array_task_id"] = task
+    return facts
