@@ -9,6 +9,7 @@ from kempnerpulse.core.config import SamplerSettings
 from .tuning import Tuning
 
 _SLOWEST_SECONDS = 30.0  # A RAPL counter can wrap in two minutes.
+_YOUNG_READINGS = 8  # A young job's slow readings are at most its age over this apart.
 _EARLY = 0.95  # So that what is due every 10 s is not put off by a tick that comes after 9.99.
 
 
@@ -31,6 +32,12 @@ class Cadence:
     def slow_pause_seconds(self) -> float:
         """The least time between two readings of what is costly or rarely changes."""
         return _EARLY * self.slow_seconds
+
+    @property
+    def young_pause_seconds(self) -> float:
+        """The same for the host. It is shorter at first, or a short job would get few readings."""
+        age = time.monotonic() - self.origin
+        return min(self.slow_pause_seconds, _EARLY * max(1.0, age / _YOUNG_READINGS))
 
     def interval_seconds(self) -> float:
         """The time between ticks now, which grows once the job has run for a while."""

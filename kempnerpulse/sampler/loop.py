@@ -120,7 +120,7 @@ class Recording:
             return
         slow_too = urgent or now >= self._slow_due or not scope.present
         if slow_too:
-            self._slow_due = now + self.cadence.slow_pause_seconds
+            self._slow_due = now + self.cadence.young_pause_seconds
         values = self._collectors.read(slow_too)
         self._note_steps(scope.steps)
         if scope.present or not all(map(math.isnan, values)):

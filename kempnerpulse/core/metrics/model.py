@@ -20,10 +20,11 @@ Scope = Literal["job", "node"]
 
 # Where a metric appears, beside the job file.
 #   table   A row of the report's table, in the terminal and on the page.
+#   detail  A row of that table on the page alone, since the terminal has only one screen.
 #   plot    A timeline on the page.
 #   trend   A sparkline in the terminal. The summary then keeps 48 points for each node.
 #   ledger  The run's row in the ledger, and so `kpulse analyze metrics`.
-Place = Literal["table", "plot", "trend", "ledger"]
+Place = Literal["table", "detail", "plot", "trend", "ledger"]
 
 Row = Mapping[str, object]  # Of a table: text, a number or None, by column.
 

@@ -5,7 +5,10 @@ from __future__ import annotations
 import math
 import os
 
+PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+
 _BLOCK_BYTES = 1 << 16
+_SMALL_BYTES = 2048
 
 
 class KernelFile:
@@ -27,6 +30,18 @@ class KernelFile:
 
     def close(self) -> None:
         os.close(self._fd)
+
+
+def text_of(path: str) -> bytes:
+    """All of a file that is read only once. A small one takes a single call to read."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        pieces = [os.read(fd, _SMALL_BYTES)]
+        while len(pieces[0]) == _SMALL_BYTES and (more := os.read(fd, _BLOCK_BYTES)):
+            pieces.append(more)
+        return b"".join(pieces)
+    finally:
+        os.close(fd)
 
 
 def number_after(key: bytes, text: bytes) -> float:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -12,14 +11,13 @@ from typing import NamedTuple
 from kempnerpulse.core.metrics.host import MEMORY_METRICS
 
 from .collector import PartialReading
-from .kernel_file import number_after
+from .kernel_file import PAGE_BYTES, number_after
 from .proctree import ProcessTree
 
 # The pause after a walk of the page tables, as a multiple of the CPU time that it took.
 _USUAL_PAUSE, _SHORTEST_PAUSE = 100, 10
 _NEW_PEAK = 1.05
 _UNNOTICED_SECONDS = 3.0  # Any sampler can miss a shorter spike, and the advice allows for that.
-_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 
 class _Walk(NamedTuple):
@@ -70,7 +68,7 @@ class ProcessMemory:
         """How high the memory may be by now. It cannot grow without page faults."""
         faults = self._tree.page_faults - self._last.page_faults
         mapped = self._tree.resident_pages - self._last.resident_pages  # A huge page is one fault.
-        return self._last.used_bytes + max(faults, mapped, 0) * _PAGE_BYTES
+        return self._last.used_bytes + max(faults, mapped, 0) * PAGE_BYTES
 
     def _walk(self, hurried: bool) -> float:
         before = time.thread_time()  # Not the clock: waiting for a busy CPU costs the job nothing.

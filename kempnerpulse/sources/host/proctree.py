@@ -30,6 +30,7 @@ class _Stat(NamedTuple):
     parent: int
     cpu_seconds: float
     page_faults: int
+    major_faults: int
     resident_pages: int
     ignores_children: bool  # It ignores SIGCHLD, so the kernel drops its children's CPU time.
 
@@ -53,6 +54,8 @@ class ProcessTree:
         self._strangers: set[int] = set()
         self.cpu_seconds = 0.0  # Of the living and the dead, as of the last refresh.
         self._reaped_cpu_seconds = 0.0
+        self.major_faults = 0  # Of the living and the dead too.
+        self._reaped_major_faults = 0
         self.largest_reaped_bytes = 0.0  # The highest peak of any one process that has ended.
         self._listener = Listener(SIGNALS)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -91,6 +94,8 @@ class ProcessTree:
         ended_seconds = self._reaped_cpu_seconds + self._dropped_cpu_seconds
         # A child that its parent reaps during the scan is missed once; never count backwards.
         self.cpu_seconds = max(self.cpu_seconds, ended_seconds + live_seconds)
+        live_faults = sum(stat.major_faults for stat in self._members.values())
+        self.major_faults = max(self.major_faults, self._reaped_major_faults + live_faults)
 
     def counter(self, file_name: str) -> None:
         """A command has no cgroup of its own."""
@@ -126,6 +131,7 @@ class ProcessTree:
                 pid, status, used = reaped
                 self._reaped.add(pid)
                 self._reaped_cpu_seconds += used.ru_utime + used.ru_stime
+                self._reaped_major_faults += used.ru_majflt
                 # A child starts with our own peak; only what exceeds that is its own.
                 if used.ru_maxrss > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss:
                     largest = max(self.largest_reaped_bytes, used.ru_maxrss * 1024.0)
@@ -177,6 +183,7 @@ def _stat(pid: int) -> _Stat | None:
             parent=int(cells[1]),
             cpu_seconds=sum(map(int, cells[11:15])) / TICKS_PER_SECOND,
             page_faults=sum(map(int, cells[7:11])),
+            major_faults=sum(map(int, cells[9:11])),
             resident_pages=int(cells[21]),
             ignores_children=bool(int(cells[30]) & 1 << (signal.SIGCHLD - 1)),
         )

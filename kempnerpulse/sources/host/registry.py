@@ -12,6 +12,7 @@ COLLECTORS = (
     "memory",
     "rapl",
     "pressure",
+    "paging",
 )
 
 

@@ -31,11 +31,12 @@ class _Line(NamedTuple):
 
 
 def metrics_section(report: Report, brief: bool) -> Section:
-    """A row for each metric that asks for one and has a figure. It is the same when brief."""
+    """A row for each metric that asks for one and has a figure. A brief table has no details."""
+    places = {"table"} if brief else {"table", "detail"}
     lines = [
         _Line(stats, figures)
         for name, stats in report["metrics"].items()
-        if "table" in stats["show"] and any(figures := _figures(report, name))
+        if places.intersection(stats["show"]) and any(figures := _figures(report, name))
     ]
     per_node = " per node" if len(report["job"]["nodes"]) > 1 else ""
     columns: list[Column[_Line]] = [
