@@ -60,6 +60,20 @@ _AMD_WATTS = {
     "mi300x": 750,
 }
 
+# The SM clock at which a model reaches its rated tensor FLOP/s. It may lie below the boost clock.
+# None marks a variant that must not be taken for the model whose name it has.
+_TENSOR_MEGAHERTZ = {
+    "v100 sxm2": 1530,
+    "a100": 1410,
+    "l40s": 2520,
+    "h100": 1830,
+    "h100 pcie": 1620,
+    "h100 nvl": None,
+    "h200": 1830,
+    "h200 nvl": None,
+    "b200": 1856,
+}
+
 
 class VendorFacts(NamedTuple):
     """What is known of one vendor's GPUs without asking them. What is left out is unknown."""
@@ -123,6 +137,20 @@ def rated_watts(model: str | None) -> float | None:
     """A model's rated power, or a MIG slice's share of it. None for an unknown model."""
     name = best_match(model, _RATED_WATTS)
     return None if name is None else _RATED_WATTS[name] * board_share(model)
+
+
+def rated_tensor_megahertz(model: str) -> float | None:
+    """The SM clock that a model's rated tensor FLOP/s assume. None for an unknown model."""
+    return _TENSOR_MEGAHERTZ.get(best_match(model, _TENSOR_MEGAHERTZ) or "")
+
+
+def named_memory_bytes(model: str) -> int | None:
+    """The memory that a name gives last: 80 GiB for `A100-SXM4-80GB`. The real size is no larger.
+
+    A MIG instance's name has the board's size first, and then its own.
+    """
+    sizes = re.findall(r"(?<![0-9a-z])(\d+) ?gb\b", model.lower())
+    return int(sizes[-1]) * 2**30 if sizes else None
 
 
 def is_same_model(gres_type: str, product: str) -> bool:

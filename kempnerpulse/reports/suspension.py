@@ -13,6 +13,7 @@ _ACTIVITIES: Final = (
     "dram_fraction",
     "fp64_fraction",
     "engine_fraction",
+    "tensor_flops_fraction",
 )
 
 

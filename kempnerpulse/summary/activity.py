@@ -10,6 +10,7 @@ from .gpu_model import Activity
 from .series import Array, Intervals, Span
 
 _PEAK_WINDOW_SECONDS = 9.5  # A tick of the late cadence, so that early and late peaks compare.
+_STAGES = 16
 
 
 class ActivityTotals:
@@ -63,6 +64,28 @@ class GaugeActivity(ActivityTotals):
     def add_readings(self, times: Array, values: Array, least: float) -> None:
         (starts, _), (ends, readings) = self._intervals(~np.isnan(values), times, values)
         self.add(starts, ends, np.round(readings, 4) >= least)
+
+
+class StagePeaks:
+    """A gauge's highest reading in each of a few equal parts of the span."""
+
+    def __init__(self, span: Span) -> None:
+        self._starts = np.linspace(span.first, span.last, _STAGES, endpoint=False)
+        self._peaks = np.full(_STAGES, np.nan)
+        self._stages_begun = 0  # The span of a running job reaches into the future.
+
+    def add(self, times: Array, values: Array) -> None:
+        stages = np.searchsorted(self._starts[1:], times)
+        firsts = np.flatnonzero(np.diff(stages, prepend=-1))
+        np.fmax.at(self._peaks, stages[firsts], np.fmax.reduceat(values, firsts))
+        self._stages_begun = int(stages.max(initial=self._stages_begun - 1)) + 1
+
+    def peaks(self) -> list[float | None]:
+        """The peak of each stage so far. The list is empty if there was no reading at all."""
+        if np.isnan(self._peaks).all():
+            return []
+        begun = self._peaks[: self._stages_begun]
+        return [None if math.isnan(peak) else float(peak) for peak in begun]
 
 
 class PeakRate:

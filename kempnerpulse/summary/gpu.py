@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
 
+from kempnerpulse.core.gpu_models import rated_tensor_megahertz
+from kempnerpulse.core.maths import ratio
 from kempnerpulse.core.metrics import gpu as fields
 from kempnerpulse.core.metrics.gpu import SHARE
 from kempnerpulse.core.setting_kinds import Weights
 from kempnerpulse.sampler.events import DeviceDescription
 
-from .activity import GaugeActivity
+from .activity import GaugeActivity, StagePeaks
 from .gpu_classes import ClassShares
 from .gpu_model import GpuSummary
+from .gpu_stalls import StallFinder
 from .health import HealthTotals
 from .series import Array, Bins, Gauge, Intervals, Span, TrendLine, crossing, whole
 
@@ -21,6 +25,8 @@ _MIB = 2**20
 _ACTIVE_FRACTION = 0.01
 # Memory traffic this brief may just be the input being loaded, so it does not count as work.
 _UPLOAD_SECONDS = 120
+_MEMORY_TRAFFIC_FRACTION = 0.05  # More than the flicker of a GPU that only waits.
+_LEAST_CLOCKED_FRACTION = 0.9  # Of the time with tensor activity, that which needs a clock too.
 _GAUGES = (
     fields.SM,
     fields.TENSOR,
@@ -49,6 +55,11 @@ class GpuTotals:
         self._classes = ClassShares(span, weights)
         self._health = HealthTotals(device.get("vendor"), device["model"], span)
         self._activity, self._memory_activity = GaugeActivity(span), GaugeActivity(span)
+        self._memory_traffic = GaugeActivity(span)
+        self._memory_stages = StagePeaks(span)
+        self._stalls = StallFinder(span)
+        self._tensor_megahertz = Gauge(span)
+        self._lowest_limit_watts = math.inf
         self._idle_joules = self._idle_seconds = 0.0
         self._intervals = Intervals()
         self._counted_seconds = 0.0
@@ -75,6 +86,13 @@ class GpuTotals:
         self._activity.add_readings(times, busy, _ACTIVE_FRACTION)
         moving = np.fmax(columns[fields.DRAM.name], columns[fields.MEMORY_BUSY.name])
         self._memory_activity.add_readings(times, moving, _ACTIVE_FRACTION)
+        self._memory_traffic.add_readings(times, moving, _MEMORY_TRAFFIC_FRACTION)
+        self._memory_stages.add(times, columns[fields.MEMORY_USED.name])
+        self._stalls.add(times, busy)
+        clocked = columns[fields.TENSOR.name] * columns[fields.SM_CLOCK.name]
+        self._tensor_megahertz.add(times, clocked)
+        limits = columns[fields.POWER_LIMIT.name]
+        self._lowest_limit_watts = float(np.fmin.reduce(limits, initial=self._lowest_limit_watts))
         self._health.add(times, columns)
         blank = np.isnan([columns[field.name] for field in fields.FIELDS if field != fields.XIDS])
         sampled = np.where(blank.all(axis=0), np.nan, 1.0)
@@ -112,6 +130,7 @@ class GpuTotals:
     def summary(self) -> GpuSummary:
         device, gauges, joules = self._device, self._gauges, self.joules.total
         moved = self._memory_activity.summary()
+        limit_watts = self._lowest_limit_watts
         split = self._shared or device["board_share"] < 1
         seconds = self._integrated_seconds if self._counter_is_stuck else self._counted_seconds
         return GpuSummary(
@@ -146,4 +165,22 @@ class GpuTotals:
             memory_quiet_seconds=moved["idle_tail_seconds"]
             if moved and moved["active_seconds"] > _UPLOAD_SECONDS
             else None,
+            memory_light_seconds=self._memory_light_seconds(),
+            memory_stage_peaks_bytes=[whole(peak, _MIB) for peak in self._memory_stages.peaks()],
+            lowest_power_limit_watts=limit_watts if math.isfinite(limit_watts) else None,
+            stalls=self._stalls.summary(),
+            tensor_flops_fraction=self._tensor_flops_fraction(),
         )
+
+    def _memory_light_seconds(self) -> float | None:
+        traffic = self._memory_traffic.summary()
+        if not traffic or not traffic["active_seconds"]:
+            return None
+        return max(traffic["longest_pause_seconds"], traffic["idle_tail_seconds"])
+
+    def _tensor_flops_fraction(self) -> float | None:
+        """The mean of tensor activity times the SM clock, over the clock of the model's rating."""
+        active_seconds = self._gauges[fields.TENSOR].seconds
+        if self._tensor_megahertz.seconds < _LEAST_CLOCKED_FRACTION * active_seconds:
+            return None
+        return ratio(self._tensor_megahertz.mean, rated_tensor_megahertz(self._device["model"]))

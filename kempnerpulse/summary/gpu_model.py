@@ -35,6 +35,16 @@ class Activity(TypedDict):
     longest_pause_unix_seconds: float | None
 
 
+class Stalls(TypedDict):
+    """A series of stalls of like length at a regular interval. Without one, the count is 0."""
+
+    count: int
+    seconds: float  # Of all of them.
+    period_seconds: float | None  # The median time from the start of one to that of the next.
+    first_unix_seconds: float | None  # When the first began, and when the last did.
+    last_unix_seconds: float | None
+
+
 class GpuSummary(TypedDict):
     """The figures of one GPU or MIG instance. None is unknown."""
 
@@ -65,12 +75,23 @@ class GpuSummary(TypedDict):
     activity: Activity | None
     # A kernel that spins on a dead peer is busy, but moves nothing. None: memory hardly ever moved.
     memory_quiet_seconds: float | None
+    # The longest time since its first real memory traffic in which that stayed under 5%.
+    memory_light_seconds: float | None
+    memory_stage_peaks_bytes: list[int | None]  # The peak in each equal part of the sampled time.
+    lowest_power_limit_watts: float | None
+    stalls: Stalls | None
+    tensor_flops_fraction: float | None  # Of the model's rated tensor FLOP/s, by its counters.
 
 
 def fill_gpu_defaults(gpu: GpuSummary) -> None:
     """Give a stored GPU's summary the keys that were added since it was written."""
     gpu.setdefault("busy_sampled_seconds", gpu["sampled_seconds"])
     gpu.setdefault("metered_seconds", _metered_seconds(gpu))
+    gpu.setdefault("memory_light_seconds", gpu["memory_quiet_seconds"])
+    gpu.setdefault("memory_stage_peaks_bytes", [])
+    gpu.setdefault("lowest_power_limit_watts", None)
+    gpu.setdefault("stalls", None)
+    gpu.setdefault("tensor_flops_fraction", None)
 
 
 def _metered_seconds(gpu: GpuSummary) -> float:

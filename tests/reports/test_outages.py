@@ -1,6 +1,7 @@
 """Simulated runs whose sampler died or whose job was suspended: no step or phase hides it."""
 
 import json
+import random
 import re
 import subprocess
 import sys
@@ -57,7 +58,11 @@ def respawned(store):
     events += steps(205, ended=["0"]), steps(215, ["1"]), said(205, UNKNOWN_PHASE, 500)
     events += [said(400, "test", 600)]
     times = [*range(206), *range(215, 601)]
-    samples = {"host": steady_host(), "gpus": [steady_gpu()], "times": times, "events": events}
+
+    def host(t):  # Steady samples take so little room that pruning might gain nothing.
+        return steady_host(memory=random.Random(t).uniform(GIB, 2 * GIB))(t)
+
+    samples = {"host": host, "gpus": [steady_gpu()], "times": times, "events": events}
     return store_run(store, a_job(seconds=600), **samples)
 
 
