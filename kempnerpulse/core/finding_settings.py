@@ -32,3 +32,8 @@ class FindingSettings(NamedTuple):
     throttled_fraction: Fraction = 0.05
     memory_headroom: AtLeastOne = 1.2
     time_headroom: AtLeastOne = 1.5
+    underused_gpu_fraction: Fraction = 0.5
+    spin_power_fraction: Fraction = 0.33
+    stall_fraction: Fraction = 0.15
+    slowdown_fraction: Fraction = 0.4
+    full_gpu_memory_fraction: Fraction = 0.97

@@ -17,8 +17,12 @@ FindingId = Literal[
     "data-starved",
     "fits-mig",
     "mostly-idle-gpu",
+    "periodic-stalls",
+    "slowdown",
+    "low-gpu",
     "low-sm-activity",
     "no-tensor-cores",
+    "gpu-memory-full",
     "node-imbalance",
     "gpu-imbalance",
     "serial-code",
@@ -60,14 +64,39 @@ class FindingJson(TypedDict):
     waste: Waste
 
 
+class NotJudged(TypedDict):
+    """Why a run was not judged. The last three are None unless it missed a threshold."""
+
+    reason: str
+    setting: str | None
+    value: float | None  # The run's own figure, in the unit of the setting.
+    threshold: float | None
+
+
+class Unchecked(TypedDict):
+    """A kind of problem that could not be looked for in a run that was otherwise judged."""
+
+    kind: str  # In words.
+    reason: str
+    ids: list[FindingId]  # The findings that may have been missed.
+
+
 class Advice(TypedDict):
     """The keys of a report that the rules set."""
 
     judged: bool  # False: too little is known for an empty `findings` to mean "healthy".
+    not_judged: NotJudged | None
+    unchecked: list[Unchecked]
     findings: list[FindingJson]
     suggestion: Suggestion | None
 
 
 def no_advice() -> Advice:
     """Those keys before any rule has looked."""
-    return {"judged": False, "findings": [], "suggestion": None}
+    return {
+        "judged": False,
+        "not_judged": None,
+        "unchecked": [],
+        "findings": [],
+        "suggestion": None,
+    }

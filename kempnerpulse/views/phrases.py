@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from kempnerpulse.core import units
-from kempnerpulse.core.maths import product, total
+from kempnerpulse.core.maths import mean, product, total
 from kempnerpulse.ledger.pricing.energy_total import EnergyTotal
 from kempnerpulse.ledger.pricing.prices import JOULES_PER_KWH
 from kempnerpulse.reports.finding_model import Waste
@@ -222,16 +222,26 @@ def amounts(wasted: Waste, currency: str | None) -> str:
 
 
 def no_findings(report: Report) -> str:
-    """What to say of a run without findings: that it is healthy, or why it was not judged."""
-    if report["judged"]:
-        return "No findings so far." if report["live"] else "No findings."
-    if report["cpu"]["implausible"]:
-        return "Not judged: its CPU time is implausible."
-    if report["gpu"]["from_accounting"]:
-        return "Not judged: accounting shows only the GPUs' peaks."
-    if report["job"]["gpus"] and not report["profiled"]:
-        return "Not judged: accounting does not show what the GPUs did."
-    return "Not judged: the run is too short, or too little of it was measured."
+    """What to say of a run without findings: what was not checked, or why it was not judged."""
+    if why := report["not_judged"]:
+        return f"Not judged: {why['reason']}."
+    if not report["judged"]:
+        return "Not judged."
+    verdict = "No findings so far." if report["live"] else "No findings."
+    kinds_by_reason: dict[str, list[str]] = {}
+    for one in report["unchecked"]:
+        kinds_by_reason.setdefault(one["reason"], []).append(one["kind"])
+    parts = [f"{', '.join(kinds)} ({reason})" for reason, kinds in kinds_by_reason.items()]
+    return f"{verdict} Not checked: {'; '.join(parts)}." if parts else verdict
+
+
+def tensor_flops(report: Report) -> str | None:
+    """The GPUs' mean share of their rated tensor FLOP/s, or None unless all its own have one."""
+    shares = [gpu["tensor_flops_fraction"] for gpu in report["gpus"] if not gpu["shared"]]
+    if not shares or None in shares:
+        return None
+    share = units.percent(mean(shares))
+    return f"Tensor cores ran at {share} of their peak FLOP/s, by activity and clock (not MFU)."
 
 
 def provenance(report: Report) -> str:

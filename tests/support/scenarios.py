@@ -4,7 +4,7 @@ import math
 
 from kempnerpulse.core.metrics import gpu as fields
 
-from .runs import GIB, a_job
+from .runs import GIB, a_job, said
 
 HOUR = 3600
 LENGTH = 2 * HOUR
@@ -29,11 +29,13 @@ def integral(rate):
     return at
 
 
-def gpu(busy=0.95, sm=0.8, tensor=0.4, dram=0.4, fp64=0, mebibytes=60_000, **columns):
-    """Activities are shares of the busy time."""
+def gpu(busy=0.95, sm=0.8, tensor=0.4, dram=0.4, fp64=0, mebibytes=60_000, power=None, **columns):
+    """Activities are shares of the busy time. Without `power`, the watts follow it too."""
     busy, dram = over_time(busy), over_time(dram)
 
     def watts(t):
+        if power:
+            return power(t)
         return IDLE_WATTS + (FULL_WATTS - IDLE_WATTS) * (busy(t) or 0)
 
     joules = integral(watts)
@@ -49,7 +51,7 @@ def gpu(busy=0.95, sm=0.8, tensor=0.4, dram=0.4, fp64=0, mebibytes=60_000, **col
             fields.BUSY.name: busy(t),
             fields.POWER.name: watts(t),
             fields.ENERGY.name: joules(t),
-            fields.MEMORY_USED.name: mebibytes,
+            fields.MEMORY_USED.name: over_time(mebibytes)(t),
             **{name: over_time(value)(t) for name, value in columns.items()},
         }
 
@@ -111,6 +113,19 @@ TWO = {"nodes": 2}
 TIMED_OUT = {"state": "TIMEOUT", "time_limit_seconds": LENGTH}
 FIRST_HOUR = between(0, HOUR, 0.95)
 XID = {fields.XIDS.name: between(HOUR, LENGTH, 1)}
+SPINNING = {"dram": between(0, HOUR, 0.4), "power": between(0, HOUR, FULL_WATTS, 130)}
+SLOWING = between(0, HOUR, 0.95, 0.35)
+SIZED = {fields.MEMORY_TOTAL.name: 81_920}
+
+
+def stalling(idle_seconds, shift_seconds=0):
+    """Busy, but for this long in every ten minutes."""
+    return lambda t: 0.95 * ((t + shift_seconds) % 600 < 600 - idle_seconds)
+
+
+def stalling_after(*starts):
+    return lambda t: 0.95 * (not any(start < t <= start + 300 for start in starts))
+
 
 # By finding: jobs that must raise it and nothing else, and near misses that must raise nothing.
 SCENARIOS = {
@@ -127,7 +142,49 @@ SCENARIOS = {
     ),
     "mostly-idle-gpu": (
         [gpu_job(gpu(lambda t: 0.9 * (t % 1200 < 120))), gpu_job(gpu(0.2))],
-        [gpu_job(gpu(0.27))],
+        [gpu_job(gpu(0.55))],
+    ),
+    "low-gpu": (
+        [
+            gpu_job(gpu(0.27)),
+            gpu_job(gpu(0.4), cores=6),  # Its CPUs are not full, so it is not starved.
+            gpu_job(gpu(0.3, mebibytes=3000)),  # Too busy for a MIG slice.
+        ],
+        [
+            gpu_job(gpu(0.5)),
+            gpu_job(
+                gpu(between(240, 400, 0.95)), facts={"seconds": 400, "time_limit_seconds": 600}
+            ),
+        ],
+    ),
+    "periodic-stalls": (
+        [gpu_job(gpu(stalling(180)), gpu(stalling(180)), facts=TWO), gpu_job(gpu(stalling(360)))],
+        [
+            gpu_job(gpu(stalling(60))),
+            gpu_job(gpu(stalling(150)), gpu()),
+            gpu_job(gpu(stalling(180)), gpu(stalling(180, 300))),  # They take turns.
+            gpu_job(gpu(stalling_after(300, 900, 3000, 4100, 6800))),
+        ],
+    ),
+    "slowdown": (
+        [gpu_job(gpu(SLOWING), gpu(SLOWING), facts=TWO), gpu_job(gpu(between(0, 900, 0.95, 0.1)))],
+        [
+            gpu_job(gpu(between(0, HOUR, 0.95, 0.65))),
+            gpu_job(gpu(SLOWING), events=[said(0, "train"), said(HOUR, "evaluate")]),
+        ],
+    ),
+    "gpu-memory-full": (
+        [
+            gpu_job(gpu(mebibytes=lambda t: 77_000 + 4000 * t / LENGTH, **SIZED)),
+            gpu_job(
+                gpu(mebibytes=between(LENGTH - 20, LENGTH, 81_000, 60_000), **SIZED),
+                facts={"state": "FAILED"},
+            ),
+        ],
+        [
+            gpu_job(gpu(mebibytes=81_000, **SIZED), facts={"state": "FAILED"}),
+            gpu_job(gpu(mebibytes=lambda t: 81_000 * t / LENGTH)),  # Its size is unknown.
+        ],
     ),
     "idle-start": (
         [gpu_job(gpu(between(6000, LENGTH, 0.95))), cpu_job(cores=between(HOUR, LENGTH, 7.5))],
@@ -142,6 +199,11 @@ SCENARIOS = {
             gpu_job(gpu(FIRST_HOUR), cores=between(0, HOUR, 3), facts=TIMED_OUT),
             gpu_job(gpu(1, dram=between(0, HOUR, 0.4)), gpu(FIRST_HOUR), facts=TIMED_OUT),
             cpu_job(cores=between(1000, 5000, 0, 7.5)),
+            gpu_job(gpu(1, **SPINNING)),
+            gpu_job(*[gpu(1, **SPINNING)] * 3, gpu(FIRST_HOUR), facts=TWO | TIMED_OUT),
+            gpu_job(
+                gpu(1, dram=between(1000, 4000, 0, 0.4), power=between(1000, 4000, 130, FULL_WATTS))
+            ),
         ],
         [
             cpu_job(cores=between(1000, 1800, 0, 7.5)),
@@ -149,6 +211,8 @@ SCENARIOS = {
             gpu_job(gpu(1, dram=between(0, HOUR, 0.4))),  # It completed.
             gpu_job(*[gpu(1, dram=between(0, 60, 0.4, 0.005))] * 2, facts={"state": "CANCELLED"}),
             gpu_job(gpu(1, dram=0), facts={"state": "CANCELLED"}),  # It never needed memory.
+            gpu_job(gpu(1, power=SPINNING["power"])),  # Its memory traffic goes on.
+            gpu_job(gpu(1, **SPINNING, **{fields.POWER_LIMIT.name: between(0, HOUR, 700, 130)})),
         ],
     ),
     "low-sm-activity": (
@@ -159,7 +223,7 @@ SCENARIOS = {
         [gpu_job(gpu(0.2), cores=7.9), gpu_job(gpu(lambda t: 0.95 * (t % 60 < 20)))],
         [
             gpu_job(gpu(0.65), cores=7.9),
-            gpu_job(gpu(0.4), cores=6),
+            gpu_job(gpu(0.55), cores=6),
             gpu_job(gpu(0.5), cores=8, events=[process("gmx")]),
         ],
     ),
@@ -173,7 +237,12 @@ SCENARIOS = {
         ],
     ),
     "gpu-imbalance": (
-        [gpu_job(gpu(0.4), gpu(0.95), gpu(0.4)), gpu_job(gpu(), gpu(), gpu(sm=0.3))],
+        [
+            gpu_job(gpu(0.4), gpu(0.95), gpu(0.4)),
+            gpu_job(gpu(), gpu(), gpu(sm=0.3)),
+            # One works on alone, so the mean of power falls as in a hang.
+            gpu_job(gpu(1, dram=None), *[gpu(FIRST_HOUR, dram=None)] * 5),
+        ],
         [gpu_job(gpu(0.7), gpu(0.95), gpu(0.7))],
     ),
     "node-imbalance": (
@@ -183,12 +252,14 @@ SCENARIOS = {
         ],
         [cpu_job(TWO, {"n2": {"host": host(5.5)}})],
     ),
-    "fits-mig": ([gpu_job(gpu(0.1, mebibytes=3000))], [gpu_job(gpu(0.3, mebibytes=3000))]),
+    "fits-mig": ([gpu_job(gpu(0.1, mebibytes=3000))], [gpu_job(gpu(0.55, mebibytes=3000))]),
     "serial-code": ([cpu_job(cores=1)], [cpu_job({"cpus": 1}, cores=1), gpu_job(gpu(), cores=1)]),
     "low-cpu": (
         [
             cpu_job(cores=3),
             cpu_job(TWO, cores=0.5),
+            cpu_job(cores=0.03),  # It never worked, so it has no idle start or tail.
+            cpu_job({"state": "CANCELLED"}, cores=0.03),  # Nor did it work and then hang.
             gpu_job(gpu(), facts={"cpus": 64}),
             cpu_job(cores=lambda t: 8 * (t % 80 == 0)),
         ],  # A mean of one, in bursts.

@@ -10,6 +10,7 @@ from .case import Case, Finding
 from .needs import Needs
 from .rules import RULES, Rule
 from .sbatch import suggestion_for
+from .unchecked import unchecked_kinds, why_not_judged
 
 # To rank waste where the site has no rates: roughly what clusters charge, in core-hours.
 _CORE_HOURS_PER_GPU_HOUR = 32.0
@@ -17,7 +18,7 @@ _CORE_HOURS_PER_GIB_HOUR = 1 / 16
 
 
 def add_findings(report: Report, settings: Settings, needs: Needs | None = None) -> None:
-    """Set the report's `judged`, `findings` and `suggestion`.
+    """Set the report's findings and its suggestion, and say what could not be judged.
 
     `needs` may draw on other runs of the job. Without it, they are this run's own.
     """
@@ -28,6 +29,8 @@ def add_findings(report: Report, settings: Settings, needs: Needs | None = None)
     causes = [(rule, finding) for rule, finding in raised if rule.id not in symptoms]
     causes.sort(key=lambda cause: waste_rank(cause[1].waste), reverse=True)
     report["judged"] = case.judged
+    report["not_judged"] = why_not_judged(case)
+    report["unchecked"] = unchecked_kinds(case)
     report["findings"] = [_as_json(rule, finding) for rule, finding in causes]
     report["suggestion"] = suggestion_for(case, [finding for _, finding in causes])
 

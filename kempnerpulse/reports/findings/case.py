@@ -77,6 +77,14 @@ class Case:
         # A job that failed or still runs may not have reached the part that needs its resources.
         self.completed_or_timed_out = job["state"] in ("COMPLETED", "TIMEOUT")
         self.has_gpus = bool(job["gpus"] or report["gpus"])
+        # Advice about requests and other jobs means nothing on a laptop, or for an imported log.
+        self.is_slurm_job = job["source"] not in ("run", "import") or job["cluster"] != "local"
+        held_seconds = (job["end_unix_seconds"] or 0) - (job["start_unix_seconds"] or 0)
+        self.suspended_seconds = held_seconds - self.seconds
+        self.tolerated_suspension_seconds = max(
+            limits.idle_run_fraction * self.seconds, _CLOCK_SLACK_SECONDS
+        )
+        self.was_suspended = self.suspended_seconds >= self.tolerated_suspension_seconds
         self.memory_limit_bytes = memory_limit_bytes(report)
         self.nodes = self._sampled_nodes()
         self.gpus = self._sampled_gpus()
@@ -93,10 +101,8 @@ class Case:
 
         Samples go on while a job is suspended, and would show it as idle.
         """
-        held_seconds = (self.job["end_unix_seconds"] or 0) - (self.job["start_unix_seconds"] or 0)
-        tolerated_seconds = max(self.limits.idle_run_fraction * self.seconds, _CLOCK_SLACK_SECONDS)
-        was_suspended = held_seconds - self.seconds >= tolerated_seconds
-        return not was_suspended and (coverage_fraction or 0) >= self.limits.min_coverage_fraction
+        is_covered = (coverage_fraction or 0) >= self.limits.min_coverage_fraction
+        return is_covered and not self.was_suspended
 
     def _sampled_nodes(self) -> list[SampledNode]:
         trusted = self._samples_are_trusted(self.report["coverage"]["host_fraction"])
@@ -122,8 +128,12 @@ class Case:
 
     @property
     def main_activities(self) -> list[Activity]:
-        """The activity of each used GPU or, for a job without GPUs, of each used node."""
-        return [one.activity for one in (self.used_gpus if self.has_gpus else self.used_nodes)]
+        """The activity of each used GPU or, for a job without GPUs, of each used node.
+
+        One that was never active is left out: it has no work for idle time to come before or after.
+        """
+        used = self.used_gpus if self.has_gpus else self.used_nodes
+        return [one.activity for one in used if one.activity["active_seconds"]]
 
     @property
     def all_activities(self) -> list[Activity]:
@@ -188,6 +198,11 @@ class Case:
         """A size in words, with "a node" after it if the job has several."""
         several_nodes = (self.job["node_count"] or 1) > 1
         return f"{size(size_bytes)} a node" if several_nodes else size(size_bytes)
+
+    @property
+    def the_gpus(self) -> str:
+        """The used GPUs as the subject of a title."""
+        return "The GPU" if len(self.used_gpus) == 1 else "The GPUs"
 
     def gpu_names(self, gpus: Sequence[GpuReport]) -> str:
         """The GPUs as the subject of a sentence, such as "GPUs 0 and 1"."""

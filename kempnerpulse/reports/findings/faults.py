@@ -15,6 +15,8 @@ _SYMPTOMS: tuple[FindingId, ...] = (
     "idle-tail",
     "timeout",
     "mostly-idle-gpu",
+    "slowdown",
+    "low-gpu",
     "gpu-imbalance",
     "node-imbalance",
 )
@@ -25,6 +27,7 @@ _SYMPTOMS_OF_A_STOP: tuple[FindingId, ...] = (
     "idle-gpu",
     "idle-start",
     "data-starved",
+    "periodic-stalls",
     "fits-mig",
     "low-sm-activity",
     "no-tensor-cores",
@@ -50,7 +53,7 @@ def errors(case: Case) -> Finding | None:
     return Finding(
         "Hardware errors",
         _evidence(case, gpus),
-        _action(gpus),
+        _action(case, gpus),
         case.whole_run_waste() if run_was_lost else case.waste(),
         also_hides=symptoms,
     )
@@ -71,7 +74,7 @@ def throttled(case: Case) -> Finding | None:
     return Finding(
         "Throttled by heat or power supply",
         f"{case.gpu_names(gpus)} ran with clocks forced down for {share} of the time.",
-        _action(gpus),
+        _action(case, gpus),
         case.waste(),
     )
 
@@ -91,6 +94,8 @@ def _evidence(case: Case, gpus: list[GpuReport]) -> str:
     return f"{evidence} {case.gpu_names(others)} had errors too." if others else evidence
 
 
-def _action(gpus: list[GpuReport]) -> str:
+def _action(case: Case, gpus: list[GpuReport]) -> str:
+    if not case.is_slurm_job:
+        return f"Have {case.gpu_names(gpus)} checked by whoever looks after the machine."
     nodes = list(dict.fromkeys(gpu["node"] for gpu in gpus))
     return f"Tell the admins about {listed(nodes)}; until it is mended, add --exclude={nodes[0]}."

@@ -14,7 +14,7 @@ _MIG_MODELS = r"\b(A100|A800|A30|H100|H200|H800|H20|GH200|B200|GB200|B300)\b"
 _MIG_SLICES = 7
 _LEAST_STARVED_FRACTION = 0.1  # Below this the work is on the CPU, and no loader is to blame.
 _MANY_STALLS = 20
-_LONGEST_STALL_SECONDS = 120
+_STALL_PER_IDLE_SECONDS = 0.4  # A loader's longest stall, as a share of `idle_seconds`.
 _BUSY_FRACTION = 0.6
 _WORKING_SM_FRACTION = 0.4
 _FP64_FRACTION = 0.02
@@ -30,11 +30,14 @@ def data_starved(case: Case) -> Finding | None:
         return None
     stalls = min(gpu.activity["pauses"] for gpu in case.used_gpus)
     longest_stall_seconds = max(gpu.activity["longest_pause_seconds"] for gpu in case.used_gpus)
+    are_brief = longest_stall_seconds <= _STALL_PER_IDLE_SECONDS * case.limits.idle_seconds
     if cpu_load >= case.limits.full_cpu_fraction:
         sign = f"while the CPUs were {percent(cpu_load)} busy"
         action = "Ask for more CPUs and give them to the data loader (num_workers)."
+        if not case.is_slurm_job:
+            action = "Make the data loader's work cheaper: decode and resize the data once, ahead."
         lines = _twice_the_cpus(case)
-    elif stalls >= _MANY_STALLS and longest_stall_seconds <= _LONGEST_STALL_SECONDS:
+    elif stalls >= _MANY_STALLS and are_brief:
         sign = f"and stalled {stalls:,} times with CPUs to spare"
         action = "Raise the loader's workers and prefetch, and read the data from local disk."
         lines = []
@@ -69,11 +72,14 @@ def fits_mig(case: Case) -> Finding | None:
     small = peak_bytes and (case.needs.gpu_memory_bytes or 0) <= case.limits.mig_memory_gib * GIB
     if not (divisible and steady and small and busy < case.limits.mig_busy_fraction):
         return None
+    action = "Ask for a slice instead of a whole GPU; `sinfo -o %G` lists the types."
+    if not case.is_slurm_job:
+        action = "Run it on a slice, or run several such programs on the GPU at once."
     return Finding(
         "The job would fit a MIG slice",
         f"Its GPU was busy {percent(gpu.busy_fraction)} of the time, and held at most "
         f"{size(peak_bytes)}.",
-        "Ask for a slice instead of a whole GPU; `sinfo -o %G` lists the types.",
+        action,
         case.waste(gpu_seconds=case.seconds * (_MIG_SLICES - 1) / _MIG_SLICES),
     )
 
@@ -84,11 +90,42 @@ def mostly_idle(case: Case) -> Finding | None:
     if busy is None or case.while_working(busy) >= case.limits.low_gpu_fraction:
         return None
     subject = "The GPU was" if len(case.used_gpus) == 1 else "The GPUs were"
+    action = "Move the work that needs no GPU to a CPU job, and batch what is left."
+    if not case.is_slurm_job:
+        action = "Speed up the work between the kernels, or do it while they run."
     return Finding(
         f"{subject} mostly idle",
         f"Kernels ran for {percent(busy)} of {duration(case.seconds)}.",
-        "Move the work that needs no GPU to a CPU job, and batch what is left.",
+        action,
         _waste_while_not_busy(case, case.seconds),
+    )
+
+
+def low_gpu(case: Case) -> Finding | None:
+    """Find GPUs that waited for much of the time from their first work to their last."""
+    busy = case.gpu_mean("busy_fraction")
+    if busy is None or not case.main_activities:
+        return None
+    # Even a short start-up is left out here, since in a short run it would halve the mean.
+    idle_seconds = (
+        min(one["idle_start_seconds"] for one in case.main_activities)
+        + min(one["idle_tail_seconds"] for one in case.main_activities)
+        + case.common_pause_seconds
+    )
+    seconds = case.seconds - idle_seconds
+    if not case.is_long(seconds, case.limits.idle_seconds / 2):
+        return None
+    busy *= case.seconds / seconds
+    if round(busy, 2) >= case.limits.underused_gpu_fraction:
+        return None
+    action = "Profile a few steps to see what the GPU waits for: input, Python or synchronisation."
+    if not case.may_be_machine_learning:
+        action = "Profile a few steps to see what the GPU waits for: the CPUs, copies or files."
+    return Finding(
+        "Low GPU use",
+        f"Kernels ran for {percent(busy)} of the {duration(seconds)} in which the job worked.",
+        action,
+        _waste_while_not_busy(case, seconds),
     )
 
 

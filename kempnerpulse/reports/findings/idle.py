@@ -4,21 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from kempnerpulse.core.units import duration
+from kempnerpulse.core.units import duration, power
 from kempnerpulse.reports.finding_model import FindingId, Waste
 from kempnerpulse.summary.gpu_model import Activity
 
 from .case import Case, Finding
+from .spin import Spin, seconds_without_memory_traffic, spin_by_power
 
+_NEAR_THE_END_FRACTION = 0.95
+
+# Spinning kernels count as busy, but keep few SMs and no tensor core at work.
+_SPIN_SYMPTOMS: tuple[FindingId, ...] = ("low-sm-activity", "no-tensor-cores")
 # What a job that hung until its end seems to suffer from as well.
 _FINAL_HANG_SYMPTOMS: tuple[FindingId, ...] = (
     "idle-tail",
     "timeout",
     "mostly-idle-gpu",
-    "low-sm-activity",
+    "slowdown",
+    "low-gpu",
+    *_SPIN_SYMPTOMS,
     "data-starved",
     "fits-mig",
-    "no-tensor-cores",
     "gpu-imbalance",
     "node-imbalance",
     "low-cpu",
@@ -32,10 +38,13 @@ def idle_start(case: Case) -> Finding | None:
     seconds = case.idle_start_seconds
     if not seconds:
         return None
+    action = "Download, unpack and preprocess in a small job of its own, chained with --dependency."
+    if not case.is_slurm_job:
+        action = "Download, unpack and preprocess once, and keep the result for later runs."
     return Finding(
         "A long idle start",
         f"No {'GPU' if case.has_gpus else 'CPU'} did any work in the first {duration(seconds)}.",
-        "Download, unpack and preprocess in a small job of its own, chained with --dependency.",
+        action,
         _idle_time_waste(case, seconds),
     )
 
@@ -45,10 +54,15 @@ def idle_tail(case: Case) -> Finding | None:
     seconds = case.idle_tail_seconds
     if not seconds:
         return None
+    action = (
+        "End the job when its work ends, and leave uploads and analysis to a small job after it."
+    )
+    if not case.is_slurm_job:
+        action = "Look at what the program does after its main work, or what keeps it from ending."
     return Finding(
         "A long idle tail",
         f"No {'GPU' if case.has_gpus else 'CPU'} did any work in the last {duration(seconds)}.",
-        "End the job when its work ends, and leave uploads and analysis to a small job after it.",
+        action,
         _idle_time_waste(case, seconds),
     )
 
@@ -58,11 +72,14 @@ def hang(case: Case) -> Finding | None:
     if not case.main_activities:
         return None
     unfinished = case.job["state"] not in ("COMPLETED", None)
-    if unfinished and (seconds := _spinning_seconds(case)):
+    spin = spin_by_power(case)
+    if spin and spin.is_final:
+        return _spun(case, spin)
+    if unfinished and (seconds := seconds_without_memory_traffic(case)):
         return Finding(
             "The job hung",
             f"For the last {duration(seconds)}, kernels spun without touching GPU memory.",
-            "A rank probably died or left a collective: give NCCL a timeout, and use srun -K.",
+            _action_for_a_spin(case),
             case.waste(gpu_seconds=seconds * len(case.used_gpus)),
             also_hides=_FINAL_HANG_SYMPTOMS,
         )
@@ -82,17 +99,34 @@ def hang(case: Case) -> Finding | None:
             "Look for what it waited on (a file system, a server), and give that a timeout.",
             _idle_time_waste(case, seconds),
         )
-    return None
+    return _spun(case, spin) if spin else None
 
 
-def _spinning_seconds(case: Case) -> float:
-    """How long several GPUs ran kernels at the end without memory traffic, or 0 if not long."""
-    gpus = case.used_gpus
-    if len(gpus) < 2:
-        return 0.0
-    seconds = min(gpu.report["memory_quiet_seconds"] or 0 for gpu in gpus)
-    kernels_ran = _shortest_idle_tail_seconds(gpu.activity for gpu in gpus) < seconds / 2
-    return seconds if kernels_ran and case.is_long(seconds, case.limits.hang_seconds) else 0.0
+def _spun(case: Case, spin: Spin) -> Finding:
+    """The finding for GPUs that were fully busy at little power."""
+    spinning = "Kernels ran"
+    if spin.stopped:
+        spinning = f"{case.gpu_names([gpu.report for gpu in spin.stopped])} stopped; the rest ran"
+    length = duration(spin.end_seconds - spin.start_seconds)
+    when = f"for about the last {length}"
+    if spin.end_seconds < _NEAR_THE_END_FRACTION * case.seconds:
+        when = f"for about {length}, from {duration(spin.start_seconds)} on"
+    each = " a GPU" if len(case.used_gpus) > 1 else ""
+    return Finding(
+        "The job hung",
+        f"{spinning} without a break {when}, but power fell from {power(spin.working_watts)} to "
+        f"{power(spin.watts)}{each}, as when they only wait.",
+        _action_for_a_spin(case),
+        case.waste(gpu_seconds=spin.seconds * len(case.used_gpus), joules=spin.joules),
+        also_hides=_FINAL_HANG_SYMPTOMS if spin.is_final else _SPIN_SYMPTOMS,
+    )
+
+
+def _action_for_a_spin(case: Case) -> str:
+    if len(case.used_gpus) == 1:
+        return "See where the log stops: a kernel may loop, or wait for a peer that is gone."
+    action = "A rank probably died or left a collective: give NCCL a timeout"
+    return f"{action}, and use srun -K." if case.is_slurm_job else f"{action}."
 
 
 def _shortest_idle_tail_seconds(activities: Iterable[Activity]) -> float:

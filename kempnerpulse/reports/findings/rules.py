@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from kempnerpulse.reports.finding_model import Fault, FindingId
 
-from . import cpu, faults, gpu, idle, imbalance, memory, time_limit, unused
+from . import cpu, faults, gpu, gpu_memory, idle, imbalance, memory, pace, time_limit, unused
 from .case import Case, Finding
 
 
@@ -25,8 +25,14 @@ class Rule(NamedTuple):
     fault: Fault = "job"
 
 
-_UNDERUSED_GPU: tuple[FindingId, ...] = ("mostly-idle-gpu", "low-sm-activity", "no-tensor-cores")
-_WAITING: tuple[FindingId, ...] = ("data-starved", "low-cpu", "low-sm-activity")
+_UNDERUSED_GPU: tuple[FindingId, ...] = (
+    "mostly-idle-gpu",
+    "low-gpu",
+    "low-sm-activity",
+    "no-tensor-cores",
+)
+_LOST_PACE: tuple[FindingId, ...] = ("periodic-stalls", "slowdown")
+_WAITING: tuple[FindingId, ...] = ("data-starved", "low-cpu", "low-gpu", "low-sm-activity")
 _MEMORY_SIZING: tuple[FindingId, ...] = ("near-memory-limit", "excess-memory")
 
 # Findings that wasted the same are reported in this order.
@@ -36,11 +42,19 @@ RULES = (
     Rule("hang", idle.hang),
     Rule("idle-start", idle.idle_start),
     Rule("idle-tail", idle.idle_tail),
-    Rule("data-starved", gpu.data_starved, hides=("fits-mig", *_UNDERUSED_GPU)),
+    Rule("data-starved", gpu.data_starved, hides=("fits-mig", *_UNDERUSED_GPU, *_LOST_PACE)),
     Rule("fits-mig", gpu.fits_mig, hides=("excess-time", *_UNDERUSED_GPU)),
-    Rule("mostly-idle-gpu", gpu.mostly_idle, hides=("idle-start", "idle-tail")),
+    Rule(
+        "mostly-idle-gpu",
+        gpu.mostly_idle,
+        hides=("idle-start", "idle-tail", "periodic-stalls", "low-gpu"),
+    ),
+    Rule("periodic-stalls", pace.periodic_stalls, hides=("slowdown", "low-gpu")),
+    Rule("slowdown", pace.slowdown, hides=("fits-mig", "mostly-idle-gpu", "low-gpu")),
+    Rule("low-gpu", gpu.low_gpu),
     Rule("low-sm-activity", gpu.low_sm),
     Rule("no-tensor-cores", gpu.no_tensor_cores),
+    Rule("gpu-memory-full", gpu_memory.gpu_memory_full),
     Rule("node-imbalance", imbalance.between_nodes, hides=("gpu-imbalance", *_WAITING)),
     Rule("gpu-imbalance", imbalance.between_gpus, hides=_WAITING),
     Rule("serial-code", cpu.serial_code, hides=("low-cpu",)),
@@ -52,5 +66,10 @@ RULES = (
     Rule("timeout", time_limit.timeout),
     Rule("excess-time", time_limit.excess_time),
     Rule("gpu-errors", faults.errors, fault="node"),
-    Rule("gpu-throttled", faults.throttled, ("gpu-imbalance", "node-imbalance"), fault="node"),
+    Rule(
+        "gpu-throttled",
+        faults.throttled,
+        ("gpu-imbalance", "node-imbalance", "slowdown", "low-gpu"),
+        fault="node",
+    ),
 )

@@ -7,13 +7,20 @@ from kempnerpulse.core.gpu_models import short_model
 from kempnerpulse.reports.model import GpuReport, NodeReport, Report
 from kempnerpulse.views import phrases
 
-from .model import Column, Section, brief_columns, section_of
+from .model import Column, Section, brief_columns, known_columns, section_of
 from .shorten import ranked_section, spread_section
 
 GPUS_TITLE = "GPUs"
 
 _MOST_BRIEF_NODES = 4
 _MOST_BRIEF_GPUS = 8
+
+_MEMORY_SIZE: Column[GpuReport] = Column(
+    "Memory size", lambda gpu: gpu["memory_total_bytes"], units.size, brief_header="of"
+)
+_TENSOR_FLOPS: Column[GpuReport] = Column(
+    "Of peak tensor FLOP/s", lambda gpu: gpu["tensor_flops_fraction"], units.percent, detail=True
+)
 
 
 def nodes_section(report: Report, brief: bool) -> Section:
@@ -38,26 +45,30 @@ def nodes_section(report: Report, brief: bool) -> Section:
 
 def gpus_section(report: Report, brief: bool) -> Section:
     """The GPUs."""
+    gpus = report["gpus"]
     columns: list[Column[GpuReport]] = [
         Column("GPU", lambda gpu: phrases.gpu_label(report, gpu), left=True),
         Column("Model", lambda gpu: short_model(gpu["model"]) or None, left=True),
         Column("Busy", _busy, units.percent),
         Column("SM", _sm, units.percent),
         Column("Tensor", lambda gpu: gpu["tensor_fraction"], units.percent),
+        *known_columns([_TENSOR_FLOPS], gpus),
         Column("DRAM", lambda gpu: gpu["dram_fraction"], units.percent),
         Column("Real Utilization", lambda gpu: gpu["real_utilization"], units.percent, detail=True),
         Column("Peak memory", _peak_memory, units.size, brief_header="Memory"),
+        *known_columns([_MEMORY_SIZE], gpus),
         Column("Power", lambda gpu: gpu["power_watts"], units.power),
         Column("Energy", lambda gpu: gpu["energy_joules"], units.energy),
         Column("Health", _health, detail=True),
     ]
-    gpus = report["gpus"]
     if not brief:
-        return ranked_section(GPUS_TITLE, columns, gpus, _busy, "least busy")
-    columns = brief_columns(columns)
-    if len(gpus) > _MOST_BRIEF_GPUS:
-        return spread_section(GPUS_TITLE, columns, gpus, "GPU", [_busy, _sm])
-    return section_of(GPUS_TITLE, columns, gpus)
+        section = ranked_section(GPUS_TITLE, columns, gpus, _busy, "least busy")
+    elif len(gpus) > _MOST_BRIEF_GPUS:
+        section = spread_section(GPUS_TITLE, brief_columns(columns), gpus, "GPU", [_busy, _sm])
+    else:
+        section = section_of(GPUS_TITLE, brief_columns(columns), gpus)
+    flops = phrases.tensor_flops(report)
+    return section._replace(notes=[*section.notes, flops]) if flops else section
 
 
 def _cpu_use(node: NodeReport) -> float | None:
