@@ -21,6 +21,8 @@ from kempnerpulse.summary.model import NodeSummary, Summary
 from .finding_model import no_advice
 from .findings import add_findings
 from .footprint import carbon_of, energy_of
+from .host import cpu_waiting, io_of, latest_progress, memory_waiting, processes_of
+from .host_model import Waiting
 from .job_facts import JobFacts, job_facts
 from .model import (
     AppliedFactors,
@@ -78,8 +80,8 @@ def build_report(
         "simulated": run["simulated"],
         "missing_nodes": [name for name in facts["nodes"] if summary and name not in reported],
         "coverage": _coverage(job, nodes),
-        "cpu": _cpu(run),
-        "memory": _memory(job, nodes, run),
+        "cpu": _cpu(run, cpu_waiting(metrics)),
+        "memory": _memory(job, nodes, run, memory_waiting(metrics)),
         "time": {"efficiency": _time_efficiency(facts)},
         "gpu": _gpu_means(summary["job"] if summary else job, gpus, run, weights),
         "nodes": [_node(job, node) for node in nodes],
@@ -98,6 +100,9 @@ def build_report(
         "steps": stretches.steps() if stretches else [],
         "phases": stretches.phases() if stretches else [],
         "sampler": _overhead(job, nodes),
+        "io": io_of(metrics),
+        "processes": processes_of(nodes),
+        "progress": latest_progress(nodes),
         **no_advice(),
     }
     add_findings(report, settings)
@@ -123,19 +128,26 @@ def _coverage(job: Job, nodes: list[NodeSummary]) -> Coverage:
     }
 
 
-def _cpu(run: RunRow) -> Cpu:
+def _cpu(run: RunRow, waiting: Waiting) -> Cpu:
     if (seconds := run["implausible_cpu_seconds"]) is not None:
         efficiency = ratio(seconds, run["core_seconds"])
-        return {"seconds": seconds, "efficiency": efficiency, "complete": True, "implausible": True}
+        return {
+            "seconds": seconds,
+            "efficiency": efficiency,
+            "complete": True,
+            "implausible": True,
+            **waiting,
+        }
     return {
         "seconds": run["cpu_seconds"],
         "efficiency": run["cpu_efficiency"],
         "complete": bool(run["complete"] or run["cpu_from_accounting"]),
         "implausible": False,
+        **waiting,
     }
 
 
-def _memory(job: Job, nodes: list[NodeSummary], run: RunRow) -> Memory:
+def _memory(job: Job, nodes: list[NodeSummary], run: RunRow, waiting: Waiting) -> Memory:
     sampled = memory_use(job, nodes)
     return {
         "peak_bytes": run["memory_peak_bytes"],
@@ -145,6 +157,7 @@ def _memory(job: Job, nodes: list[NodeSummary], run: RunRow) -> Memory:
         "kernel_peak_bytes": total(node["memory_kernel_peak_bytes"] for node in nodes),
         "cache_bytes": total(node["memory_cache_bytes"] for node in nodes),
         "oom_kills": total(node["oom_kills"] for node in nodes),
+        **waiting,
     }
 
 
@@ -208,6 +221,8 @@ def _node(job: Job, node: NodeSummary) -> NodeReport:
         "sampler": node["sampler"],
         "coverage_fraction": covered(node["sampled_seconds"], node),
         "metrics": node["metrics"],
+        "cores": node["cores"],
+        "process_count": node["program_count"],
     }
 
 

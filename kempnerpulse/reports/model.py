@@ -10,9 +10,10 @@ from typing import TypedDict
 from kempnerpulse.ledger.pricing.energy_total import Hardware
 from kempnerpulse.sampler.events import SamplerCost
 from kempnerpulse.summary.gpu_model import Activity, Basis, GpuSummary
-from kempnerpulse.summary.model import Gap, Stats, Trend
+from kempnerpulse.summary.model import CoreUse, Gap, Progress, Stats, Trend
 
 from .finding_model import Advice
+from .host_model import Io, ProcessReport, Waiting
 from .job_facts import JobFacts
 from .step_model import PhaseReport, StepReport
 
@@ -39,7 +40,7 @@ class Coverage(TypedDict):
     damaged_journal_bytes: int
 
 
-class Cpu(TypedDict):
+class Cpu(Waiting):
     """The CPU time of all nodes."""
 
     seconds: float | None
@@ -48,7 +49,7 @@ class Cpu(TypedDict):
     implausible: bool  # Accounting's figure is over twice the allocation, and no total has it.
 
 
-class Memory(TypedDict):
+class Memory(Waiting):
     """The memory of all nodes."""
 
     peak_bytes: float | None
@@ -110,6 +111,8 @@ class NodeReport(TypedDict):
     sampler: SamplerCost | None
     coverage_fraction: float
     metrics: dict[str, Stats]
+    cores: CoreUse | None
+    process_count: int  # How many rows it has in its file. `processes` has the most telling.
 
 
 class GpuReport(GpuSummary):
@@ -215,3 +218,6 @@ class Report(Advice):
     steps: list[StepReport]
     phases: list[PhaseReport]
     sampler: Overhead | None
+    io: Io
+    processes: list[ProcessReport]
+    progress: Progress | None

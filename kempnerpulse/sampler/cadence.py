@@ -9,7 +9,7 @@ from kempnerpulse.core.config import SamplerSettings
 from .tuning import Tuning
 
 _SLOWEST_SECONDS = 30.0  # A RAPL counter can wrap in two minutes.
-_YOUNG_READINGS = 8  # A young job's slow readings are at most its age over this apart.
+_YOUNG_READINGS = 20  # At 1 Hz, a young job's slow readings are at most its age over this apart.
 _EARLY = 0.95  # So that what is due every 10 s is not put off by a tick that comes after 9.99.
 
 
@@ -37,7 +37,8 @@ class Cadence:
     def young_pause_seconds(self) -> float:
         """The same for the host. It is shorter at first, or a short job would get few readings."""
         age = time.monotonic() - self.origin
-        return min(self.slow_pause_seconds, _EARLY * max(1.0, age / _YOUNG_READINGS))
+        tick_seconds = min(1.0, self._settings.interval_seconds)
+        return min(self.slow_pause_seconds, _EARLY * tick_seconds * max(1.0, age / _YOUNG_READINGS))
 
     def interval_seconds(self) -> float:
         """The time between ticks now, which grows once the job has run for a while."""

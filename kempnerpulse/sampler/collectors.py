@@ -22,13 +22,16 @@ from kempnerpulse.sources.host.collector import (
 )
 from kempnerpulse.sources.host.scope import JobScope
 
+from .declarations import describe, stream_event, table_event
 from .gaps import Gaps
 from .journal import GPU, Journal
 
 if TYPE_CHECKING:
     from .events import MetricDescription, WrappingEvent
 
-_TAKEN_NAMES = frozenset({"host", "gpu", "steps", "annotations", "gaps", "processes"})
+_TAKEN_NAMES = frozenset(
+    {"host", "gpu", "steps", "annotations", "gaps", "processes", "tasks", "programs", "traffic"}
+)
 
 
 class _Running:
@@ -66,7 +69,7 @@ class HostCollectors:
     @property
     def descriptions(self) -> list[MetricDescription]:
         """Of the host's columns that are not built in."""
-        return [_describe(metric) for metric in self.metrics[len(BUILT_IN_METRICS) :]]
+        return [describe(metric) for metric in self.metrics[len(BUILT_IN_METRICS) :]]
 
     @property
     def seconds(self) -> dict[str, float]:
@@ -123,23 +126,20 @@ class HostCollectors:
         return record
 
     def _prepare_stream(self, collector: StreamCollector) -> Callable[[], None]:
-        stream, entities = collector.stream, list(collector.entities)
+        stream = collector.stream
         if not GPU < stream.number < 256 or stream.number in self._stream_numbers:
             raise ValueError(f"the stream number {stream.number} is not free")
         self._claim(stream.name)
         metrics = self._claim_metrics(stream.metrics, collector.slow)
         self._stream_numbers.add(stream.number)
-        self._journal.declare(
-            {
-                "kind": "stream",
-                "number": stream.number,
-                "name": stream.name,
-                "metrics": [_describe(metric) for metric in metrics],
-                "entities": entities,
-            }
-        )
+        entities: list[str] = []
 
         def record() -> None:
+            if not entities:
+                entities.extend(collector.entities)
+                if not entities:
+                    return
+                self._journal.declare(stream_event(stream, metrics, entities))
             values = _numbers(collector.read(), len(metrics) * len(entities))
             self._journal.row(stream.number, (time.monotonic(), time.time(), *values))
 
@@ -148,18 +148,7 @@ class HostCollectors:
     def _prepare_table(self, collector: TableCollector) -> Callable[[], None]:
         table = collector.table
         self._claim(table.name)
-        self._journal.declare(
-            {
-                "kind": "table",
-                "name": table.name,
-                "columns": {
-                    name: "text" if kind is str else "number"
-                    for name, kind in table.columns.items()
-                },
-                "max_rows": table.max_rows,
-                "key": table.key,
-            }
-        )
+        self._journal.declare(table_event(table))
         known_keys: set[object] = set()
 
         def has_room(row: Row) -> bool:
@@ -214,7 +203,3 @@ def _numbers(values: Sequence[float], expected: int) -> list[float]:
     if len(values) != expected:
         raise ValueError(f"it gave {len(values)} values where {expected} were declared")
     return [math.nan if value is None else float(value) for value in values]
-
-
-def _describe(metric: Metric) -> MetricDescription:
-    return cast("MetricDescription", metric._asdict())

@@ -218,7 +218,7 @@ class SamplerCost(TypedDict):
     slowed: bool
     settings: TuningDescription
     settings_source: str
-    collector_seconds: NotRequired[dict[str, float]]  # By the clock, for each host collector.
+    collector_seconds: NotRequired[dict[str, float]]  # Of each host collector and survey.
 
 
 class SamplerEvent(SamplerCost):

@@ -6,6 +6,7 @@ import math
 import os
 import time
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.metrics.host import BUILT_IN_METRICS, CPU_SECONDS
@@ -19,10 +20,15 @@ from .gaps import Gaps
 from .gpu.threads import GpuCollector
 from .journal import HOST, Journal
 from .overhead import Overhead
+from .surveys import Surveys
 from .tuner import Tuner
 from .tuning import IdlePower, Tuning
 
+if TYPE_CHECKING:
+    from .resume.earlier import Earlier
+
 _FIRST_PAUSE_SECONDS = 0.125
+_YOUNG_SECONDS = 1.0  # So long, every tick has a survey, or a brief job would show no process.
 _MOST_EVENTS_PER_SECOND = 50
 _COST_NOTE_SECONDS = 60.0
 _IDLE_STEPS = frozenset({"extern"})
@@ -49,6 +55,7 @@ class Recording:
         self._scope_gaps = Gaps(journal, "host")
         self._collectors = HostCollectors(journal, scope, roots or Roots())
         self._tuner = Tuner(scope, settings, journal.log, tuning)
+        self._surveys = Surveys(journal, scope, roots or Roots())
         self._job_seen = False
         self._complete = False  # The latest CPU time was read while no step was at work.
         self._slow_due = 0.0
@@ -61,10 +68,11 @@ class Recording:
         self._clock_offset_microseconds = clock_offset_microseconds()
         self._declare()
 
-    def take_over(self, origin: float) -> None:
+    def take_over(self, origin: float, earlier: Earlier) -> None:
         """Go on from an earlier sampler that began at `origin`. The journal has today's steps."""
         self.cadence.origin = origin
         self._steps = self._scope.steps
+        self._surveys.carry_on(earlier)
 
     def run(self, gpus_ready: Callable[[], bool] = lambda: True) -> None:
         """Sample until the scope ends."""
@@ -98,6 +106,7 @@ class Recording:
         self._note_steps(frozenset())
         self._scope_gaps.close()
         self._collectors.close()
+        self._surveys.close()
         self._note_cost()
         self._journal.event(
             {"kind": "end", "complete": self._complete and self._scope.counts_all_cpu_time}
@@ -129,6 +138,8 @@ class Recording:
             # After scancel the cgroup can vanish with its steps, whose last moments go unread.
             self._complete = self._steps <= _IDLE_STEPS and not math.isnan(values[_CPU_COLUMN])
             self._follow_allocation()
+        if slow_too or now < self.cadence.origin + _YOUNG_SECONDS:
+            self._surveys.ask(self.overhead.spare_cores(self._tuner.job_cpus))
 
     def _tune(self, now: float) -> None:
         """Apply a calibration that has been found, and keep within the budget of CPU time."""
@@ -137,7 +148,9 @@ class Recording:
         self.cadence.slow_seconds = self._tuner.tuning.slow_seconds
         # Loading the driver is start-up too, whenever it happens.
         if self.overhead.due(now) and (self.gpus is None or self.gpus.sampled.is_set()):
-            changed |= self.overhead.judge(now, time.process_time(), self._tuner.job_cpus)
+            # The surveys keep to their own share, and a long one must not slow the ticks.
+            cpu_seconds = time.process_time() - self._surveys.used_cpu_seconds()
+            changed |= self.overhead.judge(now, cpu_seconds, self._tuner.job_cpus)
         if changed or idle_before is not self._tuner.idle:
             self._declare()
         if changed or now >= self._cost_note_due:
@@ -186,7 +199,7 @@ class Recording:
                     "slow_seconds": tuning.slow_seconds,
                 },
                 "settings_source": self._tuner.source,
-                "collector_seconds": self._collectors.seconds,
+                "collector_seconds": self._collectors.seconds | self._surveys.seconds,
             }
         )
 

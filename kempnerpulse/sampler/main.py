@@ -142,7 +142,7 @@ def _record(
     receiver = AnnotationReceiver(journal, job_address(job["raw_id"], node), job["uid"], earlier)
     recording = Recording(journal, cgroup, settings, Roots(sys=sys_root))
     if resumed:
-        recording.take_over(launch["monotonic_seconds"])
+        recording.take_over(launch["monotonic_seconds"], resumed.earlier)
     live_interval_seconds = settings.sampler.live_interval_seconds if settings.store else 0
     recording.tick_callbacks += (
         receiver.flush,

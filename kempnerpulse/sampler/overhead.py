@@ -8,6 +8,8 @@ from .cadence import Cadence
 
 _START_UP_SECONDS = 2.0  # Slurm is still building the cgroup, and ticks are close together.
 _SHORTEST_WINDOW_SECONDS = 3.0
+# The surveys' share of the budget: at first, at least, and at most together with the rest.
+_FIRST_SPARE, _LEAST_SPARE, _MOST_USED = 0.5, 0.1, 0.8
 _ROOM_TO_RECOVER = 4  # Halving the interval doubles the cost, which must still fit easily.
 
 
@@ -18,6 +20,7 @@ class Overhead:
         self.ticks = self.missed_ticks = 0
         self.slowed = False
         self._cadence, self._budget_fraction = cadence, budget_fraction
+        self._spare_share = _FIRST_SPARE
         self._grid = math.nan, 0  # The last tick's interval, and its number on that grid.
         self._window: tuple[float, float] | None = None  # The clock and our CPU time at its start.
 
@@ -29,6 +32,10 @@ class Overhead:
             self.missed_ticks += number - self._grid[1] - 1 + gpus_behind
         self._grid = interval, number
         self.ticks += 1
+
+    def spare_cores(self, job_cpus: int) -> float:
+        """How much of a CPU the ticks leave of the budget, for the surveys."""
+        return self._spare_share * self._budget_fraction * job_cpus
 
     def due(self, now: float) -> bool:
         """Whether enough time has passed to judge the sampler's cost."""
@@ -44,6 +51,8 @@ class Overhead:
         then, cpu_seconds_then = before
         used = cpu_seconds - cpu_seconds_then
         allowed = self._budget_fraction * job_cpus * (now - then)
+        if allowed:
+            self._spare_share = max(_LEAST_SPARE, _MOST_USED - used / allowed)
         if used > allowed and self._cadence.slow_down():
             self.slowed = True
             return True

@@ -5,6 +5,7 @@ from typing import Literal, NotRequired, TypedDict
 
 from kempnerpulse.core.job import Job
 from kempnerpulse.core.metrics.model import Kind, Place, Scope
+from kempnerpulse.core.metrics.processes import Program
 from kempnerpulse.sampler.events import SamplerCost
 
 from .gpu_model import Activity, Basis, GpuSummary, fill_gpu_defaults
@@ -99,6 +100,27 @@ class Stats(TypedDict):
     coverage_fraction: float  # The same, as a share of the run.
 
 
+class CoreUse(TypedDict):
+    """How busy each of the job's CPUs was on one node."""
+
+    cpus: list[int]
+    busy_fractions: list[float]  # In the same order.
+    scope: Scope  # "node" if they count whatever ran on those CPUs.
+    covered_seconds: float
+
+
+class Progress(TypedDict):
+    """When the step counter that the job annotates rose. A rise is seen at most once a tick."""
+
+    last_step: int
+    rises: int
+    last_rise_unix_seconds: float
+    quiet_seconds: float  # From then until the last sample.
+    seconds_per_step: float | None  # The median.
+    usual_pause_seconds: float | None  # The median time between two rises.
+    longest_pause_seconds: float | None
+
+
 class NodeSummary(TypedDict):
     """The figures of one node. None is unknown."""
 
@@ -132,6 +154,10 @@ class NodeSummary(TypedDict):
     trends_from_seconds: float  # When the trends begin and end, counted from the prolog.
     trends_until_seconds: float
     metrics: dict[str, Stats]  # By name. CPU, memory and energy have keys of their own, above.
+    programs: list[Program]
+    program_count: int  # Only the most telling are kept.
+    cores: CoreUse | None
+    progress: Progress | None
 
 
 class Part(TypedDict):
@@ -164,6 +190,10 @@ def fill_defaults(node: NodeSummary) -> None:
     node.setdefault("metrics", {})
     judge_old_health(node)
     node.setdefault("meters", {})
+    node.setdefault("programs", [])
+    node.setdefault("program_count", 0)
+    node.setdefault("cores", None)
+    node.setdefault("progress", None)
     for gpu in node["gpus"]:
         fill_gpu_defaults(gpu)
     node.setdefault("trends_from_seconds", 0.0)

@@ -10,11 +10,14 @@ import numpy as np
 from kempnerpulse.core.maths import total
 from kempnerpulse.core.metrics import host
 from kempnerpulse.core.metrics.catalogue import GPU_STREAM, HOST_STREAM
+from kempnerpulse.core.metrics.model import Row
+from kempnerpulse.core.metrics.processes import CORES_STREAM
 from kempnerpulse.core.setting_kinds import WEIGHT_PRESETS, Weights
-from kempnerpulse.sampler.events import DeviceDescription, SamplerCost
+from kempnerpulse.sampler.events import Annotation, DeviceDescription, SamplerCost
 from kempnerpulse.sampler.gaps import DIED
 
 from .activity import ActivityTotals, PeakRate
+from .cores import CoreTotals
 from .gpu import GpuTotals
 from .gpu_model import Basis
 from .health_rules import note_lost_gpus
@@ -32,6 +35,8 @@ from .model import (
     Unseen,
 )
 from .phases import MOST_KEPT, Outline, longest
+from .programs import kept_programs
+from .progress import progress_of
 from .rapl import RaplShare
 from .series import Array, Bins, Block, Gauge, Intervals, Outages, Span, TrendLine, whole
 from .unsampled import LEAST_SLACK_SECONDS
@@ -88,6 +93,10 @@ class NodeTotals:
         self._gauges = {metric: Gauge(span) for metric in host.MEMORY_METRICS}
         self._gauges[host.MEMORY] = Gauge(span, trends["memory_bytes"])
         self._metrics: dict[str, MetricTotals] = {}
+        self._cores = CoreTotals()
+        self._programs: Sequence[Row] = ()
+        self._annotations: Sequence[Annotation] = ()
+        self._to_unix_seconds = 0.0
         self._sampled = Gauge(span)
         self._cpu_sampled = Gauge(span)
         self._cpu_intervals, self._cpu_seconds = Intervals(), span.hours()
@@ -108,6 +117,14 @@ class NodeTotals:
         outlines = (*self._measured_steps, *phases)
         self._span.mark(time for one in outlines for piece in one.pieces for time in piece)
 
+    def note_tables(
+        self, programs: Sequence[Row], annotations: Sequence[Annotation], to_unix_seconds: float
+    ) -> None:
+        """Give the node's programs and annotations so far."""
+        self._programs = programs
+        self._annotations = annotations
+        self._to_unix_seconds = to_unix_seconds
+
     def note_outages(self, outages: Outages) -> None:
         """Say when there was no sampler. Call it before adding the samples that follow."""
         self._span.outages = outages
@@ -120,6 +137,8 @@ class NodeTotals:
             self._add_host(times, block)
         elif block.stream.number == GPU_STREAM.number:
             self._add_gpus(times, block)
+        elif block.stream.number == CORES_STREAM.number:
+            self._cores.add(times, block)
         for metric in block.stream.metrics:
             if metric.show:
                 if metric.name not in self._metrics:
@@ -210,6 +229,10 @@ class NodeTotals:
             trends_from_seconds=self._span.first - facts.start_unix_seconds,
             trends_until_seconds=self._sampled_until - facts.start_unix_seconds,
             metrics=self._metric_stats(held_seconds),
+            programs=kept_programs(self._programs),
+            program_count=len(self._programs),
+            cores=self._cores.summary(),
+            progress=progress_of(self._annotations, self._to_unix_seconds, self._sampled_until),
         )
 
     def _meters(self) -> dict[Metered, MeterReading]:

@@ -30,6 +30,7 @@ class Block(NamedTuple):
     wallclock: Array
     columns: Mapping[str, Array]  # By metric. Each is by time, or by time and entity.
     entities: int | None  # How many. None: the columns are by time alone.
+    entity_names: Sequence[str] = ()
 
     def column(self, name: str) -> Array:
         """One metric's values. They are all NaN if the journal or the file lacks it."""

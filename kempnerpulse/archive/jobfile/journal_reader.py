@@ -14,6 +14,7 @@ import numpy as np
 from kempnerpulse.core import units
 from kempnerpulse.core.metrics import catalogue
 from kempnerpulse.core.metrics.model import Metric, Row, Stream, Table
+from kempnerpulse.core.metrics.processes import PROGRAMS
 from kempnerpulse.sampler import events
 from kempnerpulse.sampler.gaps import DIED, SAMPLER, STOPPED
 from kempnerpulse.sampler.journal import EVENTS, JournalReader
@@ -137,10 +138,12 @@ class JournalContents:
         return Gap(source=SAMPLER, cause=DIED, seconds=max(0.0, end_unix_seconds - last))
 
     def outline(self, totals: NodeTotals) -> None:
-        """Tell the totals when the steps, the phases and the outages were."""
+        """Tell the totals when the steps, the phases and the outages were, and what ran."""
         shift = self.to_unix_seconds
         totals.note_outages(outages_in(self._gaps, shift))
         totals.outline(step_outlines(self._steps, shift), phase_outlines(self._annotations, shift))
+        programs = list(self._table_rows[PROGRAMS.name].values())
+        totals.note_tables(programs, self._annotations, shift)
 
     def tables(self) -> Iterator[tuple[Table, Sequence[Row]]]:
         """Each table, built in or declared, with its rows."""
@@ -287,4 +290,6 @@ def _block(layout: Layout, rows: Array) -> Block:
     for first in range(0, len(rows), _TILE_ROWS):
         series[:, first : first + _TILE_ROWS] = values[first : first + _TILE_ROWS].T
     columns = {name: series[at :: len(names)].T for at, name in enumerate(names)}
-    return Block(layout.stream, rows[:, 0], rows[:, 1], columns, len(layout.entities))
+    return Block(
+        layout.stream, rows[:, 0], rows[:, 1], columns, len(layout.entities), layout.entities
+    )

@@ -63,6 +63,7 @@ def blocks(
     group = node[stream.name]
     datasets = {m.name: group[m.name] for m in stream.metrics if names is None or m.name in names}
     entities = group.attrs.get("entities", group.attrs.get("entity_gpu_uuid"))
+    named = entity_names(node, stream)
     for first in range(0, len(group[MONOTONIC.name]), BLOCK_ROWS):
         rows = slice(first, first + BLOCK_ROWS)
         yield Block(
@@ -71,7 +72,14 @@ def blocks(
             group[WALLCLOCK.name][rows],
             {name: data[rows].astype(np.float64) for name, data in datasets.items()},
             None if entities is None else len(entities),
+            named,
         )
+
+
+def entity_names(node: h5py.Group, stream: Stream) -> list[str]:
+    """The names of a further stream's columns. The built-in streams have none."""
+    group = node[stream.name]
+    return list(hdf5.attributes(group)["entities"]) if "entities" in group.attrs else []
 
 
 def arrays(node: h5py.Group, stream_name: str) -> dict[str, Array]:

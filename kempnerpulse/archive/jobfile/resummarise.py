@@ -7,6 +7,7 @@ from pathlib import Path
 
 import h5py
 
+from kempnerpulse.core.metrics.processes import PROGRAMS
 from kempnerpulse.sampler.events import Annotation
 from kempnerpulse.summary.job import summarise
 from kempnerpulse.summary.model import Part, Summary
@@ -61,6 +62,7 @@ def measure(node: h5py.Group, lent: Sequence[Outline]) -> Part:
         phases = phase_outlines(annotations, shift)
     totals.note_outages(read.outages(node, shift))
     totals.outline(step_outlines(read.step_rows(node), shift), phases)
+    totals.note_tables(read.table(node, PROGRAMS.name), annotations, shift)
     for stream in read.streams(node).values():
         for block in read.blocks(node, stream):
             totals.add(block, shift)

@@ -6,12 +6,14 @@ import json
 import math
 import struct
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, BinaryIO
 
 from kempnerpulse.sampler.gaps import SAMPLER, STOPPED
 from kempnerpulse.sampler.journal import EVENTS, GPU, HOST, JournalReader
 
 if TYPE_CHECKING:
+    from kempnerpulse.core.metrics.model import Row
     from kempnerpulse.sampler import events
 
 _TIME = struct.Struct("<d")
@@ -43,6 +45,9 @@ class Earlier:
         self.energy_offsets: dict[int, float] = {}  # In joules, by GPU.
         self.wrapping_readings: dict[str, tuple[float, float]] = {}  # The last time and value.
         self._wrapping_positions: dict[str, int] = {}
+        self._last_rows: dict[int, bytes] = {}  # By stream.
+        self._table_keys: dict[str, Sequence[str]] = {}
+        self._table_rows: defaultdict[str, dict[object, Row]] = defaultdict(dict)
         reader = JournalReader(journal)
         for stream, payload in reader:
             if stream == EVENTS:
@@ -61,7 +66,21 @@ class Earlier:
         declared = {HOST: self.host, GPU: self.gpu}.get(stream) or self.streams.get(stream)
         return layout_of(declared) if declared else None
 
+    def last_values(self, stream: int) -> dict[str, float]:
+        """What the last row of a stream with one entity measured, by metric."""
+        names = [name for _, name in self.layout(stream) or ()]
+        payload = self._last_rows.get(stream, b"")
+        if len(payload) != (2 + len(names)) * _VALUE_BYTES:
+            return {}
+        values = struct.unpack_from(f"<{len(names)}d", payload, 2 * _VALUE_BYTES)
+        return {name: v for name, v in zip(names, values, strict=True) if not math.isnan(v)}
+
+    def rows(self, table: str) -> list[Row]:
+        """The latest rows of a table that has a key."""
+        return list(self._table_rows[table].values())
+
     def _note_row(self, stream: int, payload: bytes) -> None:
+        self._last_rows[stream] = payload
         (at,) = _TIME.unpack_from(payload)
         self.last_seen_at = max(self.last_seen_at, at)
         if stream == GPU:
@@ -107,6 +126,10 @@ class Earlier:
             self.supplied[event["source"]].update(event["fields"])
         elif event["kind"] == "energy_offset":
             self.energy_offsets[event["gpu"]] = event["joules"]
+        elif event["kind"] == "rows":
+            key = self._table_keys.get(event["table"], ())
+            for row in event["rows"]:
+                self._table_rows[event["table"]][tuple(row[name] for name in key)] = row
         else:
             self._note_declaration(event)
 
@@ -120,6 +143,8 @@ class Earlier:
             self.gpu = event
         elif event["kind"] == "stream":
             self.streams[event["number"]] = event
+        elif event["kind"] == "table":
+            self._table_keys[event["name"]] = event["key"]
         elif event["kind"] == "wrapping":
             self.wrapping[event["metric"]] = event
         if self.host:

@@ -11,7 +11,7 @@ the sampler's main thread, so it must not block, and may use only the standard l
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from kempnerpulse.core.metrics.model import Metric, Row, Stream, Table
@@ -75,7 +75,7 @@ class StreamCollector(_Source, Protocol):
 
     @property
     def entities(self) -> Sequence[str]:
-        """Their names, which stay the same for the whole run."""
+        """Their names: none until they are known, and then the same for the whole run."""
 
     def read(self) -> Sequence[float]:
         """The stream's metrics for the first entity, then for the second, and so on."""
@@ -90,6 +90,27 @@ class TableCollector(_Source, Protocol):
 
     def read(self) -> Sequence[Row]:
         """The rows that are new or have changed since the last call."""
+
+
+class Survey(Protocol):
+    """Reads what may block or take long. It runs in a thread, and has a stream of its own.
+
+    Its file has a function `open_survey`, which takes what `open_collector` does.
+    """
+
+    stream: Stream
+    entity: str  # The name of the stream's one column.
+    from_zero: bool  # Its counters began with the job, so all of their first reading counts.
+    table: Table | None
+
+    def carry_on(self, values: Mapping[str, float], rows: Sequence[Row]) -> None:
+        """Go on from the last values and the rows of a sampler that died."""
+
+    def read(self) -> Sequence[float]:
+        """The values now, in the order of the stream's metrics."""
+
+    def rows(self, last: bool) -> Sequence[Row]:
+        """The table's rows that are due to be written. It must not block."""
 
 
 AnyCollector = Collector | StreamCollector | TableCollector

@@ -8,7 +8,7 @@ import os
 PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 _BLOCK_BYTES = 1 << 16
-_SMALL_BYTES = 2048
+_SMALL_BYTES = 4096
 
 
 class KernelFile:
@@ -33,15 +33,23 @@ class KernelFile:
 
 
 def text_of(path: str) -> bytes:
-    """All of a file that is read only once. A small one takes a single call to read."""
+    """All of a file that is read only once. The kernel may hand it over in several pieces."""
     fd = os.open(path, os.O_RDONLY)
     try:
         pieces = [os.read(fd, _SMALL_BYTES)]
-        while len(pieces[0]) == _SMALL_BYTES and (more := os.read(fd, _BLOCK_BYTES)):
+        while more := os.read(fd, _SMALL_BYTES):
             pieces.append(more)
         return b"".join(pieces)
     finally:
         os.close(fd)
+
+
+def names_in(directory: str) -> list[str]:
+    """The entries of a directory. One that is missing or forbidden has none."""
+    try:
+        return os.listdir(directory)
+    except OSError:
+        return []
 
 
 def number_after(key: bytes, text: bytes) -> float:

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING, cast
 
 from kempnerpulse.core.metrics.model import Metric
+from kempnerpulse.core.metrics.processes import MAPPED
 
 from .collector import Collector, Roots
-from .kernel_file import PAGE_BYTES, number_after, text_of
+from .kernel_file import PAGE_BYTES, number_after
 from .scope import JobScope
 
 if TYPE_CHECKING:  # The samplers of Slurm's jobs do not carry it.
     from .proctree import ProcessTree
 
 METRICS = (
-    Metric("memory_mapped_bytes", "bytes", "peak", "Mapped files", show=("detail", "ledger")),
+    MAPPED,
     Metric("memory_active_file_bytes", "bytes", "peak", "Cache in active use", show=("detail",)),
     Metric(
         "memory_refault_bytes",
@@ -31,19 +31,17 @@ METRICS = (
 
 
 class Paging:
-    """Reads the job's cgroup, or a command's processes, which tell nothing of the cache."""
+    """Reads the job's cgroup. Of a command, only the faults are known here."""
 
-    metrics = METRICS
     slow = True
 
-    def __init__(self, job: JobScope, proc_root: str) -> None:
+    def __init__(self, job: JobScope) -> None:
+        self.metrics = METRICS if job.cgroup_version else METRICS[-1:]
         self._job = job
-        self._proc_root = proc_root
 
     def read(self) -> Sequence[float]:
         if self._job.cgroup_version is None:
-            faults = cast("ProcessTree", self._job).major_faults
-            return self._mapped_by_processes(), math.nan, math.nan, faults
+            return (cast("ProcessTree", self._job).major_faults,)
         stat = self._job.counter("memory.stat") or b""
         if self._job.cgroup_version == 1:
             return _from_cgroup(stat, b"total_", b"mapped_file", b"cache")
@@ -51,16 +49,6 @@ class Paging:
 
     def close(self) -> None:
         """The job's scope holds the files."""
-
-    def _mapped_by_processes(self) -> float:
-        """An upper bound, since a page counts once for each process that maps it."""
-        kibibytes = []
-        for pid in self._job.pids():
-            with suppress(OSError):
-                status = text_of(f"{self._proc_root}/{pid}/status")
-                kibibytes.append(number_after(b"RssFile:", status))
-        known = [value for value in kibibytes if not math.isnan(value)]
-        return 1024 * sum(known) if known else math.nan
 
 
 def _from_cgroup(stat: bytes, prefix: bytes, mapped: bytes, cache: bytes) -> Sequence[float]:
@@ -80,4 +68,4 @@ def _from_cgroup(stat: bytes, prefix: bytes, mapped: bytes, cache: bytes) -> Seq
 
 
 def open_collector(job: JobScope, roots: Roots) -> Collector:
-    return Paging(job, roots.proc)
+    return Paging(job)

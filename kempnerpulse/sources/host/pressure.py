@@ -11,14 +11,16 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from kempnerpulse.core.metrics.model import Metric
+from kempnerpulse.core.metrics.model import Metric, Place
 
 from .collector import Collector, Roots
 from .scope import JobScope
 
 _LABELS = {"cpu": "Waiting for a CPU", "io": "Waiting for I/O", "memory": "Waiting for memory"}
+# The terminal has the job's waiting in a section of its own.
+_PLACES: tuple[Place, ...] = ("detail", "plot", "ledger")
 JOB_METRICS = tuple(
-    Metric(f"{resource}_stall_seconds", "seconds", "counter", label)
+    Metric(f"{resource}_stall_seconds", "seconds", "counter", label, show=_PLACES)
     for resource, label in _LABELS.items()
 )
 _NODE_METRICS = tuple(m._replace(name=f"node_{m.name}", scope="node") for m in JOB_METRICS)

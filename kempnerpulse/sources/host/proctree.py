@@ -12,6 +12,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Literal, NamedTuple
 
+from .procfs import Io, read_io
 from .signals import Listener
 from .ticks import TICKS_PER_SECOND
 
@@ -56,6 +57,7 @@ class ProcessTree:
         self._reaped_cpu_seconds = 0.0
         self.major_faults = 0  # Of the living and the dead too.
         self._reaped_major_faults = 0
+        self.reaped_io = Io()
         self.largest_reaped_bytes = 0.0  # The highest peak of any one process that has ended.
         self._listener = Listener(SIGNALS)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
@@ -126,6 +128,13 @@ class ProcessTree:
         return None
 
     def _reap(self) -> None:
+        """Collect the children that have ended. The kernel adds their I/O to our own counters."""
+        before = read_io("/proc/self")
+        self._wait_for_children()
+        if before and (after := read_io("/proc/self")):
+            self.reaped_io = self.reaped_io.plus(after.beyond(before))
+
+    def _wait_for_children(self) -> None:
         with suppress(ChildProcessError):
             while (reaped := os.wait4(-1, os.WNOHANG))[0]:
                 pid, status, used = reaped

@@ -1,10 +1,10 @@
-"""The host collectors, each by the name of its file in this directory."""
+"""The host collectors and surveys, each by the name of its file in this directory."""
 
 from __future__ import annotations
 
 from importlib import import_module
 
-from .collector import AnyCollector, Roots
+from .collector import AnyCollector, Roots, Survey
 from .scope import JobScope
 
 COLLECTORS = (
@@ -13,6 +13,11 @@ COLLECTORS = (
     "rapl",
     "pressure",
     "paging",
+    "cores",
+)
+SURVEYS = (
+    "processes",
+    "traffic",
 )
 
 
@@ -22,3 +27,9 @@ def open_collector(name: str, job: JobScope, roots: Roots) -> AnyCollector | Non
         job, roots
     )
     return collector
+
+
+def open_survey(name: str, job: JobScope, roots: Roots) -> Survey:
+    """Load one of `SURVEYS` and open it, which reads nothing yet."""
+    survey: Survey = import_module(f".{name}", __package__).open_survey(job, roots)
+    return survey

@@ -39,21 +39,21 @@ class Topology(NamedTuple):
     @classmethod
     def read(cls, sys_root: str = "/sys") -> Topology:
         system = f"{sys_root}/devices/system"
-        online = _cpu_list(f"{system}/cpu/online")
+        online = _read_cpus(f"{system}/cpu/online")
 
         def groups(name: str) -> Groups:
             found, left = [], set(online)
-            while left and (group := _cpu_list(f"{system}/cpu/cpu{min(left)}/{name}")) & left:
+            while left and (group := _read_cpus(f"{system}/cpu/cpu{min(left)}/{name}")) & left:
                 found.append(group)
                 left -= group
             return tuple(found)
 
-        nodes = map(_cpu_list, glob.glob(f"{glob.escape(system)}/node/node[0-9]*/cpulist"))
+        nodes = map(_read_cpus, glob.glob(f"{glob.escape(system)}/node/node[0-9]*/cpulist"))
         return cls(
             groups("topology/core_siblings_list"),
             tuple(sorted(filter(None, nodes), key=min)),
             groups("cache/index3/shared_cpu_list"),
-            _cpu_list(f"{sys_root}/devices/cpu_core/cpus"),
+            _read_cpus(f"{sys_root}/devices/cpu_core/cpus"),
         )
 
     def classify(self, cpus: Iterable[int]) -> AllocationClass:
@@ -101,5 +101,16 @@ def parse_cpu_list(text: str) -> frozenset[int]:
     return frozenset(cpu for ends in ranges for cpu in range(int(ends[0]), int(ends[-1]) + 1))
 
 
-def _cpu_list(path: str) -> frozenset[int]:
+def cpu_list(cpus: Iterable[int]) -> str:
+    """CPUs as the kernel lists them."""
+    ranges: list[list[int]] = []
+    for cpu in sorted(cpus):
+        if ranges and ranges[-1][1] == cpu - 1:
+            ranges[-1][1] = cpu
+        else:
+            ranges.append([cpu, cpu])
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in ranges)
+
+
+def _read_cpus(path: str) -> frozenset[int]:
     return parse_cpu_list(_head(path))

@@ -74,7 +74,7 @@ class Timelines:
                     plot.figure["data"].append(line)
                     plot.keys.insert(-1, Key(name, colour))
             yield plot
-            yield self._heat_map()
+            yield self._gpu_heat_map()
         split = any(gpu["shared"] or gpu["mig_instance"] is not None for gpu in gpus)
         watts = "W for the whole board" if split else f"W{each}"
         yield from self._timeline(
@@ -105,6 +105,7 @@ class Timelines:
             noun,
             ("allocated", cpus) if cpus else None,
         )
+        yield from self._core_heat_map()
         allocated = _common([node["memory_limit_bytes"] for node in nodes])
         peak = np.fmax.reduce(self._samples.series["memory_bytes"].high)
         unit, size = ("GiB", 2**30) if (allocated or peak) >= 2**30 else ("MiB", 2**20)
@@ -200,17 +201,38 @@ class Timelines:
             points = {"x": self._centres()[lone], "y": _rounded(high[lone]), "hoverinfo": "skip"}
             yield points | {"mode": "markers", "marker": {"color": _MEAN, "size": 5}}
 
-    def _heat_map(self) -> Plot:
+    def _gpu_heat_map(self) -> Plot:
         samples, report = self._samples, self._report
         names = [gpu_label(report, gpu) for gpu in report["gpus"]]
+        unit = "% of the time busy"
+        if samples.gpus_per_row > 1:
+            unit += f"; a row is the least busy of {samples.gpus_per_row} GPUs"
+        return self._heat_map("GPU", unit, names, samples.gpus_per_row, samples.heat)
+
+    def _core_heat_map(self) -> Iterator[Plot]:
+        samples, nodes = self._samples, self._report["nodes"]
+        if len(samples.core_names) < 2:
+            return
+        names = [f"{node}:{cpu}" if len(nodes) > 1 else cpu for node, cpu in samples.core_names]
+        unit = "% of the time busy"
+        if any(node["cores"] and node["cores"]["scope"] == "node" for node in nodes):
+            unit += ", with whatever else ran on it"
+        if samples.cores_per_row > 1:
+            unit += f"; a row is the busiest of {samples.cores_per_row} cores"
+        yield self._heat_map("core", unit, names, samples.cores_per_row, samples.core_heat)
+
+    def _heat_map(
+        self, noun: str, unit: str, names: Sequence[str], per_row: int, fractions: Sequence[Array]
+    ) -> Plot:
+        """How busy each GPU or core was. Each of `fractions` stands for `per_row` of the names."""
         rows = [
-            " to ".join(dict.fromkeys([names[at], names[at : at + samples.gpus_per_row][-1]]))
-            for at in range(0, len(names), samples.gpus_per_row)
+            " to ".join(dict.fromkeys([names[at], names[at : at + per_row][-1]]))
+            for at in range(0, len(names), per_row)
         ]
-        heat = self._steps_along_x(samples.bins_per_column) | {
+        heat = self._steps_along_x(self._samples.bins_per_column) | {
             "type": "heatmap",
             "y": rows,
-            "z": (100 * np.array(samples.heat)).round(),
+            "z": (100 * np.array(fractions)).round(),
             "zmin": 0,
             "zmax": 100,
             "colorscale": [
@@ -221,7 +243,7 @@ class Timelines:
             "showscale": False,
             "hoverongaps": False,
             "ygap": int(len(rows) <= 32),
-            "hovertemplate": "GPU %{y}<br>%{z}% busy at %{x}<extra></extra>",
+            "hovertemplate": noun + " %{y}<br>%{z}% busy at %{x}<extra></extra>",
         }
         ticks = range(0, len(rows), -(-len(rows) // _MOST_GPUS_NAMED))
         yaxis = {
@@ -229,15 +251,12 @@ class Timelines:
             "range": [len(rows) - 0.5, -0.5],
             "showgrid": False,
             "tickvals": [rows[at] for at in ticks],
-            "ticktext": [_tail(names[at * samples.gpus_per_row]) for at in ticks],
+            "ticktext": [_tail(names[at * per_row]) for at in ticks],
             "tickfont": {"size": 10},
         }
-        unit = "% of the time busy"
-        if samples.gpus_per_row > 1:
-            unit += f"; a row is the least busy of {samples.gpus_per_row} GPUs"
         height = 32 + max(min(16 * len(rows), 256), 4 * len(rows), 24)
         figure = {"data": [heat], "layout": self._layout(yaxis)}
-        return Plot("Each GPU", unit, figure, height, [Key("0 to 100%", "", "ramp")])
+        return Plot(f"Each {noun}", unit, figure, height, [Key("0 to 100%", "", "ramp")])
 
     def _bands(self) -> Iterator[Plot]:
         steps = self._samples.steps

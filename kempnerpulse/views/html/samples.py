@@ -17,6 +17,7 @@ from kempnerpulse.core.metrics import gpu as fields
 from kempnerpulse.core.metrics import host
 from kempnerpulse.core.metrics.catalogue import GPU_STREAM, HOST_STREAM
 from kempnerpulse.core.metrics.model import Metric, Stream
+from kempnerpulse.core.metrics.processes import CORES_STREAM
 from kempnerpulse.reports.model import Report
 from kempnerpulse.summary.phases import NO_PHASE, Outline, step_outlines
 from kempnerpulse.summary.series import Array, Block, Outages
@@ -61,6 +62,10 @@ class Samples:
         self.phases: list[Stretch] = []
         self.gpus_per_row = max(1, math.ceil(len(report["gpus"]) / _MOST_HEAT_ROWS))
         self.heat: list[Array] = []  # For each row, the busy fraction of its least busy GPU.
+        cores = sum(len(node["cores"]["cpus"]) for node in report["nodes"] if node["cores"])
+        self.cores_per_row = max(1, math.ceil(cores / _MOST_HEAT_ROWS))
+        self.core_names: list[tuple[str, str]] = []  # The node and the number of each core.
+        self.core_heat: list[Array] = []  # For each row, the busy fraction of its busiest core.
         self._steps: dict[str, Stretch] = {}
         self._gpus_read = 0
         assert report["file"], "only a profiled run that has ended has samples"
@@ -98,6 +103,7 @@ class Samples:
             self._add_host(node, clock)
             self._add_gpus(node, clock, gpus[name])
             self._add_metrics(node, clock)
+            self._add_cores(name, node, clock)
             steps = step_outlines(read.step_rows(node), clock.shift_seconds + start)
             self._add_steps(_stretches(steps, start, clock))
             if not self.phases:  # As in the report, the first node that names any speaks for all.
@@ -149,6 +155,18 @@ class Samples:
                     envelope = self.metrics.setdefault(metric, Envelope(self.edges))
                     for series in self._each_entity(node, stream, metric, clock):
                         envelope.include(series)
+
+    def _add_cores(self, name: str, node: h5py.Group, clock: _Clock) -> None:
+        stream = read.streams(node).get(CORES_STREAM.name)
+        if stream is None or not stream.metrics:
+            return
+        cores = self._each_entity(node, stream, stream.metrics[0], clock)
+        for cpu, series in zip(read.entity_names(node, stream), cores, strict=False):
+            row = series.mean(self.bins_per_column)
+            if len(self.core_names) % self.cores_per_row:
+                row = np.fmax(self.core_heat.pop(), row)
+            self.core_heat.append(row)
+            self.core_names.append((name, cpu))
 
     def _each_entity(
         self, node: h5py.Group, stream: Stream, metric: Metric, clock: _Clock

@@ -12,7 +12,9 @@ from .energy import energy_section
 from .hardware import gpus_section, nodes_section
 from .metrics import metrics_section
 from .model import Section
+from .processes import processes_section
 from .steps import phases_section, steps_section
+from .waiting import waiting_section
 
 # From the parts to the whole.
 _SECTIONS = (
@@ -20,6 +22,8 @@ _SECTIONS = (
     gpus_section,
     steps_section,
     phases_section,
+    processes_section,
+    waiting_section,
     metrics_section,
     energy_section,
 )
