@@ -1,12 +1,11 @@
 """Whatever befalls a few dozen random jobs, the books end equal to Slurm's and to the boards'.
 
-It runs only on request: ACCIDENT_SEEDS=50 runs that many seeds, and 7-9 those from 7 to 9.
+ACCIDENT_SEEDS=50 runs that many seeds, and 7-9 those from 7 to 9.
 """
 
 import os
 import shutil
 from collections import Counter
-from itertools import groupby
 
 import pytest
 from pytest import approx
@@ -15,30 +14,23 @@ from kempnerpulse import open_job
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.ledger.database import Ledger
 from kempnerpulse.ledger.files import LedgerFiles
-from tests.support import unavailable
 from tests.support.cluster import accidents, books
 from tests.support.cluster.database import sql
-from tests.support.cluster.lab import NODES, Lab, obstacle
-from tests.support.cluster.rig import Rig
+from tests.support.cluster.lab import NODES
+from tests.support.cluster.rig import own_cluster
 from tests.support.spools import CLOCK
 
 from .conftest import GPUS
 
-FIRST, _, LAST = os.environ.get("ACCIDENT_SEEDS", "0").rpartition("-")
-pytestmark = pytest.mark.skipif(LAST == "0", reason="ACCIDENT_SEEDS is not set")
+FIRST, _, LAST = os.environ.get("ACCIDENT_SEEDS", "2").rpartition("-")
 
 
 @pytest.fixture(scope="module")
 def cluster(request):
-    if reason := obstacle():
-        unavailable(reason)
-    with Lab() as lab:
-        built = map(request.getfixturevalue, ("wheel", "nvml_directory"))
-        lab.start(*built, accidents.CPUS_PER_NODE, accidents.SETTINGS)
+    with own_cluster(request, accidents.CPUS_PER_NODE, accidents.SETTINGS) as lab:
         lab.sh(f"kpulse setup --prefix {lab.root}/plugin --plugin")
         (lab.root / "etc/plugstack.conf").write_text(f"include {lab.root}/plugin/kpulse.plugstack")
-        with Rig(lab) as lab.rig:
-            yield lab
+        yield lab
 
 
 @pytest.fixture
@@ -74,7 +66,7 @@ def test_the_books_are_right_after_random_accidents(new_site, seed):
     runs = lab.json("jobs --all --limit 0")
     started = sorted({run["id"] for run in runs if run["start_unix_seconds"]})
     reports = lab.json(f"report {' '.join(started)}", user=None)
-    check_cpu_time(lab, sorted(reports, key=lambda report: report["job"]["id"]))
+    check_cpu_time(lab, reports)
     # The boards drew nothing in the time that a correction added, or that Slurm added when it wrote
     # a resized job's later run over an earlier one.
     jobs = [report["job"] for report in reports]
@@ -94,16 +86,14 @@ def check_seconds(lab):
 
 
 def check_cpu_time(lab, reports):
-    """Each job has the CPU time of its profiles, or else that of `sacct -j`."""
-    accounted = books.accounted_cpu_seconds(lab)
-    for job, its_reports in groupby(reports, lambda report: report["job"]["id"]):
-        runs = list(its_reports)
-        ours = sum(run["cpu"]["seconds"] or 0 for run in runs)
-        if ours != approx(sum(node["cpu_seconds"] or 0 for run in runs for node in run["nodes"])):
-            # Its other runs may have profiles, which also count what Slurm's own processes used.
-            surplus = 0.15 * sum(bool(run["nodes"]) for run in runs)
-            least, most = accounted[job].of_started, accounted[job].of_all + surplus
-            assert least - 0.01 < ours < most + 0.01, job
+    """Each run has the CPU time of its profile, or else that of its record in `sacct -j`."""
+    records = books.cpu_seconds_by_record(lab)
+    for report in reports:
+        job, ours = report["job"], report["cpu"]["seconds"] or 0
+        allowed = [*records[job["id"], job["submit_unix_seconds"]]]
+        if report["nodes"]:
+            allowed.append(sum(node["cpu_seconds"] or 0 for node in report["nodes"]))
+        assert any(ours == approx(one, abs=0.005) for one in allowed), (job, ours, allowed)
 
 
 def check_gpu_energy(lab, reports, killed_samplers):

@@ -15,10 +15,10 @@ import pytest
 
 from kempnerpulse.archive.jobfile.header import read_summary
 from kempnerpulse.archive.node.pending_parts import STALE_SECONDS
-from tests.support import ROOT, burn, eventually, unavailable
+from tests.support import ROOT, burn, eventually
 from tests.support.cluster.jobs import python
-from tests.support.cluster.lab import NODES, Lab, obstacle
-from tests.support.cluster.rig import FAST, Rig
+from tests.support.cluster.lab import NODES
+from tests.support.cluster.rig import FAST, own_cluster
 from tests.support.spools import stored_times
 from tests.support.standin import killer, true_joules
 
@@ -31,12 +31,8 @@ HANG = "-i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0,allow_other hung"
 
 @pytest.fixture(scope="module")
 def cluster(request):
-    if reason := obstacle():
-        unavailable(reason)
-    with Lab() as lab:
-        lab.start(request.getfixturevalue("wheel"), request.getfixturevalue("nvml_directory"))
-        with Rig(lab) as lab.rig:
-            yield lab
+    with own_cluster(request) as lab:
+        yield lab
 
 
 @pytest.fixture

@@ -5,10 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import eventually, unavailable
+from tests.support import eventually
 from tests.support.cluster.jobs import doctor
-from tests.support.cluster.lab import Lab, obstacle
-from tests.support.cluster.rig import Rig
+from tests.support.cluster.rig import own_cluster
 
 # The stand-in has no kernel driver, so a file that the job may use fails with another error.
 OPENABLE = """
@@ -23,13 +22,9 @@ BY_TYPE = "Name=gpu Type=a100 File=/run/nvidia[0-1]\nName=gpu Type=v100 File=/ru
 @pytest.fixture(scope="module")
 def cluster(request):
     """A cluster of its own, since these tests change what GPUs its nodes have."""
-    if reason := obstacle():
-        unavailable(reason)
-    with Lab() as lab:
-        lab.start(request.getfixturevalue("wheel"), request.getfixturevalue("nvml_directory"))
+    with own_cluster(request) as lab:
         lab.sh("for n in 12 13 21 22; do mknod -m 666 /run/nvidia-cap$n c 240 $n; done")
-        with Rig(lab) as lab.rig:
-            yield lab
+        yield lab
 
 
 def restart_with(lab, gres_of_n1, gres_conf_of_n1):

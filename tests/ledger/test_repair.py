@@ -40,6 +40,7 @@ APRIL = MARCH + 31 * 86400
 ACCOUNTS = "accounts --by account,month"
 OCCUPANCY = "analyze core-occupancy --resolution day --until 2026-03-02"
 READERS = {"nodes": OCCUPANCY, "parents.json": "accounts --tree"}
+OTHER_TOTALS = ("jobs --all", "report 2 4 5", "compare 2 5", "analyze gpus")
 
 
 def answer(command):
@@ -139,7 +140,7 @@ def test_each_file_in_turn(slurm, store, intact):
             known[key] = answer(command)
         return known[key]
 
-    expected = {command: ask(command) for command in (ACCOUNTS, *READERS.values())}
+    expected = {command: ask(command) for command in (ACCOUNTS, *OTHER_TOTALS, *READERS.values())}
     assert [row["runs"] for row in expected[ACCOUNTS]] == [1] * 6
     files = sorted(path for path in store.glob("ledger/**/*") if path.is_file())
     kinds = {path.relative_to(store / "ledger/v1").parts[0] for path in files}
@@ -152,13 +153,15 @@ def test_each_file_in_turn(slurm, store, intact):
             continue
         harm(path)
         before = data_in(store)
-        # All commands load the runs alike, so beside one of them, only the file's own reader runs.
+        # All commands load the runs alike, so the others are asked only if the first lacks some.
         commands = [ACCOUNTS, *(READERS[part] for part in path.parts if part in READERS)]
         answers = [ask(command) for command in commands]
         assert all(a in (None, expected[c]) for a, c in zip(answers, commands, strict=True)), path
         if answers[0] is None:  # Nor may a sync make the damage pass for the truth.
             assert "--repair" in kpulse_in_process("sync", status=1).stderr
             kpulse_in_process("verify", status=1)
+            kpulse_in_process("dashboard", "-o", "-", status=1)
+            assert all(ask(other) in (None, expected[other]) for other in OTHER_TOTALS), path
 
         lost = repair()["not_recovered"]
         assert data_in(store) >= before, path

@@ -37,22 +37,12 @@ def all_records(lab, columns, options=""):
     return [line.split("|") for line in listed.splitlines()]
 
 
-class CpuSeconds(NamedTuple):
-    """A job's `TotalCPU`, over all its records and over those whose start Slurm has not lost."""
-
-    of_all: float = 0
-    of_started: float = 0
-
-
-def accounted_cpu_seconds(lab):
-    """The CPU time of each job."""
-    jobs = defaultdict(CpuSeconds)
-    for job_id, start, total in all_records(lab, "JobID,Start,TotalCPU"):
-        if "." not in job_id:
-            of_all, of_started = jobs[job_id]
-            of_started += cpu_time(total) if start.isdecimal() else 0
-            jobs[job_id] = CpuSeconds(of_all + cpu_time(total), of_started)
-    return jobs
+def cpu_seconds_by_record(lab):
+    """The `TotalCPU` of the records with each job id and time of submission."""
+    found = defaultdict(list)
+    for job_id, submit, total in all_records(lab, "JobID,Submit,TotalCPU"):
+        found[job_id, int(submit)].append(cpu_time(total))
+    return found
 
 
 class Allocation(NamedTuple):

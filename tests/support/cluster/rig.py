@@ -6,11 +6,11 @@ import signal
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from tests.support import eventually
+from tests.support import eventually, unavailable
 from tests.support.runs import report_of
 from tests.support.spools import journal_times, stored_times
 
-from .lab import NODES
+from .lab import NODES, Lab, obstacle
 
 FAST = "[sampler]\ninterval_seconds = 0.1\n"
 # The epilog waits up to 2 s for a sampler. The rest is room for a busy host.
@@ -185,3 +185,14 @@ class Rig(ExitStack):
 
     def _inside(self, node, script):
         return f"nsenter -t $(cat /run/{node}) --mount --uts --cgroup sh -ec {shlex.quote(script)}"
+
+
+@contextmanager
+def own_cluster(request, *settings):
+    """A cluster with a `rig`, for a module that changes it. `Lab.start` takes the settings."""
+    if reason := obstacle():
+        unavailable(reason)
+    with Lab() as lab:
+        lab.start(*map(request.getfixturevalue, ("wheel", "nvml_directory")), *settings)
+        with Rig(lab) as lab.rig:
+            yield lab
