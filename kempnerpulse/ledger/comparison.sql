@@ -37,7 +37,9 @@ SELECT id, start, ours, theirs, CASE
     WHEN NOT accounted AND our_stop >= $synced THEN 'too new'
     WHEN theirs IS NULL THEN CASE
         WHEN start >= $synced THEN 'too new'
-        WHEN was_moved IS NULL AND coalesce(least(submitted, start) < oldest.stop, true) THEN 'purged'
+        WHEN was_moved IS NULL AND coalesce(least(submitted, start) < oldest.stop,
+            -- An empty answer is far likelier from hidden jobs or a lost database than from a purge.
+            our_stop < $synced - 7 * 86400) THEN 'purged'
         ELSE 'differs' END
     WHEN coalesce(theirs.account, ours.account) IS DISTINCT FROM ours.account
         OR coalesce(theirs."user", ours."user") IS DISTINCT FROM ours."user" THEN 'differs'

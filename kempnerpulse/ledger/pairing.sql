@@ -93,6 +93,7 @@ inside AS (
     UNION
     SELECT own.p.file FROM profiles own JOIN profiles job ON own.p.raw_id = job.p.raw_id
     WHERE own.p.source <> 'hooks' AND job.p.source = 'hooks'
+        AND (own.p.cluster IN (job.p.cluster, '{{no_cluster}}') OR own.p.source = 'import')
         AND own.p.start_unix_seconds <= job.p.end_unix_seconds + 120
         AND job.p.start_unix_seconds <= own.p.end_unix_seconds
 )

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import duckdb
 
+from kempnerpulse.core.job import NO_CLUSTER
 from kempnerpulse.sources.sacct.model import UNLISTED
 
 from .origin_rows import origin_apart, with_origin_rows
@@ -40,6 +41,7 @@ def _sql(file: str, facts: str) -> str:
         "facts": facts,
         "unlisted": UNLISTED,
         "pairing": (_DIRECTORY / "pairing.sql").read_text(),
+        "no_cluster": NO_CLUSTER,
         "implausible_cpu": implausible_cpu("recorded_cpu_seconds"),
         "accounting_wins": ", ".join(wins),
         "accounting_struct": struct_of(ACCOUNTING, "a."),

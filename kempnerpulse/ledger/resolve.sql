@@ -35,9 +35,12 @@ paired AS (
     LEFT JOIN (FROM all_matches WHERE start_is_lost) lost
         ON lost.id = a.id AND lost.moment = a.moment AND lost.cluster IS NOT DISTINCT FROM a.cluster
     LEFT JOIN (
-        SELECT p.id AS id, max(p.start_unix_seconds) AS start_unix_seconds FROM profiles
-        WHERE p.source = 'hooks' AND p.state IS DISTINCT FROM 'REQUEUED' GROUP BY 1
-    ) latest ON latest.id = a.id
+        -- A dump need not name its cluster, so the row without one is over all clusters.
+        SELECT id, cluster, max(start_unix_seconds) AS start_unix_seconds FROM (
+            SELECT p.id AS id, unnest([p.cluster, NULL]) AS cluster, p.start_unix_seconds FROM profiles
+            WHERE p.source = 'hooks' AND p.state IS DISTINCT FROM 'REQUEUED'
+        ) GROUP BY ALL
+    ) latest ON latest.id = a.id AND latest.cluster IS NOT DISTINCT FROM a.cluster
     FULL JOIN profiles ON p.file = m.file
 ),
 -- The allocation, times and state come from accounting, unless its record is outdated or lacks them.

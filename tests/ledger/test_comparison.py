@@ -238,6 +238,15 @@ def test_waiting_tasks_that_slurm_has_forgotten_leave_the_ledger(slurm, store):
     assert ledger_rows(store, "id", "number = 3") == []
 
 
+def test_a_slurm_that_shows_nothing_has_not_purged_this_week(slurm):
+    slurm.records.append(a_run("3", MIDNIGHT - 20 * DAY))
+    verify("--repair")
+    slurm.records.clear()
+    assert "2" in differing()
+    assert "PrivateData" in kpulse_in_process("verify", status=1).stdout
+    assert verify("--until", day(MIDNIGHT - 10 * DAY))["slurm"]["purged_runs"] == 1
+
+
 def test_what_outlasts_a_purge_does_not_make_purged_runs_differ(slurm):
     long_ago = MIDNIGHT - 30 * DAY
     runaway = a_run("7", long_ago, 0)

@@ -417,3 +417,12 @@ def test_a_task_that_was_listed_by_its_raw_id_and_then_changed_counts_once(store
     changed = a_run("47_3", start, raw_id="60", database_row="7", submit_unix_seconds=MARCH - 60)
     add_records(store, from_slurm(changed._replace(elapsed_seconds=60 if start else 0), LATER + 1))
     assert ledger_rows(store, "id, start_unix_seconds") == [("47_3", start)]
+
+
+def test_a_profile_does_not_stand_for_another_clusters_job_of_its_id(store):
+    store_run(store, a_job("1", cluster="north"), host=steady_host())
+    store_run(store, a_job("1", source="run", cluster="south"), host=steady_host())
+    waiting = {"cluster": "west", "state": "PENDING", "submit_unix_seconds": MARCH}
+    add_records(store, a_run("1", None, 0, **waiting))
+    kpulse_in_process("sync")
+    assert sorted(ledger_rows(store, "cluster", "counted")) == [("north",), ("south",), ("west",)]

@@ -101,6 +101,8 @@ def _show_comparison(comparison: Comparison, screen: Screen) -> None:
         screen.line(f"The ledger differs in {count(differing, 'job')} from {runs}:", "bold red")
         _show_jobs(comparison, screen)
         _show_days(comparison, screen)
+        if not comparison["runs"]:
+            screen.line("Slurm showed no job at all. If PrivateData hides them, run this as root.")
     elif comparison["runs"]:
         screen.line(f"The ledger agrees with {runs}.")
     else:
