@@ -38,10 +38,12 @@ def find_reports(
     """
     paths = find_files(job, settings, cluster)
     summaries: dict[Path, Summary] = {}
+    all_were_read = True
     for path in paths:
         try:
             summaries[path.resolve()] = read_summary(path)
         except KpulseError as error:
+            all_were_read = False
             failed(error)
     reports = sorted(gather_reports(job, paths, summaries, settings), key=_order)
     known_clusters = clusters_in(Store(settings.store_path))
@@ -51,7 +53,7 @@ def find_reports(
             reports = [report for report in reports if _is_callers(report, summaries, cluster)]
         elif cluster:
             reports = [report for report in reports if report["job"]["cluster"] == cluster]
-        if not reports and len(summaries) == len(paths):
+        if not reports and all_were_read:
             raise _why_none(job, cluster, settings)
         if is_here(cluster):
             _refuse_stand_ins(job, reports, several_clusters, settings)

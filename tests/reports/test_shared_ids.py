@@ -123,8 +123,11 @@ def test_the_latest_job_on_a_cluster(store, earlier):
     assert "has no job on north" in error("report --cluster north")
 
 
-def test_an_unknown_cluster_lists_the_known_ones(store):
+@pytest.mark.parametrize("synced", [False, True])
+def test_an_unknown_cluster_lists_the_known_ones(store, synced):
     profiled(store, cluster="east", **MINE)
+    if synced:
+        kpulse_in_process("sync")
     accounted(store, "7", cluster="west")
     sentence = "The cluster 'south' is unknown. Known clusters: east, west."
     for command in ("report 42", "report", "watch 42", "export 42", "compare 42 7"):
