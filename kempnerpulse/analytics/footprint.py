@@ -77,14 +77,16 @@ def _make_rates(workload: Workload, figure: Callable[[Bill], float | None]) -> N
     """
     amounts = (*_SPREAD_EVENLY, *BY_HOUR)
     rows = []
-    for partition, model in workload.aggregate(workload.runs, ['"partition"', "gpu_model"], []):
-        gpu_product = workload.ledger.node_gpus.product_of(model)
+    keys = ['"partition"', "gpu_model", "gpu_product"]
+    for partition, model, gpu_product in workload.aggregate(workload.runs, keys, []):
         factors = factors_for(workload.settings, partition, model, gpu_product)
         rates = {f"per_{name}": figure(price({name: 1}, {}, factors)) for name in amounts}
-        rows.append({"for_partition": partition, "for_model": model, **rates})
+        rows.append(
+            {"for_partition": partition, "for_model": model, "for_product": gpu_product, **rates}
+        )
     if not rows:
         raise Empty(ResultStatus.NO_RESULTS)
-    types = {"for_partition": "VARCHAR", "for_model": "VARCHAR"}
+    types = {"for_partition": "VARCHAR", "for_model": "VARCHAR", "for_product": "VARCHAR"}
     types |= {f"per_{name}": "DOUBLE" for name in amounts}
     table = workload.ledger.table_of(rows, types)
     workload.ledger.db.execute(f"CREATE OR REPLACE TABLE rates AS FROM {table}")
@@ -92,7 +94,7 @@ def _make_rates(workload: Workload, figure: Callable[[Bill], float | None]) -> N
 
 def _priced_spans(workload: Workload, by: By | None) -> str:
     """The SQL of the runs and of their profiles' hours, each with its figure as `priced`."""
-    keys = {"partition", "gpu_model"}
+    keys = {"partition", "gpu_model", "gpu_product"}
     if by:
         keys.add(by.key.sql)
     columns = ", ".join(f'"{key}"' for key in sorted(keys))
@@ -103,6 +105,7 @@ def _priced_spans(workload: Workload, by: By | None) -> str:
                 {" + ".join(f"coalesce({term}, 0)" for term in terms)} AS priced
             FROM {source} JOIN rates ON "partition" IS NOT DISTINCT FROM for_partition
                 AND gpu_model IS NOT DISTINCT FROM for_model
+                AND gpu_product IS NOT DISTINCT FROM for_product
             WHERE begins IS NOT NULL AND coalesce({", ".join(terms)}) IS NOT NULL"""
 
     hours = f"({PROFILE_HOURS.format(columns=columns, runs=workload.runs)})"

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _FILTER_HELP = {
     "account": "Only these. Repeat the option, or use commas.",
-    "gpu_model": "Likewise, as `accounts --by gpu-model` lists them.",
+    "gpu_model": "Likewise, as `accounts --by gpu-model` lists them, or by product.",
     "state": "Likewise, such as COMPLETED or TIMEOUT.",
     "name": "Only jobs of this name. Repeat it for several.",
 }

@@ -125,18 +125,30 @@ def _words(name: str) -> frozenset[str]:
 
 
 def best_match(model: str | None, names: Iterable[str]) -> str | None:
-    """The most specific name whose words are all in `model`: `a100` fits `NVIDIA A100-SXM4`."""
-    if not model or "+" in model:  # A job with several models has them joined by "+".
+    """The most specific name whose words are all in `model`: `a100` fits `NVIDIA A100-SXM4`.
+
+    Of several models, joined by "+", it must fit each. None fits both a board and a slice.
+    """
+    members = (model or "").split("+")
+    if len(set(map(board_share, members))) > 1:
         return None
-    words = _words(model)
+    words = frozenset.intersection(*map(_words, members))
     fitting = [name for name in names if _words(name) and _words(name) <= words]
     return max(fitting, key=lambda name: len(_words(name)), default=None)
 
 
+def is_narrower(name: str, other: str) -> bool:
+    """True if `name` is a slice and `other` a board, or if it has all its words and more."""
+    return board_share(name) < board_share(other) == 1 or _words(name) > _words(other)
+
+
 def rated_watts(model: str | None) -> float | None:
-    """A model's rated power, or a MIG slice's share of it. None for an unknown model."""
-    name = best_match(model, _RATED_WATTS)
-    return None if name is None else _RATED_WATTS[name] * board_share(model)
+    """A model's rated power, or a MIG slice's share of it. None if unknown or not one figure."""
+    found = set()
+    for member in (model or "").split("+"):
+        name = best_match(member, _RATED_WATTS)
+        found.add(None if name is None else _RATED_WATTS[name] * board_share(member))
+    return found.pop() if len(found) == 1 else None
 
 
 def rated_tensor_megahertz(model: str) -> float | None:

@@ -28,6 +28,7 @@ from kempnerpulse.core.errors import KpulseError
 from . import node_gpus_sql
 from .damage import REMEDY, Damage, checksum, parquet_damage, refuse
 from .files import LedgerFiles, Manifest, MonthFile, unique_name
+from .gpu_products import with_products
 from .node_gpus import NodeGpus
 from .origin_rows import IS_RUN, insert_facts
 from .profile import Profile
@@ -211,7 +212,8 @@ class Ledger(ExitStack):
             sources.append(f"{self._stored_rows(stale)} ANTI JOIN touched USING (number)")
         # The empty table gives the view every column and field, whichever release wrote the files.
         sources.append(f"({no_rows(STORED_ROW)})")
-        self.db.execute(f"CREATE VIEW runs AS {runs_query(sources)}")
+        runs = with_products(self.node_gpus, self.db, self.table_of, runs_query(sources))
+        self.db.execute(f"CREATE VIEW runs AS {runs}")
         self._sources = sources
 
     def loaded_rows(self, columns: Sequence[str]) -> str:

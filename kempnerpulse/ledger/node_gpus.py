@@ -13,7 +13,13 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from kempnerpulse.archive.store.atomic import replacing
-from kempnerpulse.core.gpu_models import is_other_model, is_same_model, rated_watts, short_model
+from kempnerpulse.core.gpu_models import (
+    best_match,
+    is_other_model,
+    is_same_model,
+    rated_watts,
+    short_model,
+)
 from kempnerpulse.core.slurm_syntax import expand_hostlist
 
 # Before its first snapshot, a node is taken to have had the same GPUs for a day, and probably to
@@ -50,12 +56,24 @@ class Sighting(NamedTuple):
     product: str  # As the driver names it.
 
 
+class NodesProduct(NamedTuple):
+    """The one product that profiles saw under a type on each of some nodes."""
+
+    product: str
+    # It holds for the runs that stopped at or after these times.
+    profiled_since_unix_seconds: (
+        float  # An earlier profile may have seen another, and not be noted.
+    )
+    unprofiled_since_unix_seconds: float
+
+
 class NodeGpus:
     """The GRES types of a store's nodes over time, and the products that were seen under each."""
 
     def __init__(self) -> None:
         self.spans: dict[str, dict[str, list[Span]]] = {}  # By cluster and node, the oldest first.
         self.products: dict[str, list[str]] = {}  # By type, as `short_model` names them.
+        self.node_products: dict[str, dict[str, dict[str, list[str]]]] = {}  # Type, cluster, node.
         self.snapshot_files: list[str] = []  # The names of those that have been read.
 
     @classmethod
@@ -69,6 +87,7 @@ class NodeGpus:
                     node: [Span(*span) for span in spans] for node, spans in nodes.items()
                 }
             known.products = dict(stored["products"])
+            known.node_products = dict(stored["node_products"])
             known.snapshot_files = list(stored["snapshot_files"])
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             return None
@@ -95,11 +114,59 @@ class NodeGpus:
             if certain and len(types) == 1 and name:
                 (only,) = types
                 self.products[only] = sorted({*self.products.get(only, ()), name})
+                by_node = self.node_products.setdefault(only, {}).setdefault(cluster or "", {})
+                by_node[node] = sorted({*by_node.get(node, ()), name})
 
-    def product_of(self, model: str | None) -> str | None:
-        """The one product that profiles saw under a GRES type. Rates may be keyed by either."""
-        products = self.products.get(model or "", [])
-        return products[0] if len(products) == 1 else None
+    def product_of(self, model: str | None, run: GpuRun) -> str | None:
+        """The product of a run of this model: its profile's, its nodes', or the one its type names.
+
+        Rates may be keyed by either name. gpu_products.py repeats this rule in SQL.
+        """
+        if not model or (run.profiled_model and run.profiled_model != model):
+            return run.profiled_model
+        needs_nodes = not _each_type(model).isdisjoint(self.types_that_need_nodes())
+        if needs_nodes and (found := self.product_on(model, run.cluster, run.node_list)):
+            since = found.unprofiled_since_unix_seconds
+            if run.profiled_model:
+                since = found.profiled_since_unix_seconds
+            if run.stops >= since:
+                return found.product
+        return self.product_named_by(model)
+
+    def product_named_by(self, gres_type: str) -> str | None:
+        """The product that a type names, on whichever node: `h100` for `nvidia_h100_80gb`."""
+        seen = self.products.get(gres_type, ())
+        return best_match(gres_type, (name for name in seen if is_same_model(gres_type, name)))
+
+    def types_that_need_nodes(self) -> list[str]:
+        """The types under which profiles saw a product that the type does not name."""
+        return [one for one, seen in self.products.items() if seen != [self.product_named_by(one)]]
+
+    def product_on(
+        self, model: str, cluster: str | None, node_list: str | None
+    ) -> NodesProduct | None:
+        """The product under these types on these nodes, if each was seen to have only it."""
+        types = _each_type(model)
+        if not types <= self.products.keys():
+            return None
+        seen = [self.node_products.get(one, {}).get(cluster or "", {}) for one in types]
+        products: set[str] = set()
+        first_seen = -math.inf
+        for node in expand_hostlist(node_list or "") if any(seen) else ():
+            on_node = {name for by_node in seen for name in by_node.get(node, ())}
+            spans = self.spans.get(cluster or "", {}).get(node, [])
+            first = next((span for span in spans if span.types in types), None)
+            if not on_node or first is None:
+                return None
+            products |= on_node
+            first_seen = max(first_seen, first.first_unix_seconds)
+        if len(products) != 1:
+            return None
+        return NodesProduct(
+            products.pop(),
+            first_seen - _CERTAIN_BEFORE_SECONDS,
+            first_seen - PROBABLE_BEFORE_SECONDS,
+        )
 
     def is_generic(self, gres_type: str) -> bool:
         """True for a type such as `tesla`, which names no model and has stood for several."""

@@ -42,6 +42,9 @@ _PRICED: tuple[_Priced, ...] = ("energy_kwh", "co2_kg", "cost")
 _RUN_ROW = f"""* EXCLUDE (accounting, profile, workload_classes, gpu_health),
     {null_columns(sql_types(LookedUp))}"""
 
+# The first release named a run that asked for no type of GPU by its product, as scripts still do.
+_IS_PRODUCT = "(accounting.gpu_model IS NULL AND list_contains($gpu_model_is, gpu_product)) IS TRUE"
+
 
 class Selection(NamedTuple):
     """Which runs to read: those that overlap a period, in Unix seconds, and pass the filters."""
@@ -68,7 +71,10 @@ class Selection(NamedTuple):
             conditions.append("begins IS NULL")
         for name, values in self.filters.items():
             if values:
-                conditions.append(f"list_contains(${name}_is, coalesce(\"{name}\", 'unknown'))")
+                condition = f"list_contains(${name}_is, coalesce(\"{name}\", 'unknown'))"
+                if name == "gpu_model":
+                    condition = f"({condition} OR {_IS_PRODUCT})"
+                conditions.append(condition)
                 parameters[f"{name}_is"] = list(values)
         if period and self.bounded:
             conditions.append(
@@ -146,9 +152,8 @@ def current_ledger(store: Store, warn: Callable[[str], None]) -> Iterator[Ledger
 
 def run_rows(ledger: Ledger, clauses: str, parameters: Mapping[str, object]) -> Iterator[RunRow]:
     """The rows of a loaded ledger that SQL's WHERE, ORDER BY and LIMIT `clauses` choose."""
-    product_of = ledger.node_gpus.product_of
     rows = ledger.rows(f"SELECT {_RUN_ROW} FROM runs {clauses}", parameters)
-    return (cast(RunRow, row | {"gpu_product": product_of(row["gpu_model"])}) for row in rows)
+    return (cast(RunRow, row) for row in rows)
 
 
 def runs_of(store: Store, job_id: str, profiles: Sequence[Profile]) -> list[RunRow]:

@@ -151,8 +151,7 @@ def roll_up(
         for found in sums(ledger, grid, columns, period):
             values = found.keys | {"month": month}
             label = tuple(values[key] or name_if_absent(key) for key in keys)
-            gpu_product = ledger.node_gpus.product_of(found.keys["gpu_model"])
-            _add_priced(groups[label], found, settings, gpu_product)
+            _add_priced(groups[label], found, settings)
 
     def rank(label: Label) -> tuple[str, float, float, Label]:
         totals = groups[label]
@@ -167,11 +166,13 @@ def name_if_absent(key: str) -> str:
     return "none or untyped" if key == "gpu_model" else "unknown"
 
 
-def _add_priced(
-    totals: Totals, found: GroupSums, settings: Settings, gpu_product: str | None
-) -> None:
-    place = found.keys["partition"], found.keys["gpu_model"]
-    factors = factors_for(settings, *place, gpu_product)
+def _add_priced(totals: Totals, found: GroupSums, settings: Settings) -> None:
+    partition, model = found.keys["partition"], found.keys["gpu_model"]
+    gpu_product = found.keys["gpu_product"]
+    factors = factors_for(settings, partition, model, gpu_product)
+    if factors != factors_for(settings, partition, model):  # One type can have several prices.
+        model = f"{model} ({gpu_product})"
+    place = partition, model
     amounts: dict[str, float] = {str(name): amount for name, amount in found.sums.items()}
     bill = price(amounts, found.weighted, factors)
     priced: dict[Sum, float | None] = {

@@ -28,6 +28,7 @@ _GIB = 2**30
 class DerivedColumns(TypedDict):
     """The columns of a run that are not stored. runs_view.py derives them on reading."""
 
+    gpu_product: str | None  # The other name of `gpu_model`: see `NodeGpus.product_of`.
     suspended_seconds: float | None
     # A GPU's activity over its sampled time, times this, is its activity while the job ran.
     suspension_factor: float
@@ -44,7 +45,6 @@ class DerivedColumns(TypedDict):
 class LookedUp(TypedDict):
     """The fields of a run that the view `runs` lacks. `queries` adds them to the rows it gives."""
 
-    gpu_product: str | None  # The other name of `gpu_model`: see `NodeGpus.product_of`.
     # Only `runs_of` fills these in. `AccountedRun` explains them.
     slurm_energy_joules: float | None
     accounted_gpu_memory_bytes: int | None
@@ -105,7 +105,8 @@ def run_row_of(
     if facts["complete"] and core_seconds is not None:
         facts["cpu_efficiency"] = ratio(facts["cpu_seconds"], core_seconds)
     node_gpus = node_gpus or NodeGpus()
-    facts["gpu_model"] = _gpu_model(summary, node_gpus)
+    gpu_run = _gpu_run(summary, node_gpus)
+    facts["gpu_model"] = node_gpus.model_of(gpu_run)
 
     # Without any meter, the memory of nodes that did not report is modelled too.
     unmetered_bytes = details["unmetered_bytes"]
@@ -117,14 +118,14 @@ def run_row_of(
         0 if job["source"] == "import" else (job["gpus"] or 0) - details["metered_gpus"]
     )
 
-    derived = _derived_columns(summary, facts, details, gpu_seconds)
+    gpu_product = node_gpus.product_of(facts["gpu_model"], gpu_run)
+    derived = _derived_columns(summary, facts, details, gpu_seconds, gpu_product)
     if facts["gpu_efficiency"] is not None:
         facts["gpu_efficiency"] = min(1.0, facts["gpu_efficiency"] * derived["suspension_factor"])
 
     return RunRow(
         **facts,
         **derived,
-        gpu_product=node_gpus.product_of(facts["gpu_model"]),
         slurm_energy_joules=None,
         accounted_gpu_memory_bytes=None,
         group=None,
@@ -150,8 +151,8 @@ def run_row_of(
     )
 
 
-def _gpu_model(summary: Summary, node_gpus: NodeGpus) -> str | None:
-    """The model of a profile's GPUs, once `node_gpus` has been told which products those were."""
+def _gpu_run(summary: Summary, node_gpus: NodeGpus) -> GpuRun:
+    """What decides the model of a profile's GPUs. It tells `node_gpus` which products they were."""
     job = summary["job"]
     cluster = job["cluster"]
     begins = job["start_unix_seconds"]
@@ -163,13 +164,15 @@ def _gpu_model(summary: Summary, node_gpus: NodeGpus) -> str | None:
         )
     profiled_model = job["gpu_model"] and job["gpu_model"].lower()
     nodes = ",".join(job["nodes"])
-    return node_gpus.model_of(
-        GpuRun(cluster, nodes, begins, job["end_unix_seconds"], job["gpus"], profiled_model)
-    )
+    return GpuRun(cluster, nodes, begins, job["end_unix_seconds"], job["gpus"], profiled_model)
 
 
 def _derived_columns(
-    summary: Summary, facts: RunFacts, details: ProfileDetails, gpu_seconds: float | None
+    summary: Summary,
+    facts: RunFacts,
+    details: ProfileDetails,
+    gpu_seconds: float | None,
+    gpu_product: str | None,
 ) -> DerivedColumns:
     job = summary["job"]
     elapsed_seconds = float(job["elapsed_seconds"])
@@ -192,6 +195,7 @@ def _derived_columns(
     all_memory_is_modelled = facts["memory_joules"] is None and job["memory_bytes"] is not None
     lacks_memory = details["nodes_without_memory_energy"] > 0 and not all_memory_is_modelled
     return DerivedColumns(
+        gpu_product=gpu_product,
         suspended_seconds=suspended_seconds,
         suspension_factor=suspension_factor,
         sampled_gpu_seconds=sampled_gpu_seconds,

@@ -40,11 +40,15 @@ def implausible_cpu(cpu_seconds: str) -> str:
 def runs_query(sources: Sequence[str]) -> str:
     """The query of the view, over the stored rows of these tables. One must have every column."""
     # Choosing columns by a pattern passes over the fields that an older file lacks.
-    wanted = "|".join([*STORED_ROW, *LIFTED_FIELDS, *_INPUTS, "profile_seconds"])
+    computed = ("profile_seconds", "profiled_model", "gpu_nodes")
+    wanted = "|".join([*STORED_ROW, *LIFTED_FIELDS, *_INPUTS, *computed])
     stored = " UNION ALL BY NAME ".join(
         f"""SELECT COLUMNS('^({wanted})$') FROM (
             SELECT *, profile.*,
-                profile.end_unix_seconds - profile.start_unix_seconds AS profile_seconds
+                profile.end_unix_seconds - profile.start_unix_seconds AS profile_seconds,
+                -- gpu_products.py takes these two. A row of nodes given back has no list.
+                lower(profile.gpu_model) AS profiled_model,
+                coalesce(node_list, accounting.node_list) AS gpu_nodes
             FROM {source} WHERE {IS_RUN})"""
         for source in sources
     )

@@ -71,7 +71,7 @@ PROFILE_HOURS = f"""
 class GroupSums(NamedTuple):
     """The sums of runs that share their keys and their prices."""
 
-    keys: dict[str, str | None]  # Those that were asked for, and `partition` and `gpu_model`.
+    keys: dict[str, str | None]  # Those that were asked for, and those that prices depend on.
     failed: bool
     sums: dict[RunSum, float]  # Without those that no run knows.
     weighted: dict[str, float]  # Each amount of energy × the carbon intensity at its time.
@@ -109,7 +109,7 @@ def sums(
     ledger: Ledger, grid: Intensity, keys: Sequence[str], selection: Selection
 ) -> Iterator[GroupSums]:
     """The selected runs, summed by `keys` and by what prices depend on. A group may come twice."""
-    keys = list(dict.fromkeys([*keys, "partition", "gpu_model"]))
+    keys = list(dict.fromkeys([*keys, "partition", "gpu_model", "gpu_product"]))
     where, parameters = selection.where()
     groups = ", ".join(f'"{key}"' for key in [*keys, "failed"])
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from kempnerpulse.core import units
 from kempnerpulse.core.config import Factors, Settings
+from kempnerpulse.core.gpu_models import best_match
 from kempnerpulse.ledger.pricing.carbon import grid_intensity
 from kempnerpulse.ledger.pricing.prices import factors_for
 from kempnerpulse.ledger.queries import Selection
@@ -72,7 +73,7 @@ class Statement(NamedTuple):
     def notes(self) -> list[str]:
         """What the figures leave out, the factors that priced them, and which jobs they are of."""
         total = self.total()
-        notes = list(_omissions(total))
+        notes = list(_omissions(total, self.settings))
         notes += _factor_notes(factors_for(self.settings, None, None), total.factors)
         grid = grid_intensity(self.settings.carbon)
         constant = "" if grid.times else f"{grid.fallback:g} g/kWh, "
@@ -104,7 +105,7 @@ def unknown_energy(total: Totals) -> Iterator[str]:
         yield f"Energy leaves out memory of {units.count(runs, 'run')}."
 
 
-def _omissions(total: Totals) -> Iterator[str]:
+def _omissions(total: Totals, settings: Settings) -> Iterator[str]:
     if runs := int(total.sums.get("runs_without_hours", 0)):
         yield f"Hours and cost leave out {units.count(runs, 'run')} of unknown length or size."
     if runs := int(total.sums.get("runs_without_core_hours", 0)):
@@ -112,7 +113,10 @@ def _omissions(total: Totals) -> Iterator[str]:
     if seconds := total.sums.get("unpriced_unsized_core_seconds"):
         hours = units.figure(seconds / 3600)
         yield f"Figures for a node leave out {hours} core-hours; set energy.cores_per_node."
-    if mixed := sorted({model for _, model in total.factors if model and "+" in model}):
+    sections = dict(settings.gpu_model)
+    models = {model for _, model in total.factors if model and "+" in model}
+    # A name with a product in brackets took that product's factors.
+    if mixed := sorted(one for one in models if "(" not in one and not best_match(one, sections)):
         yield f"No GPU model's factors apply to jobs on several: {', '.join(mixed)}."
 
 

@@ -11,7 +11,16 @@ from kempnerpulse.ledger.node_gpus import GpuRun, NodeGpus, Sighting, Span
 from kempnerpulse.ledger.sync import _save_snapshot
 from kempnerpulse.sources.slurm.node_state import NodeState
 from tests.support import kpulse_in_process
-from tests.support.runs import MARCH, a_job, a_run, load, steady_gpu, steady_host, store_run
+from tests.support.runs import (
+    MARCH,
+    Device,
+    a_job,
+    a_run,
+    load,
+    steady_gpu,
+    steady_host,
+    store_run,
+)
 
 HOUR = 3600
 DAY = 86400
@@ -170,3 +179,91 @@ def test_a_sync_goes_on_if_it_may_not_write_the_file_of_models(store, monkeypatc
     done = kpulse_in_process("sync")
     assert "Synced 1 job file" in done.stdout
     assert f"Let the account that syncs write to {store}/jobs." in done.stderr
+
+
+H100, T4 = "NVIDIA H100 80GB HBM3", "Tesla T4"
+
+
+@pytest.fixture
+def saw(store, monkeypatch):
+    """Stores the job file of an hour on a simulated GPU of some product on each node."""
+
+    def store_profile(job_id, product, start=MARCH, nodes=("n1",), **facts):
+        def device(index, uuid, _, **rest):
+            return Device(index, uuid, product, **rest)
+
+        monkeypatch.setattr("tests.support.runs.Device", device)
+        job = a_job(job_id, start, HOUR, submit_unix_seconds=start - 60, nodes=list(nodes), **facts)
+        store_run(store, job, host=steady_host(), gpus=[steady_gpu()], step=300)
+
+    return store_profile
+
+
+def rates(config, **by_model):
+    sections = (f'[gpu_model."{name}"]\nper_gpu_hour = {n}\n' for name, n in by_model.items())
+    config.write_text("".join(["[cost]\nper_gpu_hour = 1\n", *sections]))
+
+
+def costs():
+    """Each job's cost after a sync, on which all commands must agree."""
+    kpulse_in_process("sync")
+    by_id = {run["id"]: run["cost"] for run in as_json("jobs --all")}
+    assert {n: as_json(f"report {n}")[0]["cost"]["total"] for n in by_id} == approx(by_id)
+    for command in ("accounts", "accounts --by month", "analyze cost --resolution year"):
+        assert sum(line["cost"] or 0 for line in as_json(command)) == approx(sum(by_id.values()))
+    return by_id
+
+
+def test_the_filter_also_takes_the_product_of_jobs_that_asked_for_no_type(store, saw):
+    kind = "nvidia_h100_80gb_hbm3"
+    snapshot(store, MARCH, n1=kind, n2=kind, n3="t4")
+    saw("1", H100)
+    load(store, unprofiled("2", MARCH, "n2"), unprofiled("3", MARCH, "n3"))
+    load(store, a_run("4", MARCH, gpus=1, node_list="n1", gpu_model=kind))
+    kpulse_in_process("sync")
+    for name, ids in (("H100", {"1", "2"}), (kind, {"1", "2", "4"})):
+        assert {run["id"] for run in as_json(f"jobs --all --gpu-model {name}")} == ids
+        assert as_json(f"accounts --gpu-model {name}")[0]["gpu_hours"] == approx(len(ids))
+
+
+def test_a_type_that_names_no_model_has_only_the_product_of_a_jobs_own_nodes(store, config, saw):
+    rates(config, h100=5, t4=0.3)
+    snapshot(store, MARCH, n1="nvidia", n2="nvidia")
+    saw("1", H100)
+    saw("2", T4, MARCH - 5 * DAY, ["n2"])
+    load(store, unprofiled("3", MARCH), unprofiled("4", MARCH, "n2"))
+    load(store, a_run("5", MARCH, gpus=2, node_list="n[1-2]"))
+    typed = {"gpus": 1, "gpu_model": "nvidia"}
+    load(store, a_run("6", MARCH - 400 * DAY, node_list="n1", **typed))
+    load(store, a_run("7", MARCH, node_list="n1", cluster="west", **typed))
+    saw("8", T4, MARCH - 5 * DAY, gpu_model="nvidia")
+    assert costs() == approx({"1": 5, "2": 0.3, "3": 5, "4": 1, "5": 2, "6": 1, "7": 1, "8": 1})
+    statement = " ".join(kpulse_in_process("accounts").stdout.split())
+    assert "For nvidia (h100)" in statement
+    assert "For nvidia (t4)" in statement
+
+
+def test_a_profile_from_before_the_first_snapshot_keeps_its_products_rate(store, config, saw):
+    rates(config, h100=5)
+    snapshot(store, MARCH + 3 * DAY, n1="gpu80")
+    saw("1", H100)
+    assert costs() == approx({"1": 5})
+
+
+def test_a_section_that_fits_each_of_several_types_applies(store, config, saw):
+    rates(config, a100=3)
+    snapshot(store, MARCH, n1="a100_40gb", n2="a100_80gb")
+    saw("1", "NVIDIA A100-SXM4-80GB", nodes=["n1", "n2"])
+    load(store, a_run("2", MARCH, gpus=2, node_list="n[1-2]"))
+    assert costs() == approx({"1": 6, "2": 6})
+    assert "several" not in kpulse_in_process("accounts").stdout
+
+
+@pytest.mark.parametrize("section", ["a100 1g.10gb", "1g.10gb"])
+def test_slices_under_their_boards_type_have_their_own_rate(store, config, saw, section):
+    rates(config, **{"a100": 3, section: 0.4})
+    snapshot(store, MARCH, n1="a100", n2="a100")
+    saw("1", "NVIDIA A100-SXM4-80GB MIG 1g.10gb")
+    load(store, unprofiled("2", MARCH), unprofiled("3", MARCH, "n2"))
+    assert costs() == approx({"1": 0.4, "2": 0.4, "3": 3})
+    assert as_json("report 2")[0]["factors"]["watts_per_gpu"] == approx(400 / 7)

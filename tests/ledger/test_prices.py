@@ -227,3 +227,22 @@ def test_factors_differ_by_partition_and_model_and_are_named(store, config):
     assert "EUR" in kpulse("report", "1").stdout
     config.write_text("[partition.old]\nper_gpu = 1")
     assert "'per_gpu_hour'" in kpulse("accounts", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("model", "product", "rate", "watts"),
+    [
+        ("a100+t4", "a100", None, None),
+        ("a100+a100_1g.10gb", None, None, None),
+        ("a100+a100_pcie", None, 3, None),
+        ("a100_80gb", "a100", 4, 400),
+        ("gpu40+gpu80", "a100", 3, 400),
+        ("a100", "a100 1g.10gb+a100 3g.40gb", 3, None),
+    ],
+)
+def test_a_product_counts_only_where_it_says_more_than_the_type(
+    config, model, product, rate, watts
+):
+    config.write_text("[gpu_model.a100]\nper_gpu_hour = 3\n[gpu_model.a100_80gb]\nper_gpu_hour = 4")
+    factors = factors_for(load_settings(), None, model, product)
+    assert (factors.per_gpu_hour, factors.watts_per_gpu) == (rate, watts)

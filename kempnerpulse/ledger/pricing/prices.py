@@ -10,7 +10,13 @@ from functools import cache
 from typing import Literal, NamedTuple, get_args
 
 from kempnerpulse.core.config import Factors, Settings
-from kempnerpulse.core.gpu_models import best_match, board_share, rated_watts
+from kempnerpulse.core.gpu_models import (
+    best_match,
+    board_share,
+    is_narrower,
+    is_other_model,
+    rated_watts,
+)
 from kempnerpulse.core.maths import product, total
 from kempnerpulse.summary.model import UNSAMPLED, Quantity, Unsampled
 
@@ -61,21 +67,36 @@ def factors_for(
 ) -> Factors:
     """The site's factors, overridden by the partition's and then by the GPU model's.
 
-    `gpu_product` is the model's other name, which counts where `gpu_model` finds nothing.
+    `gpu_product` is what profiles saw. It counts where `gpu_model` finds nothing, or only a wider
+    section, such as that of the board whose slice the run held.
     """
     site = settings.energy._asdict() | settings.carbon._asdict() | settings.cost._asdict()
     values = {name: site[name] for name in Factors._fields}
+    members = (gpu_model or "").split("+")
+    if len(members) > 1 and any(is_other_model(one, gpu_product or "") for one in members):
+        gpu_product = None  # The profile lacks some of the run's nodes.
     models = dict(settings.gpu_model)
-    name = best_match(gpu_model, models) or best_match(gpu_product, models)
+    name = best_match(gpu_model, models)
+    products_name = best_match(gpu_product, models)
+    if products_name and (not name or is_narrower(products_name, name)):
+        name = products_name
     by_model = models.get(name or "", Factors())
     for override in (dict(settings.partition).get(partition or "", Factors()), by_model):
         values |= {key: value for key, value in override._asdict().items() if value is not None}
     if values["watts_per_gpu"] is None:
-        values["watts_per_gpu"] = rated_watts(gpu_model) or rated_watts(gpu_product)
+        values["watts_per_gpu"] = _rated_watts(gpu_model, gpu_product)
     elif by_model.watts_per_gpu is None or board_share(name) == 1:
         # The configured watts are a whole board's, and the job may have held a MIG slice of it.
         values["watts_per_gpu"] *= min(board_share(gpu_model), board_share(gpu_product))
     return Factors(**values)
+
+
+def _rated_watts(gpu_model: str | None, gpu_product: str | None) -> float | None:
+    """The rated watts of the type or else the product. A board's type may stand for slices."""
+    of_model, of_product = rated_watts(gpu_model), rated_watts(gpu_product)
+    if of_model and board_share(gpu_product) < board_share(gpu_model) == 1:
+        return of_model * board_share(gpu_product) if of_product else None
+    return of_model or of_product
 
 
 def energy_terms(factors: Factors) -> dict[str, Term]:
