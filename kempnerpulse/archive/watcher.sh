@@ -21,7 +21,8 @@ look() {
 
 watch() {
     quiet_rounds=0
-    while true; do
+    # If the installation has been moved, the lock is left to a watcher of the new one.
+    while [ -x "$python" ]; do
         # A young job may be a short one, of which ten seconds would be much.
         if [ "$quiet_rounds" -lt 15 ]; then pause=2; else pause=10; fi
         sleep "$pause" >/dev/null || exit
@@ -35,7 +36,7 @@ watch() {
         fi
         quiet_rounds=$((quiet_rounds + 1))
         [ "$runs" = "$before" ] || quiet_rounds=0
-        if [ "$dead" ]; then
+        if [ "$dead" ] && [ -x "$python" ]; then
             # It fails while pip replaces the package. The pause keeps the log short.
             "$python" -I -m kempnerpulse.archive.respawner "$spool" >/dev/null \
                 2>>"$spool/kpulse.log" || sleep 30 >/dev/null

@@ -73,6 +73,23 @@ def test_a_new_watcher_replaces_all_samplers_that_died_with_the_old_one(node):
         assert read_launch(job.sampled().run)["respawns"] == 1
 
 
+def test_a_watcher_whose_python_is_gone_makes_way_for_another(node, tmp_path, monkeypatch):
+    job = node.start().sampled()
+    node.let_watcher_start()
+    (python := tmp_path / "python").symlink_to(sys.executable)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "executable", str(python))
+        start_watcher(str(node.spool))
+    python.unlink()
+    job.kill()
+
+    def is_replaced():
+        start_watcher(str(node.spool))
+        return job.run.sampling()
+
+    eventually(is_replaced)
+
+
 def test_a_sampler_killed_before_its_journal_exists_is_replaced(node):
     job = node.start().sampled()
     job.kill()
