@@ -22,6 +22,7 @@ from .health import HealthTotals
 from .series import Array, Bins, Gauge, Intervals, Span, TrendLine, crossing, whole
 
 _MIB = 2**20
+_MOST_WATTS = fields.LARGEST_BY_UNIT["W"]
 _ACTIVE_FRACTION = 0.01
 # Memory traffic this brief may just be the input being loaded, so it does not count as work.
 _UPLOAD_SECONDS = 120
@@ -113,9 +114,11 @@ class GpuTotals:
         seconds, counted = after[0] - before[0], after[1] - before[1]
         integrated = seconds * (before[2] + after[2]) / 2
         integrated[self._span.gaps(before[0], after[0])] = np.nan
+        unwatched = crossing(self._span.outages, before[0], after[0])
+        # A sampler knows a counter that fell and came back, but not if it fell under another.
+        counted[unwatched & (counted > _MOST_WATTS * seconds)] = np.nan
         # A counter that fell was reset with the driver; power then stands in for it.
         joules = np.where(counted >= 0, counted, integrated) * before[3]
-        unwatched = crossing(self._span.outages, before[0], after[0])
         joules[unwatched & (before[3] != after[3])] = np.nan  # Nobody saw when the share changed.
         self._counted.add(before[0], after[0], joules)
         self._integrated.add(before[0], after[0], integrated * before[3])

@@ -76,6 +76,18 @@ def test_counters_cover_a_short_outage_and_levels_do_not(respawned):
     assert "Peaks may have been higher" in shown
 
 
+def test_a_rise_over_an_outage_that_no_gpu_could_draw_is_not_energy(store):
+    def gpu(t):
+        counter_joules = 300 * t + np.where(t > 210, 5e6, 0)
+        return steady_gpu()(t) | {"gpu_board_total_energy_joules": counter_joules}
+
+    samples = {"times": [*range(206), *range(216, 601)], "events": [outage(205, 215)]}
+    path = store_run(store, a_job(seconds=600), host=steady_host(), gpus=[gpu], **samples)
+    report = report_of(path)
+    assert report["gpus"][0]["metered_seconds"] == approx(589)
+    assert report["energy"]["gpu"]["joules"] == approx(300 * 600)
+
+
 def test_what_began_or_ended_in_an_outage_is_marked_in_every_format(respawned, store):
     report = report_of(respawned)
     found = by_name(report["steps"], "seconds", "complete")
