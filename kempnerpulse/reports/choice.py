@@ -103,7 +103,7 @@ def _likeliest_first(reports: Sequence[Report]) -> list[_Candidate]:
     candidates = []
     for runs in jobs:
         cluster = next(filter(None, (run["job"]["cluster"] for run in runs)), None)
-        own = is_own(runs[0]["job"])
+        own = any(is_own(run["job"]) for run in runs)
         candidates.append(_Candidate(runs, cluster, (own, here is not None and cluster == here)))
 
     def likelihood(job: _Candidate) -> tuple[bool, bool, bool, float]:

@@ -40,17 +40,35 @@ def split_into_jobs(runs: Sequence[Run], facts_of: Callable[[Run], Facts]) -> li
 
 
 def _alike(facts: Sequence[Facts]) -> Iterator[list[int]]:
-    """The places of the runs that have the same id, user and cluster."""
+    """The places of the runs that have the same id, submitter and cluster."""
     by_id: defaultdict[object, defaultdict[str | None, list[int]]]
     by_id = defaultdict(lambda: defaultdict(list))
-    for place, run in enumerate(facts):
-        key = whole_id(run["id"]), run["user"], run["source"] == "import"
+    for place, (run, user) in enumerate(zip(facts, _submitters(facts), strict=True)):
+        key = whole_id(run["id"]), user, run["source"] == "import"
         by_id[key][run["cluster"]].append(place)
     for by_cluster in by_id.values():
         if None in by_cluster and len(by_cluster) == 2:  # A dump need not name its cluster.
             yield [place for places in by_cluster.values() for place in places]
         else:
             yield from by_cluster.values()
+
+
+def _submitters(facts: Sequence[Facts]) -> list[str | None]:
+    """Each run's user, with one name for all users who share a submission of an id on a cluster.
+
+    Accounting can give a single task to another user. Its requeues follow it.
+    """
+    first_user: dict[tuple[str, str | None, float], str | None] = {}
+    renamed: dict[tuple[str, str | None, str | None], str | None] = {}
+    for run in facts:
+        if is_slurm_job(run) and (submitted := run["submit_unix_seconds"]):
+            job = whole_id(run["id"]), run["cluster"]
+            user = renamed.get((*job, run["user"]), run["user"])
+            renamed[*job, run["user"]] = first_user.setdefault((*job, submitted), user)
+    return [
+        renamed.get((whole_id(run["id"]), run["cluster"], run["user"]), run["user"])
+        for run in facts
+    ]
 
 
 def _split_in_time(places: list[int], facts: Sequence[Facts]) -> Iterator[list[int]]:

@@ -237,3 +237,12 @@ def test_a_dash_is_standard_output(store, tmp_path, monkeypatch, command):
     monkeypatch.chdir(tmp_path)
     assert len(text(f"{command} -o -")) > 500
     assert not (tmp_path / "-").exists()
+
+
+@pytest.mark.parametrize("moved", [1, 2])
+def test_an_array_stays_one_job_if_accounting_gives_a_task_to_another_user(store, moved):
+    for task in (1, 2, 3):
+        user = "bob" if task == moved else "ada"
+        accounted(store, f"10_{task}", raw_id=str(10 + task), name="sweep", user=user)
+    accounted(store, "10", LONG_AGO, name="old", user="bob")
+    assert titles("report 10") == ["sweep", "old"]
