@@ -205,13 +205,12 @@ def test_a_gpu_that_is_gone_costs_only_its_own_later_samples(node, gpus):
 
 
 def test_a_counter_that_was_reset_before_the_gap_still_bridges_it(node, gpus):
-    gpus(BOARD | {"reset_after": 0.5})
+    gpus({"watts": BOARD["watts"], "reset_after": 0.5})
     job = node.start(SLURM_JOB_GPUS="0").sampled(gpus=True)
     (reset,) = eventually(lambda: job.events("energy_offset"))
     job.sampled(gpus=True).kill()
     # The stand-in resets in each process anew. So now its counter is one that began that late.
-    watts = BOARD["watts"] - reset["joules"] / time.monotonic()
-    gpus({"watts": watts + 1e4 / time.monotonic()})
+    gpus({"watts": BOARD["watts"] - (reset["joules"] - SKEW_JOULES) / time.monotonic()})
     node.respawn()
     job.sampled(gpus=True)
     (gpu,) = report_of(job.job_file())["gpus"]
