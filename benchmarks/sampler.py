@@ -107,9 +107,10 @@ class Node(ExitStack):
         self.callback(self.enter_context(process).terminate)
         return process
 
-    def sampler(self, name, gpus, config="", code=SAMPLER):
+    def sampler(self, name, gpus, config="", code=SAMPLER, pids=()):
         run = self.root / f"{(job := len(self.pids) + 1)}.0"
-        FakeCgroup(self.root / "sys/fs/cgroup", f"system.slice/slurmstepd.scope/job_{job}").write()
+        cgroup = FakeCgroup(self.root / "sys/fs/cgroup", f"system.slice/slurmstepd.scope/job_{job}")
+        cgroup.write(cgroup_procs="".join(f"{pid}\n" for pid in pids))
         Path(f"{run}.start").touch()
         Path(f"{run}.toml").write_text(f'spool = "{self.root}"\n{config}')
         env = {"SLURM_JOB_ID": str(job), "SLURM_JOB_GPUS": ",".join(map(str, range(gpus)))}
@@ -118,7 +119,7 @@ class Node(ExitStack):
 
         def ticks():
             streams = Counter(stream for stream, _ in frames(journal))
-            return min(streams[HOST], streams[GPU])
+            return min(streams[HOST], streams[GPU]) if gpus else streams[HOST]
 
         self._settle(name, ticks)
         return process, journal
