@@ -37,3 +37,7 @@ class FindingSettings(NamedTuple):
     stall_fraction: Fraction = 0.15
     slowdown_fraction: Fraction = 0.4
     full_gpu_memory_fraction: Fraction = 0.97
+    io_wait_fraction: Fraction = 0.3
+    io_mib_per_second: Amount = 20.0
+    cpu_wait_fraction: Fraction = 0.3
+    memory_wait_fraction: Fraction = 0.2

@@ -43,7 +43,7 @@ class MetricTotals:
 
     def __init__(self, metric: Metric, span: Span, entities: int) -> None:
         self._metric = metric
-        self._trend = TrendLine(span) if "trend" in metric.show else None
+        self._trend = TrendLine(span) if {"trend", "course"} & set(metric.show) else None
         gap_seconds = metric.longest_gap_seconds(span.longest_gap_seconds)
         self._series = [
             _Counter(self._trend)

@@ -12,6 +12,7 @@ from kempnerpulse.views import phrases
 from tests.support import kpulse_in_process
 from tests.support.findings import ids, stored
 from tests.support.gpu_logs import faults, sound, write_log
+from tests.support.programs import surveyed
 from tests.support.release import released_source
 from tests.support.runs import report_of
 from tests.support.scenarios import HOUR, LENGTH, SCENARIOS, SIZED, cpu_job, gpu, gpu_job
@@ -122,7 +123,7 @@ def test_a_healthy_log_says_what_was_not_checked(tmp_path):
 
 def test_a_fully_measured_job_has_nothing_unchecked(store):
     measured = SIZED | {fields.XIDS.name: 0, fields.CLOCK_EVENTS.name: 0}
-    report = report_of(stored(store, gpu_job(gpu(**measured))))
+    report = report_of(stored(store, surveyed(gpu_job(gpu(**measured)))))
     assert (phrases.no_findings(report), report["not_judged"]) == ("No findings.", None)
 
 

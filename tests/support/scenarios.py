@@ -4,6 +4,7 @@ import math
 
 from kempnerpulse.core.metrics import gpu as fields
 
+from .programs import program, surveyed
 from .runs import GIB, a_job, said
 
 HOUR = 3600
@@ -111,6 +112,7 @@ def process(executable):
 
 TWO = {"nodes": 2}
 TIMED_OUT = {"state": "TIMEOUT", "time_limit_seconds": LENGTH}
+CANCELLED = {"state": "CANCELLED"}
 FIRST_HOUR = between(0, HOUR, 0.95)
 XID = {fields.XIDS.name: between(HOUR, LENGTH, 1)}
 SPINNING = {"dram": between(0, HOUR, 0.4), "power": between(0, HOUR, FULL_WATTS, 130)}
@@ -126,6 +128,38 @@ def stalling(idle_seconds, shift_seconds=0):
 def stalling_after(*starts):
     return lambda t: 0.95 * (not any(start < t <= start + 300 for start in starts))
 
+
+def counting(until_seconds, pause_seconds=60):
+    """The annotations of a job that counts a step at this interval."""
+    times = range(0, until_seconds + 1, pause_seconds)
+    return [said(t, "train", steps=step) for step, t in enumerate(times)]
+
+
+def ranks(*cores, **facts):
+    """A job of one node with a rank for each of these loads."""
+    programs = [program("solver", rank, load) for rank, load in enumerate(cores)]
+    return surveyed(cpu_job({"cpus": len(cores)} | facts, cores=sum(cores)), *programs)
+
+
+def writing(first, last, cores, facts=None):
+    """A job that is blocked in writing for this time, and uses next to no CPU time then."""
+    return surveyed(
+        cpu_job(facts, cores=between(first, last, 0.02, cores)),
+        program(cores=cores * (1 - (last - first) / LENGTH), blocked_seconds=last - first),
+        blocked_seconds=integral(between(first, last, 1)),
+        io_write_bytes=integral(between(first, last, 1e7)),
+    )
+
+
+def pinned(rank):
+    return program(
+        "solver", rank, 0.5, cpu_wait_seconds=HOUR, stacked_seconds=LENGTH, stacked_cpus="0"
+    )
+
+
+FAULTING = program(cores=0.1, major_faults=10**7, blocked_seconds=6500)
+PAGING = {"blocked_seconds": 0.9, "paging_seconds": 0.9, "major_faults": 1500}
+BLOCKED = program(cores=0.3, blocked_seconds=5000)
 
 # By finding: jobs that must raise it and nothing else, and near misses that must raise nothing.
 SCENARIOS = {
@@ -186,6 +220,58 @@ SCENARIOS = {
             gpu_job(gpu(mebibytes=lambda t: 81_000 * t / LENGTH)),  # Its size is unknown.
         ],
     ),
+    "io-bound": (
+        [
+            writing(0, LENGTH, 0, CANCELLED),
+            writing(6000, LENGTH, 7.5),  # It is no idle tail.
+            writing(0, 1200, 7.5),
+            writing(3000, 4200, 7.5),  # Nor is this a hang.
+            surveyed(cpu_job(cores=0.3, gib=1), BLOCKED, blocked_seconds=0.7),
+            surveyed(cpu_job(cores=0.1), program(cores=0.1, read_bytes=1), io_read_bytes=2e8),
+            surveyed(gpu_job(gpu(0.3), cores=0.3), BLOCKED, blocked_seconds=0.7),
+            surveyed(cpu_job(cores=0.1), FAULTING, **PAGING),  # It maps a file, and reads it once.
+        ],
+        [
+            surveyed(gpu_job(gpu()), BLOCKED, blocked_seconds=0.7, io_read_bytes=2e8),
+            surveyed(cpu_job(), program(cores=7.2), BLOCKED, blocked_seconds=0.7),
+            writing(6800, LENGTH, 7.5),
+        ],
+    ),
+    "memory-thrashing": (
+        [
+            surveyed(cpu_job(cores=0.1, gib=1), FAULTING, memory_refault_bytes=1e8, **PAGING),
+            surveyed(cpu_job(cores=0.1, gib=63), FAULTING, memory_stall_seconds=0.8, **PAGING),
+            surveyed(cpu_job(cores=1), program(), memory_refault_bytes=1e9, major_faults=8000),
+        ],
+        [
+            surveyed(cpu_job(), program(cores=7.5), memory_refault_bytes=1e8, major_faults=0),
+            surveyed(gpu_job(gpu()), FAULTING, memory_refault_bytes=1e8, **PAGING),
+        ],
+    ),
+    "bad-binding": (
+        [surveyed(cpu_job({"cpus": 2}, cores=1), pinned(0), pinned(1), cpu_wait_seconds=1)],
+        [surveyed(cpu_job(), program(cores=7.5, stacked_seconds=600, stacked_cpus="0"))],
+    ),
+    "cpu-contention": (
+        [
+            surveyed(
+                cpu_job(cores=8),
+                program(cores=8, cpu_wait_seconds=24 * LENGTH),
+                cpu_wait_seconds=24,
+            ),
+            surveyed(cpu_job(cores=4), program(cores=4), cpu_wait_seconds=4),  # Others took them.
+            surveyed(cpu_job(cores=5), program(cores=5), cpu_wait_seconds=1.5),
+            surveyed(cpu_job(cores=8), cpu_stall_seconds=0.9, cpu_wait_seconds=8),
+        ],
+        [
+            surveyed(cpu_job(cores=8), program(cores=8), cpu_wait_seconds=2),
+            surveyed(gpu_job(gpu(), cores=8), program(cores=8), cpu_wait_seconds=24),
+        ],
+    ),
+    "rank-imbalance": (
+        [ranks(0.3, 0.3, 1, 0.3), ranks(0.4, 1), ranks(1, 1, 0.2, 1)],
+        [ranks(0.9, 1, 0.8, 0.9), ranks(0.05, 1, 1, 1)],  # Rank 0 only hands out the work.
+    ),
     "idle-start": (
         [gpu_job(gpu(between(6000, LENGTH, 0.95))), cpu_job(cores=between(HOUR, LENGTH, 7.5))],
         [gpu_job(gpu(between(700, LENGTH, 0.95))), gpu_job(gpu(between(700, LENGTH, 0.95, None)))],
@@ -204,6 +290,7 @@ SCENARIOS = {
             gpu_job(
                 gpu(1, dram=between(1000, 4000, 0, 0.4), power=between(1000, 4000, 130, FULL_WATTS))
             ),
+            gpu_job(gpu(), facts=TIMED_OUT, events=counting(HOUR)),
         ],
         [
             cpu_job(cores=between(1000, 1800, 0, 7.5)),
@@ -211,6 +298,9 @@ SCENARIOS = {
             gpu_job(gpu(1, dram=between(0, HOUR, 0.4))),  # It completed.
             gpu_job(*[gpu(1, dram=between(0, 60, 0.4, 0.005))] * 2, facts={"state": "CANCELLED"}),
             gpu_job(gpu(1, dram=0), facts={"state": "CANCELLED"}),  # It never needed memory.
+            gpu_job(gpu(), events=counting(HOUR)),  # It completed.
+            gpu_job(gpu(), facts=CANCELLED, events=[*counting(HOUR), said(HOUR + 5, "evaluate")]),
+            gpu_job(gpu(), facts=CANCELLED, events=counting(6000, pause_seconds=1500)),
             gpu_job(gpu(1, power=SPINNING["power"])),  # Its memory traffic goes on.
             gpu_job(gpu(1, **SPINNING, **{fields.POWER_LIMIT.name: between(0, HOUR, 700, 130)})),
         ],
@@ -220,9 +310,16 @@ SCENARIOS = {
         [gpu_job(gpu(sm=0.3)), gpu_job(gpu(sm=None))],
     ),
     "data-starved": (
-        [gpu_job(gpu(0.2), cores=7.9), gpu_job(gpu(lambda t: 0.95 * (t % 60 < 20)))],
+        [
+            gpu_job(gpu(0.2), cores=7.9),
+            gpu_job(gpu(lambda t: 0.95 * (t % 60 < 20))),
+            surveyed(gpu_job(gpu(0.55), cores=1.2), program(busiest_is_worker=True)),
+            surveyed(gpu_job(gpu(0.32), cores=1), program()),
+        ],
         [
             gpu_job(gpu(0.65), cores=7.9),
+            surveyed(gpu_job(gpu(0.55), cores=1), program()),
+            surveyed(gpu_job(gpu(), cores=1.2), program(busiest_is_worker=True)),
             gpu_job(gpu(0.55), cores=6),
             gpu_job(gpu(0.5), cores=8, events=[process("gmx")]),
         ],

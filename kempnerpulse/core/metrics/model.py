@@ -23,8 +23,9 @@ Scope = Literal["job", "node"]
 #   detail  A row of that table on the page alone, since the terminal has only one screen.
 #   plot    A timeline on the page.
 #   trend   A sparkline in the terminal. The summary then keeps 48 points for each node.
+#   course  The same points, for the findings alone.
 #   ledger  The run's row in the ledger, and so `kpulse analyze metrics`.
-Place = Literal["table", "detail", "plot", "trend", "ledger"]
+Place = Literal["table", "detail", "plot", "trend", "course", "ledger"]
 
 Row = Mapping[str, object]  # Of a table: text, a number or None, by column.
 

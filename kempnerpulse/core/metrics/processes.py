@@ -6,17 +6,18 @@ from typing import TypedDict
 from .model import Metric, Place, Stream, Table
 
 _DETAIL: tuple[Place, ...] = ("detail", "plot", "ledger")
+_COURSE: tuple[Place, ...] = (*_DETAIL, "course")
 
-READ = Metric("io_read_bytes", "bytes", "counter", "Read", show=_DETAIL)
-WRITTEN = Metric("io_write_bytes", "bytes", "counter", "Written", show=_DETAIL)
-STORAGE_READ = Metric("storage_read_bytes", "bytes", "counter", "Read from storage", show=_DETAIL)
+READ = Metric("io_read_bytes", "bytes", "counter", "Read", show=_COURSE)
+WRITTEN = Metric("io_write_bytes", "bytes", "counter", "Written", show=_COURSE)
+STORAGE_READ = Metric("storage_read_bytes", "bytes", "counter", "Read from storage", show=_COURSE)
 STORAGE_WRITTEN = Metric(
     "storage_write_bytes", "bytes", "counter", "Written to storage", show=_DETAIL
 )
 CPU_WAIT = Metric(
     "cpu_wait_seconds", "seconds", "counter", "Threads queued for a CPU", show=_DETAIL
 )
-BLOCKED = Metric("blocked_seconds", "seconds", "counter", "Blocked, as sampled", show=_DETAIL)
+BLOCKED = Metric("blocked_seconds", "seconds", "counter", "Blocked, as sampled", show=_COURSE)
 PAGING = Metric("paging_seconds", "seconds", "counter", "Paging, as sampled", show=("detail",))
 RUNNABLE = Metric("runnable_threads", "count", "gauge", "Runnable threads", show=_DETAIL)
 MAPPED = Metric("memory_mapped_bytes", "bytes", "peak", "Mapped files", show=("detail", "ledger"))

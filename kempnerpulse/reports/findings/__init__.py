@@ -27,7 +27,7 @@ def add_findings(report: Report, settings: Settings, needs: Needs | None = None)
     raised = [(rule, finding) for rule in rules if (finding := rule.check(case))]
     symptoms = {hidden for rule, finding in raised for hidden in (*rule.hides, *finding.also_hides)}
     causes = [(rule, finding) for rule, finding in raised if rule.id not in symptoms]
-    causes.sort(key=lambda cause: waste_rank(cause[1].waste), reverse=True)
+    causes.sort(key=lambda cause: waste_rank(cause[1].at_stake or cause[1].waste), reverse=True)
     report["judged"] = case.judged
     report["not_judged"] = why_not_judged(case)
     report["unchecked"] = unchecked_kinds(case)

@@ -42,6 +42,7 @@ class Finding(NamedTuple):
     waste: Waste
     lines: Sequence[Line] = ()
     also_hides: Sequence[FindingId] = ()  # Symptoms in this run, beyond those of its rule.
+    at_stake: Waste | None = None  # What it is ranked by, if samples show only a part of its waste.
 
 
 class SampledGpu(NamedTuple):

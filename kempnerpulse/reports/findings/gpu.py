@@ -4,59 +4,16 @@ from __future__ import annotations
 
 import re
 
-from kempnerpulse.core.maths import mean
 from kempnerpulse.core.units import duration, percent, size
 from kempnerpulse.reports.finding_model import Waste
 
-from .case import GIB, Case, Finding, Line
+from .case import GIB, Case, Finding
 
 _MIG_MODELS = r"\b(A100|A800|A30|H100|H200|H800|H20|GH200|B200|GB200|B300)\b"
 _MIG_SLICES = 7
-_LEAST_STARVED_FRACTION = 0.1  # Below this the work is on the CPU, and no loader is to blame.
-_MANY_STALLS = 20
-_STALL_PER_IDLE_SECONDS = 0.4  # A loader's longest stall, as a share of `idle_seconds`.
 _BUSY_FRACTION = 0.6
 _WORKING_SM_FRACTION = 0.4
 _FP64_FRACTION = 0.02
-
-
-def data_starved(case: Case) -> Finding | None:
-    """Find GPUs that waited for their input: the CPUs were full, or there were many stalls."""
-    busy = case.while_working(case.gpu_mean("busy_fraction"))
-    cpu_loads = [node.report["cpu_efficiency"] for node in case.used_nodes]
-    cpu_load = None if None in cpu_loads else mean(cpu_loads)
-    partly_busy = _LEAST_STARVED_FRACTION <= busy < case.limits.starved_gpu_fraction
-    if cpu_load is None or not partly_busy or not case.may_be_machine_learning:
-        return None
-    stalls = min(gpu.activity["pauses"] for gpu in case.used_gpus)
-    longest_stall_seconds = max(gpu.activity["longest_pause_seconds"] for gpu in case.used_gpus)
-    are_brief = longest_stall_seconds <= _STALL_PER_IDLE_SECONDS * case.limits.idle_seconds
-    if cpu_load >= case.limits.full_cpu_fraction:
-        sign = f"while the CPUs were {percent(cpu_load)} busy"
-        action = "Ask for more CPUs and give them to the data loader (num_workers)."
-        if not case.is_slurm_job:
-            action = "Make the data loader's work cheaper: decode and resize the data once, ahead."
-        lines = _twice_the_cpus(case)
-    elif stalls >= _MANY_STALLS and are_brief:
-        sign = f"and stalled {stalls:,} times with CPUs to spare"
-        action = "Raise the loader's workers and prefetch, and read the data from local disk."
-        lines = []
-    else:
-        return None
-    return Finding(
-        "The GPUs waited for data",
-        f"The GPUs were busy {percent(busy)} of the time {sign}.",
-        action,
-        _waste_while_not_busy(case, case.working_seconds),
-        lines,
-    )
-
-
-def _twice_the_cpus(case: Case) -> list[Line]:
-    if not case.job["tasks"] or not case.job["cpus"]:
-        return []
-    now = max(1, case.job["cpus"] // case.job["tasks"])
-    return [Line(f"--cpus-per-task={2 * now}", f"was {now}; if the nodes have them", certain=False)]
 
 
 def fits_mig(case: Case) -> Finding | None:
@@ -97,7 +54,7 @@ def mostly_idle(case: Case) -> Finding | None:
         f"{subject} mostly idle",
         f"Kernels ran for {percent(busy)} of {duration(case.seconds)}.",
         action,
-        _waste_while_not_busy(case, case.seconds),
+        waste_while_not_busy(case, case.seconds),
     )
 
 
@@ -125,7 +82,7 @@ def low_gpu(case: Case) -> Finding | None:
         "Low GPU use",
         f"Kernels ran for {percent(busy)} of the {duration(seconds)} in which the job worked.",
         action,
-        _waste_while_not_busy(case, seconds),
+        waste_while_not_busy(case, seconds),
     )
 
 
@@ -167,7 +124,7 @@ def no_tensor_cores(case: Case) -> Finding | None:
     )
 
 
-def _waste_while_not_busy(case: Case, seconds: float) -> Waste:
+def waste_while_not_busy(case: Case, seconds: float) -> Waste:
     """The part of `seconds` in which each used GPU ran no kernel."""
     return case.idle_gpu_waste(
         [(gpu, max(0, seconds - gpu.busy_fraction * case.seconds)) for gpu in case.used_gpus]

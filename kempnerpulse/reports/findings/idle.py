@@ -9,7 +9,9 @@ from kempnerpulse.reports.finding_model import FindingId, Waste
 from kempnerpulse.summary.gpu_model import Activity
 
 from .case import Case, Finding
+from .io_course import moves_data, moves_data_at_the_end, moves_data_in_the_pause
 from .spin import Spin, seconds_without_memory_traffic, spin_by_power
+from .step_counter import standstill
 
 _NEAR_THE_END_FRACTION = 0.95
 
@@ -27,6 +29,9 @@ _FINAL_HANG_SYMPTOMS: tuple[FindingId, ...] = (
     "fits-mig",
     "gpu-imbalance",
     "node-imbalance",
+    "rank-imbalance",
+    "io-bound",
+    "cpu-contention",
     "low-cpu",
     "serial-code",
     "excess-time",
@@ -36,14 +41,15 @@ _FINAL_HANG_SYMPTOMS: tuple[FindingId, ...] = (
 def idle_start(case: Case) -> Finding | None:
     """Find a long time before the job's first work."""
     seconds = case.idle_start_seconds
-    if not seconds:
+    moved = moves_data(case, 0, seconds)
+    if not seconds or (moved and not case.has_gpus):
         return None
     action = "Download, unpack and preprocess in a small job of its own, chained with --dependency."
     if not case.is_slurm_job:
         action = "Download, unpack and preprocess once, and keep the result for later runs."
     return Finding(
         "A long idle start",
-        f"No {'GPU' if case.has_gpus else 'CPU'} did any work in the first {duration(seconds)}.",
+        _nothing_worked(case, f"first {duration(seconds)}", moved),
         action,
         _idle_time_waste(case, seconds),
     )
@@ -52,7 +58,8 @@ def idle_start(case: Case) -> Finding | None:
 def idle_tail(case: Case) -> Finding | None:
     """Find a long time after the job's last work."""
     seconds = case.idle_tail_seconds
-    if not seconds:
+    moved = moves_data_at_the_end(case, seconds)
+    if not seconds or (moved and not case.has_gpus):
         return None
     action = (
         "End the job when its work ends, and leave uploads and analysis to a small job after it."
@@ -61,17 +68,42 @@ def idle_tail(case: Case) -> Finding | None:
         action = "Look at what the program does after its main work, or what keeps it from ending."
     return Finding(
         "A long idle tail",
-        f"No {'GPU' if case.has_gpus else 'CPU'} did any work in the last {duration(seconds)}.",
+        _nothing_worked(case, f"last {duration(seconds)}", moved),
         action,
         _idle_time_waste(case, seconds),
     )
 
 
+def _nothing_worked(case: Case, when: str, moved_data: bool) -> str:
+    meanwhile = ", while the job read or wrote data" if moved_data else ""
+    return f"No {'GPU' if case.has_gpus else 'CPU'} did any work in the {when}{meanwhile}."
+
+
 def hang(case: Case) -> Finding | None:
     """Find a job that stopped making progress: until its end, or for long in the middle."""
+    unfinished = case.job["state"] not in ("COMPLETED", None)
+    seen = _hang_in_samples(case, unfinished)
+    stopped = standstill(case) if unfinished else None
+    if not stopped:
+        return seen
+    if seen and seen.also_hides == _FINAL_HANG_SYMPTOMS:
+        return seen._replace(evidence=f"{seen.evidence} {stopped.evidence}")
+    cores = sum(node.report["cpus"] or 0 for node in case.nodes)
+    return Finding(
+        "The job hung",
+        stopped.evidence,
+        "Look for what it waits on or loops in, and give that a timeout. More time will not help.",
+        case.waste(gpu_seconds=stopped.seconds * len(case.used_gpus))
+        if case.used_gpus
+        else case.waste(core_seconds=stopped.seconds * cores or None),
+        also_hides=_FINAL_HANG_SYMPTOMS,
+    )
+
+
+def _hang_in_samples(case: Case, unfinished: bool) -> Finding | None:
+    """The hang that the use of the CPUs and GPUs shows."""
     if not case.main_activities:
         return None
-    unfinished = case.job["state"] not in ("COMPLETED", None)
     spin = spin_by_power(case)
     if spin and spin.is_final:
         return _spun(case, spin)
@@ -84,7 +116,8 @@ def hang(case: Case) -> Finding | None:
             also_hides=_FINAL_HANG_SYMPTOMS,
         )
     seconds = _shortest_idle_tail_seconds(case.all_activities)
-    if unfinished and case.is_long(seconds, case.limits.hang_seconds):
+    is_long = case.is_long(seconds, case.limits.hang_seconds)
+    if unfinished and is_long and not moves_data_at_the_end(case, seconds):
         return Finding(
             "The job hung",
             f"The job worked, then did nothing at all for the last {duration(seconds)}.",
@@ -92,7 +125,7 @@ def hang(case: Case) -> Finding | None:
             _idle_time_waste(case, seconds),
             also_hides=_FINAL_HANG_SYMPTOMS,
         )
-    if seconds := case.common_pause_seconds:
+    if (seconds := case.common_pause_seconds) and not moves_data_in_the_pause(case):
         return Finding(  # It hides nothing, since the other rules leave this time out.
             "The job hung",
             f"In the middle of the run, the job did nothing at all for {duration(seconds)}.",

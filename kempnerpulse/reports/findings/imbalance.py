@@ -12,6 +12,7 @@ from kempnerpulse.reports.model import GpuReport
 from kempnerpulse.reports.wording import gpu_name
 
 from .case import Case, Finding
+from .ranks import main_ranks
 
 _LEAST_DIFFERENCE_FRACTION = 0.15
 
@@ -39,7 +40,13 @@ def between_nodes(case: Case) -> Finding | None:
     if not _are_uneven(case, loads):
         return None
     waste = _gpu_shortfall(case) if case.has_gpus else _cpu_shortfall(case, loads)
-    return _finding("The nodes had uneven work", measure, loads, waste)
+    ranks = main_ranks(case)
+    rank_on = {rank["node"]: rank["rank"] for rank in ranks}
+    if len(rank_on) < len(ranks) or not loads.keys() <= rank_on.keys():
+        return _finding("The nodes had uneven work", measure, loads, waste)
+    by_rank = {f"{node} (rank {rank_on[node]})": load for node, load in loads.items()}
+    finding = _finding("The nodes had uneven work", measure, by_rank, waste)
+    return finding._replace(also_hides=("rank-imbalance",))
 
 
 def _gpu_loads(case: Case) -> tuple[str, list[tuple[GpuReport, float]]]:

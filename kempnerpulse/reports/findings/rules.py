@@ -12,8 +12,24 @@ from typing import NamedTuple
 
 from kempnerpulse.reports.finding_model import Fault, FindingId
 
-from . import cpu, faults, gpu, gpu_memory, idle, imbalance, memory, pace, time_limit, unused
+from . import (
+    cpu,
+    cpu_queue,
+    faults,
+    gpu,
+    gpu_memory,
+    idle,
+    imbalance,
+    loader,
+    memory,
+    pace,
+    ranks,
+    storage,
+    time_limit,
+    unused,
+)
 from .case import Case, Finding
+from .held_back import SYMPTOMS_OF_WAITING
 
 
 class Rule(NamedTuple):
@@ -31,7 +47,6 @@ _UNDERUSED_GPU: tuple[FindingId, ...] = (
     "low-sm-activity",
     "no-tensor-cores",
 )
-_LOST_PACE: tuple[FindingId, ...] = ("periodic-stalls", "slowdown")
 _WAITING: tuple[FindingId, ...] = ("data-starved", "low-cpu", "low-gpu", "low-sm-activity")
 _MEMORY_SIZING: tuple[FindingId, ...] = ("near-memory-limit", "excess-memory")
 
@@ -42,14 +57,32 @@ RULES = (
     Rule("hang", idle.hang),
     Rule("idle-start", idle.idle_start),
     Rule("idle-tail", idle.idle_tail),
-    Rule("data-starved", gpu.data_starved, hides=("fits-mig", *_UNDERUSED_GPU, *_LOST_PACE)),
+    Rule(
+        "memory-thrashing",
+        storage.memory_thrashing,
+        hides=("io-bound", "data-starved", "rank-imbalance", *SYMPTOMS_OF_WAITING, *_MEMORY_SIZING),
+    ),
+    Rule("io-bound", storage.io_bound, hides=("excess-memory",)),
+    Rule(
+        "bad-binding",
+        cpu_queue.bad_binding,
+        hides=(
+            "cpu-contention",
+            "data-starved",
+            "rank-imbalance",
+            "node-imbalance",
+            *SYMPTOMS_OF_WAITING,
+        ),
+    ),
+    Rule("data-starved", loader.data_starved, hides=("fits-mig", *_UNDERUSED_GPU)),
+    Rule("cpu-contention", cpu_queue.cpu_contention, hides=SYMPTOMS_OF_WAITING),
     Rule("fits-mig", gpu.fits_mig, hides=("excess-time", *_UNDERUSED_GPU)),
     Rule(
         "mostly-idle-gpu",
         gpu.mostly_idle,
         hides=("idle-start", "idle-tail", "periodic-stalls", "low-gpu"),
     ),
-    Rule("periodic-stalls", pace.periodic_stalls, hides=("slowdown", "low-gpu")),
+    Rule("periodic-stalls", pace.periodic_stalls, hides=("io-bound", "slowdown", "low-gpu")),
     Rule("slowdown", pace.slowdown, hides=("fits-mig", "mostly-idle-gpu", "low-gpu")),
     Rule("low-gpu", gpu.low_gpu),
     Rule("low-sm-activity", gpu.low_sm),
@@ -57,6 +90,7 @@ RULES = (
     Rule("gpu-memory-full", gpu_memory.gpu_memory_full),
     Rule("node-imbalance", imbalance.between_nodes, hides=("gpu-imbalance", *_WAITING)),
     Rule("gpu-imbalance", imbalance.between_gpus, hides=_WAITING),
+    Rule("rank-imbalance", ranks.rank_imbalance, hides=("data-starved", *SYMPTOMS_OF_WAITING)),
     Rule("serial-code", cpu.serial_code, hides=("low-cpu",)),
     Rule("low-cpu", cpu.low_cpu),
     Rule("out-of-memory", memory.out_of_memory, hides=("memory-leak", *_MEMORY_SIZING)),

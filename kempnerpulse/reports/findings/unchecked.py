@@ -5,15 +5,24 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from kempnerpulse.core.metrics import processes as metrics
 from kempnerpulse.core.units import duration, percent
 from kempnerpulse.reports.finding_model import FindingId, NotJudged, Unchecked
 from kempnerpulse.reports.wording import listed
 
 from .case import Case
 from .gpu_memory import is_full, memory_size_bytes, settled_peaks_bytes
+from .programs import node_total
 
+_OF_PROCESSES: tuple[FindingId, ...] = (
+    "io-bound",
+    "cpu-contention",
+    "bad-binding",
+    "memory-thrashing",
+    "rank-imbalance",
+)
 # The rules that need samples of the host, and cannot do with accounting's totals.
-_OF_HOST_SAMPLES: tuple[FindingId, ...] = ("unused-node", "memory-leak")
+_OF_HOST_SAMPLES: tuple[FindingId, ...] = ("unused-node", "memory-leak", *_OF_PROCESSES)
 _OF_HOST_TOTALS: tuple[FindingId, ...] = (
     "serial-code",
     "low-cpu",
@@ -98,7 +107,11 @@ def unchecked_kinds(case: Case) -> list[Unchecked]:
         return []
     return [
         Unchecked(kind=kind, reason=reason, ids=list(ids))
-        for kind, reason, ids in (*_of_the_host(case), *_of_the_gpus(case))
+        for kind, reason, ids in (
+            *_of_the_host(case),
+            *_of_the_processes(case),
+            *_of_the_gpus(case),
+        )
     ]
 
 
@@ -108,7 +121,11 @@ _Lack = tuple[str, str, tuple[FindingId, ...]]
 
 def _of_the_host(case: Case) -> Iterator[_Lack]:
     if case.accounting_only:
-        yield "idle time, hangs and leaks", "no samples", (*_OF_IDLE_TIME, *_OF_HOST_SAMPLES)
+        yield (
+            "idle time, waiting, hangs and leaks",
+            "no samples",
+            (*_OF_IDLE_TIME, *_OF_HOST_SAMPLES),
+        )
         if case.report["memory"]["peak_bytes"] is None:
             yield "memory use", "not in accounting", ("near-memory-limit", "excess-memory")
     elif not case.nodes:
@@ -120,6 +137,16 @@ def _of_the_host(case: Case) -> Iterator[_Lack]:
         yield "memory use", "not measured", _OF_MEMORY_LIMIT
     elif not case.memory_limit_bytes:
         yield "memory use", "no limit", _OF_MEMORY_LIMIT
+
+
+def _of_the_processes(case: Case) -> Iterator[_Lack]:
+    def lacks(metric: str) -> bool:
+        return any(node_total(case, node.report, metric) is None for node in case.used_nodes)
+
+    if lacks(metrics.BLOCKED.name):
+        yield "waiting", "not measured", _OF_PROCESSES
+    elif lacks(metrics.CPU_WAIT.name):
+        yield "waiting for a CPU", "not measured", ("cpu-contention", "bad-binding")
 
 
 def _of_the_gpus(case: Case) -> Iterator[_Lack]:
