@@ -3,10 +3,11 @@
 # Annotations are not postponed here: typing would compile each field's, and slow every report.
 import re
 from collections.abc import Iterable, Mapping
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from .errors import KpulseError
 from .slurm_env import hostname_in
+from .slurm_records import Request, StepRecord, StepTotals
 from .slurm_syntax import expand_counts, expand_hostlist, parse_int
 
 Source = Literal["hooks", "run", "import"]
@@ -46,6 +47,11 @@ class Job(TypedDict):
     gpus: int | None
     gpu_model: str | None
     memory_bytes: int | None
+    # The merge adds these where Slurm tells them. Files of the first release have none.
+    request: NotRequired[Request]
+    highest_step_exit_code: NotRequired[int]  # From the controller, so known without accounting.
+    step_totals: NotRequired[StepTotals]
+    step_records: NotRequired[list[StepRecord]]  # The first that failed, and the longest.
 
 
 def check_job_id(text: str) -> str:

@@ -11,7 +11,7 @@ from kempnerpulse.ledger.pricing.energy_total import HARDWARE, EnergyTotal, Hard
 
 from .finding_model import FindingId, FindingJson, Waste
 from .findings import waste_rank
-from .findings.sbatch import merge_lines
+from .findings.block import merge_suggestions
 from .footprint import energy_total
 from .model import Report
 from .same_id import is_slurm_job, split_into_jobs
@@ -167,10 +167,7 @@ def common_suggestion(reports: Sequence[Report]) -> Suggestion | None:
     """
     ordered = sorted(reports, key=lambda report: report["job"]["state"] == "COMPLETED")
     suggestions = [report["suggestion"] for report in ordered if report["suggestion"]]
-    if not suggestions:
-        return None
-    lines = [line for suggestion in suggestions for line in suggestion["lines"]]
-    return merge_lines(suggestions[0]["runs"], lines)
+    return merge_suggestions(suggestions) if suggestions else None
 
 
 def states(reports: Sequence[Report]) -> Counter[str]:

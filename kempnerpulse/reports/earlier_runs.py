@@ -20,6 +20,7 @@ from .findings.needs import Needs
 from .lookup import stores, stores_with_ledgers
 from .model import Report
 from .same_id import split_into_jobs
+from .siblings import SiblingDoubts
 
 MOST_OF_SAME_NAME = 200
 
@@ -27,6 +28,7 @@ MOST_OF_SAME_NAME = 200
 def check_against_other_runs(reports: list[Report], settings: Settings) -> None:
     """Judge again each report that would change a request, with the needs of all similar runs."""
     by_script = defaultdict(list)
+    doubts = SiblingDoubts()
     for report in reports:
         by_script[_script_key(report)].append(report)
     for similar in by_script.values():
@@ -41,7 +43,8 @@ def check_against_other_runs(reports: list[Report], settings: Settings) -> None:
         runs = {_run_key(run): run for run in found if run["job"]["elapsed_seconds"]}
         needs = Needs.of(list(runs.values()), settings.findings)
         for report in advised:
-            add_findings(report, settings, needs)
+            doubt = doubts.of_array(report["job"], found)
+            add_findings(report, settings, needs._replace(unknown_because=doubt))
 
 
 def _changes_a_request(report: Report) -> bool:

@@ -36,6 +36,7 @@ FindingId = Literal[
     "memory-leak",
     "near-memory-limit",
     "excess-memory",
+    "failed-step",
     "timeout",
     "excess-time",
     "gpu-errors",

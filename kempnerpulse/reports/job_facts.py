@@ -4,6 +4,7 @@
 from typing import Literal, TypedDict
 
 from kempnerpulse.core.job import Source
+from kempnerpulse.core.slurm_records import Request, StepTotals
 from kempnerpulse.core.slurm_syntax import expand_hostlist
 from kempnerpulse.ledger.run_row import RunRow
 from kempnerpulse.summary.model import Summary
@@ -12,7 +13,8 @@ from kempnerpulse.summary.model import Summary
 class JobFacts(TypedDict):
     """What Slurm and the hooks know of a run.
 
-    It has the keys of `Job`, but more may be unknown: accounting also lists jobs that never ran.
+    It has the keys of `Job`, whose step records are among the report's steps instead. More may be
+    unknown, since accounting also lists jobs that never ran.
     """
 
     cluster: str | None
@@ -44,6 +46,9 @@ class JobFacts(TypedDict):
     memory_bytes: int | None
     node_count: int | None  # Accounting may give a count without the names.
     suspended_seconds: float | None  # From the start to the end, and not in `elapsed_seconds`.
+    request: Request | None
+    highest_step_exit_code: int | None
+    step_totals: StepTotals | None
 
 
 def job_facts(summary: Summary | None, run: RunRow) -> JobFacts:
@@ -80,6 +85,9 @@ def job_facts(summary: Summary | None, run: RunRow) -> JobFacts:
         "memory_bytes": run["memory_bytes"],
         "node_count": len(nodes) or run["node_count"],
         "suspended_seconds": run["suspended_seconds"],
+        "request": profiled.get("request") if profiled else None,
+        "highest_step_exit_code": profiled.get("highest_step_exit_code") if profiled else None,
+        "step_totals": profiled.get("step_totals") if profiled else None,
     }
     array, _, task = facts["id"].partition("_")
     if array.isdecimal() and task.isdecimal() and facts["source"] in ("hooks", "accounting"):

@@ -3,11 +3,12 @@
 # Annotations are not postponed here: typing would compile each field's, and slow every report.
 from typing import TypedDict
 
+from kempnerpulse.core.slurm_records import StepOutcome
 from kempnerpulse.ledger.pricing.energy_total import Hardware
 
 
-class StepReport(TypedDict):
-    """What the whole job used on a step's nodes while the step ran."""
+class StretchReport(TypedDict):
+    """What the whole job used on the nodes of a step or a phase, while that ran."""
 
     name: str
     start_unix_seconds: float
@@ -22,8 +23,12 @@ class StepReport(TypedDict):
     suspended_seconds: float | None  # None: unknown, and so not taken out of the efficiencies.
 
 
-class PhaseReport(StepReport):
-    """The same for a phase that the job named, with the work that it counted."""
+class StepReport(StretchReport, StepOutcome):
+    """A step, with what Slurm says of it. Its `name` is "batch" or its number."""
+
+
+class PhaseReport(StretchReport):
+    """A phase that the job named, with the work that it counted."""
 
     tokens: int | None
     joules_per_token: float | None

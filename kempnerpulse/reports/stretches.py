@@ -16,7 +16,8 @@ from kempnerpulse.summary.unsampled import (
 )
 
 from .model import Energy
-from .step_model import PhaseReport, StepReport
+from .step_model import PhaseReport, StepReport, StretchReport
+from .step_outcomes import outcome_without_record, with_records
 
 _METERS: dict[Hardware, Metered] = {
     "gpu": "gpu_joules",
@@ -39,8 +40,12 @@ class Stretches:
         self._node_seconds = _node_seconds(summary)
 
     def steps(self) -> list[StepReport]:
-        """The steps, each with its efficiencies and its energy."""
-        return list(map(self._priced, self._summary["steps"]))
+        """The steps, each with its efficiencies, its energy and how it ended."""
+        sampled: list[StepReport] = [
+            {**self._priced(step), **outcome_without_record(step["name"], self._summary)}
+            for step in self._summary["steps"]
+        ]
+        return with_records(sampled, self._summary["job"].get("step_records", ()))
 
     def phases(self) -> list[PhaseReport]:
         """The same for phases, with the energy of each token and training step that they had."""
@@ -58,7 +63,7 @@ class Stretches:
             )
         return phases
 
-    def _priced(self, stretch: Stretch) -> StepReport:
+    def _priced(self, stretch: Stretch) -> StretchReport:
         """One step or phase.
 
         What is modelled evenly over the run is shared by time, so that phases add up to the job.

@@ -18,3 +18,5 @@ class Suggestion(TypedDict):
     runs: int  # How many runs it was drawn from.
     lines: list[SbatchLine]
     remove: list[str]  # Options that would conflict with the lines.
+    interactive: bool  # The lines are for salloc or srun, and not for a script.
+    overridden: list[str]  # Those of its options that sbatch's command line also gave.

@@ -10,17 +10,27 @@ from kempnerpulse.reports.suggestion_model import Suggestion
 def sbatch_heading(suggestion: Suggestion) -> str:
     """The sentence above the `#SBATCH` lines."""
     basis = f" (drawn from {suggestion['runs']:,} runs)" if suggestion["runs"] > 1 else ""
-    return f"Replace these requests in the job script{basis}:"
+    where = (
+        "on the salloc or srun command line" if suggestion["interactive"] else "in the job script"
+    )
+    return f"Replace these requests {where}{basis}:"
 
 
 def sbatch_lines(suggestion: Suggestion) -> list[str]:
     """The `#SBATCH` lines, ready to paste. The reasons follow a #, so sbatch ignores them."""
     width = max(len(line["option"]) for line in suggestion["lines"])
+    prefix = "" if suggestion["interactive"] else "#SBATCH "
     lines = []
     for line in suggestion["lines"]:
         reason = line["reason"] if line["certain"] else f"uncertain: {line['reason']}"
-        lines.append(f"#SBATCH {line['option']:{width}}  # {reason}")
+        lines.append(f"{prefix}{line['option']:{width}}  # {reason}")
     if suggestion["remove"]:
-        text = f"Delete any {', '.join(suggestion['remove'])}."
-        lines += wrap(text, 78, initial_indent="# ", subsequent_indent="# ", break_on_hyphens=False)
+        lines += _comment(f"Delete any {', '.join(suggestion['remove'])}.")
+    if suggestion["overridden"]:
+        names = ", ".join(suggestion["overridden"])
+        lines += _comment(f"Change {names} on sbatch's command line, which overrides the script.")
     return lines
+
+
+def _comment(text: str) -> list[str]:
+    return wrap(text, 78, initial_indent="# ", subsequent_indent="# ", break_on_hyphens=False)

@@ -391,6 +391,10 @@ SCENARIOS = {
             cpu_job({"time_limit_seconds": 48 * HOUR, "state": "FAILED"}),
         ],
     ),
+    "failed-step": (
+        [cpu_job({"highest_step_exit_code": 3}, gib=4)],
+        [cpu_job({"highest_step_exit_code": 3, "state": "FAILED"})],
+    ),
     "timeout": ([gpu_job(gpu(), facts=TIMED_OUT)], [cpu_job({"time_limit_seconds": LENGTH + 1})]),
     "gpu-throttled": (
         [gpu_job(gpu(0.5), gpu(0.5), gpu(clock_event_reasons=0x40))],

@@ -41,6 +41,11 @@ class Parts:
         return {name: part["node"] for name, (_, part) in self._nodes.items()}
 
     @property
+    def step_names(self) -> set[str]:
+        """The names of the steps that the parts kept."""
+        return {step["name"] for _, part in self._nodes.values() for step in part["steps"]}
+
+    @property
     def job(self) -> Job:
         """The run as its nodes saw it, from the first prolog to the last epilog."""
         job = self._jobs[0].copy()

@@ -29,6 +29,7 @@ from kempnerpulse.sources.slurm.client import (
 from kempnerpulse.sources.slurm.gres import allocated_names
 
 _SETTLE_PATIENCE_SECONDS = 240.0  # The controller forgets a job after 300, unless told otherwise.
+_STEPS_PATIENCE_SECONDS = 10.0  # Accounting usually has a job's end within a second.
 
 
 class StillCompleting(Exception):
@@ -97,6 +98,7 @@ def deliver(run: SpooledRun, ended: EndedRun, settings: Settings) -> Path | None
     from kempnerpulse.summary.node import NodeFacts
 
     from .pending_parts import PendingParts
+    from .slurm_records import StepsOnTheirWay
 
     job = ended.job
     node = ended.node
@@ -123,7 +125,14 @@ def deliver(run: SpooledRun, ended: EndedRun, settings: Settings) -> Path | None
             claimed = pending.claim(node) if pending.has_all(job) else None
     if not claimed:
         return None
-    return claimed.finish(settings, lambda job: _settled_entry(job, run.times()[1]))
+    epilog_unix_seconds = run.times()[1]
+    may_wait = 0 <= time.time() - epilog_unix_seconds < _STEPS_PATIENCE_SECONDS
+    try:
+        return claimed.finish(
+            settings, lambda job: _settled_entry(job, epilog_unix_seconds), may_wait
+        )
+    except StepsOnTheirWay:
+        raise StillCompleting from None
 
 
 def _settled_entry(job: Job, epilog_unix_seconds: float) -> QueueEntry | None:

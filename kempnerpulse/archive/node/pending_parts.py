@@ -26,6 +26,8 @@ from kempnerpulse.core.job import Job
 from kempnerpulse.sources.slurm.client import QueueEntry, SlurmUnavailable, query_queue
 from kempnerpulse.summary.model import Summary
 
+from .slurm_records import SLURM_RECORDS
+
 STALE_SECONDS = 900.0  # Without a new part for this long, the other nodes are given up.
 _CLOCK_SLACK_SECONDS = 60.0
 _UNFINISHED_FILE_SECONDS = 6 * 3600.0
@@ -91,27 +93,36 @@ class PendingParts:
         os.utime(claimed.path)
         return claimed
 
-    def finish(self, settings: Settings, ask: Callable[[Job], QueueEntry | None]) -> Path | None:
+    def finish(
+        self,
+        settings: Settings,
+        ask: Callable[[Job], QueueEntry | None],
+        may_wait: bool = False,
+    ) -> Path | None:
         """Merge the claimed parts into a job file, remove them, and return the file.
 
         A partial file of the same run is merged in too. `ask` gives the controller's entry for the
-        job. Without any part, the result is None.
+        job. With `may_wait`, it raises StepsOnTheirWay until accounting has the job's end. Without
+        any part, the result is None.
         """
         with as_service_account(settings):
             paths = sorted(self.path.glob("*.part"))
             parts = Parts(paths) if paths else None
         published = None
         if parts:
-            entry = ask(parts.job)  # As root: PrivateData hides jobs from others.
+            job = parts.job
+            if entry := ask(job):  # As root: PrivateData hides jobs from others.
+                judged_seconds = settings.findings.min_runtime_seconds
+                job = SLURM_RECORDS.add_to(
+                    entry.complete_ended(job), parts, judged_seconds, may_wait
+                )
             with as_service_account(settings):
-                published = self._publish(parts, paths, entry, settings.private)
+                published = self._publish(parts, paths, job, settings.private)
         with as_service_account(settings):
             shutil.rmtree(self.path, ignore_errors=True)
         return published
 
-    def _publish(
-        self, parts: Parts, paths: list[Path], entry: QueueEntry | None, private: bool
-    ) -> Path:
+    def _publish(self, parts: Parts, paths: list[Path], job: Job, private: bool) -> Path:
         earlier = {
             path: known
             for path in self._store.find(parts.job["raw_id"])
@@ -120,7 +131,6 @@ class PendingParts:
         # A crash can leave a partial file beside the one that replaced it.
         best = max(earlier, key=lambda path: len(earlier[path]["nodes"]), default=None)
         if best is None:
-            job = entry.complete_ended(parts.job) if entry else parts.job
             if job["state"] == "FAILED" and not (job["exit_code"] or job["exit_signal"]):
                 job["exit_code"] = None  # With PrologFlags=RunInJob, every epilog is told 0.
             return parts.publish(job, self._store, private, self._name_tag(job, private))

@@ -6,10 +6,11 @@ from kempnerpulse.core.config import Settings
 from kempnerpulse.reports.finding_model import FindingJson, Waste
 from kempnerpulse.reports.model import Report
 
+from .block import suggestion_for
 from .case import Case, Finding
-from .needs import Needs
+from .cuts import made_safe
+from .needs import Needs, has_failed_step
 from .rules import RULES, Rule
-from .sbatch import suggestion_for
 from .unchecked import unchecked_kinds, why_not_judged
 
 # To rank waste where the site has no rates: roughly what clusters charge, in core-hours.
@@ -22,12 +23,19 @@ def add_findings(report: Report, settings: Settings, needs: Needs | None = None)
 
     `needs` may draw on other runs of the job. Without it, they are this run's own.
     """
-    case = Case(report, settings.findings, needs or Needs.of([report], settings.findings))
-    rules = RULES if case.long_enough else ()
-    raised = [(rule, finding) for rule in rules if (finding := rule.check(case))]
+    needs = needs or Needs.of([report], settings.findings)
+    if has_failed_step(report):
+        needs = needs._replace(unknown_because="a step failed, and may need more once it works")
+    case = Case(report, settings.findings, needs)
+    rules = [rule for rule in RULES if case.long_enough or rule.urgent]
+    found = [(rule, finding) for rule in rules if (finding := rule.check(case))]
+    raised = [(rule, safe) for rule, one in found if (safe := made_safe(case, rule.id, one))]
     symptoms = {hidden for rule, finding in raised for hidden in (*rule.hides, *finding.also_hides)}
     causes = [(rule, finding) for rule, finding in raised if rule.id not in symptoms]
-    causes.sort(key=lambda cause: waste_rank(cause[1].at_stake or cause[1].waste), reverse=True)
+    causes.sort(
+        key=lambda cause: (cause[0].urgent, waste_rank(cause[1].at_stake or cause[1].waste)),
+        reverse=True,
+    )
     report["judged"] = case.judged
     report["not_judged"] = why_not_judged(case)
     report["unchecked"] = unchecked_kinds(case)

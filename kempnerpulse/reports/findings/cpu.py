@@ -31,12 +31,19 @@ def serial_code(case: Case) -> Finding | None:
     peak = max((node.report["peak_cores"] or 0 for node in case.used_nodes), default=cores.used)
     if not _LEAST_SERIAL_CORES <= cores.used <= _MOST_SERIAL_CORES or peak > 2:
         return None
+    lines = _fewer_cpus(case, serial=True)
+    action = "Tell the program to use $SLURM_CPUS_PER_TASK threads."
+    if not case.is_slurm_job:
+        action = "To finish sooner, tell the program to use more threads or processes."
+    elif _cores_needed(case) == 1:
+        action = "Ask for one CPU, or tell the program to use $SLURM_CPUS_PER_TASK threads."
     return Finding(
         f"Serial code on {cores.held} CPUs",
-        f"The job kept {figure(cores.used)} cores busy, as one thread does.",
-        "Ask for one CPU, or tell the program to use $SLURM_CPUS_PER_TASK threads.",
+        f"The job kept {figure(cores.used)} cores busy, as one thread does."
+        + _peak_sentence(case, lines, cores.used),
+        action,
         case.waste(core_seconds=(cores.held - 1) * case.seconds),
-        _fewer_cpus(case, serial=True),
+        lines,
     )
 
 
@@ -52,7 +59,7 @@ def low_cpu(case: Case) -> Finding | None:
     return Finding(
         "Low CPU use",
         f"On average the job kept {figure(cores.used)} of {count(cores.held, 'CPU')} busy "
-        f"({percent(cores.used / cores.held)}).",
+        f"({percent(cores.used / cores.held)}).{_peak_sentence(case, lines, cores.used)}",
         action,
         case.waste(core_seconds=(cores.held - cores.used) * case.working_seconds),
         lines,
@@ -90,13 +97,26 @@ def _holds_far_more_than_gpus_need(case: Case) -> bool:
     return bool(case.used_gpus) and held > reasonable
 
 
+def _peak_sentence(case: Case, lines: list[Line], mean_cores: float) -> str:
+    """A sentence with the figure that the lines rest on, if that is not the mean."""
+    peak = figure(case.needs.cores)
+    if not lines or peak == figure(mean_cores):
+        return ""
+    runs = f" in {case.needs.runs:,} runs" if case.needs.runs > 1 else ""
+    return f" The most on one node{runs} was {peak} cores."
+
+
+def _cores_needed(case: Case) -> int:
+    return max(1, math.ceil((case.needs.cores or 0) - _JITTER_CORES))
+
+
 def _fewer_cpus(case: Case, serial: bool) -> list[Line]:
     """The lines that cut the request to what any run needed, where a cut is safe."""
     job = case.job
     peak = case.needs.cores
     if peak is None or not job["cpus"] or job["source"] == "run" or not case.completed:
         return []
-    needed = max(1, math.ceil(peak - _JITTER_CORES))
+    needed = _cores_needed(case)
     if case.has_gpus:
         needed *= 2  # A GPU must never wait for a core.
     certain = case.needs.cores_sampled
@@ -109,8 +129,14 @@ def _fewer_cpus(case: Case, serial: bool) -> list[Line]:
     if not job["tasks"]:
         return []
     tasks_per_node = max(1, job["tasks"] // len(job["nodes"]))
-    wanted = math.ceil(needed / tasks_per_node)
+    # srun binds each task to CPUs of its own, so the busiest task decides for all.
+    busiest_share = min(1.0, case.needs.task_imbalance / tasks_per_node)
+    wanted = math.ceil(needed * busiest_share - _JITTER_CORES)
+    wanted = max(wanted, math.ceil(needed / tasks_per_node))
     now = job["cpus"] // job["tasks"]
+    request = job["request"]
+    if request and not (request["exclusive"] or request["cpus_per_gpu"]):
+        now = min(now, request["cpus_per_task"] or now)  # Slurm may round up to whole cores.
     if wanted >= now:
         return []
     return [Line(f"--cpus-per-task={wanted}", f"was {now}; {seen}", certain)]

@@ -34,7 +34,7 @@ def out_of_memory(case: Case) -> Finding | None:
     kernel_peaks = [node.report["memory_kernel_peak_bytes"] for node in case.nodes]
     kernel_peak_bytes = None if None in kernel_peaks else most(kernel_peaks)
     evidence = "The kernel killed a process of the job."
-    action = "Ask for more memory."
+    action = f"{_more_memory(case)}."
     lines = []
     if limit_bytes and kernel_peak_bytes is not None and kernel_peak_bytes < limit_bytes / 2:
         action = "The job had memory to spare: raise the --mem of the step that was killed."
@@ -46,7 +46,7 @@ def out_of_memory(case: Case) -> Finding | None:
     node = _fullest_node(case)
     if node and (growth_bytes := _steady_growth_bytes(case, node)):
         evidence += f" Memory had grown steadily, by {size(growth_bytes)}."
-        action = "Look for a leak before asking for more memory."
+        action = "Look for a leak before giving it more memory."
     survived = case.completed or case.report["live"]
     return Finding(
         "Killed for lack of memory",
@@ -81,10 +81,15 @@ def near_memory_limit(case: Case) -> Finding | None:
         return None
     needed_bytes = case.needs.memory_bytes or node.peak_bytes
     reason = f"was {case.size_per_node(node.limit_bytes)}; peak {size(needed_bytes)}"
+    evidence = (
+        f"It peaked at {size(node.peak_bytes)} of {size(node.limit_bytes)}{_on_node(case, node)}."
+    )
+    if size(needed_bytes) != size(node.peak_bytes):
+        evidence += f" The most that any run or node needed is {size(needed_bytes)}."
     return Finding(
         "Memory was close to its limit",
-        f"It peaked at {size(node.peak_bytes)} of {size(node.limit_bytes)}{_on_node(case, node)}.",
-        "Ask for more memory, or a slightly larger input will be killed.",
+        evidence,
+        f"{_more_memory(case)}, or a slightly larger input will be killed.",
         case.waste(),
         [Line(memory_option(needed_bytes * case.limits.memory_headroom), reason)],
     )
@@ -93,27 +98,34 @@ def near_memory_limit(case: Case) -> Finding | None:
 def excess_memory(case: Case) -> Finding | None:
     """Find a completed job that asked for far more memory than any of its runs used."""
     limit_bytes = case.memory_limit_bytes
-    needed_bytes = case.needs.memory_bytes
-    memory = case.report["memory"]
-    measured = memory["peak_bytes"] and (case.nodes or case.accounting_only)
-    if not (case.completed and measured and limit_bytes and needed_bytes):
+    needed_bytes = case.needs.memory_with_files_bytes
+    measured = case.report["memory"]["peak_bytes"] and (case.nodes or case.accounting_only)
+    if not (case.is_slurm_job and case.completed and measured and limit_bytes and needed_bytes):
         return None
     peak_may_be_higher = any(gap["source"] == "memory" for gap in case.report["coverage"]["gaps"])
     if peak_may_be_higher or not _is_worth_cutting(case, limit_bytes, needed_bytes):
         return None
-    evidence = f"The job peaked at {size(memory['peak_bytes'])} of {size(memory['limit_bytes'])}."
+    own_bytes = case.needs.memory_bytes or 0
+    included = "the files that it maps or reads again"
+    doubt = ""
     kernel_peak_bytes = case.needs.kernel_peak_bytes
-    certain = False
     if not kernel_peak_bytes:
-        evidence += " The cut is uncertain: samples can miss a spike."
-    elif _is_worth_cutting(case, limit_bytes, max(kernel_peak_bytes, needed_bytes)):
-        needed_bytes = max(kernel_peak_bytes, needed_bytes)
-        certain = True
-    else:
-        evidence += (
+        doubt = " The cut is uncertain: samples can miss a spike."
+    elif not _is_worth_cutting(case, limit_bytes, max(kernel_peak_bytes, needed_bytes)):
+        doubt = (
             " The cut is uncertain: samples can miss a spike, "
             f"and the kernel saw {size(kernel_peak_bytes)} with page cache."
         )
+    elif kernel_peak_bytes > needed_bytes:
+        needed_bytes = kernel_peak_bytes
+        included = "page cache"
+    certain = not doubt
+    subject = f"The largest of {case.needs.runs:,} runs" if case.needs.runs > 1 else "The job"
+    counting = f", with {included}" if size(needed_bytes) != size(own_bytes) else ""
+    evidence = (
+        f"{subject} peaked at {size(needed_bytes)} of {case.size_per_node(limit_bytes)}"
+        f"{counting}.{doubt}"
+    )
     if not certain and any(gap["source"] == SAMPLER for gap in case.report["coverage"]["gaps"]):
         return None  # Only the kernel's peak covers a time without a sampler.
     wanted_bytes = rounded_bytes(needed_bytes * case.limits.memory_headroom)
@@ -131,6 +143,10 @@ def excess_memory(case: Case) -> Finding | None:
         ),
         [Line(memory_option(wanted_bytes), reason, certain)],
     )
+
+
+def _more_memory(case: Case) -> str:
+    return "Ask for more memory" if case.is_slurm_job else "Run it where there is more memory"
 
 
 def _is_worth_cutting(case: Case, limit_bytes: float, needed_bytes: float) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from kempnerpulse.core.finding_settings import FindingSettings
 from kempnerpulse.core.maths import most, ratio
-from kempnerpulse.reports.model import GpuReport, Report
+from kempnerpulse.reports.model import GpuReport, NodeReport, Report
 
 _UNUSED_CORES = 0.01
 
@@ -20,6 +20,7 @@ class Needs(NamedTuple):
     runs: int
     seconds: float
     memory_bytes: float | None
+    memory_with_files_bytes: float | None  # With the pages of files that it maps or reads again.
     kernel_peak_bytes: float | None  # An upper bound, so known only if every sampled run has one.
     cores: float | None
     cores_sampled: bool  # False: only means are known.
@@ -27,9 +28,13 @@ class Needs(NamedTuple):
     gpu_memory_bytes: float | None
     gpu_busy_fraction: float | None
     nodes: int
+    task_imbalance: float  # The busiest task's CPU time over the mean of its step's tasks.
+    unknown_because: str | None  # Why the job may need more than all this, so that nothing is cut.
 
     @classmethod
-    def of(cls, reports: Sequence[Report], limits: FindingSettings) -> Needs:
+    def of(
+        cls, reports: Sequence[Report], limits: FindingSettings, unknown_because: str | None = None
+    ) -> Needs:
         """The needs of these runs.
 
         A run without samples counts for what accounting saw: memory, CPU time and length.
@@ -38,10 +43,12 @@ class Needs(NamedTuple):
         nodes = [node for report in sampled for node in report["nodes"]]
         gpus = [gpu for report in sampled for gpu in report["gpus"]]
         bounds = [node["memory_kernel_peak_bytes"] for node in nodes if node["memory_peak_bytes"]]
+        step_totals = [report["job"]["step_totals"] for report in reports]
         return cls(
             runs=len(reports),
             seconds=most(report["job"]["elapsed_seconds"] for report in reports) or 0,
             memory_bytes=most(map(_memory_bytes, reports)),
+            memory_with_files_bytes=most(map(_memory_with_files_bytes, reports)),
             kernel_peak_bytes=None if None in bounds else most(bounds),
             cores=most(map(_cores, reports)),
             cores_sampled=any(node["peak_cores"] is not None for node in nodes),
@@ -49,7 +56,18 @@ class Needs(NamedTuple):
             gpu_memory_bytes=most(gpu["memory_peak_bytes"] for gpu in gpus),
             gpu_busy_fraction=most(gpu["busy_fraction"] for gpu in gpus),
             nodes=max(_nodes_used(report, limits) for report in sampled),
+            task_imbalance=most(one["task_imbalance"] for one in step_totals if one) or 1.0,
+            unknown_because=unknown_because,
         )
+
+
+def has_failed_step(report: Report) -> bool:
+    """True if a step that srun started failed, however the job itself ended."""
+    job = report["job"]
+    if job["step_totals"]:
+        return job["step_totals"]["failed_count"] > 0
+    known_to_fail = any(step["failed"] and step["name"] != "batch" for step in report["steps"])
+    return known_to_fail or bool(job["highest_step_exit_code"])
 
 
 def was_killed_for_memory(report: Report) -> bool:
@@ -86,6 +104,36 @@ def _memory_bytes(report: Report) -> float | None:
     return most([peak_bytes, reached_bytes])
 
 
+def _memory_with_files_bytes(report: Report) -> float | None:
+    """The most that one node needed to run at full speed."""
+    with_files = (
+        node["memory_peak_bytes"] + _file_bytes(node)
+        for node in report["nodes"]
+        if node["memory_peak_bytes"] is not None
+    )
+    return most([_memory_bytes(report), *with_files])
+
+
+def _file_bytes(node: NodeReport) -> float:
+    """The pages of files that a node's processes kept using.
+
+    The three figures overlap, so the largest counts. Where they were not measured, all of the page
+    cache does.
+    """
+    metrics = node["metrics"]
+    mapped = metrics.get("memory_mapped_bytes")
+    if not mapped:
+        return node["memory_cache_bytes"] or 0
+    active = metrics.get("memory_active_file_bytes")
+    evicted = metrics.get("memory_refault_bytes")
+    sizes = (
+        mapped["peak"],
+        active["peak"] if active else None,
+        evicted["total"] if evicted else None,
+    )
+    return most(sizes) or 0
+
+
 def _cores(report: Report) -> float | None:
     """The most cores that one node used: its sampled peak, and at least the mean."""
     job = report["job"]
@@ -103,12 +151,20 @@ def _was_used(gpu: GpuReport, limits: FindingSettings) -> bool:
 
 
 def _gpus_used(report: Report, limits: FindingSettings) -> int:
-    """The most GPUs that one node used. If some were not sampled, all count as used."""
+    """The most GPUs that one node needed. If some were not sampled, all count as used.
+
+    A GPU that ran any kernel is needed. So are those before it, since programs choose by number.
+    """
     job = report["job"]
     if job["gpus"] and len(report["gpus"]) < job["gpus"]:
         return math.ceil(job["gpus"] / (len(job["nodes"]) or 1))
-    by_node = Counter(gpu["node"] for gpu in report["gpus"] if _was_used(gpu, limits))
-    return max(by_node.values(), default=0)
+    seen: Counter[str] = Counter()
+    needed = 0
+    for gpu in report["gpus"]:
+        seen[gpu["node"]] += 1
+        if _was_used(gpu, limits) or gpu["busy_fraction"]:
+            needed = max(needed, seen[gpu["node"]])
+    return needed
 
 
 def _nodes_used(report: Report, limits: FindingSettings) -> int:

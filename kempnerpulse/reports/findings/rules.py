@@ -24,6 +24,7 @@ from . import (
     memory,
     pace,
     ranks,
+    steps,
     storage,
     time_limit,
     unused,
@@ -39,6 +40,7 @@ class Rule(NamedTuple):
     check: Callable[[Case], Finding | None]
     hides: tuple[FindingId, ...] = ()  # Its symptoms, which are not reported beside it.
     fault: Fault = "job"
+    urgent: bool = False  # It ranks first, and is raised however short the run.
 
 
 _UNDERUSED_GPU: tuple[FindingId, ...] = (
@@ -97,6 +99,7 @@ RULES = (
     Rule("memory-leak", memory.memory_leak, hides=_MEMORY_SIZING),
     Rule("near-memory-limit", memory.near_memory_limit),
     Rule("excess-memory", memory.excess_memory),
+    Rule("failed-step", steps.failed_step, urgent=True),
     Rule("timeout", time_limit.timeout),
     Rule("excess-time", time_limit.excess_time),
     Rule("gpu-errors", faults.errors, fault="node"),

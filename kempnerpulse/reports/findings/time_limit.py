@@ -35,9 +35,12 @@ def excess_time(case: Case) -> Finding | None:
     if not mostly_unused or limit_seconds - wanted_seconds <= case.limits.excess_time_seconds:
         return None
     reason = f"was {duration(limit_seconds)}; longest run {duration(longest_seconds)}"
+    evidence = f"The job took {duration(case.seconds)} of {duration(limit_seconds)}."
+    if duration(longest_seconds) != duration(case.seconds):
+        evidence += f" Its longest run took {duration(longest_seconds)}."
     return Finding(
         "A far longer time limit than it needed",
-        f"The job took {duration(case.seconds)} of {duration(limit_seconds)}.",
+        evidence,
         "Ask for less time: short jobs fit the scheduler's gaps and start sooner.",
         case.waste(),
         [Line(time_option(wanted_seconds), reason)],

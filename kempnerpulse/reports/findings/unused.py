@@ -60,7 +60,10 @@ def idle_gpu(case: Case) -> Finding | None:
     what = f"ran kernels for at most {duration(busy_seconds)}" if busy_seconds else "ran no kernel"
     action = "Ask for fewer GPUs, or start one process for each (srun, torchrun)."
     if not case.used_gpus:
-        action = "Check that the program finds CUDA; if it needs no GPU, ask for none."
+        otherwise = "; if it needs no GPU, ask for none" if case.is_slurm_job else ""
+        action = f"Check that the program finds CUDA{otherwise}."
+    elif not case.is_slurm_job:
+        action = "To use them all, start one process for each (torchrun)."
     return Finding(
         "No GPU was used" if len(idle) == held else f"{len(idle)} of {held} GPUs went unused",
         f"{case.gpu_names([gpu.report for gpu in idle])} {what} in {duration(case.seconds)}.",

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TypeVar
 
 from kempnerpulse.core import units
 from kempnerpulse.ledger.pricing.energy_total import EnergyTotal
 from kempnerpulse.reports.model import Report
-from kempnerpulse.reports.step_model import PhaseReport, StepReport
+from kempnerpulse.reports.step_model import PhaseReport, StepReport, StretchReport
+from kempnerpulse.reports.step_outcomes import exit_cause
 from kempnerpulse.summary.phases import NO_PHASE
 from kempnerpulse.views.energy_marks import ABOUT, AT_LEAST, legend
 
-from .model import Column, Section, brief_columns, section_of
+from .model import Column, Section, brief_columns, known_columns, section_of
 from .shorten import ranked_section
 
-S = TypeVar("S", bound=StepReport)
+S = TypeVar("S", bound=StretchReport)
 
 _MOST_BRIEF_STEPS = 5
 _MOST_BRIEF_PHASES = 8
+_LONGEST_BRIEF_NAME = 12
+_SAMPLED_BY_SLURM = "A step's peak memory is Slurm's, whose samples can miss a short step's."
 _NEGLIGIBLE_FRACTION = 0.01  # Of the run, for the time before the first phase.
 
 
@@ -29,19 +33,74 @@ def steps_section(report: Report, brief: bool) -> Section:
         seconds = _seconds_into_run(report, step)
         return round(seconds) if brief else seconds
 
+    def name(step: StepReport) -> str | None:
+        text = step["slurm_name"]
+        if text == step["name"]:
+            return None if text is None else ""
+        too_long = brief and text and len(text) > _LONGEST_BRIEF_NAME
+        return f"{text[: _LONGEST_BRIEF_NAME - 1]}…" if text and too_long else text
+
+    steps = report["steps"]
+    from_srun = [step for step in steps if step["name"] != "batch"]
+    has_outcomes = any(step["state"] for step in from_srun)
+    names: list[Column[StepReport]] = [Column("Name", name, left=True)]
+    state: list[Column[StepReport]] = [
+        Column("State", _brief_state if brief else _state, left=True, detail=not has_outcomes)
+    ]
+    tasks: list[Column[StepReport]] = [Column("Tasks", lambda s: s["tasks"], str, detail=True)]
+    memory: list[Column[StepReport]] = [
+        Column(
+            "Peak memory",
+            lambda step: step["memory_peak_bytes"],
+            units.size,
+            brief_header="Memory",
+            detail=not has_outcomes,
+        )
+    ]
     columns: list[Column[StepReport]] = [
         Column("Step", lambda step: step["name"], left=True),
-        Column("Nodes", lambda step: step["nodes"], str),
-        Column("Starts at", start_seconds, units.duration, brief_header="After"),
+        *known_columns(names, from_srun),
+        *known_columns(state, steps),
+        # Where names and states need the room, a brief table does without these two.
+        Column("Nodes", lambda step: step["nodes"], str, detail=has_outcomes),
+        *known_columns(tasks, steps),
+        Column(
+            "Starts at", start_seconds, units.duration, brief_header="After", detail=has_outcomes
+        ),
         *_use_columns(report),
+        *known_columns(memory, steps),
     ]
-    steps = report["steps"]
+    total_count = max(report["step_count"] or 0, len(steps))
+    if totals := report["job"]["step_totals"]:
+        total_count = totals["count"] + len(steps) - len(from_srun)
+    any_failed = any(step["failed"] for step in from_srun)
+    which = "failed or longest" if any_failed else "longest"
+
+    def rank(step: StepReport) -> float:
+        """Failed steps rank first, and of those the earliest."""
+        return -math.inf if step["failed"] else _rank(step)
+
     if not brief:
-        section = ranked_section("Steps", columns, steps, _rank, "longest", report["step_count"])
-        return _with_legend(section, steps)
-    if [step["name"] for step in steps] == ["batch"]:
-        steps = []
-    return _longest("Steps", columns, steps, _MOST_BRIEF_STEPS, report["step_count"] or 0)
+        section = ranked_section("Steps", columns, steps, rank, which, total_count)
+        notes = [_SAMPLED_BY_SLURM] if any(s["memory_peak_bytes"] for s in from_srun) else []
+        return _with_legend(section._replace(notes=[*section.notes, *notes]), steps)
+    kept = sorted(steps, key=rank)[:_MOST_BRIEF_STEPS] if from_srun else []
+    shown = [step for step in steps if step in kept]
+    # With names and states, the table has no room for a long header.
+    return _brief("Steps", columns, shown, total_count, "" if has_outcomes else " longest")
+
+
+def _state(step: StepReport) -> str | None:
+    """A step's state, with its exit code or signal if it has one."""
+    cause = exit_cause(step)
+    return f"{step['state']} ({cause})" if cause else step["state"]
+
+
+def _brief_state(step: StepReport) -> str | None:
+    """The same in a word or two."""
+    if step["state"] == "OUT_OF_MEMORY":
+        return "OOM"
+    return (exit_cause(step) if step["failed"] else None) or step["state"]
 
 
 def phases_section(report: Report, brief: bool) -> Section:
@@ -67,7 +126,9 @@ def phases_section(report: Report, brief: bool) -> Section:
     ]
     if not brief:
         return _with_legend(ranked_section("Phases", columns, phases, _rank, "longest"), phases)
-    return _longest("Phases", columns, phases, _MOST_BRIEF_PHASES, len(phases))
+    kept = sorted(phases, key=_rank)[:_MOST_BRIEF_PHASES]
+    shown = [phase for phase in phases if phase in kept]
+    return _brief("Phases", columns, shown, len(phases), " longest")
 
 
 def per_work_mark(phases: Sequence[PhaseReport]) -> str:
@@ -80,19 +141,19 @@ def per_work_mark(phases: Sequence[PhaseReport]) -> str:
     return AT_LEAST if any(phase["energy_leaves_out"] for phase in phases) else ""
 
 
-def _time_mark(part: StepReport) -> str:
+def _time_mark(part: StretchReport) -> str:
     return "" if part["complete"] else AT_LEAST
 
 
-def _efficiency_mark(part: StepReport) -> str:
+def _efficiency_mark(part: StretchReport) -> str:
     return AT_LEAST if part["suspended_seconds"] is None else ""
 
 
-def _energy_mark(part: StepReport) -> str:
+def _energy_mark(part: StretchReport) -> str:
     return AT_LEAST if part["energy_leaves_out"] else _time_mark(part)
 
 
-def _with_legend(section: Section, parts: Sequence[StepReport]) -> Section:
+def _with_legend(section: Section, parts: Sequence[StretchReport]) -> Section:
     """The section with a sentence for each reason why its parts have marks."""
     notes = legend(
         EnergyTotal(part["total_joules"], leaves_out=tuple(part["energy_leaves_out"]))
@@ -105,11 +166,11 @@ def _with_legend(section: Section, parts: Sequence[StepReport]) -> Section:
     return section._replace(notes=[*section.notes, *notes])
 
 
-def _use_columns(report: Report) -> list[Column[StepReport]]:
+def _use_columns(report: Report) -> list[Column[StretchReport]]:
     """The columns that steps and phases share."""
     some_unmetered = any(gpu["energy_joules"] is None for gpu in report["gpus"])
 
-    def gpu_energy_mark(part: StepReport) -> str:
+    def gpu_energy_mark(part: StretchReport) -> str:
         lacking = some_unmetered or "gpu" in part["energy_leaves_out"]
         return AT_LEAST if lacking else _time_mark(part)
 
@@ -141,24 +202,22 @@ def _use_columns(report: Report) -> list[Column[StepReport]]:
     ]
 
 
-def _seconds_into_run(report: Report, part: StepReport) -> float:
+def _seconds_into_run(report: Report, part: StretchReport) -> float:
     job_start = report["job"]["start_unix_seconds"]
     assert job_start is not None, "a run that has steps or phases has started"
     return max(0, part["start_unix_seconds"] - job_start)
 
 
-def _rank(part: StepReport) -> float:
+def _rank(part: StretchReport) -> float:
     """The longest rank first."""
     return -part["seconds"]
 
 
-def _longest(
-    title: str, columns: Sequence[Column[S]], parts: Sequence[S], most: int, total_count: int
+def _brief(
+    title: str, columns: Sequence[Column[S]], shown: Sequence[S], total_count: int, which: str
 ) -> Section:
-    """A brief table of the longest parts, in their order in time."""
-    kept = sorted(parts, key=_rank)[:most]
+    """A brief table of some parts. Its header says of how many, and `which` they are."""
     first, *others = brief_columns(columns)
-    if len(kept) < total_count:
-        first = first._replace(header=f"{first.header} ({len(kept)} longest of {total_count:,})")
-    section = section_of(title, [first, *others], [part for part in parts if part in kept])
-    return _with_legend(section, kept)
+    if len(shown) < total_count:
+        first = first._replace(header=f"{first.header} ({len(shown)}{which} of {total_count:,})")
+    return _with_legend(section_of(title, [first, *others], shown), shown)
