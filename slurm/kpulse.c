@@ -98,7 +98,8 @@ static struct spank_option option = {
     .name = "kpulse",
     .arginfo = "WORD[,WORD]",
     .usage = "interval=SECONDS between samples; off for no samples; "
-             "report to get the job's report beside its output",
+             "report to get the job's report beside its output; "
+             "stacks to record its Python stacks",
     .has_arg = 1,
     .cb = take_option,
 };

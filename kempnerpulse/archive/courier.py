@@ -141,10 +141,13 @@ def _write_as_owner(report: bytes, job: Job, env: Mapping[str, str]) -> None:
 
 
 def _render(job_file: Path, config: str, settings: Settings) -> bytes:
-    """The report's text. The service account makes it, since the owner may be unable to."""
+    """The report's text. The service account makes it, since the owner may be unable to.
+
+    It names no function, since others may be able to read the job's output.
+    """
     account = service_account(settings) if os.geteuid() == 0 else None
     done = subprocess.run(
-        [sys.executable, "-I", "-m", "kempnerpulse", "report", job_file],
+        [sys.executable, "-I", "-m", "kempnerpulse", "report", "--no-stacks", job_file],
         env={**os.environ, "KPULSE_CONFIG": config, "COLUMNS": "100"},
         user=account.pw_uid if account else None,
         group=account.pw_gid if account else None,

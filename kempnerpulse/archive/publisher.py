@@ -21,6 +21,7 @@ from kempnerpulse.sampler.spool import SpooledRun
 
 from .node.deliver import site_store
 from .node.watchdog import run_watched, yield_to_jobs
+from .stack_delivery import deliver_stacks
 from .store.atomic import as_service_account
 from .store.live import live_file, make_private_live_directories, remove_live, write_live
 from .switch import follow_switch
@@ -87,6 +88,7 @@ class Publisher:
             if private:
                 make_private_live_directories(store, job)
             write_live(path, job, part, private)
+        deliver_stacks(run, job, part["node"]["name"], self._settings)
 
     def _forget(self, key: str) -> None:
         del self._due[key]

@@ -25,6 +25,7 @@ from .courier import send_report
 from .node import recover
 from .node.deliver import StillCompleting, deliver, read_ended_run
 from .node.watchdog import open_lock, run_watched, yield_to_jobs
+from .stack_delivery import deliver_stacks
 from .switch import follow_switch
 
 _LINGER_SECONDS = 2.0  # It waits this long for more runs, so that a burst imports h5py once.
@@ -139,6 +140,7 @@ class Sealer:
             self.kept[run.key] = "kpulse is switched off"
             return
         try:
+            deliver_stacks(run, ended.job, ended.node, settings)  # Before a report can ask.
             published = deliver(run, ended, settings)
         except OSError:
             if not sampled and spool_is_full(self._spool, settings.spool_most_mebibytes):

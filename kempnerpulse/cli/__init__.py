@@ -24,6 +24,7 @@ _GROUPS = {
     "Commands for users": (
         "report",
         "watch",
+        "stack",
         "compare",
         "jobs",
         "run",

@@ -32,7 +32,7 @@ _INTERVAL_SECONDS = 300
     metavar="SECONDS",
     help=f"Keep a sample this often. Default: {_INTERVAL_SECONDS}.",
 )
-@click.option("--drop", is_flag=True, help="Keep no samples.")
+@click.option("--drop", is_flag=True, help="Keep no samples, and no recorded stacks.")
 @click.option("--dry-run", is_flag=True, help="List what would shrink, and change nothing.")
 @format_option(RESULT_FORMATS)
 @site_options
@@ -41,6 +41,7 @@ def command(
 ) -> None:
     """Thin or drop old runs' samples. Reports and statements stay the same."""
     from kempnerpulse.archive.jobfile.prune import prune
+    from kempnerpulse.archive.store.stack_files import remove_old_stacks
 
     if drop and interval:
         raise click.UsageError("--drop keeps no samples, so it takes no --interval.")
@@ -56,7 +57,8 @@ def command(
         refused.append(reason)
         warn(f"Left as it was: {reason}")
 
-    for one in prune(current_settings(), ended_before, interval_seconds, dry_run, refuse):
+    settings = current_settings()
+    for one in prune(settings, ended_before, interval_seconds, dry_run, refuse):
         files.append(one)
         if dry_run and output_format == "text":  # As they come, since a store can take long.
             sizes = f"{size(one.bytes_before)} to {size(one.bytes_after)}"
@@ -67,8 +69,18 @@ def command(
     else:
         verb = "Would thin" if dry_run else "Thinned"
     text = f"{verb} the samples of {count(len(files), 'job file')}, freeing {size(freed_bytes)}."
+    stack_files = remove_old_stacks(settings, ended_before, dry_run) if drop else []
+    if stack_files:
+        stack_bytes = sum(one.size_bytes for one in stack_files)
+        freed_bytes += stack_bytes
+        text += f" {verb} {count(len(stack_files), 'stack file')} too, freeing {size(stack_bytes)}."
     listed = [one._asdict() for one in files]
-    value = {"dry_run": dry_run, "bytes_freed": freed_bytes, "files": listed}
+    value = {
+        "dry_run": dry_run,
+        "bytes_freed": freed_bytes,
+        "files": listed,
+        "stack_files": [one._asdict() for one in stack_files],
+    }
     write_result(Result(value, lambda out: click.echo(text, out)), output_format, sys.stdout)
     if refused:
         raise click.ClickException(f"{count(len(refused), 'job file')} could not be pruned.")

@@ -15,6 +15,7 @@ from kempnerpulse.reports.choice import Choice, choose_cluster, choose_job
 from kempnerpulse.reports.find import find_reports
 from kempnerpulse.reports.floors import EFFICIENCIES, shortfalls
 from kempnerpulse.reports.model import Report
+from kempnerpulse.reports.stacks.recorded import add_stacks
 from kempnerpulse.views.escaping import printable
 from kempnerpulse.views.formats import REPORT_FORMATS, write_reports
 
@@ -72,6 +73,7 @@ def _parse_floors(_: click.Context, __: click.Parameter, text: str | None) -> di
     callback=_parse_weights,
     help="Of Real Utilization: ai, hpc, mem or SM,TENSOR,DRAM,ENGINE.",
 )
+@click.option("--no-stacks", is_flag=True, help="Name no function, as in a report to pass on.")
 @site_options
 def command(
     jobs: tuple[str, ...],
@@ -80,6 +82,7 @@ def command(
     output: str,
     floors: dict[str, float],
     weights: Weights | None,
+    no_stacks: bool,
 ) -> None:
     """Show a job's efficiency, energy and CO2, and what to change.
 
@@ -114,10 +117,10 @@ def command(
         elif meant.others and not only_own and output_format == "json":
             notes.append(f"{len(meant.others) + 1} jobs have the id {job}, and all are listed.")
         below_floors += (shortfall for run in meant.runs for shortfall in shortfalls(run, floors))
-    if reports and output != "-":
-        _write_file(reports, output_format, Path(output))
-    elif reports:
-        write_reports(reports, output_format, sys.stdout)
+    if not no_stacks:
+        add_stacks(reports, settings)
+    if reports:
+        _write(reports, output_format, output)
     for note in notes:
         # In text a note is the report's last line, and in other formats it has no place.
         click.echo(printable(note), err=output_format != "text" or output != "-")
@@ -135,6 +138,13 @@ def _to_show(reports: list[Report], output_format: str) -> Choice:
     if output_format == "json":
         return Choice(reports, [])
     return choose_cluster(reports) if output_format == "text" else choose_job(reports)
+
+
+def _write(reports: list[Report], output_format: str, output: str) -> None:
+    if output == "-":
+        write_reports(reports, output_format, sys.stdout)
+    else:
+        _write_file(reports, output_format, Path(output))
 
 
 def _write_file(reports: list[Report], output_format: str, path: Path) -> None:

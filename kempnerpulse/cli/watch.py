@@ -17,6 +17,7 @@ from kempnerpulse.reports.latest import latest_job
 from kempnerpulse.reports.lookup import NotYet
 from kempnerpulse.reports.model import Report
 from kempnerpulse.reports.running import has_more_to_run
+from kempnerpulse.reports.stacks.recorded import add_stacks
 from kempnerpulse.views.terminal.reports import show_reports
 from kempnerpulse.views.terminal.screen import Screen
 
@@ -58,6 +59,7 @@ def _looker(
 
     def look() -> Choice:
         reports = find_reports(job, settings, fail, cluster, only_own)
+        add_stacks(reports, settings)
         if not followed:
             choice = choose_job(reports)
             followed.extend(run for run in choice.runs if run["live"])

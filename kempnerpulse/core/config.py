@@ -63,6 +63,15 @@ class PluginSettings(NamedTuple):
     coarsest_interval_seconds: AtLeastATenth = 60.0
     allow_off: Flag = True
     allow_report: Flag = True
+    allow_stacks: Flag = True
+
+
+class StackSettings(NamedTuple):
+    """`[stacks]`: whether every run's Python stacks are recorded, and how they are read."""
+
+    record: Flag = False
+    interval_seconds: AtLeastATenth = 10.0
+    py_spy: AbsolutePath | None = None
 
 
 class CapacitySettings(NamedTuple):
@@ -140,6 +149,7 @@ class Settings(NamedTuple):
     private: Flag = False
     sampler: SamplerSettings = SamplerSettings()
     plugin: PluginSettings = PluginSettings()
+    stacks: StackSettings = StackSettings()
     findings: FindingSettings = FindingSettings()
     capacity: CapacitySettings = CapacitySettings()
     gpu: GpuSettings = GpuSettings()

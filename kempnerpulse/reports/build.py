@@ -103,6 +103,7 @@ def build_report(
         "io": io_of(metrics),
         "processes": processes_of(nodes),
         "progress": latest_progress(nodes),
+        "stacks": None,
         **no_advice(),
     }
     add_findings(report, settings)

@@ -15,6 +15,7 @@ from kempnerpulse.summary.model import CoreUse, Gap, Progress, Stats, Trend
 from .finding_model import Advice
 from .host_model import Io, ProcessReport, Waiting
 from .job_facts import JobFacts
+from .stack_model import RecordedStacks
 from .step_model import PhaseReport, StepReport
 
 
@@ -221,3 +222,4 @@ class Report(Advice):
     io: Io
     processes: list[ProcessReport]
     progress: Progress | None
+    stacks: RecordedStacks | None

@@ -150,6 +150,9 @@ def _record(
         Starter(run.spool, config, live_interval_seconds).start_if_due,
     )
 
+    if request.stacks or settings.stacks.record:
+        _record_stacks(run, cpus or 1, request.stacks, settings, env, log)
+
     driver = DriverLock(run.spool)
     if names:
         plan = partial(driver.around, partial(_plan, run, earlier, env, settings, log))
@@ -159,6 +162,29 @@ def _record(
     driver.take_if_stuck()
     if cgroup.ended:  # Otherwise the job still has its share of the GPUs.
         release_shares(run)
+
+
+def _record_stacks(
+    run: SpooledRun, cpus: int, asked: bool, settings: Settings, env: Mapping[str, str], log: Log
+) -> None:
+    """Start the process that records the job's stacks. Other samplers never load its code."""
+    try:
+        from .stacks.start import Order, start_for_job
+
+        order = Order(
+            path=run.stacks,
+            node=hostname_in(env),
+            cpus=cpus,
+            asked=asked,
+            settings=settings.stacks,
+            uid=int(env["SLURM_JOB_UID"]),
+            gid=int(env["SLURM_JOB_GID"]),
+            raw_id=run.raw_id,
+            sluid=env.get("SLURM_JOB_SLUID"),
+        )
+        start_for_job(order)
+    except Exception as error:
+        log(f"its stacks are not recorded: {error!r}")
 
 
 def _plan(

@@ -22,6 +22,7 @@ class Request(NamedTuple):
     off: bool = False
     report: bool = False
     refused: tuple[str, ...] = ()
+    stacks: bool = False
 
 
 def read_request(env: Mapping[str, str], allowed: PluginSettings) -> Request:
@@ -34,6 +35,8 @@ def read_request(env: Mapping[str, str], allowed: PluginSettings) -> Request:
             request = request._replace(refused=(*request.refused, word))
         elif word == "report":
             request = request._replace(report=True)
+        elif word == "stacks":
+            request = request._replace(stacks=True)
         else:
             request = request._replace(off=word == "off", interval_seconds=_seconds(word))
     return request
@@ -41,7 +44,11 @@ def read_request(env: Mapping[str, str], allowed: PluginSettings) -> Request:
 
 def objection(word: str, allowed: PluginSettings) -> str | None:
     """Why a user may not ask for this word, or None if they may."""
-    switches = {"off": allowed.allow_off, "report": allowed.allow_report}
+    switches = {
+        "off": allowed.allow_off,
+        "report": allowed.allow_report,
+        "stacks": allowed.allow_stacks,
+    }
     finest, coarsest = allowed.finest_interval_seconds, allowed.coarsest_interval_seconds
     if word in switches:
         return None if switches[word] else f"This site does not allow --kpulse={word}."

@@ -4,6 +4,7 @@ KEY.start    the prolog's boot id and uptime; the sampler locks it for as long a
 KEY.pid      the sampler, for the epilog to signal
 KEY.launch   how to start another sampler; one that leaves on purpose removes it
 KEY.journal  the samples
+KEY.stacks   the recorded Python stacks, if the job or the site asked for them
 KEY.end      the epilog's environment, or empty; from now on the run belongs to the sealer
 KEY.done     the same file, once the run is in the store and its other files are being removed
 off          the node's copy of the kill switch
@@ -31,6 +32,7 @@ class SpooledRun:
             f"{base}.{suffix}" for suffix in ("start", "pid", "journal", "end", "done")
         )
         self.launch = f"{base}.launch"
+        self.stacks = f"{base}.stacks"
 
     @classmethod
     def having(cls, spool: str, suffix: str) -> list[SpooledRun]:
@@ -126,7 +128,8 @@ class SpooledRun:
         with suppress(FileNotFoundError):
             os.rename(self.end, self.done)
         temporaries = f"{self.launch}ing", f"{self.end}ing"
-        for path in (self.journal, self.pid, self.launch, self.start, *temporaries, self.done):
+        files = self.journal, self.stacks, self.pid, self.launch, self.start
+        for path in (*files, *temporaries, self.done):
             with suppress(FileNotFoundError):
                 os.unlink(path)
 

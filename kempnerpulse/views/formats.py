@@ -26,7 +26,7 @@ TABLE_FORMATS = {
     "csv": "kempnerpulse.views.export.as_csv:write_listing",
     "json": "kempnerpulse.views.export.as_json:write_listing",
 }
-# For `compare`, `doctor`, `calibrate`, `prune` and `verify`. A function takes a `Result`.
+# For `compare`, `doctor`, `calibrate`, `prune`, `verify` and `stack`. A function takes a `Result`.
 RESULT_FORMATS = {
     "text": "kempnerpulse.views.formats:write_text",
     "json": "kempnerpulse.views.export.as_json:write_result",

@@ -271,6 +271,8 @@ def overhead(report: Report) -> str | None:
         text += f", missed {units.count(cost['missed_ticks'], 'tick')}"
     if cost["slowed"]:
         text += ", and slowed down to keep its budget"
+    if report["stacks"] and (seconds := report["stacks"]["cpu_seconds"]):
+        text += f". Recording its stacks took {units.duration(seconds)} more"
     return f"{text}."
 
 
@@ -294,6 +296,8 @@ def notes(report: Report) -> Iterator[str]:
         yield f"CPU use is over 100%: {_why_over_full(report, efficiency)}."
     if any(gpu["shared"] for gpu in report["gpus"]):
         yield "* Shared with other jobs: activity and memory are theirs too; energy is split."
+    if report["stacks"]:
+        yield from report["stacks"]["problems"]
 
 
 def implausible_cpu(runs: int) -> str:

@@ -45,6 +45,7 @@ doctor --format json
 calibrate --help
 switch off
 recover --help
+stack --help
 """
 
 

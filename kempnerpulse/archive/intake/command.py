@@ -61,12 +61,19 @@ def profile(
     settings: Settings,
     log: Log,
     vendors: Sequence[GpuVendor] | None = None,
+    stacks: bool | None = None,
 ) -> Outcome:
     """Run `command` to its end. Once it has started, no failure of ours changes its outcome.
 
-    `vendors` takes the place of the GPU vendors that are otherwise looked for.
+    `vendors` takes the place of the GPU vendors that are otherwise looked for. `stacks` says
+    whether to record Python stacks, and None leaves that to the site.
     """
     scratch = Path(tempfile.mkdtemp(prefix="kpulse-"))
+    recorder = None
+    if stacks or (stacks is None and settings.stacks.record):
+        from .command_stacks import CommandStacks
+
+        recorder = CommandStacks(scratch, job, settings, bool(stacks), log)
     try:
         journal = Journal(str(scratch / f"{job['nodes'][0]}.journal"), log)
         os.environ[RUN_VARIABLE] = str(scratch / "inbox")
@@ -75,6 +82,9 @@ def profile(
         shutil.rmtree(scratch)
         log(f"Cannot run {command[0]}: {error.strerror}.")
         return Outcome(127 if isinstance(error, FileNotFoundError) else 126, None)
+    finally:
+        if recorder:
+            recorder.stop()
     try:
         from .publish import publish_journals  # Only now: it loads h5py.
 
@@ -82,6 +92,8 @@ def profile(
     except Exception as error:
         log(f"Cannot store the profile: {error}. Its samples are kept in {scratch}.")
         return Outcome(exit_code, None)
+    if recorder:
+        recorder.publish(job, path)
     shutil.rmtree(scratch, ignore_errors=True)
     return Outcome(exit_code, path)
 

@@ -5,6 +5,7 @@ jobs/CLUSTER/THOUSAND/123_7@START.id   a link to it, from its id in an array or 
 jobs/.ledger.json                      shows that the store has had a ledger
 meetings/                              parts of runs whose nodes have not all reported
 users/UID/own/                         a user directory, with links to that user's runs
+stacks/UID/                            a user's recorded Python stacks: see stack_files.py
 ledger/                                a row for each run, for statements and analysis
 jobs/.node_gpus.json                   the GPU models that each node has had, for everyone to read
 
@@ -48,6 +49,7 @@ class Store:
         self.jobs = self.root / "jobs"
         self.pending_parts = self.root / "meetings"
         self.ledger = self.root / "ledger"
+        self.stacks = self.root / "stacks"
         self.node_gpus = self.jobs / ".node_gpus.json"  # Users of a private site can reach it too.
         self.ledger_note = self.jobs / ".ledger.json"  # No release takes it for a cluster.
 
@@ -76,6 +78,10 @@ class Store:
     def user_directory(self, uid: int) -> Path:
         """The directory with the links to one user's runs."""
         return self.root / "users" / str(uid) / "own"
+
+    def stack_directory(self, uid: int, cluster: str, raw_id: str) -> Path:
+        """The directory with the stack files of one user's runs under an id."""
+        return self.stacks / str(uid) / safe_name(cluster) / _thousand(raw_id) / safe_name(raw_id)
 
     def visible(self) -> Store:
         """The store as the caller may list it: all of it or, on a private site, their own runs."""

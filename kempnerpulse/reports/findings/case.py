@@ -43,6 +43,7 @@ class Finding(NamedTuple):
     lines: Sequence[Line] = ()
     also_hides: Sequence[FindingId] = ()  # Symptoms in this run, beyond those of its rule.
     at_stake: Waste | None = None  # What it is ranked by, if samples show only a part of its waste.
+    during_unix_seconds: tuple[float, float] | None = None  # Of a hang. None: until the end.
 
 
 class SampledGpu(NamedTuple):

@@ -126,11 +126,13 @@ def _hang_in_samples(case: Case, unfinished: bool) -> Finding | None:
             also_hides=_FINAL_HANG_SYMPTOMS,
         )
     if (seconds := case.common_pause_seconds) and not moves_data_in_the_pause(case):
+        began = max(one["longest_pause_unix_seconds"] or 0 for one in case.all_activities)
         return Finding(  # It hides nothing, since the other rules leave this time out.
             "The job hung",
             f"In the middle of the run, the job did nothing at all for {duration(seconds)}.",
             "Look for what it waited on (a file system, a server), and give that a timeout.",
             _idle_time_waste(case, seconds),
+            during_unix_seconds=(began, began + seconds),
         )
     return _spun(case, spin) if spin else None
 
@@ -145,6 +147,7 @@ def _spun(case: Case, spin: Spin) -> Finding:
     if spin.end_seconds < _NEAR_THE_END_FRACTION * case.seconds:
         when = f"for about {length}, from {duration(spin.start_seconds)} on"
     each = " a GPU" if len(case.used_gpus) > 1 else ""
+    start = case.job["start_unix_seconds"] or 0
     return Finding(
         "The job hung",
         f"{spinning} without a break {when}, but power fell from {power(spin.working_watts)} to "
@@ -152,6 +155,7 @@ def _spun(case: Case, spin: Spin) -> Finding:
         _action_for_a_spin(case),
         case.waste(gpu_seconds=spin.seconds * len(case.used_gpus), joules=spin.joules),
         also_hides=_FINAL_HANG_SYMPTOMS if spin.is_final else _SPIN_SYMPTOMS,
+        during_unix_seconds=(start + spin.start_seconds, start + spin.end_seconds),
     )
 
 

@@ -14,6 +14,7 @@ from kempnerpulse.views import phrases, sbatch_block
 from kempnerpulse.views.sections.energy import ENERGY_TITLE
 from kempnerpulse.views.sections.job import job_sections
 
+from .flame import Flames
 from .job_plots import Timelines
 from .overview import Overview
 from .page import OTHERS_COLOUR, SERIES_COLOURS, render
@@ -28,6 +29,7 @@ class Run:
     def __init__(self, report: Report) -> None:
         self.report = report
         self.sections = job_sections(report)[::-1]  # A page goes from the whole to the parts.
+        self.flames = Flames(report["stacks"]) if report["stacks"] else None
         self.timelines: Timelines | None = None
         self.pruned_note: str | None = None
         self.why_no_timelines = "This run has no samples to draw."

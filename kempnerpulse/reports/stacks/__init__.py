@@ -1,0 +1,1 @@
+"""What a job's Python stacks say. See docs/stacks.md."""
