@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in /usr/bin/python3 /usr/bin/python3.1[1-9] /usr/local/b
 	do $$p -c '$(USABLE)' 2>/dev/null && echo $$p && break; done)
 BIN = .venv/bin
 
-.PHONY: demo test test-vm lint bench docs packages clean
+.PHONY: demo test test-vm corpus lint bench docs packages clean
 
 demo: .venv/.run
 	@$(BIN)/kpulse demo
@@ -15,6 +15,9 @@ test: packages lint
 
 test-vm: | $(BIN)/pip
 	@tests/vm/run $(ARGS)
+
+corpus: packages .venv/.dev
+	$(BIN)/python -m tests.corpus $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

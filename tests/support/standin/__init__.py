@@ -6,6 +6,7 @@ from importlib.metadata import files
 from pathlib import Path
 
 DCGMI, EXPORTER = (Path(__file__).with_name(name) for name in ("dcgmi.py", "exporter.py"))
+DRIVEN_GPU = Path(__file__).with_name("driven_gpu.py")
 
 
 def build_nvml(directory):

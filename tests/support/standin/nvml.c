@@ -4,12 +4,14 @@
  * NVML's order, of a UUID followed by key=value pairs (see `struct nvmlDevice_st`). With t the
  * monotonic clock, a board draws watts + swing sin(t), and its counter is the integral of that.
  * Lines of "DEVICE PID MIB" in SCENARIO.pids are the processes on the GPUs.
+ * A device with driven=1 does what a job tells it through SCENARIO.MINOR (see driven_gpu.py).
  */
 #include <math.h>
 #include <nvml.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -26,14 +28,20 @@ struct nvmlDevice_st {
     double power_error, temperature_error;                    /* if set, what those calls return */
     double refused_metric, refusal;                           /* a GPM id that fails a whole call */
     double driver;                                            /* 470 or 535, for their process lists */
+    double driven, asked_at, busy_seconds_then;
     int xid_wanted;
 };
-struct nvmlGpmSample_st { double at; nvmlDevice_t device; };
+
+/* A driven device's latest kernel, and its totals before that. */
+enum { BUSY, SM, TENSOR, FP64, DRAM, WATTS, RATES };
+struct work { double since, until, pid, mib, rates[RATES], totals[RATES]; };
+struct nvmlGpmSample_st { double at; nvmlDevice_t device; struct work work; };
 
 static struct nvmlDevice_st devices[MOST_DEVICES];
 static int device_count, sessions;
 static double started;
 static char pids_path[4096];
+static const char *scenario_path;
 
 static double now(void) {
     struct timespec t;
@@ -50,6 +58,38 @@ static nvmlDevice_t nth_instance(nvmlDevice_t board, unsigned n) {
     return NULL;
 }
 
+static struct work work_of(nvmlDevice_t d) {
+    struct work work = {0};
+    if (!d->driven) return work;
+    char path[4096];
+    snprintf(path, sizeof path, "%s.%d", scenario_path, (int)d->minor);
+    FILE *file = fopen(path, "r");
+    if (!file) return work;
+    flock(fileno(file), LOCK_SH);
+    if (fread(&work, sizeof work, 1, file) != 1) work = (struct work){0};
+    fclose(file);
+    return work;
+}
+
+static double total(struct work work, int rate, double t) {
+    return work.totals[rate] + work.rates[rate] * fmax(0, fmin(t, work.until) - work.since);
+}
+
+static double rate_now(nvmlDevice_t d, int rate) {
+    struct work work = work_of(d);
+    return now() < work.until ? work.rates[rate] : 0;
+}
+
+/* The percentage of the time since the last question in which a kernel ran. */
+static double busy_percent(nvmlDevice_t d) {
+    if (!d->driven) return d->busy;
+    struct work work = work_of(d);
+    double t = now(), seconds = total(work, BUSY, t);
+    d->busy = d->asked_at ? round(100 * (seconds - d->busy_seconds_then) / (t - d->asked_at)) : 0;
+    d->asked_at = t, d->busy_seconds_then = seconds;
+    return d->busy = fmin(d->busy, 100);
+}
+
 static void parse(char *line, nvmlDevice_t d) {
     *d = (struct nvmlDevice_st){.minor = d - devices, .hopper = 1, .watts = 70, .xid = 79};
     snprintf(d->uuid, sizeof d->uuid, "%s", strtok(line, " \n"));
@@ -60,6 +100,7 @@ static void parse(char *line, nvmlDevice_t d) {
         KEY(lost_after) KEY(hang_after) KEY(reset_after) KEY(xid_after)
         KEY(xid) KEY(then_xid) KEY(third_xid) KEY(power_mw)
         KEY(power_error) KEY(temperature_error) KEY(refused_metric) KEY(refusal) KEY(driver)
+        KEY(driven)
         fprintf(stderr, "unknown scenario key: %s\n", pair);
         abort();
     }
@@ -67,14 +108,14 @@ static void parse(char *line, nvmlDevice_t d) {
 
 nvmlReturn_t nvmlInitWithFlags(unsigned flags) {
     if (sessions == 0) {
-        const char *path = getenv("NVML_SCENARIO") ?: "/var/spool/nvml.scenario";
-        FILE *file = fopen(path, "r");
+        scenario_path = getenv("NVML_SCENARIO") ?: "/var/spool/nvml.scenario";
+        FILE *file = fopen(scenario_path, "r");
         if (!file) return NVML_ERROR_DRIVER_NOT_LOADED;
         char line[1024];
         for (device_count = 0; device_count < MOST_DEVICES && fgets(line, sizeof line, file);)
             parse(line, &devices[device_count++]);
         fclose(file);
-        snprintf(pids_path, sizeof pids_path, "%s.pids", path);
+        snprintf(pids_path, sizeof pids_path, "%s.pids", scenario_path);
         started = now();
     }
     sessions++;
@@ -117,12 +158,14 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t *device) {
 #define NUMBER(name, supported, value) \
     QUERY(nvmlDeviceGet##name, (nvmlDevice_t d, unsigned *out), supported, *out = (value))
 
-static double joules(nvmlDevice_t d, double t) { return d->watts * t + d->swing * (1 - cos(t)); }
+static double joules(nvmlDevice_t d, double t) {
+    return d->watts * t + d->swing * (1 - cos(t)) + total(work_of(d), WATTS, t);
+}
 
 NUMBER(MinorNumber, BOARD, d->minor)
 QUERY(nvmlDeviceGetPowerUsage, (nvmlDevice_t d, unsigned *out), BOARD,
       if (d->power_error) return d->power_error;
-      *out = d->power_mw ?: 1000 * (d->watts + d->swing * sin(now())))
+      *out = d->power_mw ?: 1000 * (d->watts + d->swing * sin(now()) + rate_now(d, WATTS)))
 NUMBER(EnforcedPowerLimit, BOARD, 600000)
 NUMBER(PowerManagementDefaultLimit, BOARD, 700000)
 NUMBER(PcieReplayCounter, BOARD, 3)
@@ -154,7 +197,8 @@ QUERY(nvmlDeviceGetCurrentClocksEventReasons, (nvmlDevice_t d, unsigned long lon
 QUERY(nvmlDeviceGetCurrentClocksThrottleReasons, (nvmlDevice_t d, unsigned long long *out), BOARD,
       *out = d->reasons)
 QUERY(nvmlDeviceGetUtilizationRates, (nvmlDevice_t d, nvmlUtilization_t *out), WHOLE,
-      out->gpu = d->busy, out->memory = d->busy / 2)
+      out->gpu = busy_percent(d);
+      out->memory = d->busy * (d->driven ? work_of(d).rates[DRAM] : 0.5))
 QUERY(nvmlDeviceGetPcieThroughput, (nvmlDevice_t d, nvmlPcieUtilCounter_t way, unsigned *out), BOARD,
       *out = way == NVML_PCIE_UTIL_TX_BYTES ? 1000 : 2000)
 QUERY(nvmlDeviceGetRemappedRows,
@@ -182,6 +226,11 @@ static unsigned list_processes(nvmlDevice_t d, nvmlProcessInfo_t *out, unsigned 
         count++, *mib += size;
     }
     if (file) fclose(file);
+    struct work work = work_of(d);
+    if (work.pid && getpgid(work.pid) >= 0) {
+        if (count < room) out[count] = (nvmlProcessInfo_t){work.pid, work.mib * MIB, ~0u, ~0u};
+        count++, *mib += work.mib;
+    }
     return count;
 }
 
@@ -230,7 +279,7 @@ QUERY(nvmlDeviceGetFieldValues, (nvmlDevice_t d, int count, nvmlFieldValue_t *fi
 QUERY(nvmlGpmQueryDeviceSupport, (nvmlDevice_t d, nvmlGpmSupport_t *out), BOARD,
       out->isSupportedDevice = d->hopper)
 QUERY(nvmlGpmSampleGet, (nvmlDevice_t d, nvmlGpmSample_t sample), BOARD && d->hopper,
-      sample->at = now(), sample->device = d)
+      sample->work = work_of(d), sample->at = now(), sample->device = d)
 QUERY(nvmlGpmMigSampleGet, (nvmlDevice_t d, unsigned instance, nvmlGpmSample_t sample), d->hopper,
       unsigned n = 0; sample->at = now();
       while ((sample->device = nth_instance(d, n++)) && sample->device->instance != instance);
@@ -264,12 +313,30 @@ static double gpm_factor(unsigned metric) {
     }
 }
 
+static double mean_percent(nvmlGpmMetricsGet_t *get, int rate) {
+    nvmlGpmSample_t a = get->sample1, b = get->sample2;
+    return 100 * (total(b->work, rate, b->at) - total(a->work, rate, a->at)) / (b->at - a->at);
+}
+
+static double gpm_value(nvmlGpmMetricsGet_t *get, unsigned metric) {
+    nvmlDevice_t d = get->sample2->device;
+    if (!d->driven) return d->busy * gpm_factor(metric);
+    switch (metric) {
+    case NVML_GPM_METRIC_GRAPHICS_UTIL: return mean_percent(get, BUSY);
+    case NVML_GPM_METRIC_SM_UTIL: return mean_percent(get, SM);
+    case NVML_GPM_METRIC_ANY_TENSOR_UTIL: return mean_percent(get, TENSOR);
+    case NVML_GPM_METRIC_FP64_UTIL: return mean_percent(get, FP64);
+    case NVML_GPM_METRIC_DRAM_BW_UTIL: return mean_percent(get, DRAM);
+    default: return NAN;
+    }
+}
+
 nvmlReturn_t nvmlGpmMetricsGet(nvmlGpmMetricsGet_t *get) {
     if (get->version != NVML_GPM_METRICS_GET_VERSION) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
     if (!get->sample1->at || get->sample2->at - get->sample1->at <= 0.1) return NVML_ERROR_INVALID_ARGUMENT;
     for (nvmlGpmMetric_t *m = get->metrics; m < get->metrics + get->numMetrics; m++) {
         if (m->metricId == get->sample2->device->refused_metric) return get->sample2->device->refusal;
-        m->value = get->sample2->device->busy * gpm_factor(m->metricId);
+        m->value = gpm_value(get, m->metricId);
         m->nvmlReturn = isnan(m->value) ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;
     }
     return NVML_SUCCESS;
