@@ -1,6 +1,6 @@
 """One rank has five times the work, and the other sleeps at each barrier.
 
-Planted: straggler
+Planted: rank-imbalance
 
 #SBATCH --ntasks=2
 #SBATCH --nodes=1
