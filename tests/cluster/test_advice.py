@@ -36,7 +36,8 @@ def test_steps_and_requests_are_as_slurm_has_them(lab):
         srun -J 'a|b' sh -c 'exit 3'
         srun sh -c 'kill -SEGV $$'
         srun -J kpulse-stack false
-        true
+        # Accounting gets a job's command line up to five seconds after its start.
+        until sacct -nX -j $SLURM_JOB_ID -o SubmitLine | grep -q sbatch; do sleep 0.5; done
     """
     job = submit(lab, "steps", ["--gpus-per-node=2", "--mem-per-cpu=900M", "-w n1"], steps)
     other = lab.submit("true", "--gpus=2 --cpus-per-gpu=1 --mem-per-gpu=100M -w n2")

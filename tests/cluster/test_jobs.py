@@ -258,19 +258,6 @@ def test_a_private_job_is_closed_to_other_users(lab):
     os.chmod(path, 0o644)  # The other tests' site is public.
 
 
-def test_100_instant_jobs_leave_100_files_and_nothing_else(lab):
-    before = set(lab.store.glob("jobs/*/*/*.h5"))
-    lab.submit("true", "--array=1-100 --gres=gpu:1 -o /dev/null")
-    lab.settle()
-    files = set(lab.store.glob("jobs/*/*/*.h5")) - before
-    assert len(files) == 100
-    reports = lab.json(f"report {' '.join(map(str, files))}")
-    assert {r["job"]["array_task_id"] for r in reports} == {str(i) for i in range(1, 101)}
-    assert {r["job"]["state"] for r in reports} == {"COMPLETED"}
-    eventually(lambda: not lab.sh("pgrep -f 'kempnerpulse[.]'", check=False), 10)
-    assert not list(lab.root.glob("n?/kpulse/tenants/*/*"))
-
-
 def test_accounts_equal_the_sum_of_reports_before_and_after_sync(lab):
     lab.configure("[energy]\npue = 1.3\nnode_base_watts = 90\n[carbon]\ngrams_per_kwh = 200\n")
     for synced in (False, True, False):
@@ -294,3 +281,16 @@ def test_accounts_equal_the_sum_of_reports_before_and_after_sync(lab):
         rows = {row["account"]: row for row in lab.json("accounts", "bob")}
         assert rows.keys() == {"physics", "biology"}
         assert {(a, key): rows[a][key] for a, key in expected} == pytest.approx(dict(expected))
+
+
+def test_100_instant_jobs_leave_100_files_and_nothing_else(lab):
+    before = set(lab.store.glob("jobs/*/*/*.h5"))
+    lab.submit("true", "--array=1-100 --gres=gpu:1 -o /dev/null")
+    lab.settle()
+    files = set(lab.store.glob("jobs/*/*/*.h5")) - before
+    assert len(files) == 100
+    reports = lab.json(f"report {' '.join(map(str, files))}")
+    assert {r["job"]["array_task_id"] for r in reports} == {str(i) for i in range(1, 101)}
+    assert {r["job"]["state"] for r in reports} == {"COMPLETED"}
+    eventually(lambda: not lab.sh("pgrep -f 'kempnerpulse[.]'", check=False), 10)
+    assert not list(lab.root.glob("n?/kpulse/tenants/*/*"))

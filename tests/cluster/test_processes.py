@@ -12,7 +12,7 @@ MIB = 2**20
 def test_ranks_their_writes_and_their_cores_are_in_the_report(lab):
     write = "dd if=/dev/zero of=/dev/null bs=1M count=32 status=none"
     script = f"{write}; srun --ntasks=2 {python(burn(2))}; sleep 1.2"
-    report = lab.report(lab.submit(script, "--nodes=2", "--ntasks=2"))
+    report = lab.report(lab.submit(script, "--nodes=2 --ntasks=2"))
     ranks = [one for one in report["processes"] if one["rank"] is not None]
     assert {(one["node"], one["rank"]) for one in ranks} == set(
         zip(report["job"]["nodes"], (0, 1), strict=True)

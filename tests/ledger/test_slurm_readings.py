@@ -7,7 +7,7 @@ from pytest import approx
 
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.ledger.database import Ledger, stage
-from tests.support import kpulse, kpulse_in_process
+from tests.support import assert_holds, kpulse, kpulse_in_process
 from tests.support.runs import (
     GIB,
     MARCH,
@@ -57,12 +57,15 @@ def test_impossible_cpu_time_is_in_no_total_and_is_flagged(tmp_path, release, by
     assert {row["field"]: row["max"] for row in as_json("analyze stats")}["TotalCPU"] == 16200
 
     (report,) = as_json("report 1")
-    assert report["cpu"] == {
-        "seconds": 172800,
-        "efficiency": 48,
-        "complete": True,
-        "implausible": True,
-    }
+    assert_holds(
+        report["cpu"],
+        {
+            "seconds": 172800,
+            "efficiency": 48,
+            "complete": True,
+            "implausible": True,
+        },
+    )
     assert (report["energy"]["cpu"]["joules"], report["judged"]) == (None, False)
     assert "of CPU time, which is implausible" in text("report 1")
 

@@ -5,6 +5,7 @@ from pytest import approx
 
 from kempnerpulse.archive.jobfile.header import read_summary
 from kempnerpulse.core.config import CarbonSettings, EnergySettings, Settings
+from tests.support import assert_holds
 from tests.support.runs import GIB, MARCH, a_job, report_of, steady_gpu, steady_host, store_run
 
 BUSY, COUNTER, WATTS = (
@@ -76,12 +77,15 @@ def test_a_sampler_that_died_does_not_lower_the_efficiency(store):
     path = store_run(
         store, a_job(seconds=100), host=steady_host(4), times=[0, 20, 40], complete=False
     )
-    assert report_of(path)["cpu"] == {
-        "seconds": approx(160),
-        "efficiency": approx(1),
-        "complete": False,
-        "implausible": False,
-    }
+    assert_holds(
+        report_of(path)["cpu"],
+        {
+            "seconds": approx(160),
+            "efficiency": approx(1),
+            "complete": False,
+            "implausible": False,
+        },
+    )
     assert report_of(path)["coverage"]["fraction"] == approx(0.4)
 
 

@@ -3,7 +3,7 @@
 import random
 import sys
 
-from kempnerpulse.admin.calibration import controller
+from kempnerpulse.admin.calibration import controller, trial
 from kempnerpulse.admin.calibration.idle_check import Observation
 from kempnerpulse.sampler.tuning import IdlePower
 
@@ -37,6 +37,7 @@ def plant(set_attribute, winner=None, jitter=0.001, busy=0.0, idle=UNKNOWN, wins
         start = start_workloads = close = lambda *_: None
 
     reason = "planted" if idle == UNKNOWN else ""
+    set_attribute(trial, "random", random.Random(1))  # The order of the turns.
     set_attribute(controller, "Bench", Bench)
     set_attribute(controller, "observe", lambda *_: Observation(busy, busy, idle, reason))
     return turns
