@@ -41,6 +41,7 @@ from .rapl import RaplShare
 from .series import Array, Bins, Block, Gauge, Intervals, Outages, Span, TrendLine, whole
 from .unsampled import LEAST_SLACK_SECONDS
 
+_SHORTEST_JUDGED_SECONDS = 0.4  # In a shorter tick, one command of a waiting shell is 5% of it.
 _ACTIVE_CORES = 0.05  # Slurm's own steps, and a shell that waits, stay below this.
 
 
@@ -161,9 +162,8 @@ class NodeTotals:
             (starts, before), (ends, after) = self._cpu_intervals(counted, times, cpu)
             self._cpu_seconds.add(starts, ends, np.maximum(after - before, 0))
             self._trends["cpu_cores"].add(starts, ends, np.maximum(after - before, 0))
-            self._activity.add(
-                starts, ends, after - before > _ACTIVE_CORES * np.maximum(ends - starts, 1)
-            )
+            least_seconds = _ACTIVE_CORES * np.maximum(ends - starts, _SHORTEST_JUDGED_SECONDS)
+            self._activity.add(starts, ends, after - before > least_seconds)
             self._peak_cores.add(times[counted], cpu[counted])
             self._cpu_counted_until = float(times[counted][-1])
         node_cpu = block.column(host.NODE_CPU_SECONDS.name)

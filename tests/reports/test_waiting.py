@@ -117,7 +117,7 @@ def test_the_idle_start_of_gpus_says_that_data_moved(store):
 
 def test_a_job_without_a_survey_says_that_waiting_was_not_checked(store):
     report = report_of(stored(store, cpu_job()))
-    assert phrases.no_findings(report) == "No findings. Not checked: waiting (not measured)."
+    assert phrases.no_findings(report).endswith("waits for I/O or a CPU (not measured).")
 
 
 def test_an_executables_name_stays_text(store):

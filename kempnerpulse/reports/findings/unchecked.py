@@ -144,9 +144,9 @@ def _of_the_processes(case: Case) -> Iterator[_Lack]:
         return any(node_total(case, node.report, metric) is None for node in case.used_nodes)
 
     if lacks(metrics.BLOCKED.name):
-        yield "waiting", "not measured", _OF_PROCESSES
+        yield "waits for I/O or a CPU", "not measured", _OF_PROCESSES
     elif lacks(metrics.CPU_WAIT.name):
-        yield "waiting for a CPU", "not measured", ("cpu-contention", "bad-binding")
+        yield "waits for a CPU", "not measured", ("cpu-contention", "bad-binding")
 
 
 def _of_the_gpus(case: Case) -> Iterator[_Lack]:
