@@ -12,6 +12,7 @@ NAMES = (
     "hooks",
     "archive",
     "report",
+    "top",
     "page",
     "gpulog",
     "sacct",

@@ -19,7 +19,8 @@ from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import load_settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.ledger.database import Ledger, explained
-from kempnerpulse.ledger.queries import Selection, current_ledger
+from kempnerpulse.ledger.queries import current_ledger
+from kempnerpulse.ledger.selection import Selection
 from kempnerpulse.sources.text.times import find_zone
 
 from . import columns
@@ -62,7 +63,8 @@ def sql_double(value: float) -> str:
 class Workload:
     """The jobs to analyse: a store, filters, a date range and a time zone.
 
-    It sees the ledger as it was at its first query.
+    It sees the ledger as it was at its first query. With `live`, running jobs have the figures of
+    their live reports.
     """
 
     def __init__(
@@ -75,6 +77,7 @@ class Workload:
         *,
         config: str | os.PathLike[str] | None = None,
         warn: Callable[[str], None] = warnings.warn,
+        live: bool = False,
     ) -> None:
         with as_provider_errors():
             self.settings = load_settings(*(os.fspath(p) if p else None for p in (config, store)))
@@ -85,6 +88,7 @@ class Workload:
             raise ArgumentError("The date range is empty: since must be before until.")
         self.selection = Selection(self.since, self.until, filters_by_column(filters or {}))
         self._warn = warn
+        self._live = self.selection if live else None
         self._resources = ExitStack()
         weakref.finalize(self, self._resources.close)
 
@@ -190,7 +194,7 @@ class Workload:
     @cached_property
     def _opened(self) -> tuple[Ledger, Extent]:
         store = Store(self.settings.store_path)
-        ledger = self._resources.enter_context(current_ledger(store, self._warn))
+        ledger = self._resources.enter_context(current_ledger(store, self._warn, self._live))
         self._define_macros_and_view(ledger)
         return ledger, self._find_extent(ledger)
 

@@ -23,9 +23,11 @@ from kempnerpulse.sampler.spool import SpooledRun, spool_is_full, switched_off, 
 
 from .courier import send_report
 from .node import recover
-from .node.deliver import StillCompleting, deliver, read_ended_run
+from .node.deliver import StillCompleting, deliver, read_ended_run, site_store
 from .node.watchdog import open_lock, run_watched, yield_to_jobs
 from .stack_delivery import deliver_stacks
+from .store.atomic import as_service_account
+from .store.node_files import write_spool
 from .switch import follow_switch
 
 _LINGER_SECONDS = 2.0  # It waits this long for more runs, so that a burst imports h5py once.
@@ -50,6 +52,7 @@ class Sealer:
         self._linger_seconds = 0.0 if thorough else _LINGER_SECONDS
         self._retry_at: dict[str, float] = {}
         self._upkeep_at = -math.inf
+        self._cluster_and_node: tuple[str, str] | None = None  # As its runs name them.
         self.sealed = 0
         self.kept: dict[str, str] = {}  # Why each run stays in the spool, by its key.
 
@@ -60,11 +63,22 @@ class Sealer:
         """
         while try_lock(lock, fcntl.LOCK_EX):
             self._seal_pending()
+            self._publish_spool()
             # An epilog that finds the lock held starts no sealer, so look again after letting go.
             fcntl.flock(lock, fcntl.LOCK_UN)
             if not self._pending():
                 break
         return not self.kept
+
+    def _publish_spool(self) -> None:
+        """Tell the store what stays in the spool, for `kpulse doctor --cluster`."""
+        if self._cluster_and_node and not switched_off(self._spool):
+            with suppress(OSError, KpulseError):  # The cause is logged with each run that stays.
+                settings = load_settings(self._config)
+                store = site_store(settings)
+                with as_service_account(settings):
+                    causes = list(self.kept.values())
+                    write_spool(store, *self._cluster_and_node, causes, settings.private)
 
     def _pending(self) -> list[SpooledRun]:
         runs = (run for run in SpooledRun.ended(self._spool) if run.key not in self.kept)
@@ -136,6 +150,7 @@ class Sealer:
         ):
             run.remove()
             return
+        self._cluster_and_node = ended.job["cluster"], ended.node
         if switched_off(self._spool):
             self.kept[run.key] = "kpulse is switched off"
             return

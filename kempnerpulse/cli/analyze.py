@@ -59,7 +59,7 @@ def command(
     key = by or topic.default_by
     if top and "by" in topic.options.split() and not key:
         raise click.UsageError("--top needs --by.")
-    with selected_workload(selected(since, until, filters)) as workload:
+    with selected_workload(selected(since, until, filters), topic.live) as workload:
         request = Request(
             workload,
             columns.by(key, top or 10) if key else None,

@@ -29,8 +29,9 @@ def command(keep: bool) -> None:
             warn(f"Running job {job.id} ({job.name}, account {job.account}) for {job.seconds:g} s")
             run_demo_job(job, settings)
         # These load DuckDB, whose threads must not exist while the jobs are forked.
-        from kempnerpulse.ledger.queries import Selection, current_ledger
+        from kempnerpulse.ledger.queries import current_ledger
         from kempnerpulse.ledger.rollup import roll_up
+        from kempnerpulse.ledger.selection import Selection
         from kempnerpulse.views.listings import write_statement
         from kempnerpulse.views.statement import Statement
 

@@ -6,7 +6,7 @@ import sys
 
 import click
 
-from kempnerpulse.admin.doctor import examine, explain
+from kempnerpulse.admin.doctor import examine, examine_cluster, explain
 from kempnerpulse.views.formats import RESULT_FORMATS, Result, write_result
 from kempnerpulse.views.terminal.doctor import show_checks
 from kempnerpulse.views.terminal.screen import Screen
@@ -16,6 +16,7 @@ from .options import chosen, format_option, site_options
 
 @click.command("doctor")
 @click.argument("job", required=False)
+@click.option("--cluster", is_flag=True, help="Check all nodes, by what they have sent.")
 @click.option(
     "--timeout",
     metavar="SECONDS",
@@ -26,13 +27,18 @@ from .options import chosen, format_option, site_options
 )
 @format_option(RESULT_FORMATS)
 @site_options
-def command(job: str | None, timeout: int, output_format: str) -> None:
+def command(job: str | None, cluster: bool, timeout: int, output_format: str) -> None:
     """Check kpulse on this machine, or say why JOB has no profile.
 
     Run it as root on a compute node to check everything. It exits with 1 if a check failed.
     """
     site = chosen("config"), chosen("store"), timeout
-    checks = examine(*site) if job is None else explain(job, *site)
+    if cluster and job:
+        raise click.UsageError("--cluster checks all nodes, and takes no name or job.")
+    if job is None:
+        checks = examine_cluster(*site) if cluster else examine(*site)
+    else:
+        checks = explain(job, *site)
     listed = [check._asdict() for check in checks]
     result = Result(listed, lambda out: show_checks(checks, Screen(out)))
     write_result(result, output_format, sys.stdout)

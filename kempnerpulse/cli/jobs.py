@@ -52,7 +52,7 @@ def command(
     private = store.hides_others()
     if private and not only_own:
         warn(f"The store {store.root} is private: you see only your own jobs.")
-    with current_ledger(store.visible(), warn) as ledger:
+    with current_ledger(store.visible(), warn, live=selection) as ledger:
         # One run over the limit shows that there are more.
         runs = list_runs(ledger, settings, selection, sort, reverse, limit + 1 if limit else 0)
         clusters = ledger.clusters()

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import io
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
 import click
 
+from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.setting_kinds import Weights, parse_weights
 from kempnerpulse.reports.choice import Choice, choose_cluster, choose_job
@@ -74,6 +76,7 @@ def _parse_floors(_: click.Context, __: click.Parameter, text: str | None) -> di
     help="Of Real Utilization: ai, hpc, mem or SM,TENSOR,DRAM,ENGINE.",
 )
 @click.option("--no-stacks", is_flag=True, help="Name no function, as in a report to pass on.")
+@click.option("--wait", is_flag=True, help="Wait until the job has ended and has its report.")
 @site_options
 def command(
     jobs: tuple[str, ...],
@@ -83,6 +86,7 @@ def command(
     floors: dict[str, float],
     weights: Weights | None,
     no_stacks: bool,
+    wait: bool,
 ) -> None:
     """Show a job's efficiency, energy and CO2, and what to change.
 
@@ -103,9 +107,10 @@ def command(
     notes: list[str] = []
     errors: list[KpulseError] = []
     below_floors: list[str] = []
+    find = _find_when_final if wait else find_reports
     for job in jobs:
         try:
-            found = find_reports(job, settings, errors.append, cluster, only_own)
+            found = find(job, settings, errors.append, cluster, only_own)
         except KpulseError as error:  # The other jobs are still reported.
             errors.append(error)
             continue
@@ -128,6 +133,19 @@ def command(
     for complaint in complaints:
         warn(complaint)
     sys.exit(1 if complaints else 0)
+
+
+def _find_when_final(
+    job: str,
+    settings: Settings,
+    failed: Callable[[KpulseError], None],
+    cluster: str | None,
+    only_own: bool,
+) -> list[Report]:
+    from kempnerpulse.reports.waiting import wait_for_report
+
+    wait_for_report(job, settings, cluster, warn)
+    return find_reports(job, settings, failed, cluster, only_own)
 
 
 def _to_show(reports: list[Report], output_format: str) -> Choice:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from kempnerpulse.ledger.queries import FILTERS, Selection
+from kempnerpulse.ledger.selection import FILTERS, Selection
 from kempnerpulse.views.escaping import printable
 
 from .options import F, chosen, warn
@@ -50,13 +50,19 @@ class Moment(click.ParamType[float]):
             )
 
 
-def selection_options(function: F) -> F:
-    """Add --since, --until and an option for each filter. The command gives them to `selected`."""
+def filter_options(function: F) -> F:
+    """Add an option for each filter. The command gives them to `selected`."""
     for name in reversed(FILTERS):
         text = _FILTER_HELP.get(name, "Likewise.")
         function = click.option(
             f"--{name.replace('_', '-')}", multiple=True, metavar="NAME", help=text
         )(function)
+    return function
+
+
+def selection_options(function: F) -> F:
+    """Add --since, --until and the filters."""
+    function = filter_options(function)
     function = click.option("--until", type=Moment(), help="The first moment left out.")(function)
     return click.option("--since", type=Moment(), help="2026-03, 2026-03-01 or 30d.")(function)
 
@@ -77,7 +83,7 @@ def selected(
 
 
 @contextmanager
-def selected_workload(selection: Selection) -> Iterator[Workload]:
+def selected_workload(selection: Selection, live: bool = False) -> Iterator[Workload]:
     """The selected runs, opened for analytics. `accounts` and `jobs` do not load that package."""
     from kempnerpulse.analytics.enums import ArgumentError
     from kempnerpulse.analytics.workload import Workload, as_provider_errors
@@ -86,7 +92,7 @@ def selected_workload(selection: Selection) -> Iterator[Workload]:
     filters = {name: values for name, values in selection.filters.items() if values}
     try:
         store, config = chosen("store"), chosen("config")
-        workload = Workload(store, filters, since, until, config=config, warn=warn)
+        workload = Workload(store, filters, since, until, config=config, warn=warn, live=live)
         with as_provider_errors(), workload:
             yield workload
     except ArgumentError as error:

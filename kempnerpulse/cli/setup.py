@@ -21,6 +21,9 @@ from .options import chosen, site_options, warn
 @click.option("--system", is_flag=True, help="Write a first configuration, and a node's units.")
 @click.option("--user", metavar="NAME", help="That configuration's account. Default: kpulse.")
 @click.option("--sync", is_flag=True, help="Install the sync timer. One machine needs it.")
+@click.option("--policies", is_flag=True, help="Install the timer of policies, likewise.")
+@click.option("--digest", is_flag=True, help="Install the timer of weekly digests, likewise.")
+@click.option("--mail", is_flag=True, help="Put reports in Slurm's mail. Run it on the controller.")
 @click.option("--slurm", is_flag=True, help="Edit slurm.conf and plugstack.conf.")
 @click.option("--remove", is_flag=True, help="Undo what the same flags did. Data is kept.")
 @click.option("--dry-run", is_flag=True, help="Say what would change, and change nothing.")
@@ -28,7 +31,7 @@ from .options import chosen, site_options, warn
 def command(prefix: str, user: str | None, remove: bool, dry_run: bool, **parts: bool) -> None:
     """Install the hooks, and print the lines for slurm.conf.
 
-    Only --system, --sync and --slurm write outside DIR and the store. It is safe to repeat.
+    Without further flags, it writes only in DIR and the store. It is safe to repeat.
     """
     if user and not parts["system"]:
         raise click.UsageError("--user goes with --system.")

@@ -9,6 +9,7 @@ from typing import Annotated, Any, NamedTuple, get_args
 
 from .errors import KpulseError
 from .finding_settings import FindingSettings
+from .oversight_settings import MailSettings, Policy, PolicyLimits
 from .setting_kinds import (
     WEIGHT_PRESETS,
     AbsolutePath,
@@ -138,6 +139,13 @@ class Factors(NamedTuple):
 Overrides = tuple[tuple[str, Factors], ...]  # By the name of a partition or a GPU model.
 
 
+class Mistake(NamedTuple):
+    """What is wrong in one of the sections whose mistakes stop only what uses them."""
+
+    section: str
+    message: str
+
+
 class Settings(NamedTuple):
     """The whole configuration. Its fields and its sections' fields are the file's keys."""
 
@@ -158,11 +166,27 @@ class Settings(NamedTuple):
     cost: CostSettings = CostSettings()
     partition: Overrides = ()
     gpu_model: Overrides = ()
+    mail: MailSettings = MailSettings()
+    policy: tuple[Policy, ...] = ()  # Only those without a mistake.
+    policies: PolicyLimits = PolicyLimits()
+    mistakes: tuple[Mistake, ...] = ()  # Not a key. A section with one has its defaults above.
+
+    def require(self, *sections: str) -> None:
+        """Raise KpulseError if any of these sections has a mistake."""
+        for mistake in self.mistakes:
+            if mistake.section in sections:
+                raise KpulseError(mistake.message)
 
     @property
     def store_path(self) -> str:
         """The store that is configured, or else the caller's personal one."""
         return self.store or personal_store()
+
+
+# A mistake in one of these stops only what uses it, and never sampling, sealing or reports.
+_APART = ("mail", "policy", "policies")
+# The sections that may be repeated, each written [[NAME]].
+_REPEATED: dict[str, type] = {"policy": Policy}
 
 
 def personal_store(environ: Mapping[str, str] = os.environ) -> str:
@@ -194,7 +218,7 @@ def _read(path: str) -> Settings:
     require_trusted(path, "configuration")
     try:
         with open(path, encoding="utf-8-sig") as file:
-            return Settings(**_checked(Settings, tomllib.loads(file.read()), ""))
+            return _settings(tomllib.loads(file.read()), path)
     except OSError as error:
         raise KpulseError(f"Cannot read the configuration {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
@@ -205,13 +229,55 @@ def _read(path: str) -> Settings:
         raise KpulseError(f"Correct the configuration {path}: {error}.") from None
 
 
+def _settings(table: Mapping[str, Any], path: str) -> Settings:
+    """The settings in a file's table. ValueError for a mistake, unless its section is `_APART`."""
+    values = _checked(Settings, {k: v for k, v in table.items() if k not in _APART}, "")
+    mistakes = []
+    for name in filter(table.__contains__, _APART):
+        problems: list[str] = []
+        try:
+            if name in _REPEATED:
+                values[name] = _repeated(name, table[name], problems)
+            else:
+                values |= _checked(Settings, {name: table[name]}, "")
+        except ValueError as error:
+            problems.append(str(error))
+        mistakes += [Mistake(name, f"Correct the configuration {path}: {p}.") for p in problems]
+    return Settings(**values, mistakes=tuple(mistakes))
+
+
+def _repeated(name: str, tables: object, problems: list[str]) -> tuple[object, ...]:
+    """The right ones of the sections `[[name]]`. What is wrong with the others joins `problems`."""
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        raise ValueError(f"{name} must be sections, each written [[{name}]]")
+    sections = []
+    for number, table in enumerate(tables, 1):
+        try:
+            sections.append(_section(_REPEATED[name], table, f"{name}."))
+        except ValueError as error:
+            problems.append(f"in [[{name}]] number {number}, {error}")
+    return tuple(sections)
+
+
+def _section(kind: Any, table: Mapping[str, Any], prefix: str) -> object:
+    """One section. It must have the keys that lack a default, and pass any `check` of its own."""
+    values = _checked(kind, table, prefix)
+    for name in kind._fields:
+        if name not in values and name not in kind._field_defaults:
+            raise ValueError(f"{prefix + name} is missing")
+    section = kind(**values)
+    if hasattr(section, "check"):
+        section.check()
+    return section
+
+
 def known_keys() -> list[str]:
     """Every key with its section, such as `energy.pue`."""
     keys = []
     for name, default in Settings._field_defaults.items():
-        if hasattr(default, "_fields"):
-            keys += [f"{name}.{inner}" for inner in default._fields]
-        else:
+        if fields := getattr(_REPEATED.get(name, default), "_fields", None):
+            keys += [f"{name}.{inner}" for inner in fields]
+        elif name != "mistakes":
             keys.append(name)
     return keys
 
@@ -220,7 +286,7 @@ def _checked(section: type, table: Mapping[str, Any], prefix: str) -> dict[str, 
     """A TOML table's values as the arguments of `section`. ValueError for a wrong key or value."""
     values: dict[str, Any] = {}
     for name, value in table.items():
-        if (kind := section.__annotations__.get(name)) is None:
+        if (kind := section.__annotations__.get(name)) is None or name == "mistakes":
             raise ValueError(f"unknown key {prefix + name!r}; {_hint(name, section is Factors)}")
         if check := _check_of(kind):
             try:
@@ -230,7 +296,7 @@ def _checked(section: type, table: Mapping[str, Any], prefix: str) -> dict[str, 
         elif kind is Overrides:
             values[name] = _overrides(name, value)
         elif isinstance(value, dict):
-            values[name] = kind(**_checked(kind, value, f"{prefix}{name}."))
+            values[name] = _section(kind, value, f"{prefix}{name}.")
         else:
             raise ValueError(f"{name} must be a section, written [{name}]")
     return values
@@ -263,6 +329,6 @@ def _hint(name: str, overridable: bool) -> str:
         nearest = get_close_matches(name.lower(), Factors._fields, 1, 0)
         return f"the nearest one that can be overridden is {nearest[0]!r}"
     # Search every section: a right key under the wrong heading is as common as a typo.
-    known = {name: name for name in Settings._fields}
+    known = {name: name for name in Settings._fields if name != "mistakes"}
     known |= {key.rpartition(".")[2]: key for key in known_keys()}
     return f"the nearest known one is {known[get_close_matches(name.lower(), known, 1, 0)[0]]!r}"

@@ -29,6 +29,12 @@ def _at_least(least: float) -> Callable[[Any], float]:
     return check
 
 
+def _positive(value: Any) -> float:
+    if type(value) not in (int, float) or not 0 < value < math.inf:
+        raise ValueError("a number above 0")
+    return float(value)
+
+
 def _fraction(value: Any) -> float:
     if type(value) not in (int, float) or not 0 <= value <= 1:
         raise ValueError("a fraction from 0 to 1")
@@ -88,3 +94,4 @@ Fraction = Annotated[float, _fraction]
 Amount = Annotated[float, _at_least(0)]
 AtLeastATenth = Annotated[float, _at_least(0.1)]
 AtLeastOne = Annotated[float, _at_least(1)]
+Positive = Annotated[float, _positive]

@@ -60,6 +60,13 @@ class GpuStatus(TypedDict):
     status: str
 
 
+class NodeCoverage(TypedDict):
+    """The share of a run that one node's samples cover."""
+
+    node: str
+    fraction: float | None  # None if the job asked not to be sampled.
+
+
 class RunFacts(TypedDict):
     """The fields that a profile record and a run's row both have. None is unknown."""
 
@@ -123,6 +130,7 @@ class ProfileDetails(TypedDict):
     node_share: float | None  # How many nodes the job's shares of them add up to.
     workload_classes: list[ClassShare]
     gpu_health: list[GpuStatus]
+    node_coverage: list[NodeCoverage]  # Of the nodes that reported.
     metrics: dict[str, Stats]  # By name, those that are declared to show in the ledger.
 
 
@@ -228,12 +236,22 @@ def profile_details(summary: Summary) -> ProfileDetails:
             for node in nodes
             for gpu in node["gpus"]
         ],
+        node_coverage=[
+            NodeCoverage(node=node["name"], fraction=_coverage(job, node)) for node in nodes
+        ],
         metrics={
             name: stats
             for name, stats in job_metrics(job, nodes).items()
             if "ledger" in stats["show"]
         },
     )
+
+
+def _coverage(job: Job, node: NodeSummary) -> float | None:
+    if node["opted_out"]:
+        return None
+    seconds = [node["sampled_seconds"], *(gpu["sampled_seconds"] for gpu in node["gpus"])]
+    return covered_fraction(min(seconds), job)
 
 
 def _hours(summary: Summary) -> list[Hour]:

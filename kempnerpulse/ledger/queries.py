@@ -1,4 +1,4 @@
-"""Reading runs out of the ledger. Filter values are always parameters, never SQL."""
+"""Reading runs out of the ledger."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import heapq
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Literal, NamedTuple, TypedDict, cast
+from typing import Literal, TypedDict, cast
 
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import Settings
@@ -14,15 +14,16 @@ from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.maths import product, ratio
 
 from .database import Ledger
+from .live_profiles import live_profiles
 from .new_job_files import NewJobFiles
 from .pricing.energy_total import EnergyTotal, cell_of, left_out_in
 from .pricing.prices import JOULES_PER_KWH
 from .profile import Profile
 from .run_row import LookedUp, RunRow, bill_for, job_number
 from .schema import null_columns, sql_types
+from .selection import Selection
 from .slurm_readings import readings_of
 
-FILTERS = ("account", "user", "partition", "qos", "cluster", "gpu_model", "state", "name")
 # The choices of `kpulse jobs --sort`, each with its SQL or its priced figure.
 SORTS = {
     "start": "begins",
@@ -41,47 +42,6 @@ _PRICED: tuple[_Priced, ...] = ("energy_kwh", "co2_kg", "cost")
 # The columns of a `RunRow`, from the view `runs`. Those that it lacks are filled in afterwards.
 _RUN_ROW = f"""* EXCLUDE (accounting, profile, workload_classes, gpu_health),
     {null_columns(sql_types(LookedUp))}"""
-
-# The first release named a run that asked for no type of GPU by its product, as scripts still do.
-_IS_PRODUCT = "(accounting.gpu_model IS NULL AND list_contains($gpu_model_is, gpu_product)) IS TRUE"
-
-
-class Selection(NamedTuple):
-    """Which runs to read: those that overlap a period, in Unix seconds, and pass the filters."""
-
-    since: float = -math.inf
-    until: float = math.inf
-    # The values to keep, by column. The keys go into SQL, so they never come from a user.
-    filters: Mapping[str, Sequence[str]] = {}
-    undated: bool = False  # Only the runs that have no date.
-
-    @property
-    def bounded(self) -> bool:
-        """True if the period has a start or an end."""
-        return math.isfinite(self.since) or math.isfinite(self.until)
-
-    def where(self, period: bool = True) -> tuple[str, dict[str, object]]:
-        """The SQL condition and its parameters. Without `period`, only the filters apply.
-
-        A run of no length belongs to the period that it begins in, and an undated one to none.
-        """
-        conditions = ["counted"]
-        parameters: dict[str, object] = {}
-        if self.undated:
-            conditions.append("begins IS NULL")
-        for name, values in self.filters.items():
-            if values:
-                condition = f"list_contains(${name}_is, coalesce(\"{name}\", 'unknown'))"
-                if name == "gpu_model":
-                    condition = f"({condition} OR {_IS_PRODUCT})"
-                conditions.append(condition)
-                parameters[f"{name}_is"] = list(values)
-        if period and self.bounded:
-            conditions.append(
-                "begins < $until AND stops >= $since AND (stops > $since OR begins = stops)"
-            )
-            parameters |= {"since": self.since, "until": self.until}
-        return " AND ".join(conditions), parameters
 
 
 class ListedRun(TypedDict):
@@ -141,11 +101,18 @@ def require_admin(store: Store) -> None:
 
 
 @contextmanager
-def current_ledger(store: Store, warn: Callable[[str], None]) -> Iterator[Ledger]:
-    """The ledger with the job files that came after the last sync, so that it is never stale."""
+def current_ledger(
+    store: Store, warn: Callable[[str], None], live: Selection | None = None
+) -> Iterator[Ledger]:
+    """The ledger with the job files that came after the last sync, so that it is never stale.
+
+    The running jobs that `live` selects also get their figures so far.
+    """
     require_admin(store)
     with Ledger(store) as ledger:
         ledger.add_profiles(NewJobFiles(store, ledger.files, warn))
+        if live:
+            ledger.add_profiles(live_profiles(store, live))
         ledger.load()
         yield ledger
 

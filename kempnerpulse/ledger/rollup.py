@@ -15,7 +15,7 @@ from .database import Ledger
 from .pricing.carbon import grid_intensity
 from .pricing.energy_total import EnergyTotal, Hardware, cell_of, summed
 from .pricing.prices import JOULES_PER_KWH, factors_for, price
-from .queries import Selection
+from .selection import Selection
 from .sums import GroupSums, RunSum, load_intensity, sums
 
 KEYS = ("account", "user", "partition", "qos", "gpu_model", "cluster", "month")

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from .database import Ledger
 from .pricing.carbon import Intensity
 from .pricing.prices import BY_HOUR, STEADY, ByHour, Steady
-from .queries import Selection
+from .selection import Selection
 
 # What the ledger adds up. Each efficiency is summed in two parts: what was used, and what was
 # allocated to the runs whose efficiency is known, which are called judged.

@@ -139,12 +139,13 @@ def common_findings(reports: Sequence[Report]) -> list[FindingJson]:
             where = f"In {len(cases):,} of {len(reports):,}. Worst, {job_id}"
         example = worst.copy()
         example["evidence"] = f"{where}: {worst['evidence']}"
-        example["waste"] = _total_waste([finding["waste"] for _, finding in cases])
+        example["waste"] = total_waste([finding["waste"] for _, finding in cases])
         merged.append(example)
     return sorted(merged, key=lambda finding: waste_rank(finding["waste"]), reverse=True)
 
 
-def _total_waste(wastes: list[Waste]) -> Waste:
+def total_waste(wastes: list[Waste]) -> Waste:
+    """The sum of several findings' waste."""
     not_in_energy = {name for waste in wastes for name in waste["energy_leaves_out"]}
     not_in_cost = {name for waste in wastes for name in waste["cost_leaves_out"]}
     return {

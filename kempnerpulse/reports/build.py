@@ -18,6 +18,7 @@ from kempnerpulse.summary.job import coverage, covered, cpu_use, gpu_mean, memor
 from kempnerpulse.summary.metrics import job_metrics
 from kempnerpulse.summary.model import NodeSummary, Summary
 
+from .cancellation import cancellation_of
 from .finding_model import no_advice
 from .findings import add_findings
 from .footprint import carbon_of, energy_of
@@ -104,6 +105,7 @@ def build_report(
         "processes": processes_of(nodes),
         "progress": latest_progress(nodes),
         "stacks": None,
+        "cancelled_by_policy": cancellation_of(facts, Store(settings.store_path)),
         **no_advice(),
     }
     add_findings(report, settings)

@@ -73,7 +73,8 @@ def _in_ledgers(settings: Settings, cluster: str | None) -> Iterator[LatestJob]:
     for store in stores(settings) if cluster else stores_with_ledgers(settings):
         if not store.root.exists():
             continue
-        from kempnerpulse.ledger.queries import Selection, current_ledger, list_runs
+        from kempnerpulse.ledger.queries import current_ledger, list_runs
+        from kempnerpulse.ledger.selection import Selection
 
         with current_ledger(store.visible(), lambda _: None) as ledger:
             for run in list_runs(ledger, settings, Selection(filters=mine), "start", False, 1):

@@ -14,7 +14,11 @@ from kempnerpulse.core.job import check_job_id
 from kempnerpulse.summary.model import Summary
 
 
-class NotYet(KpulseError):
+class Missing(KpulseError):
+    """The id has no report."""
+
+
+class NotYet(Missing):
     """The job is known, and its report may still come."""
 
 
@@ -75,12 +79,13 @@ def why_missing(job_id: str, store: Store) -> KpulseError:
     states = [job.state for job in known]
     if private and str(os.geteuid()) not in {job.uid for job in known}:
         cause = "is another user's" if known else "is unknown, or another user's"
-        return KpulseError(
+        return Missing(
             f"Job {job_id} {cause}. The store {store.root} is private: you see only your own jobs."
         )
     if not states:
-        return KpulseError(
-            f"Job {job_id} is unknown: no profile in {store.root}. Check the id and the store."
+        return Missing(
+            f"Job {job_id} is unknown: no profile in {store.root}. Check the id and the store, or "
+            "add --wait if it has only just ended."
         )
     if (UNSETTLED_STATES | {"SUSPENDED"}).intersection(states):
         return NotYet(
@@ -90,7 +95,8 @@ def why_missing(job_id: str, store: Store) -> KpulseError:
     if "PENDING" in states:
         return NotYet(f"Job {job_id} is pending. Its report begins once it runs.")
     later = "" if private else " Its accounting is reported after the next `kpulse sync`."
-    return KpulseError(
+    return Missing(
         f"Job {job_id} ended ({states[0]}) but has no profile in {store.root}. If it has only just "
-        f"ended, try again; otherwise it never started, or ran where kpulse's hooks are off.{later}"
+        f"ended, try again or add --wait; otherwise it never started, or ran where kpulse's hooks "
+        f"are off.{later}"
     )

@@ -12,6 +12,7 @@ from kempnerpulse.sampler.events import SamplerCost
 from kempnerpulse.summary.gpu_model import Activity, Basis, GpuSummary
 from kempnerpulse.summary.model import CoreUse, Gap, Progress, Stats, Trend
 
+from .cancellation import Cancellation
 from .finding_model import Advice
 from .host_model import Io, ProcessReport, Waiting
 from .job_facts import JobFacts
@@ -223,3 +224,4 @@ class Report(Advice):
     processes: list[ProcessReport]
     progress: Progress | None
     stacks: RecordedStacks | None
+    cancelled_by_policy: Cancellation | None

@@ -21,10 +21,10 @@ def gpu_name(gpu: GpuReport, job: JobFacts) -> str:
     return f"{gpu['node']}:{name}" if len(job["nodes"]) > 1 else name
 
 
-def listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str], most: int = _MOST_NAMED) -> str:
     """Names as in a sentence: "a, b and c". Of too many, the first few and a count."""
-    if len(names) > _MOST_NAMED:
-        names = [*names[: _MOST_NAMED - 1], f"{len(names) - _MOST_NAMED + 1:,} more"]
+    if len(names) > most:
+        names = [*names[: most - 1], f"{len(names) - most + 1:,} more"]
     return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
 
 

@@ -20,13 +20,13 @@ from .gpu_model import GpuSummary
 from .gpu_stalls import StallFinder
 from .health import HealthTotals
 from .series import Array, Bins, Gauge, Intervals, Span, TrendLine, crossing, whole
+from .spinning import MEMORY_TRAFFIC_FRACTION
 
 _MIB = 2**20
 _MOST_WATTS = fields.LARGEST_BY_UNIT["W"]
 _ACTIVE_FRACTION = 0.01
 # Memory traffic this brief may just be the input being loaded, so it does not count as work.
 _UPLOAD_SECONDS = 120
-_MEMORY_TRAFFIC_FRACTION = 0.05  # More than the flicker of a GPU that only waits.
 _LEAST_CLOCKED_FRACTION = 0.9  # Of the time with tensor activity, that which needs a clock too.
 _GAUGES = (
     fields.SM,
@@ -87,7 +87,7 @@ class GpuTotals:
         self._activity.add_readings(times, busy, _ACTIVE_FRACTION)
         moving = np.fmax(columns[fields.DRAM.name], columns[fields.MEMORY_BUSY.name])
         self._memory_activity.add_readings(times, moving, _ACTIVE_FRACTION)
-        self._memory_traffic.add_readings(times, moving, _MEMORY_TRAFFIC_FRACTION)
+        self._memory_traffic.add_readings(times, moving, MEMORY_TRAFFIC_FRACTION)
         self._memory_stages.add(times, columns[fields.MEMORY_USED.name])
         self._stalls.add(times, busy)
         clocked = columns[fields.TENSOR.name] * columns[fields.SM_CLOCK.name]

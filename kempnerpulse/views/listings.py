@@ -9,8 +9,9 @@ from typing import TextIO
 
 from kempnerpulse.archive.store.atomic import replacing
 from kempnerpulse.archive.store.paths import safe_name
-from kempnerpulse.ledger.queries import FILTERS, ListedRun
+from kempnerpulse.ledger.queries import ListedRun
 from kempnerpulse.ledger.rollup import Label, Totals
+from kempnerpulse.ledger.selection import FILTERS
 
 from .formats import Listing, write_listing
 from .statement import Statement, StatementLine, unknown_energy

@@ -90,6 +90,16 @@ def allocation(report: Report) -> str:
     return " · ".join([when, *resources(report)])
 
 
+def cancellation(report: Report) -> str | None:
+    """Why the site's policy cancelled the job, if it did."""
+    if not (cancel := report["cancelled_by_policy"]):
+        return None
+    text = f"Cancelled by the site's {cancel['finding']} policy. {cancel['evidence']}"
+    if warned := cancel["warned_unix_seconds"]:
+        text += f" Its owner was last warned at {units.moment(warned[-1])}."
+    return text
+
+
 def has_gpus(report: Report) -> bool:
     """True if the job was given GPUs, or any were sampled."""
     return bool(report["job"]["gpus"] or report["gpus"])

@@ -12,8 +12,8 @@ from kempnerpulse.core.config import Factors, Settings
 from kempnerpulse.core.gpu_models import best_match
 from kempnerpulse.ledger.pricing.carbon import grid_intensity
 from kempnerpulse.ledger.pricing.prices import factors_for
-from kempnerpulse.ledger.queries import Selection
 from kempnerpulse.ledger.rollup import Label, Totals, TotalsRow, tree
+from kempnerpulse.ledger.selection import Selection
 
 from .phrases import implausible_cpu
 from .totals_marks import Marks, marks_of

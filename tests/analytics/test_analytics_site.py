@@ -13,7 +13,8 @@ from kempnerpulse.analytics import ResultStatus as Status
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import load_settings
 from kempnerpulse.ledger import rollup
-from kempnerpulse.ledger.queries import Selection, current_ledger
+from kempnerpulse.ledger.queries import current_ledger
+from kempnerpulse.ledger.selection import Selection
 from tests.support import kpulse_in_process as kpulse
 from tests.support import public
 from tests.support.dumps import XDMOD

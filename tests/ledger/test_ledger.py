@@ -20,12 +20,13 @@ from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.ledger.database import Ledger
 from kempnerpulse.ledger.files import LedgerFiles
-from kempnerpulse.ledger.queries import Selection, current_ledger
+from kempnerpulse.ledger.queries import current_ledger
 from kempnerpulse.ledger.rollup import Totals, roll_up
+from kempnerpulse.ledger.selection import Selection
 from kempnerpulse.ledger.sync import _save_snapshot
 from kempnerpulse.sources.sacct.query import History
 from kempnerpulse.sources.slurm.controller import NodeState
-from tests.support import KPULSE, kpulse, kpulse_json, public
+from tests.support import KPULSE, assert_holds, kpulse, kpulse_json, public
 from tests.support.runs import (
     DUMP,
     GIB,
@@ -264,12 +265,15 @@ def test_accounting_corrects_a_missed_last_reading(store):
     store_run(store, a_job(seconds=100), host=steady_host(2), times=[0, 30, 50], complete=False)
     load(store, a_run(seconds=100, cpu_seconds=300.0))
     (report,) = kpulse_json("report", "1")
-    assert report["cpu"] == {
-        "seconds": 300,
-        "efficiency": 0.75,
-        "complete": True,
-        "implausible": False,
-    }
+    assert_holds(
+        report["cpu"],
+        {
+            "seconds": 300,
+            "efficiency": 0.75,
+            "complete": True,
+            "implausible": False,
+        },
+    )
     assert report["energy"]["cpu"]["joules"] == approx(3000)
 
 

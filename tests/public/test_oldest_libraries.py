@@ -35,6 +35,13 @@ jobs --all
 accounts --by month,user
 analyze gpus --by account
 analyze metrics
+analyze nodes
+policy replay --warn-after 1
+policy run --dry-run
+policy log
+digest --dry-run
+top --help
+mail --help
 dashboard -o cluster.html
 export 1 --format parquet -o job.parquet
 import list --format json

@@ -29,7 +29,7 @@ def _chromium():
 
 
 @contextmanager
-def opened(path, **options):
+def opened(path, plots=True, **options):
     """`options` are those of playwright's new_context, as color_scheme="dark" or viewport=PHONE."""
     url, faults = path.resolve().as_uri(), []
 
@@ -51,7 +51,8 @@ def opened(path, **options):
         page.on("dialog", lambda dialog: (faults.append("a dialog opened"), dialog.dismiss()))
         page.goto(url)
         assert not faults, faults
-        wait_until_drawn(page)
+        if plots:
+            wait_until_drawn(page)
         yield page
         page.evaluate("0")  # Hear what is still on its way.
         assert not faults, faults

@@ -16,7 +16,7 @@ from kempnerpulse.core.slurm_env import hostname_in
 from kempnerpulse.sources.slurm.client import run_slurm
 from kempnerpulse.sources.slurm.controller import NodeState, connect
 
-from . import gpus, installation, job, node, slurm, store
+from . import gpus, installation, job, node, oversight, slurm, store
 from .check import Check, Checks, Site, failed, skipped
 from .isolation import Outcome, run_in_children
 
@@ -37,11 +37,14 @@ class Group(NamedTuple):
 
 _EVERYWHERE = {
     "configuration": Group(installation.configuration, _MOUNT, needs_settings=True),
+    "settings": Group(oversight.mistakes, _MOUNT, needs_settings=True),
     "installation": Group(installation.python, _MOUNT),
     "slurm": Group(slurm.slurm_settings, _CONTROLLER),
     "hooks": Group(slurm.installed_hooks, _MOUNT),
     "plugin": Group(slurm.plugin, _MOUNT),
     "store": Group(store.check_store, _MOUNT, needs_settings=True),
+    "policy": Group(oversight.policies, _MOUNT, needs_settings=True),
+    "mail": Group(oversight.mail, "Check [mail], and that its host answers.", needs_settings=True),
 }
 _ON_NODES = {
     "spool": Group(node.spool, _MOUNT, needs_settings=True),
@@ -61,8 +64,18 @@ def examine(config: str | None, store: str | None, timeout_seconds: float) -> li
         groups = {name: group for name, group in groups.items() if not group.needs_settings}
     checks += _run(groups, site, timeout_seconds)
     if not site.node:
-        where = "Run doctor on a compute node too, for its spool, cgroups, RAPL and GPUs."
+        where = "Run doctor on a compute node too, or add --cluster for what all nodes report."
         checks.append(skipped("node", where))
+    return checks
+
+
+def examine_cluster(config: str | None, store: str | None, timeout_seconds: float) -> list[Check]:
+    """The results of the checks of all nodes, from what they have put in the store."""
+    from .fleet import fleet
+
+    site, checks = _read_site(config, store, timeout_seconds)
+    if site.settings:
+        checks += _run({"nodes": Group(fleet, _MOUNT)}, site, timeout_seconds)
     return checks
 
 

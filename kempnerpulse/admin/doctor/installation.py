@@ -29,7 +29,8 @@ def configuration(site: Site, settings: Settings) -> Checks:
         remedy = "Run kpulse setup with --system and --store."
         yield warning("configuration", f"There is no {SITE_FILE}, so the defaults apply.", remedy)
     else:
-        yield ok("configuration", f"{site.config} is valid.")
+        if not settings.mistakes:
+            yield ok("configuration", f"{site.config} is valid.")
         yield from only_root_can_change("configuration.trust", site.config)
         if os.geteuid() == 0 and not succeeds_as(_ordinary_user(), "test", "-r", site.config):
             yield failed(

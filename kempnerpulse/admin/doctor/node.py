@@ -36,7 +36,7 @@ def spool(site: Site, settings: Settings) -> Checks:
     """Check that the spool is root's, has room, and holds no run that should have left it."""
     path = settings.spool
     yield from only_root_can_change("spool.trust", path)
-    units = systemd.shipped_units(sync=False, node=True)
+    units = systemd.shipped_units(["kpulse-recover"])
     if systemd.is_running() and not all(systemd.is_enabled(unit.name) for unit in units):
         message = "What a reboot or an absent store leaves here waits for this node's next job."
         yield warning("spool.units", message, "Run kpulse setup with --system.")

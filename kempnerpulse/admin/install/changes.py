@@ -34,6 +34,15 @@ class Binding(NamedTuple):
     search_path: str
     python: str = sys.executable
 
+    @property
+    def command(self) -> list[str]:
+        """The words that run kpulse with this configuration and store."""
+        words = [self.python, "-I", "-m", "kempnerpulse"]
+        for option, value in (("--config", self.config), ("--store", self.store)):
+            if value:
+                words += [option, value]
+        return words
+
 
 def is_ours(path: Path, mark: str) -> bool:
     """Whether kpulse wrote this file, as the text `mark` in it shows."""

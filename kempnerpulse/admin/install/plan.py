@@ -9,7 +9,7 @@ from pathlib import Path
 from kempnerpulse.core.config import SITE_FILE, Settings, find_file, load_settings
 from kempnerpulse.core.errors import KpulseError
 
-from . import hooks, plugin, site, slurmconf, systemd
+from . import hooks, mail_program, plugin, site, slurmconf, systemd
 from .changes import Binding, Change, is_ours
 from .slurmconf import SlurmConf
 
@@ -26,6 +26,20 @@ class SetupOptions:
     system: bool = False  # Write a first configuration, and a node's systemd units.
     sync: bool = False  # Also install the timer that syncs the ledger.
     slurm: bool = False  # Write our lines into Slurm's own configuration.
+    policies: bool = False  # Install the timer that runs the policies.
+    digest: bool = False  # Install the timer that sends the weekly digests.
+    mail: bool = False  # Write the script that Slurm runs as its MailProg.
+
+    @property
+    def units(self) -> list[Path]:
+        """The files of the systemd units that these options ask for."""
+        wanted = {
+            "kpulse-recover": self.system,
+            "kpulse-sync": self.sync,
+            "kpulse-policy": self.policies,
+            "kpulse-digest": self.digest,
+        }
+        return systemd.shipped_units([name for name, is_wanted in wanted.items() if is_wanted])
 
 
 @dataclass
@@ -49,9 +63,13 @@ def plan_setup(options: SetupOptions) -> Plan:
     plan.changes += hooks.install(prefix, binding)
     lines = slurmconf.wanted_lines(prefix, plan.slurm)
     plan.changes += lines.changes
+    if options.mail:
+        plan.changes += mail_program.install(prefix, binding, settings, plan.slurm)
+    if options.mail or slurmconf.has_added(plan.slurm, "MailProg"):
+        lines.values["MailProg"] = [str(prefix / "mail")]
     if options.plugin:
         plan.changes += plugin.install(prefix, binding)
-    plan.changes += systemd.install(systemd.shipped_units(options.sync, options.system), binding)
+    plan.changes += systemd.install(options.units, binding)
     if options.slurm:  # Last, so that slurm.conf never names a hook that is not there.
         slurm = _editable(plan.slurm)
         plan.changes += slurmconf.add_lines(slurm, lines)
@@ -80,8 +98,8 @@ def plan_removal(options: SetupOptions) -> Plan:
     has_hook = any(is_ours(prefix / hook, hooks.mark(hook)) for hook in hooks.HOOKS)
     if prefix.exists() and not has_hook:
         raise KpulseError(f"{prefix} holds no hook of kpulse's. Check --prefix.")
-    plan.changes += hooks.disable(prefix) + plugin.remove(prefix)
-    plan.changes += systemd.remove(systemd.shipped_units(options.sync, options.system))
+    plan.changes += hooks.disable(prefix) + plugin.remove(prefix) + mail_program.remove(prefix)
+    plan.changes += systemd.remove(options.units)
     if options.slurm:
         slurm = _editable(plan.slurm)
         for path in filter(None, (slurm.path, slurm.plugstack)):

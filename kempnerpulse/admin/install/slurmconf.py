@@ -112,6 +112,13 @@ def wanted_lines(prefix: Path, slurm: SlurmConf | None) -> Lines:
     return lines
 
 
+def has_added(slurm: SlurmConf | None, key: str) -> bool:
+    """Whether an earlier setup has put a line for this key into slurm.conf."""
+    if not slurm or not slurm.path:
+        return False
+    return bool(re.search(rf"(?m)^{key}=.*{_ADDED}", _text(slurm.path)))
+
+
 def add_lines(slurm: SlurmConf, lines: Lines) -> list[Change]:
     """Plan to put lines at the top of slurm.conf. Those that they replace become comments."""
     assert slurm.path

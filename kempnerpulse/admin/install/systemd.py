@@ -1,10 +1,11 @@
-"""Plans the systemd units: kpulse-sync for one machine, and the others for every node."""
+"""Plans the systemd units: kpulse-recover for every node, and the others for one machine."""
 
 from __future__ import annotations
 
 import os
 import re
 import subprocess
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -17,10 +18,10 @@ DIRECTORY = Path("/etc/systemd/system")
 _MARK = "# kpulse unit: written by kpulse setup. Change it with `systemctl edit`."
 
 
-def shipped_units(sync: bool, node: bool) -> list[Path]:
-    """The package's unit files: kpulse-sync's if `sync`, and the others if `node`."""
+def shipped_units(names: Collection[str]) -> list[Path]:
+    """The package's unit files with these names, such as kpulse-sync."""
     units = sorted([*SHIPPED.glob("*.service"), *SHIPPED.glob("*.timer")])
-    return [unit for unit in units if (sync if unit.stem == "kpulse-sync" else node)]
+    return [unit for unit in units if unit.stem in names]
 
 
 def is_running() -> bool:
@@ -66,11 +67,7 @@ def _switch_unit(verb: Literal["enable", "disable"], name: str) -> Change:
 
 def _unit_text(template: str, binding: Binding) -> str:
     """A shipped unit with this installation's command and environment filled in."""
-    words = [binding.python, "-I", "-m", "kempnerpulse"]
-    for option, value in (("--config", binding.config), ("--store", binding.store)):
-        if value:
-            words += [option, value]
-    command = " ".join(_quoted(word) for word in words)
+    command = " ".join(_quoted(word) for word in binding.command)
     env = {"PATH": binding.search_path, "SLURM_CONF": os.environ.get("SLURM_CONF")}
     assignments = [f"{name}={value}" for name, value in env.items() if value]
     lines = "".join(f"Environment={_quoted(assignment)}\n" for assignment in assignments)

@@ -38,6 +38,22 @@ def replacing(path: Path) -> Iterator[Path]:
             temporary.unlink()
 
 
+def create_once(path: Path, data: bytes) -> bool:
+    """Make a whole file, unless it exists. Of all who try at once, exactly one gets True."""
+    temporary = path.with_name(f".{os.urandom(8).hex()}.tmp")
+    try:
+        temporary.write_bytes(data)
+        _fsync(temporary)
+        # Over NFS, a link that was made can still be reported as existing. Its count tells.
+        with suppress(FileExistsError):
+            os.link(temporary, path)
+        created = temporary.stat().st_nlink > 1
+    finally:
+        temporary.unlink(missing_ok=True)
+    _fsync(path.parent)
+    return created
+
+
 def _fsync(path: Path) -> None:
     fd = os.open(path, os.O_RDONLY)
     try:

@@ -13,12 +13,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, NotRequired, TypedDict
 
 from kempnerpulse.core.job import Job
 from kempnerpulse.summary.model import VERSION, Part, fill_defaults
 
 from .atomic import open_to_owner
+from .node_files import RunNow
 from .paths import Store, safe_name
 from .user_index import make_user_directory
 
@@ -31,6 +32,7 @@ class LiveUpdate(TypedDict):
     format_version: int
     job: Job  # It ends with the node's latest sample.
     part: Part
+    now: NotRequired[RunNow | None]  # As in the node's file, which not every user may read.
 
 
 class LiveRun(NamedTuple):
@@ -57,7 +59,7 @@ def make_private_live_directories(store: Store, job: Job) -> None:
         make_user_directory(store, job["uid"], private=True)
 
 
-def write_live(path: Path, job: Job, part: Part, private: bool) -> None:
+def write_live(path: Path, job: Job, part: Part, private: bool, now: RunNow | None = None) -> None:
     """Replace a live file. It is not synced to disk, since the next one follows soon."""
     path.parent.parent.mkdir(0o751 if private else 0o755, exist_ok=True)
     path.parent.mkdir(0o750 if private else 0o755, exist_ok=True)
@@ -66,7 +68,9 @@ def write_live(path: Path, job: Job, part: Part, private: bool) -> None:
     if private and job["uid"] is not None:
         open_to_owner(path.parent, job["uid"])
         open_to_owner(temporary, job["uid"])
-    temporary.write_text(json.dumps(LiveUpdate(format_version=VERSION, job=job, part=part)))
+    temporary.write_text(
+        json.dumps(LiveUpdate(format_version=VERSION, job=job, part=part, now=now))
+    )
     temporary.rename(path)
 
 
@@ -92,14 +96,35 @@ def is_live(store: Store, raw_id: str = "") -> bool:
     return any(map(os.path.isdir, _live_directories(store, raw_id)))
 
 
-def read_live(store: Store, raw_id: str) -> list[LiveRun]:
-    """Each cluster's running job with this id. Of several runs, it is the one updated last."""
+def live_ids(store: Store) -> set[str]:
+    """The raw ids of the jobs that have live files which the caller may list."""
+    found: set[str] = set()
+    for directory in _live_directories(store, ""):
+        with suppress(OSError):
+            found.update(os.listdir(directory))
+    return found
+
+
+def read_live(store: Store, raw_id: str, uid: int | None = None) -> list[LiveRun]:
+    """Each cluster's running job with this id. Of several runs, it is the one updated last.
+
+    On a private site, the owner's `uid` saves a look into every user's directory.
+    """
     runs: dict[tuple[str, int], list[LiveUpdate]] = defaultdict(list)
-    for update in _read_updates(store, raw_id):
+    for update in _read_updates(store, raw_id, uid):
         runs[update["job"]["cluster"], update["job"]["restart_count"]].append(update)
     oldest_first = sorted(runs.values(), key=lambda run: max(map(_end_unix_seconds, run)))
     latest = {updates[0]["job"]["cluster"]: updates for updates in oldest_first}
     return [_joined(updates) for updates in latest.values()]
+
+
+def read_now(store: Store, cluster: str, raw_id: str) -> dict[str, list[RunNow]]:
+    """The entries of one of the caller's jobs by node. A requeued job may have several on one."""
+    entries = defaultdict(list)
+    for update in _read_updates(store, raw_id, os.geteuid()):
+        if update["job"]["cluster"] == cluster and (now := update.get("now")):
+            entries[update["part"]["node"]["name"]].append(now)
+    return entries
 
 
 def _joined(updates: list[LiveUpdate]) -> LiveRun:
@@ -114,9 +139,9 @@ def _end_unix_seconds(update: LiveUpdate) -> float:
     return update["job"]["end_unix_seconds"]
 
 
-def _read_updates(store: Store, raw_id: str) -> Iterator[LiveUpdate]:
+def _read_updates(store: Store, raw_id: str, uid: int | None) -> Iterator[LiveUpdate]:
     """Every live file of this id that the caller may read, and whose format we know."""
-    for directory in _live_directories(store, raw_id):
+    for directory in _live_directories(store, raw_id, uid):
         for path in _json_files(directory):
             try:
                 update: LiveUpdate = json.loads(path.read_text())
@@ -126,16 +151,18 @@ def _read_updates(store: Store, raw_id: str) -> Iterator[LiveUpdate]:
                 yield update
 
 
-def _live_directories(store: Store, raw_id: str) -> Iterator[Path]:
+def _live_directories(store: Store, raw_id: str, uid: int | None = None) -> Iterator[Path]:
     """The directories that may hold a job's live files, whether they exist or not."""
     yield store.root / "live" / raw_id
-    yield store.user_directory(os.geteuid()) / "live" / raw_id
+    yield store.user_directory(os.geteuid() if uid is None else uid) / "live" / raw_id
+    if uid is not None:
+        return
     with suppress(OSError):
         private = not (store.root / "live").stat().st_mode & stat.S_IROTH
         if private:  # Only admins can list users/.
-            for uid in filter(str.isdigit, os.listdir(store.root / "users")):
-                if int(uid) != os.geteuid():
-                    yield store.user_directory(int(uid)) / "live" / raw_id
+            for other in filter(str.isdigit, os.listdir(store.root / "users")):
+                if int(other) != os.geteuid():
+                    yield store.user_directory(int(other)) / "live" / raw_id
 
 
 def _json_files(directory: Path) -> list[Path]:

@@ -6,6 +6,8 @@ jobs/.ledger.json                      shows that the store has had a ledger
 meetings/                              parts of runs whose nodes have not all reported
 users/UID/own/                         a user directory, with links to that user's runs
 stacks/UID/                            a user's recorded Python stacks: see stack_files.py
+now/                                   what each node says of itself: see node_files.py
+mail/                                  digests and notices, until they are sent: see outbox.py
 ledger/                                a row for each run, for statements and analysis
 jobs/.node_gpus.json                   the GPU models that each node has had, for everyone to read
 
@@ -50,6 +52,8 @@ class Store:
         self.pending_parts = self.root / "meetings"
         self.ledger = self.root / "ledger"
         self.stacks = self.root / "stacks"
+        self.now = self.root / "now"
+        self.mail = self.root / "mail"
         self.node_gpus = self.jobs / ".node_gpus.json"  # Users of a private site can reach it too.
         self.ledger_note = self.jobs / ".ledger.json"  # No release takes it for a cluster.
 

@@ -2,6 +2,7 @@
 
 users/UID/own/latest                a link to the run that ended last
 users/UID/own/NAME/START@RAWID.id   a link to each run of a job name; NAME is its checksum
+users/UID/own/policy/               what policies did to the user's jobs: see policy_log.py
 users/UID/own/jobs/                 on a private site, links laid out like the store's jobs/
 
 On a private site users/UID is closed to others. Nothing changes in it after own/ is made, so its

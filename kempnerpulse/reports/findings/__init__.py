@@ -5,6 +5,7 @@ from __future__ import annotations
 from kempnerpulse.core.config import Settings
 from kempnerpulse.reports.finding_model import FindingJson, Waste
 from kempnerpulse.reports.model import Report
+from kempnerpulse.reports.worth import CORE_HOURS_PER_GIB_HOUR, CORE_HOURS_PER_GPU_HOUR
 
 from .block import suggestion_for
 from .case import Case, Finding
@@ -12,10 +13,6 @@ from .cuts import made_safe
 from .needs import Needs, has_failed_step
 from .rules import RULES, Rule
 from .unchecked import unchecked_kinds, why_not_judged
-
-# To rank waste where the site has no rates: roughly what clusters charge, in core-hours.
-_CORE_HOURS_PER_GPU_HOUR = 32.0
-_CORE_HOURS_PER_GIB_HOUR = 1 / 16
 
 
 def add_findings(report: Report, settings: Settings, needs: Needs | None = None) -> None:
@@ -46,9 +43,9 @@ def add_findings(report: Report, settings: Settings, needs: Needs | None = None)
 def waste_rank(waste: Waste) -> tuple[float, float]:
     """A sort key that grows with the waste: its cost, and then its worth in core-hours."""
     core_hours = (
-        (waste["gpu_hours"] or 0) * _CORE_HOURS_PER_GPU_HOUR
+        (waste["gpu_hours"] or 0) * CORE_HOURS_PER_GPU_HOUR
         + (waste["core_hours"] or 0)
-        + (waste["memory_gib_hours"] or 0) * _CORE_HOURS_PER_GIB_HOUR
+        + (waste["memory_gib_hours"] or 0) * CORE_HOURS_PER_GIB_HOUR
     )
     return waste["cost"] or 0, core_hours
 

@@ -11,17 +11,17 @@ from typing import NamedTuple
 from kempnerpulse.core.gpu_models import rated_watts
 from kempnerpulse.core.maths import median
 from kempnerpulse.summary.model import Trend
+from kempnerpulse.summary.spinning import (
+    AT_LIMIT_FRACTION,
+    SPINNING_BUSY_FRACTION,
+    most_spinning_watts,
+)
 
 from .case import Case, SampledGpu
 from .gpu_course import used_gpus_trend
 
-_SPINNING_BUSY_FRACTION = 0.96
-# A lighter job falls by less. That counts too if it ends this far below the board's rated power.
-_LIGHT_JOBS_FALL_FRACTION = 0.55
-_NEAR_IDLE_FRACTION = 0.3
 _FLAT_FRACTION = 0.15  # How far the power of a spin may stray from its median.
 _LEAST_FLAT_POINTS_FRACTION = 0.8
-_AT_LIMIT_FRACTION = 0.9
 _LAST_POINTS = 2  # Of a trend. A job that is being ended may spend them on anything.
 
 
@@ -51,9 +51,8 @@ def spin_by_power(case: Case) -> Spin | None:
 def _most_spinning_watts(case: Case, working_watts: float) -> float:
     """The power under which a GPU that drew `working_watts` before can hardly be at work."""
     rated = [rated_watts(model) for model in {gpu.report["model"] for gpu in case.used_gpus}]
-    near_idle_watts = _NEAR_IDLE_FRACTION * min(watts or 0 for watts in rated)
-    for_light_job = min(near_idle_watts, _LIGHT_JOBS_FALL_FRACTION * working_watts)
-    return max(case.limits.spin_power_fraction * working_watts, for_light_job)
+    least_rated_watts = min(watts or 0 for watts in rated)
+    return most_spinning_watts(working_watts, least_rated_watts, case.limits.spin_power_fraction)
 
 
 def _times_at_low_power(case: Case, watts: Trend) -> list[list[int]]:
@@ -77,7 +76,7 @@ def _spin_in(case: Case, low: list[int], watts: Trend, busy: Trend) -> Spin | No
     stopped = _stopped_gpus(case, case.seconds - low[0] * point_seconds) if is_final else []
     gpus = len(case.used_gpus)
     spinning = gpus - len(stopped)
-    points = [at for at in low if (busy[at] or 0) * gpus >= _SPINNING_BUSY_FRACTION * spinning]
+    points = [at for at in low if (busy[at] or 0) * gpus >= SPINNING_BUSY_FRACTION * spinning]
     if not spinning or len(points) < 2:
         return None
     level = median(watts[at] or 0 for at in points)
@@ -121,7 +120,7 @@ def _stopped_gpus(case: Case, last_seconds: float) -> list[SampledGpu]:
 def _was_only_slow(case: Case, gpu: SampledGpu, spin: Spin) -> bool:
     """True if the GPU was held to its low power, or its memory traffic shows that it worked on."""
     limit_watts = gpu.report["lowest_power_limit_watts"]
-    if limit_watts and spin.watts >= _AT_LIMIT_FRACTION * limit_watts:
+    if limit_watts and spin.watts >= AT_LIMIT_FRACTION * limit_watts:
         return True
     if (gpu.report["health"]["throttled_fraction"] or 0) * case.seconds >= spin.seconds / 2:
         return True

@@ -28,7 +28,7 @@ class JobStatus(NamedTuple):
     uid: str
 
 
-class RunningJob(NamedTuple):
+class StartedJob(NamedTuple):
     """A job that runs now, under the id that its owner knows."""
 
     start_unix_seconds: float
@@ -49,9 +49,9 @@ def query_status(job_id: str) -> list[JobStatus]:
     return []
 
 
-def query_running(uid: int) -> list[RunningJob]:
+def query_running(uid: int) -> list[StartedJob]:
     """One user's running jobs. Raises SlurmUnavailable if the controller does not answer."""
     command = ("squeue", "--noheader", f"--user={uid}", "--states=R", "--format=%S %i")
     output = run_slurm(*command, timeout_seconds=_TIMEOUT_SECONDS)
     rows = re.findall(r"(?m)^(\d+) (\S+)$", output)
-    return [RunningJob(float(start), job_id) for start, job_id in rows]
+    return [StartedJob(float(start), job_id) for start, job_id in rows]

@@ -9,7 +9,8 @@ from kempnerpulse.core.errors import KpulseError
 
 # Makes Slurm print times as Unix seconds, and long lists of array tasks in full.
 OUTPUT_FORMAT_ENV = {"SLURM_TIME_FORMAT": "%s", "SLURM_BITSTR_LEN": "0"}
-_USER_DEFAULTS = ("SQUEUE_", "SACCT_", "SINFO_")  # Such variables would change what is printed.
+# Such variables would change what a command prints or does.
+_USER_DEFAULTS = ("SQUEUE_", "SACCT_", "SINFO_", "SCANCEL_")
 
 
 class SlurmUnavailable(KpulseError):

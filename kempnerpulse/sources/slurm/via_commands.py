@@ -27,7 +27,9 @@ class CommandController:
         def load(number: int) -> list[QueueEntry]:
             command = ("squeue", "--states=all", f"--jobs={number}")
             try:
-                return [QueueEntry(row) for row in _table(command, QUEUE_FIELDS, timeout_seconds)]
+                return [
+                    QueueEntry(row) for row in query_table(command, QUEUE_FIELDS, timeout_seconds)
+                ]
             except SlurmUnavailable as error:
                 if "Invalid job id" in str(error):
                     return []
@@ -38,10 +40,10 @@ class CommandController:
     def nodes(self) -> list[NodeState]:
         """Every node that is in a partition, from sinfo."""
         # Not `scontrol show node`, where a Reason or a Comment can pass for any other field.
-        return nodes_from_rows(_table(("sinfo", "--Node", "--local"), NODE_FIELDS))
+        return nodes_from_rows(query_table(("sinfo", "--Node", "--local"), NODE_FIELDS))
 
 
-def _table(
+def query_table(
     command: Sequence[str], fields: Sequence[str], timeout_seconds: float = 20
 ) -> list[dict[str, str]]:
     """The rows that squeue or sinfo prints for these fields."""

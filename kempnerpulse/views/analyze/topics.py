@@ -23,6 +23,7 @@ from kempnerpulse.views.statement import unknown_energy
 from . import layout
 from .layout import View, named
 from .metrics import metrics_view
+from .nodes import nodes_view
 
 _LATEST_RUNS = 25  # How many `records` shows without --top.
 # The columns of `kpi` that its text has as marks and warnings. They come last.
@@ -55,6 +56,7 @@ class Topic(NamedTuple):
     view: Callable[[Request], View]
     options: str = "by top"  # The names of those that it takes, beside dates and filters.
     default_by: str | None = None
+    live: bool = False  # It counts running jobs' figures so far.
 
 
 def _load(resource: str, request: Request, hours: bool = False) -> View:
@@ -366,13 +368,18 @@ SECTIONS: dict[str, dict[str, Topic]] = {
         "states": Topic("How jobs ended", _states, "by top measure"),
         "states-by-month": Topic("How jobs ended, by month", _states_by_month, "by top measure"),
         "jobs-per-node": Topic("Jobs on each node", _nodes, "top"),
+        "nodes": Topic(
+            "Whether each node profiles its jobs, and has sound GPUs",
+            lambda request: nodes_view(request.workload, request.top),
+            "top",
+        ),
         "records": Topic("The latest runs, with every field", _records, "top"),
     },
     "Measured on GPUs": {
         "gpu-use": Topic("GPU-hours really used, against allocated", _gpu_use, _SERIES),
         "gpu-efficiency": Topic("Jobs by GPU efficiency", partial(_histogram, "GPUEfficiency")),
         "workload-mix": Topic("GPU-hours by kind of work", _mix),
-        "wasters": Topic("Who left most GPU-hours idle", _wasters, default_by="account"),
+        "wasters": Topic("Who left most GPU-hours idle", _wasters, default_by="account", live=True),
         "gpu-health": Topic("GPUs hot, throttled or in error in several jobs", _health, "top"),
     },
 }

@@ -76,16 +76,22 @@ def job_list_section(
     if width >= _VERY_WIDE_COLUMNS:
         figures += known_columns([_SLURM_ENERGY], runs)
 
+    return section_of("Jobs", [*names, *figures], runs, _notes(runs, figures))
+
+
+def _notes(runs: Sequence[ListedRun], figures: Sequence[Column[ListedRun]]) -> list[str]:
     notes = energy_marks.gpu_legend(any(map(_gpu_mark, runs)))
     if any(column.mark is _energy_mark for column in figures):
         notes += energy_marks.legend(map(listed_energy, runs))
-    if "cost" in further:
+    if any(column.mark is _cost_mark for column in figures):
         notes += energy_marks.cost_legend(any(map(_cost_mark, runs)))
+    if any(run["profiled"] and run["state"] in ("RUNNING", "SUSPENDED") for run in runs):
+        notes.append("A running job's figures are those until its latest samples.")
     if _SLURM_ENERGY in figures:
         notes.append("Slurm's meter counts whole nodes, with any other job on them.")
     if implausible := sum(run["implausible_cpu_seconds"] is not None for run in runs):
         notes.append(phrases.implausible_cpu(implausible))
-    return section_of("Jobs", [*names, *figures], runs, notes)
+    return notes
 
 
 def _start_date(run: ListedRun) -> str:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from kempnerpulse.core import units
 from kempnerpulse.reports import arrays
 from kempnerpulse.reports.model import Report
+from kempnerpulse.reports.wording import listed
 from kempnerpulse.views import energy_marks, phrases
 
 from .model import Column, Row, Section, brief_columns, row_of, section_of
@@ -49,10 +50,15 @@ def runs_section(reports: Sequence[Report]) -> Section:
 
 
 def accounting_notes(reports: Sequence[Report]) -> list[str]:
-    """A sentence for each kind of figure in a table of runs that accounting gives badly."""
+    """A sentence for each kind of figure in a table of runs that accounting gives badly.
+
+    It also names the runs that a policy cancelled, of which accounting has only the state.
+    """
     notes = energy_marks.gpu_legend(any(report["gpu"]["from_accounting"] for report in reports))
     if implausible := sum(report["cpu"]["implausible"] for report in reports):
         notes.append(phrases.implausible_cpu(implausible))
+    if ids := [report["job"]["id"] for report in reports if report["cancelled_by_policy"]]:
+        notes.append(f"The site's policy cancelled {listed(ids)} for doing no work.")
     return notes
 
 

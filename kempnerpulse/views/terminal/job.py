@@ -32,6 +32,8 @@ def show_report(report: Report, screen: Screen) -> None:
     if owner := phrases.owner(report):
         screen.line(owner)
     screen.line(phrases.allocation(report))
+    if cancellation := phrases.cancellation(report):
+        screen.line(cancellation, "bold red")
     _show_paragraph(efficiency_bars(phrases.efficiencies(report), screen), screen)
     _show_paragraph(trends_table(report, screen), screen)
     for section in job_sections(report, brief=True):

@@ -254,7 +254,10 @@ class Lab(ExitStack):
         self._init = int(self.enter_context(holder).stdout.readline())
 
     def _isolate(self):
-        self.sh("hostname head; mount -t tmpfs tmpfs /run; mount -t tmpfs tmpfs /var/cache")
+        self.sh("hostname head")
+        self.sh(
+            "for at in /run /var/cache /var/spool; do mount -t tmpfs -o mode=755 tmpfs $at; done"
+        )
 
     def _prepare_host(self, nvml_directory):
         etc = self.root / "etc"

@@ -1,0 +1,1 @@
+"""Sending mail: warnings, digests, and the reports that Slurm's own notices carry."""

@@ -1,0 +1,50 @@
+"""Which runs a command is about. Filter values are always parameters, never SQL."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+FILTERS = ("account", "user", "partition", "qos", "cluster", "gpu_model", "state", "name")
+
+# The first release named a run that asked for no type of GPU by its product, as scripts still do.
+_IS_PRODUCT = "(accounting.gpu_model IS NULL AND list_contains($gpu_model_is, gpu_product)) IS TRUE"
+
+
+class Selection(NamedTuple):
+    """Which runs to read: those that overlap a period, in Unix seconds, and pass the filters."""
+
+    since: float = -math.inf
+    until: float = math.inf
+    # The values to keep, by column. The keys go into SQL, so they never come from a user.
+    filters: Mapping[str, Sequence[str]] = {}
+    undated: bool = False  # Only the runs that have no date.
+
+    @property
+    def bounded(self) -> bool:
+        """True if the period has a start or an end."""
+        return math.isfinite(self.since) or math.isfinite(self.until)
+
+    def where(self, period: bool = True) -> tuple[str, dict[str, object]]:
+        """The SQL condition and its parameters. Without `period`, only the filters apply.
+
+        A run of no length belongs to the period that it begins in, and an undated one to none.
+        """
+        conditions = ["counted"]
+        parameters: dict[str, object] = {}
+        if self.undated:
+            conditions.append("begins IS NULL")
+        for name, values in self.filters.items():
+            if values:
+                condition = f"list_contains(${name}_is, coalesce(\"{name}\", 'unknown'))"
+                if name == "gpu_model":
+                    condition = f"({condition} OR {_IS_PRODUCT})"
+                conditions.append(condition)
+                parameters[f"{name}_is"] = list(values)
+        if period and self.bounded:
+            conditions.append(
+                "begins < $until AND stops >= $since AND (stops > $since OR begins = stops)"
+            )
+            parameters |= {"since": self.since, "until": self.until}
+        return " AND ".join(conditions), parameters

@@ -1,0 +1,1 @@
+"""`kpulse top`: what the running jobs are doing now."""

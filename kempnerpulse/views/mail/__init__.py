@@ -1,0 +1,1 @@
+"""Mail, as text and as HTML, from templates that a site can replace."""
