@@ -110,8 +110,6 @@ wait_for_a_look()
     own = f"export XDG_DATA_HOME={lab.work}/own; "
     done = lab.run(f"{own}kpulse run --stacks --job-id mine -- timeout 60 {python(code)}", "ada")
     said = " ".join(done.stderr.split())
-    assert (done.returncode, "its stacks took" in " ".join(done.stderr.split())) == (0, True), (
-        done.stderr
-    )
+    assert (done.returncode, "its stacks took" in said) == (0, True), said
     assert "wait_for_a_look</span>" in lab.sh(f"{own}kpulse report mine --format html", "ada")
     assert lab.run(f"ls {lab.work}/own/kpulse/stacks/5001", "bob").returncode != 0
