@@ -21,4 +21,7 @@ for step in range(1000):
     train(gpu, 1)
     if (RANK, step) == (2, 35):
         signal.pause()
-    ranks.barrier(lambda: gpu.run(0.02, SPIN))
+    try:
+        ranks.barrier(lambda: gpu.run(0.02, SPIN))
+    except (ConnectionError, EOFError):  # The watchdog has ended a peer first.
+        signal.pause()
