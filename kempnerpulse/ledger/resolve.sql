@@ -19,11 +19,14 @@ WITH profiles AS MATERIALIZED (
 ),
 {{pairing}},
 -- Each record with its profile, and those that have none. A record is `outdated` if it has the run
--- as ongoing, though a profile shows that it ended. A resized job's record is stored `undivided`, as
--- Slurm has it, so that it is never divided twice.
+-- as ongoing, though a profile shows that it ended. That of a node which the job gave back shows no such
+-- thing against a later record. A resized job's record is stored `undivided`, as Slurm has it, so that it
+-- is never divided twice.
 paired AS (
     SELECT CASE WHEN a.id IS NOT NULL THEN {{accounting_struct}} END AS a, p, r.undivided,
-        a.ongoing AND p IS NOT NULL AS outdated, p.file IN (FROM unbilled) IS TRUE AS is_unbilled,
+        a.ongoing AND p IS NOT NULL AND NOT coalesce(p.state = 'RESIZING' AND a.read_from = 'slurm'
+            AND a.read_unix_seconds > p.end_unix_seconds, false) AS outdated,
+        p.file IN (FROM unbilled) IS TRUE AS is_unbilled,
         CASE WHEN p IS NOT NULL THEN p.file NOT IN (FROM inside)
             WHEN lost.file IS NOT NULL THEN false  -- Its profile stands for it.
             -- A record of a pending job is not counted if a profile shows that it has run since.

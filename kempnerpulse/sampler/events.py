@@ -63,6 +63,7 @@ class DeviceDescription(TypedDict):
     simulated: bool
     vendor: NotRequired[str]  # Without it, the GPU is NVIDIA's.
     lost: NotRequired[bool]  # The GPUs are declared again when the driver loses one.
+    rank: NotRequired[int]  # The journal's reader adds it, if all that ran there was of one rank.
 
 
 class GpuEvent(TypedDict):

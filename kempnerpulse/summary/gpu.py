@@ -173,6 +173,7 @@ class GpuTotals:
             lowest_power_limit_watts=limit_watts if math.isfinite(limit_watts) else None,
             stalls=self._stalls.summary(),
             tensor_flops_fraction=self._tensor_flops_fraction(),
+            rank=device.get("rank"),
         )
 
     def _memory_light_seconds(self) -> float | None:

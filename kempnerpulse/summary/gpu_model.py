@@ -81,6 +81,7 @@ class GpuSummary(TypedDict):
     lowest_power_limit_watts: float | None
     stalls: Stalls | None
     tensor_flops_fraction: float | None  # Of the model's rated tensor FLOP/s, by its counters.
+    rank: int | None  # That of the processes on it, if they all had the same.
 
 
 def fill_gpu_defaults(gpu: GpuSummary) -> None:
@@ -92,6 +93,7 @@ def fill_gpu_defaults(gpu: GpuSummary) -> None:
     gpu.setdefault("lowest_power_limit_watts", None)
     gpu.setdefault("stalls", None)
     gpu.setdefault("tensor_flops_fraction", None)
+    gpu.setdefault("rank", None)
 
 
 def _metered_seconds(gpu: GpuSummary) -> float:

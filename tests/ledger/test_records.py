@@ -380,6 +380,14 @@ def test_runs_that_slurm_wrote_into_one_record_are_billed_once(store):
     assert ledger_rows(store, "sum(core_seconds), sum(cpu_seconds)") == [(2 * 47, 4 + 16 + 27)]
 
 
+def test_a_node_that_was_given_back_does_not_end_a_record_that_was_read_later(store):
+    """Slurm 22.05 leaves the record running if a job shrinks, is requeued and shrinks again."""
+    store_run(store, a_job(seconds=12, state="RESIZING"), host=steady_host(1), step=1)
+    add_records(store, from_slurm(a_run(seconds=9, **RUNNING), LATER))
+    kpulse_in_process("sync")
+    assert ledger_rows(store, "sum(core_seconds)") == [(4 * 9,)]
+
+
 @pytest.mark.parametrize("shift", [0, -7200])
 def test_a_run_whose_start_slurm_has_lost_adds_its_energy_and_no_hours(store, shift):
     for after, seconds, state in ((0, 8, "REQUEUED"), (20, 30, "COMPLETED")):

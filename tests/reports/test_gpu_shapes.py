@@ -15,7 +15,17 @@ from tests.support.gpu_logs import faults, sound, write_log
 from tests.support.programs import surveyed
 from tests.support.release import released_source
 from tests.support.runs import report_of
-from tests.support.scenarios import HOUR, LENGTH, SCENARIOS, SIZED, cpu_job, gpu, gpu_job
+from tests.support.scenarios import (
+    HOUR,
+    LENGTH,
+    SCENARIOS,
+    SIZED,
+    TWO,
+    cpu_job,
+    gpu,
+    gpu_job,
+    process,
+)
 
 DAY = 24 * HOUR
 SHORT_RUNS = "[findings]\nmin_runtime_seconds = 10\nidle_seconds = 5\nhang_seconds = 10\n"
@@ -182,3 +192,14 @@ def test_the_share_of_peak_tensor_flops(tmp_path, model, clock_seconds, share):
     assert report_for("1")["gpus"][0]["tensor_flops_fraction"] == pytest.approx(share)
     text = kpulse_in_process("report", "1").stdout
     assert (f"{share:.0%} of their peak FLOP/s" in text) if share else ("FLOP/s" not in text)
+
+
+def test_one_gpus_excess_of_work_is_laid_at_its_rank_and_not_at_its_node(store):
+    def ranks(first):
+        return [process("python") | {"gpu": n, "pid": n, "mpi_rank": first + n} for n in (0, 1)]
+
+    on = {"n1": {"events": ranks(0)}, "n2": {"events": ranks(2), "gpus": [gpu(0.95), gpu(0.3)]}}
+    report = report_of(stored(store, gpu_job(gpu(0.3), gpu(0.3), facts=TWO, on=on)))
+    assert [one["rank"] for one in report["gpus"]] == [0, 1, 2, 3]
+    assert ids(report)[0] == "gpu-imbalance"
+    assert "(rank 2): SM activity" in report["findings"][0]["evidence"]

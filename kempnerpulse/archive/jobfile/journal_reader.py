@@ -16,6 +16,7 @@ from kempnerpulse.core.metrics import catalogue
 from kempnerpulse.core.metrics.model import Metric, Row, Stream, Table
 from kempnerpulse.core.metrics.processes import PROGRAMS
 from kempnerpulse.sampler import events
+from kempnerpulse.sampler.events import DeviceDescription
 from kempnerpulse.sampler.gaps import DIED, SAMPLER, STOPPED
 from kempnerpulse.sampler.journal import EVENTS, JournalReader
 from kempnerpulse.summary.model import Gap
@@ -104,6 +105,16 @@ class JournalContents:
             self._last_monotonic + self.to_unix_seconds,
         )
 
+    def _devices_with_ranks(self) -> list[DeviceDescription]:
+        ranks: defaultdict[int, set[int | None]] = defaultdict(set)
+        for process in self._processes.values():
+            ranks[process["gpu"]].add(process["mpi_rank"])
+        devices = [device.copy() for device in (self.gpu["devices"] if self.gpu else ())]
+        for column, device in enumerate(devices):
+            if len(ranks[column]) == 1 and (rank := ranks[column].pop()) is not None:
+                device["rank"] = rank
+        return devices
+
     def facts(self, node: NodeFacts) -> NodeFacts:
         """`node`, with what the journal adds to it."""
         executables = Counter(filter(None, (p["executable"] for p in self._processes.values())))
@@ -111,7 +122,7 @@ class JournalContents:
             node,
             complete=self._complete,
             opted_out=bool(self.run and self.run.get("off")),
-            devices=self.gpu["devices"] if self.gpu else (),
+            devices=self._devices_with_ranks(),
             gpu_executables=[name for name, _ in executables.most_common(_MOST_NAMED)],
             gaps=self._longest_gaps() + list(map(_as_gap, self._impossible.values())),
             damaged_journal_bytes=self._damaged_bytes + self._undescribed_bytes(),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from kempnerpulse.core.maths import median
 from kempnerpulse.core.units import percent
@@ -20,7 +20,7 @@ _LEAST_DIFFERENCE_FRACTION = 0.15
 def between_gpus(case: Case) -> Finding | None:
     """Find a GPU that worked far more or far less than the others."""
     measure, loads = _gpu_loads(case)
-    by_name = {f"GPU {gpu_name(gpu, case.job)}": load for gpu, load in loads}
+    by_name = {_with_rank(case, gpu): load for gpu, load in loads}
     if not _are_uneven(case, by_name):
         return None
     return _finding("The GPUs had uneven work", measure, by_name, _gpu_shortfall(case))
@@ -30,10 +30,9 @@ def between_nodes(case: Case) -> Finding | None:
     """Find the same between nodes: by their GPUs or, if the job has none, by their CPUs."""
     if case.has_gpus:
         measure, gpu_loads = _gpu_loads(case)
-        by_node = defaultdict(list)
-        for gpu, load in gpu_loads:
-            by_node[gpu["node"]].append(load)
-        loads = {node: sum(own) / len(own) for node, own in by_node.items()}
+        loads = _node_means(gpu_loads)
+        if _one_gpu_explains_it(case, gpu_loads):
+            return None
     else:
         measure = "CPU use"
         loads = _cpu_loads(case)
@@ -47,6 +46,29 @@ def between_nodes(case: Case) -> Finding | None:
     by_rank = {f"{node} (rank {rank_on[node]})": load for node, load in loads.items()}
     finding = _finding("The nodes had uneven work", measure, by_rank, waste)
     return finding._replace(also_hides=("rank-imbalance",))
+
+
+def _with_rank(case: Case, gpu: GpuReport) -> str:
+    name = f"GPU {gpu_name(gpu, case.job)}"
+    is_one_of_several = len({other.report["rank"] for other in case.used_gpus}) > 1
+    return f"{name} (rank {gpu['rank']})" if is_one_of_several and gpu["rank"] is not None else name
+
+
+def _node_means(loads: Sequence[tuple[GpuReport, float]]) -> dict[str, float]:
+    by_node = defaultdict(list)
+    for gpu, load in loads:
+        by_node[gpu["node"]].append(load)
+    return {node: sum(own) / len(own) for node, own in by_node.items()}
+
+
+def _one_gpu_explains_it(case: Case, loads: Sequence[tuple[GpuReport, float]]) -> bool:
+    """Whether the nodes are even but for one GPU, which has a neighbour on its node."""
+    if not loads:
+        return False
+    middle = median(load for _, load in loads)
+    *others, (odd, _) = sorted(loads, key=lambda one: abs(one[1] - middle))
+    means = _node_means(others)
+    return odd["node"] in means and not _are_uneven(case, means)
 
 
 def _gpu_loads(case: Case) -> tuple[str, list[tuple[GpuReport, float]]]:

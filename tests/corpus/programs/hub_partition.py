@@ -1,6 +1,6 @@
 """A graph is split evenly by vertices, so the rank that gets the hubs has most of the edges.
 
-Planted: rank-imbalance
+Planted: gpu-imbalance
 
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=2
