@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import glob
+import json
 import time
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import duckdb
 import numpy as np
@@ -40,7 +42,11 @@ _FILTERS = {
     "gpu_model": "list_contains($gpu_model_is, coalesce(lower(gpu_model), 'unknown'))",
 }
 _SIZES = {"cores": "cpus", "gpus": "gpus", "nodes": "1"}
-_ALLOCATED = {"cores": "cpus_allocated", "nodes": "(cpus_allocated > 0)::INTEGER"}
+_ALLOCATED = {
+    "cores": "cpus_allocated",
+    "gpus": "gpus_allocated",
+    "nodes": "(cpus_allocated > 0)::INTEGER",
+}
 _DOWN = "regexp_matches(state, 'DOWN|FAIL|NOT_RESPONDING|FUTURE|UNKNOWN|INVAL|ERROR')"
 _DRAINED = "regexp_matches(state, 'DRAIN|MAINT')"
 
@@ -142,7 +148,7 @@ def capacity(workload: Workload, axis: Axis, resource: str) -> Array:
 def occupancy(
     workload: Workload, resource: str, resolution: Resolution | None, by: By | None = None
 ) -> list[Occupancy]:
-    """Each group's mean number of "cores" or "nodes" in each state, in each bucket."""
+    """Each group's mean number of "cores", "gpus" or "nodes" in each state, in each bucket."""
     key = by.key.name if by else "Cluster"
     if key not in _KEYS:
         raise not_a_choice(key, "field to group nodes by", _KEYS)
@@ -185,6 +191,44 @@ def occupancy(
         )
         for index, name in enumerate(groups.names)
     ]
+
+
+class FreeHardware(NamedTuple):
+    """The nodes and GPUs that were switched on and held by no job, snapshot by snapshot."""
+
+    # Its rows have `cluster`, `key`, `begins`, `stops`, and `idle_` and `drained_` `nodes` and `gpus`.
+    table: str
+    kinds: dict[str, list[str | None]]  # By key: a cluster, its first partition and a GPU model.
+    first: float
+    last: float
+    has_gpus: bool
+
+
+def free_hardware(workload: Workload) -> FreeHardware | None:
+    """What was free in the workload's period, or None without snapshots.
+
+    A node counts by the share of its CPUs that is free, as jobs bear the rest. One that is down
+    or powered down counts as switched off.
+    """
+    is_on = f"NOT {_DOWN}"
+    free = {
+        "nodes": "1 - cpus_allocated / nullif(cpus, 0)",
+        "gpus": "gpus - coalesce(gpus_allocated, gpus * cpus_allocated / nullif(cpus, 0))",
+    }
+    amounts = {
+        f"{state}_{name}": f"if({is_on} AND {condition}, coalesce({sql}, 0), 0)"
+        for state, condition in (("idle", f"NOT {_DRAINED}"), ("drained", _DRAINED))
+        for name, sql in free.items()
+    }
+    key = "to_json([cluster, partitions[1], lower(gpu_model)])::VARCHAR"
+    if not _make_table(workload, "free", amounts, _STATE_SECONDS, key):
+        return None
+    measures = ["min(begins)", "max(stops)", "sum(idle_gpus + drained_gpus)"]
+    if not (rows := workload.aggregate("free", ["key"], measures)):
+        return None
+    keys, firsts, lasts, gpus = zip(*rows, strict=True)
+    kinds = {one: json.loads(one) for one in keys}
+    return FreeHardware("free", kinds, min(firsts), max(lasts), any(gpus))
 
 
 def _grouped(workload: Workload, table: str, by: By) -> tuple[str, Groups[str | None]]:

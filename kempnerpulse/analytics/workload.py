@@ -19,6 +19,7 @@ from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import load_settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.ledger.database import Ledger, explained
+from kempnerpulse.ledger.pricing.zone import site_zone
 from kempnerpulse.ledger.queries import current_ledger
 from kempnerpulse.ledger.selection import Selection
 from kempnerpulse.sources.text.times import find_zone
@@ -82,6 +83,7 @@ class Workload:
         with as_provider_errors():
             self.settings = load_settings(*(os.fspath(p) if p else None for p in (config, store)))
             self.zone = find_zone(timezone) if isinstance(timezone, str) else timezone
+            self.zone = self.zone or site_zone(self.settings)
         self.since = self._unix_seconds(since, -math.inf)
         self.until = self._unix_seconds(until, math.inf)
         if not self.since < self.until:

@@ -36,6 +36,7 @@ _GROUPS = {
     ),
     "Commands for admins": (
         "accounts",
+        "bill",
         "analyze",
         "dashboard",
         "policy",

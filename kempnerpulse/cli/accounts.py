@@ -34,7 +34,8 @@ def _parse_keys(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -
     "--by", metavar="KEY[,KEY]", multiple=True, callback=_parse_keys, help=f"{_KEY_CHOICES}."
 )
 @click.option("--tree", is_flag=True, help="Sum up Slurm's hierarchy of accounts.")
-@click.option("--top", type=click.IntRange(1), metavar="N", help="By energy; the rest as Others.")
+@click.option("--top", type=click.IntRange(1), metavar="N", help="The first; the rest as Others.")
+@click.option("--sort", type=click.Choice(rollup.SORTS), help="The largest first. Default: energy.")
 @click.option("--output-dir", metavar="DIR", help="Write a statement for each account.")
 @selection_options
 @format_option(TABLE_FORMATS)
@@ -43,6 +44,7 @@ def command(
     by: list[str],
     tree: bool,
     top: int | None,
+    sort: str | None,
     output_dir: str | None,
     output_format: str,
     since: float | None,
@@ -53,9 +55,9 @@ def command(
     settings = current_settings()
     selection = selected(since, until, filters)
     keys = list(dict.fromkeys(["account", *(by or ["user"])])) if output_dir else by or ["account"]
-    if (tree and (keys != ["account"] or top)) or (top and output_dir):
+    if (tree and (keys != ["account"] or top or sort)) or (top and output_dir):
         raise click.UsageError(
-            "Use only one of --tree, --top and --output-dir, and --tree without --by."
+            "Use only one of --tree, --top and --output-dir, and --tree without --by or --sort."
         )
     with current_ledger(Store(settings.store_path), warn) as ledger:
         groups = rollup.roll_up(ledger, settings, keys, selection)
@@ -68,8 +70,10 @@ def command(
         )
     if not groups:
         warn(f"No job in {settings.store_path} matches.")
+    if sort:
+        groups = rollup.in_order(groups, sort)
     if top:
-        groups = rollup.top(groups, top)
+        groups = rollup.top(groups, top, sort or "energy")
     statement = Statement(settings, selection, keys, groups, parents if tree else None)
     if output_dir:
         _write_directory(statement, output_format, output_dir)

@@ -35,6 +35,7 @@ def _choice(*names: str) -> click.Choice[str]:
     help="When a job arrives, or begins to wait. Default: submit.",
 )
 @click.option("--measure", type=_choice("jobs", "core-hours", "gpu-hours"), help="Of states.")
+@click.option("--meter", metavar="FILE", help="For facility: a file of the meter's readings.")
 @selection_options
 @format_option(TABLE_FORMATS)
 @site_options
@@ -45,6 +46,7 @@ def command(
     resolution: str | None,
     time: str | None,
     measure: str | None,
+    meter: str | None,
     output_format: str,
     since: float | None,
     until: float | None,
@@ -55,6 +57,7 @@ def command(
         write_listing(list_of_topics(), output_format, sys.stdout)
         return
     options = {"by": by, "top": top, "resolution": resolution, "time": time, "measure": measure}
+    options["meter"] = meter
     topic = _topic(subject, [name for name, value in options.items() if value is not None])
     key = by or topic.default_by
     if top and "by" in topic.options.split() and not key:
@@ -67,6 +70,7 @@ def command(
             Resolution(resolution) if resolution else None,
             time or "submit",
             MetricCategory(measure or "jobs"),
+            meter,
         )
         try:
             listing = topic_listing(topic, request, warn)

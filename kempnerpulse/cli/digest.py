@@ -21,10 +21,11 @@ from kempnerpulse.reports.digest import Week
 from kempnerpulse.views.escaping import printable
 
 from .options import current_settings, site_options, warn
-from .selection import selected_workload
+from .selection import enter_site_zone, selected_workload
 
 
 def _parse_week(_: click.Context, __: click.Parameter, text: str | None) -> Week:
+    enter_site_zone()
     if text is None:
         return Week.last()
     try:

@@ -7,11 +7,13 @@ import sys
 import click
 
 from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.ledger.pricing.tariff import tariff_of
 from kempnerpulse.ledger.queries import SORTS, current_ledger, list_runs
 from kempnerpulse.reports.clusters import are_several, unknown_cluster
 from kempnerpulse.sources.host.system import user_name
 from kempnerpulse.views.formats import TABLE_FORMATS
 from kempnerpulse.views.listings import write_jobs
+from kempnerpulse.views.phrases import price_mistake
 
 from .options import current_settings, format_option, site_options, warn
 from .selection import selected, selection_options
@@ -47,6 +49,8 @@ def command(
     if only_own:
         filters["user"] = (user_name(),)
     settings = current_settings()
+    if mistake := tariff_of(settings).mistake:
+        warn(price_mistake(mistake))
     selection = selected(since, until, filters)
     store = Store(settings.store_path)
     private = store.hides_others()

@@ -26,7 +26,7 @@ def site_options(function: F) -> F:
         ("--config", "FILE", "Default: KPULSE_CONFIG, else /etc/kpulse/config.toml."),
     ):
         option = click.option(
-            name, metavar=metavar, help=text, expose_value=False, callback=_remember
+            name, metavar=metavar, help=text, expose_value=False, is_eager=True, callback=_remember
         )
         function = option(function)
     return function

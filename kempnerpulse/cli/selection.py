@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import math
+import os
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import TYPE_CHECKING
 
 import click
 
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.ledger.pricing.zone import site_zone
 from kempnerpulse.ledger.selection import FILTERS, Selection
 from kempnerpulse.views.escaping import printable
 
-from .options import F, chosen, warn
+from .options import F, chosen, current_settings, warn
 
 if TYPE_CHECKING:
     from kempnerpulse.analytics import Workload
@@ -28,6 +31,13 @@ _FILTER_HELP = {
 }
 
 
+def enter_site_zone() -> None:
+    """Make the site's time zone the local one of this process, if the site has one."""
+    if zone := site_zone(current_settings()):
+        os.environ["TZ"] = str(zone)
+        time.tzset()
+
+
 class Moment(click.ParamType[float]):
     """A date or time as people type it, in the local zone, as Unix seconds."""
 
@@ -37,6 +47,7 @@ class Moment(click.ParamType[float]):
         self, value: object, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
         text = str(value).strip()
+        enter_site_zone()
         if ago := re.fullmatch(r"(\d{1,4})([hdw])", text):
             return time.time() - int(ago[1]) * {"h": 3600, "d": 86400, "w": 604800}[ago[2]]
         try:
@@ -71,6 +82,8 @@ def selected(
     since: float | None, until: float | None, typed: Mapping[str, Sequence[str]]
 ) -> Selection:
     """The runs that the options choose. `typed` has the values of each filter's option."""
+    with suppress(KpulseError):  # Whatever depends on the zone names its mistake.
+        enter_site_zone()
     since = -math.inf if since is None else since
     until = math.inf if until is None else until
     if since >= until:

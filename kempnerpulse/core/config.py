@@ -10,10 +10,12 @@ from typing import Annotated, Any, NamedTuple, get_args
 from .errors import KpulseError
 from .finding_settings import FindingSettings
 from .oversight_settings import MailSettings, Policy, PolicyLimits
+from .price_settings import BillSettings, Budget, CostSettings, Rate
 from .setting_kinds import (
     WEIGHT_PRESETS,
     AbsolutePath,
     Amount,
+    AmountsByYear,
     AtLeastATenth,
     AtLeastOne,
     Check,
@@ -94,6 +96,7 @@ class EnergySettings(NamedTuple):
     cores_per_node: AtLeastOne | None = None
     idle_cpu_watts: Amount | None = None
     idle_memory_watts: Amount | None = None
+    idle_gpu_watts: Amount | None = None
 
 
 class CarbonSettings(NamedTuple):
@@ -108,15 +111,7 @@ class CarbonSettings(NamedTuple):
     embodied_kg_per_gpu: Amount | None = None
     lifespan_years: AtLeastATenth = 5.0
     encoding: Text | None = None
-
-
-class CostSettings(NamedTuple):
-    """`[cost]`: the site's prices."""
-
-    currency: Text | None = None
-    per_core_hour: Amount | None = None
-    per_gpu_hour: Amount | None = None
-    per_kwh: Amount | None = None
+    grams_per_kwh_by_year: AmountsByYear = ()
 
 
 class Factors(NamedTuple):
@@ -134,6 +129,9 @@ class Factors(NamedTuple):
     per_core_hour: Amount | None = None
     per_gpu_hour: Amount | None = None
     per_kwh: Amount | None = None
+    per_shard_hour: Amount | None = None
+    per_gib_hour: Amount | None = None
+    per_billing_hour: Amount | None = None
 
 
 Overrides = tuple[tuple[str, Factors], ...]  # By the name of a partition or a GPU model.
@@ -169,6 +167,10 @@ class Settings(NamedTuple):
     mail: MailSettings = MailSettings()
     policy: tuple[Policy, ...] = ()  # Only those without a mistake.
     policies: PolicyLimits = PolicyLimits()
+    timezone: Text | None = None
+    rate: tuple[Rate, ...] = ()
+    bill: BillSettings = BillSettings()
+    budget: tuple[Budget, ...] = ()
     mistakes: tuple[Mistake, ...] = ()  # Not a key. A section with one has its defaults above.
 
     def require(self, *sections: str) -> None:
@@ -184,9 +186,10 @@ class Settings(NamedTuple):
 
 
 # A mistake in one of these stops only what uses it, and never sampling, sealing or reports.
-_APART = ("mail", "policy", "policies")
+PRICE_SECTIONS = ("cost", "rate", "partition", "gpu_model", "timezone")
+_APART = ("mail", "policy", "policies", "bill", "budget", *PRICE_SECTIONS)
 # The sections that may be repeated, each written [[NAME]].
-_REPEATED: dict[str, type] = {"policy": Policy}
+_REPEATED: dict[str, type] = {"policy": Policy, "rate": Rate, "budget": Budget}
 
 
 def personal_store(environ: Mapping[str, str] = os.environ) -> str:

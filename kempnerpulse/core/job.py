@@ -48,6 +48,8 @@ class Job(TypedDict):
     gpu_model: str | None
     memory_bytes: int | None
     # The merge adds these where Slurm tells them. Files of the first release have none.
+    billing: NotRequired[int]  # Slurm's TRES of that name.
+    shards: NotRequired[int]
     request: NotRequired[Request]
     highest_step_exit_code: NotRequired[int]  # From the controller, so known without accounting.
     step_totals: NotRequired[StepTotals]

@@ -73,6 +73,14 @@ def _url(value: object) -> str:
     return url
 
 
+def _amounts_by_year(value: Any) -> tuple[tuple[int, float], ...]:
+    with suppress(AttributeError, ValueError):
+        pairs = sorted((int(year), _at_least(0)(amount)) for year, amount in value.items())
+        if all(1971 <= year < 3000 for year, _ in pairs):
+            return tuple(pairs)
+    raise ValueError("a number for each year, such as { 2025 = 380, 2026 = 340 }")
+
+
 def parse_weights(value: Any) -> Weights:
     """The weights for a preset's name, or for four numbers, which are scaled to sum to 1."""
     with suppress(KeyError, TypeError, ValueError, ZeroDivisionError):
@@ -95,3 +103,4 @@ Amount = Annotated[float, _at_least(0)]
 AtLeastATenth = Annotated[float, _at_least(0.1)]
 AtLeastOne = Annotated[float, _at_least(1)]
 Positive = Annotated[float, _positive]
+AmountsByYear = Annotated[tuple[tuple[int, float], ...], _amounts_by_year]

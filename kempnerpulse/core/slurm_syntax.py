@@ -80,11 +80,16 @@ def parse_tres(text: str) -> dict[str, str]:
 
 
 def count_gpus(tres: dict[str, str]) -> int | None:
-    """The GPUs in a TRES list: the untyped total, else the sum of the typed counts.
+    """The GPUs in a TRES list."""
+    return count_gres(tres, "gpu")
 
-    Adding both would count each GPU twice.
+
+def count_gres(tres: dict[str, str], kind: str) -> int | None:
+    """How many of one GRES a TRES list has: the untyped total, else the sum of the typed counts.
+
+    Adding both would count each twice.
     """
-    if "gres/gpu" in tres:
-        return parse_int(tres["gres/gpu"])
-    typed = [parse_int(count) or 0 for name, count in tres.items() if name.startswith("gres/gpu:")]
+    if f"gres/{kind}" in tres:
+        return parse_int(tres[f"gres/{kind}"])
+    typed = [parse_int(n) or 0 for name, n in tres.items() if name.startswith(f"gres/{kind}:")]
     return sum(typed) if typed else None

@@ -64,6 +64,23 @@ def mass(grams: float | None) -> str:
     return _scaled(grams * 1000, 1000, ("mg", "g", "kg", "t"))
 
 
+def hours(amount: float, kind: str) -> str:
+    """Hours of a resource, as in 12.5 GPU-hours. Under six minutes they are seconds."""
+    if 0 < amount < 0.1:
+        return f"{figure(amount * 3600)} {kind}-seconds"
+    return f"{figure(amount)} {kind}-hours"
+
+
+def _unless_tiny(spell_tiny: Callable[[float], str]) -> Callable[[float], str]:
+    return lambda value: spell_tiny(value) if 0 < abs(value) < 0.001 else figure(value)
+
+
+# For a cell under a header that names its unit. A tiny figure brings a smaller unit of its own.
+hours_cell = _unless_tiny(lambda amount: f"{figure(amount * 3600)} s")
+kwh_cell = _unless_tiny(lambda kwh: energy(kwh * 3.6e6))
+kg_cell = _unless_tiny(lambda kg: mass(kg * 1000))
+
+
 def money(amount: float | None) -> str:
     """An amount with two decimals, and without its currency."""
     return UNKNOWN if amount is None else f"{amount:,.2f}"

@@ -174,7 +174,7 @@ class Ledger(ExitStack):
         """Write a query's rows as Parquet to any path, with none of the care of `write`."""
         # A reader holds a column of a whole row group at once, and merged records are long.
         options = "FORMAT parquet, COMPRESSION zstd, ROW_GROUP_SIZE_BYTES '64MB'"
-        self.db.execute(f"COPY ({query}) TO {_literal(path)} ({options})", parameters)
+        self.db.execute(f"COPY ({query}) TO {sql_text(path)} ({options})", parameters)
 
     def snapshot_times(self, files: Sequence[Path]) -> set[int]:
         """When the snapshots in these files were taken, in Unix microseconds."""
@@ -404,11 +404,12 @@ def read_parquet(paths: Sequence[Path]) -> str:
 
 def _pattern(path: Path) -> str:
     """The SQL of a path to read. DuckDB takes it for a glob, which must match only that file."""
-    return _literal(glob.escape(str(path)))
+    return sql_text(glob.escape(str(path)))
 
 
-def _literal(path: Path | str) -> str:
-    return "'" + str(path).replace("'", "''") + "'"
+def sql_text(text: Path | str) -> str:
+    """Text as SQL, for where a parameter cannot stand."""
+    return "'" + str(text).replace("'", "''") + "'"
 
 
 def _size_bytes(path: Path) -> int:

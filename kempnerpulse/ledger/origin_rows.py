@@ -1,8 +1,8 @@
 """How a month's file keeps where its accounting records are from.
 
-The first release must still use these files. It fails on a column that only some months have, and
-on a new field of `accounting`. So a record's `ORIGIN_FIELDS` are stored in a row of their own, as
-JSON in the column `name`. Such an origin row has NULL for `counted`, which hides it from the first
+The first release must still use these files. It fails on a column that only some months have. So a
+record's `ORIGIN_FIELDS`, which are long and which no total needs, are stored in a row of their own,
+as JSON in the column `name`. Such an origin row has NULL for `counted`, which hides it from the first
 release's queries. If that release resolves the job again, it drops the origin row with the run's,
 and the record then counts as its own.
 
@@ -14,7 +14,7 @@ from __future__ import annotations
 
 import json
 
-from .schema import ACCOUNTING, FIELDS_APART, RUN_FIELDS, struct_of
+from .schema import ACCOUNTING, FIELDS_APART, HELD_FIELDS, RUN_FIELDS, struct_of
 
 IS_RUN = "counted IS NOT NULL"  # The SQL condition that leaves origin rows out.
 # Together these tell a record from every other, so they tie an origin row to its run's.
@@ -28,9 +28,10 @@ READINGS_KEY = ("cluster", "id", "account", "start_unix_seconds", "elapsed_secon
 
 def origin_apart(runs_query: str) -> str:
     """The query of these runs with each record's origin moved into the column `origin`."""
+    stored = struct_of(RUN_FIELDS, "accounting.", **{name: name for name in HELD_FIELDS})
     return f"""
-        SELECT * REPLACE (CASE WHEN accounting IS NOT NULL
-                THEN {struct_of(RUN_FIELDS, "accounting.")} END AS accounting),
+        SELECT * EXCLUDE ({", ".join(HELD_FIELDS)})
+            REPLACE (CASE WHEN accounting IS NOT NULL THEN {stored} END AS accounting),
             CASE WHEN coalesce(accounting.read_from, accounting.merged_from) IS NOT NULL
                 THEN CAST(to_json({struct_of(_ORIGIN, "accounting.")}) AS VARCHAR) END AS origin,
             coalesce(accounting.gpu_memory_peak_bytes, accounting.slurm_energy_joules) IS NOT NULL

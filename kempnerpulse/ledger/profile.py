@@ -118,6 +118,8 @@ class ProfileDetails(TypedDict):
     """The fields of a profile record that a run's row does not repeat."""
 
     source: Source
+    billing: int | None
+    shards: int | None
     nodes_reported: int
     summarised_unix_seconds: float  # Of two records of one file, the later counts.
     metered_gpus: int  # How many GPUs gave their energy.
@@ -213,6 +215,8 @@ def profile_details(summary: Summary) -> ProfileDetails:
     ]
     return ProfileDetails(
         source=job["source"],
+        billing=job.get("billing"),
+        shards=job.get("shards"),
         nodes_reported=len(nodes),
         summarised_unix_seconds=time.time(),
         metered_gpus=sum(gpu["energy_joules"] is not None for gpu in gpus),

@@ -18,8 +18,10 @@ from .live_profiles import live_profiles
 from .new_job_files import NewJobFiles
 from .pricing.energy_total import EnergyTotal, cell_of, left_out_in
 from .pricing.prices import JOULES_PER_KWH
+from .pricing.tariff import Tariff, tariff_of
 from .profile import Profile
-from .run_row import LookedUp, RunRow, bill_for, job_number
+from .run_bill import bill_for
+from .run_row import LookedUp, RunRow, job_number
 from .schema import null_columns, sql_types
 from .selection import Selection
 from .slurm_readings import readings_of
@@ -77,6 +79,7 @@ class ListedRun(TypedDict):
     gpu_from_accounting: bool  # Then `gpu_efficiency` is an upper estimate.
     implausible_cpu_seconds: float | None
     slurm_energy_kwh: float | None
+    billing_hours: float | None
 
 
 def listed_energy(run: ListedRun) -> EnergyTotal:
@@ -157,15 +160,18 @@ def list_runs(
     """The selected runs, the largest by `sort` first and the unknown last. 0 is no limit."""
     where, parameters = selection.where()
     key = SORTS[sort]
+    tariff = tariff_of(settings)
     if key in _PRICED:  # The ledger holds no prices, so every run is priced here and then sorted.
         rows = run_rows(ledger, f"WHERE {where}", parameters)
-        runs = _sorted_by_price((_listed(row, settings) for row in rows), key, reverse, limit)
+        runs = _sorted_by_price(
+            (_listed(row, settings, tariff) for row in rows), key, reverse, limit
+        )
     else:
         direction = "ASC" if reverse else "DESC"
         clauses = f"WHERE {where} ORDER BY {key} {direction} NULLS LAST, raw_number DESC, id"
         if limit:
             clauses += f" LIMIT {limit:d}"
-        runs = [_listed(row, settings) for row in run_rows(ledger, clauses, parameters)]
+        runs = [_listed(row, settings, tariff) for row in run_rows(ledger, clauses, parameters)]
     for run, readings in zip(runs, readings_of(ledger, runs), strict=True):
         run["slurm_energy_kwh"] = ratio(readings.slurm_energy_joules, JOULES_PER_KWH)
     return runs
@@ -183,8 +189,8 @@ def _sorted_by_price(
     return heapq.nsmallest(limit, runs, key=rank) if limit else sorted(runs, key=rank)
 
 
-def _listed(run: RunRow, settings: Settings) -> ListedRun:
-    bill = bill_for(run, settings)
+def _listed(run: RunRow, settings: Settings, tariff: Tariff) -> ListedRun:
+    bill = bill_for(run, settings, tariff)
     gpu_from_accounting = run["accounted_gpu_fraction"] is not None
     return ListedRun(
         id=run["id"],
@@ -217,4 +223,5 @@ def _listed(run: RunRow, settings: Settings) -> ListedRun:
         gpu_from_accounting=gpu_from_accounting,
         implausible_cpu_seconds=run["implausible_cpu_seconds"],
         slurm_energy_kwh=None,
+        billing_hours=ratio(run["billing_seconds"], 3600),
     )

@@ -17,13 +17,16 @@ from .schema import ACCOUNTING, READING_FIELDS, RUN_FIELDS, struct_of
 _DIRECTORY = Path(__file__).parent
 _BATCH_FACTS = 60_000
 # The fields of accounting that resolve.sql has its own rules for, or that a row does not keep.
-_OWN_RULES = ("repeat", "allocated", "gpus", "gpu_model", "cpu_seconds", "memory_peak_bytes")
+_OWN_RULES = (
+    *("repeat", "allocated", "gpus", "gpu_model", "billing", "shards"),
+    *("cpu_seconds", "memory_peak_bytes"),
+)
 # The fields that merge.sql has its own rules for.
 _MERGED_BY_OWN_RULES = (
     *("cluster", "id", "merged_from", "uid", "group", "gid"),
     *("state", "cancelled_by_uid", "exit_code", "exit_signal"),
     *("elapsed_seconds", "end_unix_seconds", "cpu_seconds", "memory_peak_bytes", *READING_FIELDS),
-    *("allocated", "cpus", "gpus", "node_count", "memory_bytes"),
+    *("allocated", "cpus", "gpus", "node_count", "memory_bytes", "billing", "shards"),
 )
 
 

@@ -3,22 +3,35 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal, NamedTuple, TypedDict
 
 from kempnerpulse.core.config import Factors, Settings
 from kempnerpulse.core.maths import product, ratio
+from kempnerpulse.core.slurm_syntax import expand_hostlist
 
 from .database import Ledger
 from .pricing.carbon import grid_intensity
 from .pricing.energy_total import EnergyTotal, Hardware, cell_of, summed
-from .pricing.prices import JOULES_PER_KWH, factors_for, price
+from .pricing.prices import JOULES_PER_KWH, Bill, price, unpriced
+from .pricing.tariff import Place, Tariff, checked_tariff
 from .selection import Selection
-from .sums import GroupSums, RunSum, load_intensity, sums
+from .sums import COUNTED_ONCE, GroupSums, RunSum, load_intensity, sums
 
-KEYS = ("account", "user", "partition", "qos", "gpu_model", "cluster", "month")
+KEYS = (
+    "account",
+    "user",
+    "partition",
+    "qos",
+    "gpu_model",
+    "cluster",
+    "month",
+    "year",
+    "state",
+    "node",
+)
 OTHERS = "Others"
 
 Label = tuple[str, ...]  # A group's value for each key.
@@ -32,6 +45,9 @@ Sum = Literal[
     "cost",
     "unrated_gpu_seconds",  # Of GPUs with neither a meter nor rated watts.
     "unpriced_unsized_core_seconds",  # Left out of a node's figures, for want of the node's size.
+    "unpriced_core_seconds",  # These three have no rate, at a site that has rates.
+    "unpriced_gpu_seconds",
+    "unpriced_shard_seconds",
 ]
 
 
@@ -60,6 +76,24 @@ class TotalsRow(TypedDict):
     cost_leaves_out: str | None
     gpu_from_accounting: bool
     implausible_cpu_runs: int
+    billing_hours: float | None
+    unpriced_gpu_hours: float
+    unpriced_core_hours: float
+    unpriced_shard_hours: float
+    runs_without_billing: int
+
+
+_FIGURES: dict[str, Callable[[TotalsRow], float | None]] = {
+    "energy": lambda row: row["energy_kwh"],
+    "cost": lambda row: row["cost"],
+    "co2": lambda row: row["co2_kg"],
+    "jobs": lambda row: row["jobs"],
+    "core-hours": lambda row: row["core_hours"],
+    "gpu-hours": lambda row: row["gpu_hours"],
+    "billing-hours": lambda row: row["billing_hours"],
+    "idle-gpu-hours": lambda row: row["idle_gpu_hours"],
+}
+SORTS = (*_FIGURES, "name")
 
 
 @dataclass
@@ -93,6 +127,16 @@ class Totals:
                     merged.factors[place] = factors
         return merged
 
+    @property
+    def has_unpriced_hours(self) -> bool:
+        """True if the site has rates, and none of them prices some of these hours."""
+        names: tuple[Sum, ...] = (
+            "unpriced_core_seconds",
+            "unpriced_gpu_seconds",
+            "unpriced_shard_seconds",
+        )
+        return any(map(self.sums.get, names))
+
     def row(self) -> TotalsRow:
         """The figures that follow from the sums."""
         get = self.sums.get
@@ -103,6 +147,7 @@ class Totals:
         # Accounting's upper estimate would spoil a measurement, so it only stands in for one.
         measured_gpu = ratio(get("used_gpu_seconds"), get("judged_gpu_seconds"))
         accounted_gpu = ratio(get("accounted_used_gpu_seconds"), get("accounted_gpu_seconds"))
+        lacks_all_billing = get("runs_without_billing") and not get("billing_seconds")
         return TotalsRow(
             jobs=int(get("jobs", 0)),
             runs=int(get("runs", 0)),
@@ -126,6 +171,11 @@ class Totals:
             cost_leaves_out=cell_of(self.cost_leaves_out),
             gpu_from_accounting=measured_gpu is None and accounted_gpu is not None,
             implausible_cpu_runs=int(get("runs_with_implausible_cpu", 0)),
+            billing_hours=None if lacks_all_billing else ratio(get("billing_seconds"), 3600),
+            unpriced_gpu_hours=get("unpriced_gpu_seconds", 0) / 3600,
+            unpriced_core_hours=get("unpriced_core_seconds", 0) / 3600,
+            unpriced_shard_hours=get("unpriced_shard_seconds", 0) / 3600,
+            runs_without_billing=int(get("runs_without_billing", 0)),
         )
 
 
@@ -139,26 +189,48 @@ class Branch(NamedTuple):
 
 
 def roll_up(
-    ledger: Ledger, settings: Settings, keys: Sequence[str], selection: Selection
+    ledger: Ledger,
+    settings: Settings,
+    keys: Sequence[str],
+    selection: Selection,
+    tariff: Tariff | None = None,
 ) -> dict[Label, Totals]:
-    """The totals of each group, the largest first. Months as the first key keep their order."""
-    grid = grid_intensity(settings.carbon)
+    """The totals of each group, the largest first. Dates as the first key keep their order."""
+    tariff = tariff or checked_tariff(settings)
+    grid = grid_intensity(settings)
     load_intensity(ledger, grid)
-    columns = [key for key in keys if key != "month"]
-    periods = _months(ledger, selection) if "month" in keys else [("", selection)]
+    dates = [key for key in ("month", "year") if key in keys]
+    columns = ["node_list" if key == "node" else key for key in keys if key not in dates]
+    periods = (
+        _calendar(ledger, selection, 1 if "month" in keys else 12) if dates else [("", selection)]
+    )
     groups: defaultdict[Label, Totals] = defaultdict(Totals)
     for month, period in periods:
-        for found in sums(ledger, grid, columns, period):
-            values = found.keys | {"month": month}
-            label = tuple(values[key] or name_if_absent(key) for key in keys)
-            _add_priced(groups[label], found, settings)
+        for found in sums(ledger, grid, tariff, columns, period):
+            values = found.keys | {"month": month, "year": month.partition("-")[0]}
+            for node, share in _by_node(found) if "node" in keys else [(None, found)]:
+                values["node"] = node
+                label = tuple(values[key] or name_if_absent(key) for key in keys)
+                add_priced(groups[label], share, tariff)
 
     def rank(label: Label) -> tuple[str, float, float, Label]:
         totals = groups[label]
-        month = label[0] if keys and keys[0] == "month" else ""
-        return month, -(totals.energy.joules or 0), -totals.sums.get("core_seconds", 0), label
+        date = label[0] if keys and keys[0] in dates else ""
+        return date, -(totals.energy.joules or 0), -totals.sums.get("core_seconds", 0), label
 
     return {label: groups[label] for label in sorted(groups, key=rank)}
+
+
+def _by_node(found: GroupSums) -> Iterator[tuple[str | None, GroupSums]]:
+    """Each node's equal share of the runs on a list of nodes. The first node counts the runs."""
+    nodes: Sequence[str | None] = expand_hostlist(found.keys["node_list"] or "") or [None]
+    weighted = {name: amount / len(nodes) for name, amount in found.weighted.items()}
+    for at, node in enumerate(nodes):
+        shares = {
+            name: (0 if at else amount) if name in COUNTED_ONCE else amount / len(nodes)
+            for name, amount in found.sums.items()
+        }
+        yield node, found._replace(sums=shares, weighted=weighted)
 
 
 def name_if_absent(key: str) -> str:
@@ -166,13 +238,9 @@ def name_if_absent(key: str) -> str:
     return "none or untyped" if key == "gpu_model" else "unknown"
 
 
-def _add_priced(totals: Totals, found: GroupSums, settings: Settings) -> None:
-    partition, model = found.keys["partition"], found.keys["gpu_model"]
-    gpu_product = found.keys["gpu_product"]
-    factors = factors_for(settings, partition, model, gpu_product)
-    if factors != factors_for(settings, partition, model):  # One type can have several prices.
-        model = f"{model} ({gpu_product})"
-    place = partition, model
+def add_priced(totals: Totals, found: GroupSums, tariff: Tariff) -> Bill:
+    """Price some sums, add them to a group's totals, and return their bill."""
+    factors = tariff.factors(found.place, found.at)
     amounts: dict[str, float] = {str(name): amount for name, amount in found.sums.items()}
     bill = price(amounts, found.weighted, factors)
     priced: dict[Sum, float | None] = {
@@ -186,20 +254,34 @@ def _add_priced(totals: Totals, found: GroupSums, settings: Settings) -> None:
         priced["unrated_gpu_seconds"] = unmetered_gpu_seconds
     if not factors.cores_per_node and (factors.node_base_watts or factors.embodied_kg_per_node):
         priced["unpriced_unsized_core_seconds"] = found.sums.get("unsized_core_seconds")
+    lacking = unpriced(amounts, factors, tariff.rate_keys)
+    priced["unpriced_core_seconds"] = lacking.get("core_seconds")
+    priced["unpriced_gpu_seconds"] = lacking.get("gpu_seconds")
+    priced["unpriced_shard_seconds"] = lacking.get("shard_seconds")
     totals.add(found.sums.items())
     totals.add(priced.items())
     totals.energy = summed([totals.energy, bill.energy])
     if found.failed:
         totals.failed_energy = summed([totals.failed_energy, bill.energy])
     totals.cost_leaves_out.update(bill.cost_leaves_out)
-    if unmetered_gpu_seconds:
-        totals.factors[place] = factors
-    else:  # No GPU's rated watts were used, so the statement does not name them.
-        totals.factors.setdefault(place, factors._replace(watts_per_gpu=None))
+    _note_factors(totals, found.place, tariff, used_watts=bool(unmetered_gpu_seconds))
+    return bill
 
 
-def _months(ledger: Ledger, selection: Selection) -> Iterator[tuple[str, Selection]]:
-    """The selection cut into the months of the local time zone, each with its name."""
+def _note_factors(totals: Totals, place: Place, tariff: Tariff, used_watts: bool) -> None:
+    """Keep the factors of a partition and a GPU model. A statement names dated rates apart."""
+    partition, model, gpu_product = place[:3]
+    factors = tariff.factors(Place(partition, model, gpu_product))
+    if factors != tariff.factors(Place(partition, model)):  # One type can have several prices.
+        model = f"{model} ({gpu_product})"
+    if used_watts:
+        totals.factors[partition, model] = factors
+    elif (partition, model) not in totals.factors:  # No rated watts were used, so none are named.
+        totals.factors[partition, model] = factors._replace(watts_per_gpu=None)
+
+
+def _calendar(ledger: Ledger, selection: Selection, months: int) -> Iterator[tuple[str, Selection]]:
+    """The selection cut into months or years of the local zone, each named by its first month."""
     where, parameters = selection.where()
     query = f"SELECT min(begins), max(stops), count(*) - count(begins) FROM runs WHERE {where}"
     ((first, last, undated),) = ledger.db.execute(query, parameters).fetchall()
@@ -207,11 +289,11 @@ def _months(ledger: Ledger, selection: Selection) -> Iterator[tuple[str, Selecti
         yield "undated", selection._replace(undated=True)
     if first is None:
         return
-    month = datetime.fromtimestamp(max(first, selection.since)).replace(
-        day=1, hour=0, minute=0, second=0, microsecond=0
-    )
+    day = datetime.fromtimestamp(max(first, selection.since))
+    month = datetime(day.year, day.month - (day.month - 1) % months, 1)
     while (begins := month.timestamp()) <= last and begins < selection.until:
-        following = datetime(month.year + month.month // 12, month.month % 12 + 1, 1)
+        years, next_month = divmod(month.month - 1 + months, 12)
+        following = datetime(month.year + years, next_month + 1, 1)
         since, until = max(begins, selection.since), min(following.timestamp(), selection.until)
         yield f"{month:%Y-%m}", selection._replace(since=since, until=until)
         month = following
@@ -225,9 +307,16 @@ def count_undated(ledger: Ledger, selection: Selection) -> int:
     return int(count)
 
 
-def top(groups: Mapping[Label, Totals], count: int) -> dict[Label, Totals]:
-    """The `count` groups that used most energy, and the rest as one."""
-    largest = set(sorted(groups, key=lambda label: -(groups[label].energy.joules or 0))[:count])
+def in_order(groups: Mapping[Label, Totals], sort: str) -> dict[Label, Totals]:
+    """The groups by one of `SORTS`: the largest figure first, or else by name."""
+    if sort == "name":
+        return {label: groups[label] for label in sorted(groups)}
+    return dict(sorted(groups.items(), key=lambda group: -(_FIGURES[sort](group[1].row()) or 0)))
+
+
+def top(groups: Mapping[Label, Totals], count: int, sort: str = "energy") -> dict[Label, Totals]:
+    """The first `count` groups by `sort`, and the rest as one."""
+    largest = set(list(in_order(groups, sort))[:count])
     kept = {label: totals for label, totals in groups.items() if label in largest}
     if rest := [totals for label, totals in groups.items() if label not in largest]:
         label = (OTHERS,) * len(next(iter(groups)))
@@ -239,12 +328,18 @@ def tree(groups: Mapping[Label, Totals], parents: Mapping[str, str]) -> Iterator
     """The accounts of `groups` and their ancestors, depth first."""
     beneath: defaultdict[Label, list[Totals]] = defaultdict(list)  # By the path from the root.
     for (account,), totals in groups.items():
-        path = [account]
-        while path[0] != "root" and (parent := parents.get(path[0], "root")) not in path:
-            path.insert(0, parent)
+        path = ancestry(account, parents)
         for depth in range(len(path)):
             beneath[tuple(path[: depth + 1])].append(totals)
     for label in sorted(beneath):
         *ancestors, account = label
         above = ancestors[-1] if ancestors else None
         yield Branch(account, above, len(ancestors), Totals.of(beneath[label]))
+
+
+def ancestry(account: str, parents: Mapping[str, str]) -> list[str]:
+    """The accounts from the root down to this one."""
+    path = [account]
+    while path[0] != "root" and (parent := parents.get(path[0], "root")) not in path:
+        path.insert(0, parent)
+    return path

@@ -10,14 +10,11 @@ import re
 import time
 from typing import TypedDict
 
-from kempnerpulse.core.config import Factors, Settings
 from kempnerpulse.core.maths import product, ratio
 from kempnerpulse.summary.model import Summary
 from kempnerpulse.summary.unsampled import wall_seconds
 
 from .node_gpus import GpuRun, NodeGpus, Sighting
-from .pricing.carbon import grid_intensity
-from .pricing.prices import BY_HOUR, STEADY, Amounts, Bill, factors_for, price
 from .profile import ProfileDetails, RunFacts, profile_details, run_facts
 
 FAILED_STATES = ("FAILED", "TIMEOUT", "OUT_OF_MEMORY", "NODE_FAIL", "BOOT_FAIL", "DEADLINE")
@@ -29,6 +26,10 @@ class DerivedColumns(TypedDict):
     """The columns of a run that are not stored. runs_view.py derives them on reading."""
 
     gpu_product: str | None  # The other name of `gpu_model`: see `NodeGpus.product_of`.
+    # What it held × elapsed, as `core_seconds` is.
+    billing_seconds: float | None
+    shard_seconds: float | None
+    gib_seconds: float | None
     suspended_seconds: float | None
     # A GPU's activity over its sampled time, times this, is its activity while the job ran.
     suspension_factor: float
@@ -194,8 +195,15 @@ def _derived_columns(
 
     all_memory_is_modelled = facts["memory_joules"] is None and job["memory_bytes"] is not None
     lacks_memory = details["nodes_without_memory_energy"] > 0 and not all_memory_is_modelled
+
+    def held(amount: float | None) -> float | None:
+        return product(amount, elapsed_seconds) if elapsed_seconds else 0.0
+
     return DerivedColumns(
         gpu_product=gpu_product,
+        billing_seconds=held(details["billing"]),
+        shard_seconds=held(details["shards"]),
+        gib_seconds=held(ratio(job["memory_bytes"], _GIB)),
         suspended_seconds=suspended_seconds,
         suspension_factor=suspension_factor,
         sampled_gpu_seconds=sampled_gpu_seconds,
@@ -205,35 +213,3 @@ def _derived_columns(
         cpu_left_out_fraction=details["unknown_cpu_energy_fraction"] if elapsed_seconds else 0.0,
         memory_left_out=lacks_memory and elapsed_seconds > 0,
     )
-
-
-def amounts_of(run: RunRow) -> Amounts:
-    """Everything of a run that has a price, and what its energy leaves out."""
-    amounts = {
-        "core_seconds": run["core_seconds"],
-        "gpu_seconds": run["gpu_seconds"],
-        "unmodelled_gpu_seconds": run["unmodelled_gpu_seconds"],
-        "runs_without_gpu_hours": int(bool(run["gpus"]) and run["gpu_seconds"] is None),
-        "runs_without_cpu_energy": int(run["cpu_left_out_fraction"] > 0),
-        "runs_without_memory_energy": int(run["memory_left_out"]),
-    }
-    amounts.update({name: run[name] for name in BY_HOUR})
-    amounts.update({name: run[name] for name in STEADY})
-    return amounts
-
-
-def factors_of(run: RunRow, settings: Settings) -> Factors:
-    """The factors that price a run."""
-    return factors_for(settings, run["partition"], run["gpu_model"], run["gpu_product"])
-
-
-def bill_for(run: RunRow, settings: Settings) -> Bill:
-    """A run's energy, CO₂ and cost. What was measured has the carbon intensity of its hour."""
-    grid = grid_intensity(settings.carbon)
-    over_the_run = grid.mean(run["begins"], run["stops"])
-    weighted: dict[str, float | None] = {name: product(run[name], over_the_run) for name in STEADY}
-    hours = [(hour, grid.mean(hour["begins"], hour["stops"])) for hour in run["hours"] or ()]
-    for name in BY_HOUR:
-        if run[name] is not None:
-            weighted[name] = sum((hour[name] or 0) * intensity for hour, intensity in hours)
-    return price(amounts_of(run), weighted, factors_of(run, settings))

@@ -16,7 +16,7 @@ from kempnerpulse.summary.unsampled import LEAST_SLACK_SECONDS, MOST_SLACK_SECON
 
 from .origin_rows import IS_RUN
 from .run_row import LEAST_SUSPENSION_SECONDS
-from .schema import LIFTED_FIELDS, STORED_ROW
+from .schema import HELD_FIELDS, LIFTED_FIELDS, STORED_ROW
 
 # Fields of the profile that only the rules below read.
 _INPUTS = (
@@ -25,6 +25,9 @@ _INPUTS = (
     "unmodelled_gpus",
     "unknown_cpu_energy_fraction",
     "nodes_without_memory_energy",
+    "billing",
+    "shards",
+    *HELD_FIELDS,  # These are of the accounting record.
 )
 
 
@@ -44,7 +47,7 @@ def runs_query(sources: Sequence[str]) -> str:
     wanted = "|".join([*STORED_ROW, *LIFTED_FIELDS, *_INPUTS, *computed])
     stored = " UNION ALL BY NAME ".join(
         f"""SELECT COLUMNS('^({wanted})$') FROM (
-            SELECT *, profile.*,
+            SELECT *, profile.*, accounting.*,
                 profile.end_unix_seconds - profile.start_unix_seconds AS profile_seconds,
                 -- gpu_products.py takes these two. A row of nodes given back has no list.
                 lower(profile.gpu_model) AS profiled_model,
@@ -119,6 +122,11 @@ def runs_query(sources: Sequence[str]) -> str:
                     least(elapsed_seconds, sampled_fraction * profile_seconds),
                     sampled_fraction * elapsed_seconds)
             ) END AS sampled_gpu_seconds,
+            if(core_seconds = 0, 0, coalesce(held_billing, billing) * elapsed_seconds)
+                AS billing_seconds,
+            if(core_seconds = 0, 0, coalesce(held_shards, shards) * elapsed_seconds)
+                AS shard_seconds,
+            if(core_seconds = 0, 0, memory_bytes / 2 ** 30 * elapsed_seconds) AS gib_seconds,
             coalesce(unmodelled_gpus * elapsed_seconds, 0) AS unmodelled_gpu_seconds,
             CASE WHEN elapsed_seconds = 0 OR (cpu_from_accounting AND cpu_joules IS NULL) THEN 0
                 WHEN cpu_seconds IS NULL AND cpu_joules IS NULL THEN 1

@@ -2,8 +2,8 @@
 
 Files are never migrated. A column or a field that a file lacks reads as NULL, so a new one needs
 only its line in its record. Prefer a field of the profile record to a column of the row: the first
-release ignores a field that it does not know, but fails on months whose columns differ. Its
-imports also fail on a new field of the accounting record: `origin_rows` shows a way around that.
+release ignores a field that it does not know, but fails on months whose columns differ. It reads
+and syncs a ledger whose accounting records have new fields, but refuses to import into one.
 """
 
 from __future__ import annotations
@@ -84,6 +84,9 @@ FACT = {"accounting": _struct(ACCOUNTING), "profile": _struct(PROFILE)}
 LIFTED_FIELDS = ("hours", "complete", "workload_classes", "gpu_health", *UNSAMPLED.values())
 _NOT_STORED = (*LIFTED_FIELDS, *sql_types(DerivedColumns), *sql_types(LookedUp))
 STORED_ROW = {n: kind for n, kind in sql_types(RunRow).items() if n not in _NOT_STORED}
-STORED_ROW |= FACT | {"accounting": _struct(RUN_FIELDS)}
+# What a run held, which for a resized job is not what its record says. A row cannot gain a column,
+# so they are stored as fields of its record.
+HELD_FIELDS = {"held_billing": "BIGINT", "held_shards": "BIGINT"}
+STORED_ROW |= FACT | {"accounting": _struct(RUN_FIELDS | HELD_FIELDS)}
 # One node at one sync.
 SNAPSHOT = {"cluster": "VARCHAR", "unix_seconds": "DOUBLE"} | sql_types(NodeState)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from .database import Ledger
 from .pricing.carbon import Intensity
-from .pricing.prices import BY_HOUR, STEADY, ByHour, Steady
+from .pricing.prices import BY_HOUR, HOURLY_RATES, STEADY, ByHour, Held, Steady
+from .pricing.tariff import UNDATED, Place, Tariff
 from .selection import Selection
 
 # What the ledger adds up. Each efficiency is summed in two parts: what was used, and what was
@@ -22,8 +24,8 @@ RunSum = Literal[
     "runs_without_cpu_energy",  # These two count a run that lacks only a part, too.
     "runs_without_memory_energy",
     "runs_with_implausible_cpu",
-    "core_seconds",
-    "gpu_seconds",
+    "runs_without_billing",
+    Held,
     "used_core_seconds",
     "judged_core_seconds",
     "used_byte_seconds",
@@ -40,8 +42,7 @@ RunSum = Literal[
 
 # The SQL of a run's amounts that are taken to be spread evenly over it.
 _SPREAD_EVENLY: dict[RunSum, str] = {
-    "core_seconds": "core_seconds",
-    "gpu_seconds": "gpu_seconds",
+    **{name: name for name in HOURLY_RATES},
     "used_core_seconds": "cpu_efficiency * core_seconds",
     "judged_core_seconds": "if(cpu_efficiency IS NULL, NULL, core_seconds)",
     "used_byte_seconds": "memory_efficiency * memory_bytes * elapsed_seconds",
@@ -55,6 +56,15 @@ _SPREAD_EVENLY: dict[RunSum, str] = {
     **{name: name for name in STEADY},
 }
 _MEASURED_BY_HOUR: dict[RunSum, str] = {name: name for name in BY_HOUR}
+
+COUNTED_ONCE: tuple[RunSum, ...] = (
+    *("runs", "jobs", "runs_without_hours", "runs_without_core_hours", "runs_without_gpu_hours"),
+    *("runs_without_cpu_energy", "runs_without_memory_energy", "runs_with_implausible_cpu"),
+    "runs_without_billing",
+)
+# Which hours are unpriced depends on which amounts a run has.
+_ALIKE_IN_AMOUNTS = """, billing_seconds IS NULL, gib_seconds IS NULL,
+    coalesce(gpu_seconds, 0) + coalesce(shard_seconds, 0) > 0"""
 
 # A row for each hour of each profile in {runs}, with {columns} of its run. The hours are on the
 # node's clock, so they are cut to the run as accounting has it.
@@ -72,6 +82,8 @@ class GroupSums(NamedTuple):
     """The sums of runs that share their keys and their prices."""
 
     keys: dict[str, str | None]  # Those that were asked for, and those that prices depend on.
+    place: Place
+    at: float  # A Unix time at which their rates hold.
     failed: bool
     sums: dict[RunSum, float]  # Without those that no run knows.
     weighted: dict[str, float]  # Each amount of energy × the carbon intensity at its time.
@@ -83,6 +95,7 @@ class _Pieces(NamedTuple):
     source: str
     counts: Mapping[RunSum, str]  # Aggregates, which count a piece whole.
     amounts: Mapping[RunSum, str]  # Of one piece. They are split at the edges of the period.
+    alike: str = ""  # What else the pieces of one sum have in common.
 
 
 def load_intensity(ledger: Ledger, grid: Intensity) -> None:
@@ -106,17 +119,40 @@ def load_intensity(ledger: Ledger, grid: Intensity) -> None:
 
 
 def sums(
-    ledger: Ledger, grid: Intensity, keys: Sequence[str], selection: Selection
+    ledger: Ledger, grid: Intensity, tariff: Tariff, keys: Sequence[str], selection: Selection
 ) -> Iterator[GroupSums]:
     """The selected runs, summed by `keys` and by what prices depend on. A group may come twice."""
-    keys = list(dict.fromkeys([*keys, "partition", "gpu_model", "gpu_product"]))
+    spans = [] if selection.undated else tariff.spans(selection.since, selection.until)
+    if len(spans) < 2:
+        at = spans[0][0] if spans else UNDATED
+        yield from _sums_at(ledger, grid, tariff, keys, selection, at, selection)
+        return
+    if not selection.bounded:
+        undated = selection._replace(undated=True)
+        yield from _sums_at(ledger, grid, tariff, keys, undated, UNDATED, undated)
+    for since, until in spans:
+        part = selection._replace(since=since, until=until)
+        yield from _sums_at(ledger, grid, tariff, keys, part, since, selection)
+
+
+def _sums_at(
+    ledger: Ledger,
+    grid: Intensity,
+    tariff: Tariff,
+    keys: Sequence[str],
+    selection: Selection,
+    at: float,
+    whole: Selection,
+) -> Iterator[GroupSums]:
+    """The sums of a part of the period `whole`, in which the rates are those of the time `at`."""
+    keys = list(dict.fromkeys([*keys, *tariff.columns]))
     where, parameters = selection.where()
     groups = ", ".join(f'"{key}"' for key in [*keys, "failed"])
 
     # A job counts with its first run in the period.
     first_run = "previous_stops IS NULL"
-    if selection.bounded:
-        first_run += " OR previous_stops <= $since"
+    if math.isfinite(whole.since):
+        first_run += f" OR previous_stops <= {whole.since!r}::DOUBLE"
     counts: dict[RunSum, str] = {
         "runs": "count(*)",
         "jobs": f"count_if({first_run})",
@@ -127,14 +163,19 @@ def sums(
         "runs_without_cpu_energy": "count_if(cpu_left_out_fraction > 0)",
         "runs_without_memory_energy": "count_if(memory_left_out)",
         "runs_with_implausible_cpu": "count(implausible_cpu_seconds)",
+        "runs_without_billing": "count_if(billing_seconds IS NULL AND core_seconds > 0)",
     }
+    if selection.since > whole.since:  # A run that began earlier is counted in an earlier part.
+        counts |= {name: f"{counts[name]} FILTER (begins >= $since)" for name in COUNTED_ONCE}
+    alike = _ALIKE_IN_AMOUNTS if tariff.rate_keys else ""
     runs = f"FROM runs WHERE {where}"
     if selection.bounded or grid.times:  # Then it matters in which hour energy was used.
         hours = _Pieces(_hours_in_period(groups, selection), {}, _MEASURED_BY_HOUR)
-        all_pieces = [_Pieces(runs, counts, _SPREAD_EVENLY), hours]
+        all_pieces = [_Pieces(runs, counts, _SPREAD_EVENLY, alike), hours]
     else:
-        all_pieces = [_Pieces(runs, counts, _SPREAD_EVENLY | _MEASURED_BY_HOUR)]
+        all_pieces = [_Pieces(runs, counts, _SPREAD_EVENLY | _MEASURED_BY_HOUR, alike)]
 
+    place_columns = tariff.columns
     for pieces in all_pieces:
         names = [*pieces.counts, *pieces.amounts]
         for row in ledger.rows(_summed(pieces, groups, selection, grid), parameters):
@@ -144,7 +185,9 @@ def sums(
                 for name, amount in known.items()
                 if _has_energy(name)
             }
-            yield GroupSums({key: row[key] for key in keys}, row["failed"], known, weighted)
+            place = Place(**{name: row[name] for name in place_columns})
+            named = {key: row[key] for key in keys}
+            yield GroupSums(named, place, at, row["failed"], known, weighted)
 
 
 def _has_energy(name: RunSum) -> bool:
@@ -185,4 +228,4 @@ def _summed(pieces: _Pieces, groups: str, selection: Selection, grid: Intensity)
             for name in pieces.amounts
             if _has_energy(name)
         ]
-    return f"SELECT {groups}, {', '.join(columns)} FROM ({source}) GROUP BY {groups}"
+    return f"SELECT {groups}, {', '.join(columns)} FROM ({source}) GROUP BY {groups}{pieces.alike}"

@@ -26,6 +26,7 @@ from .model_corrections import correct_models, update_node_gpus
 from .new_job_files import NewJobFiles
 from .old_profiles import correct_old_profiles
 from .origin_rows import insert_facts
+from .pricing.usage_factors import note_usage_factors
 from .records_due import RecordsDue
 from .schema import SNAPSHOT
 from .staging import staged
@@ -86,6 +87,7 @@ def sync(settings: Settings, since: float | None, warn: Callable[[str], None]) -
     cluster = history.cluster
     nodes = history.nodes()
     parents = history.account_parents()
+    usage_factors = history.usage_factors()
     synced_until = progress.get(cluster or "")
     if since is None and synced_until is not None:
         since = min(synced_until, now) - _OVERLAP_SECONDS
@@ -107,6 +109,8 @@ def sync(settings: Settings, since: float | None, warn: Callable[[str], None]) -
             update_node_gpus(ledger, settings.private, warn)
             if parents:
                 ledger.files.account_parents.write(ledger.files.account_parents.read() | parents)
+            if cluster:
+                note_usage_factors(store, cluster, usage_factors, now)
             leaves_no_gap = (since or 0) <= (synced_until or now)
             if cluster and history.has_accounting and leaves_no_gap:
                 ledger.files.synced_until.write(ledger.files.synced_until.read() | {cluster: now})

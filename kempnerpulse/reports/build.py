@@ -12,7 +12,9 @@ from kempnerpulse.core.job import Job
 from kempnerpulse.core.maths import ratio, total
 from kempnerpulse.core.setting_kinds import Weights
 from kempnerpulse.ledger.node_gpus import NodeGpus
-from kempnerpulse.ledger.run_row import RunRow, bill_for, factors_of, run_row_of
+from kempnerpulse.ledger.pricing.tariff import tariff_of
+from kempnerpulse.ledger.run_bill import bill_for, factors_of
+from kempnerpulse.ledger.run_row import RunRow, run_row_of
 from kempnerpulse.summary.gpu_model import GpuSummary
 from kempnerpulse.summary.job import coverage, covered, cpu_use, gpu_mean, memory_use
 from kempnerpulse.summary.metrics import job_metrics
@@ -68,7 +70,7 @@ def build_report(
     ]
     metrics = job_metrics(job, nodes)
     bill = bill_for(run, settings)
-    factors = factors_of(run, settings)
+    factors = factors_of(run, settings, bill)
     energy = energy_of(bill, factors, nodes, run["slurm_energy_joules"])
     stretches = Stretches(summary, run, factors, energy) if summary else None
     report: Report = {
@@ -88,11 +90,12 @@ def build_report(
         "nodes": [_node(job, node) for node in nodes],
         "gpus": gpus,
         "energy": energy,
-        "carbon": carbon_of(bill, run, settings.carbon),
+        "carbon": carbon_of(bill, run, settings),
         "cost": {
             "total": bill.cost,
             "currency": settings.cost.currency,
             "leaves_out": list(bill.cost_leaves_out),
+            "mistake": tariff_of(settings).mistake,
         },
         "factors": cast(AppliedFactors, factors._asdict()),
         "metrics": metrics,

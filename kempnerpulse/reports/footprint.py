@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kempnerpulse.core.config import CarbonSettings, Factors
+from kempnerpulse.core.config import Factors, Settings
 from kempnerpulse.core.maths import ratio, total
 from kempnerpulse.ledger.pricing.carbon import grid_intensity
 from kempnerpulse.ledger.pricing.energy_total import HARDWARE, EnergyTotal
@@ -66,7 +66,7 @@ def energy_total(energy: Energy) -> EnergyTotal:
     )
 
 
-def carbon_of(bill: Bill, run: RunRow, settings: CarbonSettings) -> Carbon:
+def carbon_of(bill: Bill, run: RunRow, settings: Settings) -> Carbon:
     """The bill's CO₂. Where the grid's intensity varies, its mean is weighted by energy."""
     grid = grid_intensity(settings)
     kwh = ratio(bill.energy.joules, JOULES_PER_KWH)

@@ -163,6 +163,7 @@ class Cost(TypedDict):
     total: float | None
     currency: str | None
     leaves_out: list[Hardware]  # What the energy leaves out, if energy has a price.
+    mistake: str | None  # In the site's prices. Then no cost is known.
 
 
 class AppliedFactors(TypedDict):
@@ -180,6 +181,9 @@ class AppliedFactors(TypedDict):
     per_core_hour: float | None
     per_gpu_hour: float | None
     per_kwh: float | None
+    per_shard_hour: float | None
+    per_gib_hour: float | None
+    per_billing_hour: float | None
 
 
 class Overhead(TypedDict):

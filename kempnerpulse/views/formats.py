@@ -9,10 +9,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import TYPE_CHECKING, NamedTuple, TextIO
 
 from kempnerpulse.core.lazy import import_for_command
 from kempnerpulse.reports.model import Report
+
+if TYPE_CHECKING:
+    from .bills.sheet import Bills
 
 # For `report`. A function takes a sequence of reports.
 REPORT_FORMATS = {
@@ -30,6 +33,13 @@ TABLE_FORMATS = {
 RESULT_FORMATS = {
     "text": "kempnerpulse.views.formats:write_text",
     "json": "kempnerpulse.views.export.as_json:write_result",
+}
+# For `bill show`. A function takes a `Bills`.
+BILL_FORMATS = {
+    "text": "kempnerpulse.views.bills.as_text:write_bills",
+    "json": "kempnerpulse.views.bills.as_data:write_json",
+    "csv": "kempnerpulse.views.bills.as_data:write_csv",
+    "html": "kempnerpulse.views.bills.as_html:write_bills",
 }
 # For `export`. A function takes the job files, and a function that opens the stream.
 RECORD_FORMATS = {
@@ -68,6 +78,11 @@ def write_listing(listing: Listing, output_format: str, out: TextIO) -> None:
 def write_result(result: Result, output_format: str, out: TextIO) -> None:
     """Write a result in one of `RESULT_FORMATS`."""
     _load(RESULT_FORMATS[output_format])(result, out)
+
+
+def write_bills(bills: Bills, output_format: str, out: TextIO) -> None:
+    """Write bills in one of `BILL_FORMATS`."""
+    _load(BILL_FORMATS[output_format])(bills, out)
 
 
 def write_records(

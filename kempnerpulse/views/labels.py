@@ -39,6 +39,13 @@ def cell(name: str, value: object) -> str:
         return units.percent(value)
     if name == "cost":
         return units.money(value)
+    for ending, spell in (
+        ("hours", units.hours_cell),
+        ("kwh", units.kwh_cell),
+        ("kg", units.kg_cell),
+    ):
+        if name.endswith(ending) and isinstance(value, float):
+            return spell(value)
     return f"{value:,}" if isinstance(value, int) else units.figure(value)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TextIO
 
 from kempnerpulse.archive.store.atomic import replacing
-from kempnerpulse.archive.store.paths import safe_name
+from kempnerpulse.archive.store.paths import distinct_names
 from kempnerpulse.ledger.queries import ListedRun
 from kempnerpulse.ledger.rollup import Label, Totals
 from kempnerpulse.ledger.selection import FILTERS
@@ -62,16 +62,27 @@ def write_each_account(statement: Statement, output_format: str, directory: Path
         accounts[label[0]][label] = totals
     suffix = "txt" if output_format == "text" else output_format
     paths = []
+    names = distinct_names(accounts)
     for account, groups in accounts.items():
-        path = directory / f"{safe_name(account)}.{suffix}"
+        path = directory / f"{names[account]}.{suffix}"
         with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as out:
-            write_statement(statement._replace(groups=groups), output_format, out, lambda _: None)
+            write_statement(
+                _of_account(statement, account, groups), output_format, out, lambda _: None
+            )
         paths.append(path)
     if output_format != "text" and paths:
         (directory / NOTES_FILE).write_text(
             "\n".join([*_all_notes(statement), ""]), encoding="utf-8"
         )
     return paths
+
+
+def _of_account(statement: Statement, account: str, groups: Mapping[Label, Totals]) -> Statement:
+    """One account's statement, which names no other account's rates."""
+    filters = {**statement.selection.filters, "account": [account]}
+    return statement._replace(
+        groups=groups, selection=statement.selection._replace(filters=filters)
+    )
 
 
 def _all_notes(statement: Statement) -> list[str]:

@@ -220,7 +220,7 @@ def amounts(wasted: Waste, currency: str | None) -> str:
         "core": wasted["core_hours"],
         "GiB": wasted["memory_gib_hours"],
     }
-    parts = [f"{units.figure(amount)} {kind}-hours" for kind, amount in hours.items() if amount]
+    parts = [units.hours(amount, kind) for kind, amount in hours.items() if amount]
     if wasted["energy_kwh"]:
         energy = _energy_of(wasted)
         parts.append(energy_marks.marked(energy))
@@ -299,15 +299,26 @@ def notes(report: Report) -> Iterator[str]:
         yield f"Energy leaves out {unmetered}, for want of any reading of power."
     yield from _gap_notes(report["coverage"])
     yield from _memory_notes(report["memory"])
+    yield from _cpu_notes(report)
+    if any(gpu["shared"] for gpu in report["gpus"]):
+        yield "* Shared with other jobs: activity and memory are theirs too; energy is split."
+    if mistake := report["cost"]["mistake"]:
+        yield price_mistake(mistake)
+    if report["stacks"]:
+        yield from report["stacks"]["problems"]
+
+
+def _cpu_notes(report: Report) -> Iterator[str]:
     efficiency = report["cpu"]["efficiency"]
     if report["cpu"]["implausible"]:
         yield implausible_cpu(1)
     elif efficiency is not None and efficiency > _OVER_FULL_CPU_FRACTION:
         yield f"CPU use is over 100%: {_why_over_full(report, efficiency)}."
-    if any(gpu["shared"] for gpu in report["gpus"]):
-        yield "* Shared with other jobs: activity and memory are theirs too; energy is split."
-    if report["stacks"]:
-        yield from report["stacks"]["problems"]
+
+
+def price_mistake(mistake: str) -> str:
+    """The warning of a view that goes on without prices."""
+    return f"Costs are left out, and energy may lack some of the site's factors. {mistake}"
 
 
 def implausible_cpu(runs: int) -> str:

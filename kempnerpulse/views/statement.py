@@ -11,7 +11,8 @@ from kempnerpulse.core import units
 from kempnerpulse.core.config import Factors, Settings
 from kempnerpulse.core.gpu_models import best_match
 from kempnerpulse.ledger.pricing.carbon import grid_intensity
-from kempnerpulse.ledger.pricing.prices import factors_for
+from kempnerpulse.ledger.pricing.tariff import Override, Place, tariff_of
+from kempnerpulse.ledger.pricing.zone import zone_name
 from kempnerpulse.ledger.rollup import Label, Totals, TotalsRow, tree
 from kempnerpulse.ledger.selection import Selection
 
@@ -20,6 +21,7 @@ from .totals_marks import Marks, marks_of
 
 _Place = tuple[str | None, str | None]  # A partition and a GPU model.
 
+_BY_PLACE = {"partition", "gpu_model"}  # The notes on factors have undated rates for these.
 _FACTOR_PHRASES = {
     "pue": "PUE {}",
     "watts_per_core": "{} W a core",
@@ -33,6 +35,9 @@ _FACTOR_PHRASES = {
     "per_core_hour": "{} a core-hour",
     "per_gpu_hour": "{} a GPU-hour",
     "per_kwh": "{} a kWh",
+    "per_shard_hour": "{} a shard-hour",
+    "per_gib_hour": "{} a GiB-hour",
+    "per_billing_hour": "{} a billing-hour",
 }
 
 
@@ -74,13 +79,17 @@ class Statement(NamedTuple):
         """What the figures leave out, the factors that priced them, and which jobs they are of."""
         total = self.total()
         notes = list(_omissions(total, self.settings))
-        notes += _factor_notes(factors_for(self.settings, None, None), total.factors)
-        grid = grid_intensity(self.settings.carbon)
+        tariff = tariff_of(self.settings)
+        notes += _factor_notes(tariff.factors(Place()), total.factors)
+        notes += _rate_notes(tariff.data["rates"], self.selection)
+        if free := tariff.rate_keys and tariff.data["free_states"]:
+            notes.append(f"Runs that ended as {' or '.join(free)} are free.")
+        grid = grid_intensity(self.settings)
         constant = "" if grid.times else f"{grid.fallback:g} g/kWh, "
         notes.append(f"CO₂: {constant}{grid.source(self.selection.since, self.selection.until)}.")
         if self.settings.cost.currency:
             notes.append(f"Costs are in {self.settings.cost.currency}.")
-        return [*notes, *_selection_notes(self.selection)]
+        return [*notes, *_selection_notes(self.selection, zone_name(self.settings))]
 
 
 def unknown_energy(total: Totals) -> Iterator[str]:
@@ -110,6 +119,12 @@ def _omissions(total: Totals, settings: Settings) -> Iterator[str]:
         yield f"Hours and cost leave out {units.count(runs, 'run')} of unknown length or size."
     if runs := int(total.sums.get("runs_without_core_hours", 0)):
         yield f"Core-hours leave out {units.count(runs, 'run')} with an unknown number of CPUs."
+    if hours := unpriced_hours(total):
+        yield f"UNPRICED: no rate applies to {hours}, which the cost leaves out."
+    row = total.row()
+    if row["runs_without_billing"] and row["billing_hours"] is not None:
+        runs_text = units.count(row["runs_without_billing"], "run")
+        yield f"Billing-hours leave out {runs_text} whose billing TRES is unknown."
     if seconds := total.sums.get("unpriced_unsized_core_seconds"):
         hours = units.figure(seconds / 3600)
         yield f"Figures for a node leave out {hours} core-hours; set energy.cores_per_node."
@@ -138,14 +153,47 @@ def _factor_notes(site: Factors, used: Mapping[_Place, Factors]) -> Iterator[str
         yield f"For {models} in {partitions}: {text}." if partitions else f"For {models}: {text}."
 
 
+def _rate_notes(rates: Sequence[Override], selection: Selection) -> Iterator[str]:
+    """The `[[rate]]` sections that have begun by the period's end, and apply to its accounts."""
+    accounts = set(selection.filters.get("account", ()))
+    for rate in sorted(rates, key=lambda rate: rate["since_unix_seconds"] or 0):
+        since, only = rate["since_unix_seconds"], rate["only"]
+        is_for_others = accounts and accounts.isdisjoint(only.get("account", accounts))
+        if (
+            (since or 0) < selection.until
+            and not is_for_others
+            and (since or only.keys() - _BY_PLACE)
+        ):
+            parts = [f"from {units.moment(since).removesuffix(' 00:00:00')}"] if since else []
+            for name, values in only.items():
+                shown = [
+                    one for one in values if name != "account" or not accounts or one in accounts
+                ]
+                parts.append(f"for {name.replace('_', ' ')} {', '.join(shown)}")
+            text = " ".join(parts)
+            yield f"{text[0].upper()}{text[1:]}: {_factors_text(rate['values'])}."
+
+
+def unpriced_hours(total: Totals) -> str:
+    """The hours that no rate prices, in words. It is empty if there are none."""
+    row = total.row()
+    hours = {
+        "GPU": row["unpriced_gpu_hours"],
+        "shard": row["unpriced_shard_hours"],
+        "core": row["unpriced_core_hours"],
+    }
+    return " and ".join(units.hours(amount, kind) for kind, amount in hours.items() if amount)
+
+
 def _factors_text(factors: Mapping[str, float]) -> str:
     return ", ".join(_FACTOR_PHRASES[name].format(f"{value:g}") for name, value in factors.items())
 
 
-def _selection_notes(selection: Selection) -> Iterator[str]:
+def _selection_notes(selection: Selection, zone: str) -> Iterator[str]:
     for name, values in selection.filters.items():
         if values:
             yield f"Only {name.replace('_', ' ')} {', '.join(dict.fromkeys(values))}."
     edges = {"from": selection.since, "until": selection.until}
     bounds = [f"{word} {units.moment(at)}" for word, at in edges.items() if math.isfinite(at)]
     yield f"Period: {' '.join(bounds) or 'all time'}."
+    yield f"Time zone: {zone}."

@@ -19,6 +19,9 @@ def marks_of(totals: Totals) -> Marks:
     failed = totals.failed_energy
     marks["failed_energy_kwh"] = AT_LEAST if failed.leaves_out else energy_marks.mark(failed)
     marks["cost"] = energy_marks.cost_mark(totals.cost_leaves_out)
+    if totals.has_unpriced_hours:
+        marks["cost"] = AT_LEAST
+    marks["billing_hours"] = AT_LEAST if totals.sums.get("runs_without_billing") else ""
     marks["gpu_efficiency"] = energy_marks.gpu_mark(totals.row()["gpu_from_accounting"])
     return marks
 
@@ -32,4 +35,6 @@ def legend(groups: Iterable[Totals]) -> list[str]:
     """A sentence for each mark that the energy and the cost of these groups have."""
     groups = list(groups)
     sentences = energy_marks.legend(one.energy for one in groups)
+    if any(one.has_unpriced_hours for one in groups):
+        sentences.append(f"Cost marked {AT_LEAST} leaves out hours that no rate prices.")
     return sentences + energy_marks.cost_legend(any(one.cost_leaves_out for one in groups))

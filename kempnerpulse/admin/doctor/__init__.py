@@ -16,7 +16,7 @@ from kempnerpulse.core.slurm_env import hostname_in
 from kempnerpulse.sources.slurm.client import run_slurm
 from kempnerpulse.sources.slurm.controller import NodeState, connect
 
-from . import gpus, installation, job, node, oversight, slurm, store
+from . import gpus, installation, job, node, oversight, prices, slurm, store
 from .check import Check, Checks, Site, failed, skipped
 from .isolation import Outcome, run_in_children
 
@@ -43,6 +43,8 @@ _EVERYWHERE = {
     "hooks": Group(slurm.installed_hooks, _MOUNT),
     "plugin": Group(slurm.plugin, _MOUNT),
     "store": Group(store.check_store, _MOUNT, needs_settings=True),
+    "rates": Group(prices.rates, _MOUNT, needs_settings=True),
+    "bills": Group(prices.books, _MOUNT, needs_settings=True),
     "policy": Group(oversight.policies, _MOUNT, needs_settings=True),
     "mail": Group(oversight.mail, "Check [mail], and that its host answers.", needs_settings=True),
 }

@@ -48,7 +48,7 @@ def configuration(site: Site, settings: Settings) -> Checks:
     except KpulseError as error:
         yield failed("configuration.user", str(error), "It needs the same uid on every node.")
     try:
-        yield ok("configuration.carbon", f"Grid: {grid_intensity(settings.carbon).source()}.")
+        yield ok("configuration.carbon", f"Grid: {grid_intensity(settings).source()}.")
     except KpulseError as error:
         yield failed("configuration.carbon", str(error), "Correct [carbon]; reports need it.")
 

@@ -13,7 +13,7 @@ from kempnerpulse.admin.install.site import succeeds_as
 from kempnerpulse.admin.mail.notices import mail_spool
 from kempnerpulse.archive.store.atomic import as_service_account
 from kempnerpulse.archive.store.paths import Store
-from kempnerpulse.core.config import Settings
+from kempnerpulse.core.config import PRICE_SECTIONS, Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.oversight_settings import MailSettings
 from kempnerpulse.core.units import count
@@ -24,6 +24,9 @@ _STOPPED = {
     "mail": "No mail is sent, and so no job is warned or cancelled.",
     "policy": "That policy is not in force.",
     "policies": "No policy is in force.",
+    "bill": "No bill is shown or closed.",
+    "budget": "That budget is not shown.",
+    **dict.fromkeys(PRICE_SECTIONS, "Reports have no cost, and there are no statements or bills."),
 }
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import pwd
 import struct
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -106,15 +106,20 @@ def make_directory(path: Path, private: bool) -> Path:
 
 def open_to_owner(path: Path, uid: int) -> None:
     """Let a job's owner read a 0640 file or a 0750 directory. It does nothing without ACLs."""
+    with suppress(OSError):
+        open_to_users(path, [uid])
+
+
+def open_to_users(path: Path, uids: Collection[int]) -> None:
+    """Let its group and these users read a file or a directory, and nobody else."""
     read = os.R_OK | os.X_OK if path.is_dir() else os.R_OK
     entries = [
         (_ACL_USER_OBJ, read | os.W_OK, _ACL_NO_ID),
-        (_ACL_USER, read, uid),
+        *((_ACL_USER, read, uid) for uid in sorted(set(uids))),
         (_ACL_GROUP_OBJ, read, _ACL_NO_ID),
         (_ACL_MASK, read, _ACL_NO_ID),
         (_ACL_OTHER, 0, _ACL_NO_ID),
     ]
     acl = struct.pack("<I", _ACL_VERSION)
     acl += b"".join(struct.pack("<HHI", *entry) for entry in entries)
-    with suppress(OSError):
-        os.setxattr(path, "system.posix_acl_access", acl)
+    os.setxattr(path, "system.posix_acl_access", acl)

@@ -10,6 +10,8 @@ now/                                   what each node says of itself: see node_f
 mail/                                  digests and notices, until they are sent: see outbox.py
 ledger/                                a row for each run, for statements and analysis
 jobs/.node_gpus.json                   the GPU models that each node has had, for everyone to read
+jobs/.usage_factors/CLUSTER.json       likewise, each QOS's UsageFactor over time
+bills/                                 closed months and adjustments: see billing/books.py
 
 Each jobs/CLUSTER/THOUSAND is called a bucket.
 
@@ -21,7 +23,9 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote, unquote
@@ -36,6 +40,19 @@ from .atomic import as_service_account
 def safe_name(text: str) -> str:
     """Any text, quoted so that it is a single file name and not a hidden one."""
     return re.sub(r"^\.", "%2E", quote(text, safe="+", errors="replace"))[:120] or "%00"
+
+
+def distinct_names(texts: Collection[str]) -> dict[str, str]:
+    """A file name for each text. No two are equal, even to a file system that ignores case."""
+    counts = Counter(safe_name(text).lower() for text in texts)
+    names = {}
+    for text in texts:
+        name = safe_name(text)
+        # A long name always has its checksum, so that it is the same whichever others there are.
+        if unquote(name) != text or (counts[name.lower()] > 1 and name != name.lower()):
+            name += f"~{zlib.crc32(text.encode(errors='backslashreplace')):08x}"
+        names[text] = name
+    return names
 
 
 def is_of_cluster(job_file: Path, cluster: str) -> bool:
@@ -55,6 +72,8 @@ class Store:
         self.now = self.root / "now"
         self.mail = self.root / "mail"
         self.node_gpus = self.jobs / ".node_gpus.json"  # Users of a private site can reach it too.
+        self.usage_factors = self.jobs / ".usage_factors"
+        self.bills = self.root / "bills"
         self.ledger_note = self.jobs / ".ledger.json"  # No release takes it for a cluster.
 
     @classmethod
@@ -145,6 +164,7 @@ class Store:
             )
         own = _UserDirectory(directory)
         own.node_gpus = self.node_gpus
+        own.usage_factors = self.usage_factors
         return own
 
     def clusters(self) -> list[str]:

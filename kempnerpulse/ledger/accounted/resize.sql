@@ -25,7 +25,8 @@ sizes AS (
 -- both from its start. Its records are divided in the same way, so that each GPU is in one run.
 -- The records of a job that grew simply follow each other.
 size_changes AS (
-    SELECT *, lead({'cpus': cpus, 'gpus': gpus, 'node_count': node_count, 'memory_bytes': memory_bytes}) OVER so_far AS next,
+    SELECT *, lead({'cpus': cpus, 'gpus': gpus, 'node_count': node_count, 'memory_bytes': memory_bytes,
+            'billing': billing, 'shards': shards}) OVER so_far AS next,
         lag(cpu_seconds) OVER so_far AS earlier_cpu_seconds,
         first(start_unix_seconds) OVER so_far AS first_start, sum(seconds_at_size) OVER so_far AS seconds_held
     FROM sizes WINDOW so_far AS (PARTITION BY cluster, id, chain ORDER BY place)
@@ -37,6 +38,8 @@ SELECT * EXCLUDE (stops, resized_at, place, chain, seconds_at_size, next, earlie
     CASE WHEN given_back THEN gpus - next.gpus ELSE gpus END AS gpus,
     CASE WHEN given_back THEN node_count - next.node_count ELSE node_count END AS node_count,
     CASE WHEN given_back THEN memory_bytes - next.memory_bytes ELSE memory_bytes END AS memory_bytes,
+    CASE WHEN given_back THEN billing - next.billing ELSE billing END AS billing,
+    CASE WHEN given_back THEN shards - next.shards ELSE shards END AS shards,
     -- The first release gave the steps of one record to the next too.
     nullif(cpu_seconds, earlier_cpu_seconds) AS cpu_seconds,
     CASE WHEN NOT given_back THEN node_list END AS node_list),

@@ -5,35 +5,53 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime, tzinfo
 from functools import cache
 from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kempnerpulse.core.config import CarbonSettings
+from kempnerpulse.core.config import CarbonSettings, Settings
 from kempnerpulse.core.errors import KpulseError
+
+from .zone import site_zone
 
 if TYPE_CHECKING:  # Only a site with a carbon file pays for loading its reader.
     from kempnerpulse.sources.carbon_file import Period
 
 WORLD_GRAMS_PER_KWH = 473.0
+_BY_YEAR = "the site's figure for the year"
 
 
 class Intensity:
     """Grams of CO₂ per kWh as steps in time: a file's periods, and a fall-back outside them."""
 
     def __init__(
-        self, fallback: float, fallback_source: str, periods: Sequence[Period] = (), file: str = ""
+        self,
+        fallback: float,
+        fallback_source: str,
+        periods: Sequence[Period] = (),
+        file: str = "",
+        years: Sequence[Period] = (),
     ) -> None:
         self.fallback = fallback
         self._fallback_source = fallback_source
         self._file = file
-        # By the time at which a step begins: its g/kWh, and whether that comes from the file.
-        steps = {end: (fallback, False) for _, end, _ in periods}
-        steps |= {start: (grams, True) for start, _, grams in periods}
-        self.times = sorted(steps)
-        self.grams = [steps[time][0] for time in self.times]
-        self._from_file = [steps[time][1] for time in self.times]
+        # By the time at which a step begins: its g/kWh in the file, or None between its periods.
+        in_file: dict[float, float | None] = {end: None for _, end, _ in periods}
+        in_file |= {start: grams for start, _, grams in periods}
+        self.times = sorted({*in_file, *(edge for year in years for edge in year[:2])})
+        self.grams = []
+        self._sources: list[str | None] = []  # None is the fall-back.
+        of_file = None
+        for time in self.times:
+            of_file = in_file.get(time, of_file)
+            of_year = next((grams for start, end, grams in years if start <= time < end), None)
+            known = [(of_file, file), (of_year, _BY_YEAR), (fallback, None)]
+            grams, source = next((grams, source) for grams, source in known if grams is not None)
+            self.grams.append(grams)
+            self._sources.append(source)
         areas = (
             (b - a) * g for a, b, g in zip(self.times, self.times[1:], self.grams, strict=False)
         )
@@ -54,13 +72,16 @@ class Intensity:
             return self._fallback_source
         first = bisect_right(self.times, start) - 1
         after_last = bisect_right(self.times, max(start, end - 0.001))
-        from_file = [at >= 0 and self._from_file[at] for at in range(first, after_last)]
-        if all(from_file):
-            return self._file
-        if any(from_file):
+        sources = dict.fromkeys(
+            self._sources[at] if at >= 0 else None for at in range(first, after_last)
+        )
+        named = " and ".join(filter(None, sources))
+        if None not in sources:
+            return named
+        if named:
             fallback = f"{self.fallback:g} g/kWh, {self._fallback_source}"
-            return f"{self._file}; where it has no figure, {fallback}"
-        return f"{self._fallback_source}; {self._file} has no figure"
+            return f"{named}; where it has no figure, {fallback}"
+        return self._fallback_source + (f"; {self._file} has no figure" if self._file else "")
 
     def _step(self, time: float) -> tuple[int, float]:
         """The index of the step that holds a time, or of the first, and the g/kWh at that time."""
@@ -72,9 +93,17 @@ class Intensity:
         return self.integrals[at] + (time - self.times[at]) * grams
 
 
-@cache
-def grid_intensity(carbon: CarbonSettings) -> Intensity:
+def grid_intensity(settings: Settings) -> Intensity:
     """The site's intensity. The fall-back is its constant, else its country's, else the world's."""
+    zone = None
+    if settings.carbon.grams_per_kwh_by_year:
+        with suppress(KpulseError):  # Whatever prices says so, and New Year moves by hours at most.
+            zone = site_zone(settings)
+    return _intensity(settings.carbon, zone)
+
+
+@cache
+def _intensity(carbon: CarbonSettings, zone: tzinfo | None) -> Intensity:
     names: tuple[str, ...] = ()
     grams = WORLD_GRAMS_PER_KWH
     source = "world average for 2024, Ember"
@@ -84,11 +113,16 @@ def grid_intensity(carbon: CarbonSettings) -> Intensity:
     if carbon.grams_per_kwh is not None:
         grams = carbon.grams_per_kwh
         source = "the site's constant"
-    if not carbon.file:
+    if not carbon.file and not carbon.grams_per_kwh_by_year:
         return Intensity(grams, source)
-    from kempnerpulse.sources.carbon_file import read_periods
+    from kempnerpulse.sources.carbon_file import Period, read_periods
 
-    return Intensity(grams, source, *read_periods(carbon, names))
+    def new_year(year: int) -> float:
+        return datetime(year, 1, 1, tzinfo=zone).timestamp()
+
+    years = [Period(new_year(y), new_year(y + 1), g) for y, g in carbon.grams_per_kwh_by_year]
+    periods, file = read_periods(carbon, names) if carbon.file else ([], "")
+    return Intensity(grams, source, periods, file, years)
 
 
 def _country(wanted: str) -> tuple[tuple[str, ...], str, float]:

@@ -5,22 +5,15 @@ Everything here is linear, so the price of a sum of runs is the sum of their pri
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from functools import cache
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal, NamedTuple, get_args
 
-from kempnerpulse.core.config import Factors, Settings
-from kempnerpulse.core.gpu_models import (
-    best_match,
-    board_share,
-    is_narrower,
-    is_other_model,
-    rated_watts,
-)
+from kempnerpulse.core.config import Factors
 from kempnerpulse.core.maths import product, total
+from kempnerpulse.core.price_settings import RateKey
 from kempnerpulse.summary.model import UNSAMPLED, Quantity, Unsampled
 
-from .energy_total import HARDWARE, EnergyTotal, Hardware
+from .energy_total import HARDWARE, EnergyTotal, Hardware, summed
 
 JOULES_PER_KWH = 3.6e6
 _YEAR_SECONDS = 365.25 * 86400
@@ -42,6 +35,17 @@ ByHour = Literal[Quantity, Unsampled]
 BY_HOUR: tuple[ByHour, ...] = get_args(ByHour)
 
 
+# What a run holds, and is charged for by the hour, with the key of each one's rate.
+Held = Literal["core_seconds", "gpu_seconds", "shard_seconds", "gib_seconds", "billing_seconds"]
+HOURLY_RATES: dict[Held, RateKey] = {
+    "core_seconds": "per_core_hour",
+    "gpu_seconds": "per_gpu_hour",
+    "shard_seconds": "per_shard_hour",
+    "gib_seconds": "per_gib_hour",
+    "billing_seconds": "per_billing_hour",
+}
+
+
 class Term(NamedTuple):
     """How one amount adds to a run's energy."""
 
@@ -59,44 +63,6 @@ class Bill(NamedTuple):
     embodied_grams: float | None
     cost: float | None
     cost_leaves_out: tuple[Hardware, ...]  # What the energy does, if energy has a price.
-
-
-@cache
-def factors_for(
-    settings: Settings, partition: str | None, gpu_model: str | None, gpu_product: str | None = None
-) -> Factors:
-    """The site's factors, overridden by the partition's and then by the GPU model's.
-
-    `gpu_product` is what profiles saw. It counts where `gpu_model` finds nothing, or only a wider
-    section, such as that of the board whose slice the run held.
-    """
-    site = settings.energy._asdict() | settings.carbon._asdict() | settings.cost._asdict()
-    values = {name: site[name] for name in Factors._fields}
-    members = (gpu_model or "").split("+")
-    if len(members) > 1 and any(is_other_model(one, gpu_product or "") for one in members):
-        gpu_product = None  # The profile lacks some of the run's nodes.
-    models = dict(settings.gpu_model)
-    name = best_match(gpu_model, models)
-    products_name = best_match(gpu_product, models)
-    if products_name and (not name or is_narrower(products_name, name)):
-        name = products_name
-    by_model = models.get(name or "", Factors())
-    for override in (dict(settings.partition).get(partition or "", Factors()), by_model):
-        values |= {key: value for key, value in override._asdict().items() if value is not None}
-    if values["watts_per_gpu"] is None:
-        values["watts_per_gpu"] = _rated_watts(gpu_model, gpu_product)
-    elif by_model.watts_per_gpu is None or board_share(name) == 1:
-        # The configured watts are a whole board's, and the job may have held a MIG slice of it.
-        values["watts_per_gpu"] *= min(board_share(gpu_model), board_share(gpu_product))
-    return Factors(**values)
-
-
-def _rated_watts(gpu_model: str | None, gpu_product: str | None) -> float | None:
-    """The rated watts of the type or else the product. A board's type may stand for slices."""
-    of_model, of_product = rated_watts(gpu_model), rated_watts(gpu_product)
-    if of_model and board_share(gpu_product) < board_share(gpu_model) == 1:
-        return of_model * board_share(gpu_product) if of_product else None
-    return of_model or of_product
 
 
 def energy_terms(factors: Factors) -> dict[str, Term]:
@@ -133,11 +99,10 @@ def price(amounts: Amounts, weighted: Amounts, factors: Factors) -> Bill:
         "unsized_core_seconds": _per_core(factors.embodied_kg_per_node, factors),
         "gpu_seconds": factors.embodied_kg_per_gpu,
     }
-    charges = {
-        "core_seconds": product(factors.per_core_hour, 1 / 3600),
-        "gpu_seconds": product(factors.per_gpu_hour, 1 / 3600),
-        "kwh": factors.per_kwh,
+    charges: dict[str, float | None] = {
+        name: product(getattr(factors, key), 1 / 3600) for name, key in HOURLY_RATES.items()
     }
+    charges["kwh"] = factors.per_kwh
     left_out = _left_out(amounts, factors)
     return Bill(
         joules=joules,
@@ -154,6 +119,44 @@ def price(amounts: Amounts, weighted: Amounts, factors: Factors) -> Bill:
         cost=total(_products({**amounts, "kwh": kwh}, charges).values()),
         cost_leaves_out=left_out if factors.per_kwh else (),
     )
+
+
+def bills_together(bills: Sequence[Bill]) -> Bill:
+    """The bills of a run's parts as one."""
+    names = dict.fromkeys(name for bill in bills for name in bill.joules)
+    left_out = {name for bill in bills for name in bill.cost_leaves_out}
+    return Bill(
+        joules={name: sum(bill.joules.get(name, 0) for bill in bills) for name in names},
+        energy=summed(bill.energy for bill in bills),
+        grams=total(bill.grams for bill in bills),
+        embodied_grams=total(bill.embodied_grams for bill in bills),
+        cost=total(bill.cost for bill in bills),
+        cost_leaves_out=tuple(name for name in HARDWARE if name in left_out),
+    )
+
+
+def unpriced(amounts: Amounts, factors: Factors, site_keys: Collection[str]) -> dict[Held, float]:
+    """The seconds that no rate prices, at a site whose rates have `site_keys`.
+
+    The amounts must be of one run, or of runs that are alike in which of them they have.
+    """
+    is_by_energy = set(site_keys) == {"per_kwh"} and factors.per_kwh is not None
+    is_by_billing = factors.per_billing_hour is not None
+    if (
+        not site_keys
+        or is_by_energy
+        or (is_by_billing and amounts.get("billing_seconds") is not None)
+    ):
+        return {}
+    # Where a job pays for GPUs, its cores need no price of their own. Nor does any job's memory.
+    held: list[Held] = ["gpu_seconds", "shard_seconds"]
+    if not any(map(amounts.get, held)):
+        held.append("core_seconds")
+    lacking = [name for name in held if getattr(factors, HOURLY_RATES[name]) is None]
+    # A rate is of no use without the amount that it is for.
+    if is_by_billing or (factors.per_gib_hour and amounts.get("gib_seconds") is None):
+        lacking.append("core_seconds")
+    return {name: seconds for name in lacking if (seconds := amounts.get(name))}
 
 
 def _left_out(amounts: Amounts, factors: Factors) -> tuple[Hardware, ...]:

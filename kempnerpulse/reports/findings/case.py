@@ -234,6 +234,7 @@ class Case:
         charges = (
             product(gpu_hours, factors["per_gpu_hour"]),
             product(core_hours, factors["per_core_hour"]),
+            product(product(gib_seconds, 1 / 3600), factors["per_gib_hour"]),
             product(kwh, factors["per_kwh"]),
         )
         return {

@@ -11,7 +11,7 @@ from kempnerpulse.archive.store.cluster_now import JobNow, jobs_now, own_jobs_no
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import Factors, Settings
 from kempnerpulse.core.maths import ratio
-from kempnerpulse.ledger.pricing.prices import factors_for
+from kempnerpulse.ledger.pricing.tariff import Place, tariff_of
 from kempnerpulse.reports.worth import CORE_HOURS_PER_GPU_HOUR
 from kempnerpulse.sources.slurm.running_jobs import RunningJob, query_running_jobs
 from kempnerpulse.summary.recent_model import idle_spell
@@ -47,7 +47,7 @@ def look_at_cluster(
     else:
         jobs = jobs_now(store, running)
     partitions = {job.partition for job in running}
-    factors = {partition: factors_for(settings, partition, None) for partition in partitions}
+    factors = {partition: tariff_of(settings).factors(Place(partition)) for partition in partitions}
     rows = []
     total = Use()
     groups: defaultdict[str, Use] = defaultdict(Use)

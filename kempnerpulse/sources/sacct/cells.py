@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeVar
 
-from kempnerpulse.core.slurm_syntax import parse_bytes, parse_duration
+from kempnerpulse.core.slurm_syntax import count_gres, parse_bytes, parse_duration
 from kempnerpulse.sources.text.times import hour_of_day
 
 _T = TypeVar("_T")
@@ -65,6 +65,8 @@ class Tres(NamedTuple):
     gpus: int | None = None
     gpu_model: str | None = None
     energy_joules: float | None = None
+    billing: int | None = None
+    shards: int | None = None
 
 
 class TresUsage(NamedTuple):
@@ -300,6 +302,8 @@ def tres(text: str) -> Tres | None:
         gpus=small_count(pairs["gres/gpu"]) if "gres/gpu" in pairs else sum(gpus_by_model.values()),
         gpu_model="+".join(sorted(model for model, gpus in gpus_by_model.items() if gpus)) or None,
         energy_joules=energy(pairs["energy"]) if "energy" in pairs else None,
+        billing=count(pairs["billing"]) if "billing" in pairs else None,
+        shards=count_gres(pairs, "shard") or 0,
     )
 
 

@@ -40,6 +40,8 @@ class AccountedRun(NamedTuple):
     gpus: int | None = None  # 0 where the TRES are known and hold none.
     gpu_model: str | None = None  # The GRES type; several are joined with "+".
     memory_bytes: int | None = None  # For the whole job.
+    billing: int | None = None  # Slurm's TRES of that name, before any QOS's UsageFactor.
+    shards: int | None = None  # 0 where the TRES are known and hold none.
     allocated: bool | None = None  # Whether `cpus` is the allocation rather than the request.
     cpu_seconds: float | None = None
     memory_peak_bytes: int | None = None  # An upper estimate: the largest step's MaxRSS × tasks.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import tempfile
 import time
@@ -63,6 +64,14 @@ class History:
             for line in run_slurm("sacctmgr", "-nP", "show", "assoc", *where).splitlines()
         )
         return {row[0]: row[2] for row in rows if len(row) == 3 and row[2] and not row[1]}
+
+    def usage_factors(self) -> dict[str, float]:
+        """The UsageFactor of each QOS."""
+        if not self.has_accounting:
+            return {}
+        listed = run_slurm("sacctmgr", "-nP", "show", "qos", "format=Name,UsageFactor")
+        rows = re.findall(r"(?m)^(.+)\|([0-9.]+)$", listed)
+        return {name: float(factor) for name, factor in rows}
 
     def runs(self, since: float | None, until: float) -> Iterator[AccountedRun]:
         """The runs between two Unix times, or all before `until` if `since` is None.
@@ -146,6 +155,8 @@ class History:
             saved.flush()
             with TextFile(saved.name, "utf-8") as file:
                 for run in read_dump(file, delimiter=delimiter):
+                    if run.billing is None and run.shards is not None:
+                        run = run._replace(billing=0)  # Slurm leaves out a TRES that is 0.
                     yield run._replace(read_from=FROM_SLURM, read_unix_seconds=now)
                 for warning in file.warnings():
                     self._warn(f"sacct: {warning}")

@@ -115,6 +115,8 @@ def build_run(
         gpus=gpus,
         gpu_model=gpu_model,
         memory_bytes=_memory_bytes(cells, cpus, node_count),
+        billing=given.billing,
+        shards=given.shards,
         allocated=bool(allocated_cpus) if cpus else None,
         cpu_seconds=cpu_seconds,
         memory_peak_bytes=memory_peak_bytes,

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from kempnerpulse.core.job import Job
 from kempnerpulse.core.slurm_syntax import (
     count_gpus,
+    count_gres,
     expand_hostlist,
     parse_bytes,
     parse_duration,
@@ -106,6 +107,9 @@ class QueueEntry:
         job["cpus"] = parse_int(tres.get("cpu")) or job["cpus"]
         job["tasks"] = parse_int(slurm["NumTasks"]) or None
         job["gpus"] = count_gpus(tres) or (0 if "gres/shard" in tres else None)
+        job["shards"] = count_gres(tres, "shard") or 0
+        if tres:  # Slurm leaves out a TRES that is 0.
+            job["billing"] = parse_int(tres.get("billing")) or 0
         job["memory_bytes"] = parse_bytes(tres.get("mem", "")) or None
         job["submit_unix_seconds"] = parse_int(slurm["SubmitTime"])
         start = parse_int(slurm["StartTime"])

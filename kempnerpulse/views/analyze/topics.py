@@ -21,6 +21,7 @@ from kempnerpulse.views.labels import cell, heading, marked_cell
 from kempnerpulse.views.statement import unknown_energy
 
 from . import layout
+from .facility import facility_view
 from .layout import View, named
 from .metrics import metrics_view
 from .nodes import nodes_view
@@ -42,6 +43,7 @@ class Request(NamedTuple):
     resolution: Resolution | None
     time: str
     measure: MetricCategory
+    meter: str | None = None  # The path of a file.
 
     @property
     def key(self) -> str | None:
@@ -326,7 +328,13 @@ SECTIONS: dict[str, dict[str, Topic]] = {
         "energy": Topic("Energy", partial(_footprint, "energy", "energy_kwh"), _SERIES),
         "co2": Topic("CO₂", partial(_footprint, "co2", "co2_kg"), _SERIES),
         "cost": Topic("Cost", partial(_footprint, "cost", "cost"), _SERIES),
+        "facility": Topic(
+            "Energy of jobs and of idle nodes, against a meter",
+            lambda request: facility_view(request.workload, request.resolution, request.meter),
+            "resolution meter",
+        ),
         "core-occupancy": Topic("Cores by their state", partial(_occupancy, "cores"), _SERIES),
+        "gpu-occupancy": Topic("GPUs by their state", partial(_occupancy, "gpus"), _SERIES),
         "node-occupancy": Topic("Nodes by their state", partial(_occupancy, "nodes"), _SERIES),
         "congestion": Topic(
             "Demand for cores, against capacity", partial(_congestion, DataType.CORE), "resolution"

@@ -18,8 +18,8 @@ def _mark_of(figure: str) -> Callable[[StatementLine], str]:
 
 _USE: list[Column[StatementLine]] = [
     Column("Jobs", lambda line: line.figures["jobs"], "{:,}".format),
-    Column("Core-h", lambda line: line.figures["core_hours"]),
-    Column("GPU-h", lambda line: line.figures["gpu_hours"]),
+    Column("Core-h", lambda line: line.figures["core_hours"], units.hours_cell),
+    Column("GPU-h", lambda line: line.figures["gpu_hours"], units.hours_cell),
     Column("CPU", lambda line: line.figures["cpu_efficiency"], units.percent),
     Column("Mem", lambda line: line.figures["memory_efficiency"], units.percent),
     Column(
@@ -30,20 +30,26 @@ _USE: list[Column[StatementLine]] = [
     ),
 ]
 _USE_IF_KNOWN: list[Column[StatementLine]] = [
-    Column("Idle GPU-h", lambda line: line.figures["idle_gpu_hours"]),
+    Column("Idle GPU-h", lambda line: line.figures["idle_gpu_hours"], units.hours_cell),
 ]
+_BILLING: Column[StatementLine] = Column(
+    "Billing-h", lambda line: line.figures["billing_hours"], units.hours_cell
+)
 _FOOTPRINT: list[Column[StatementLine]] = [
-    Column("kWh", lambda line: line.figures["energy_kwh"], mark=_mark_of("energy_kwh")),
+    Column(
+        "kWh", lambda line: line.figures["energy_kwh"], units.kwh_cell, mark=_mark_of("energy_kwh")
+    ),
     Column("Measured", lambda line: line.figures["measured_energy_fraction"], units.percent),
     Column(
         "Failed kWh",
         lambda line: line.figures["failed_energy_kwh"],
+        units.kwh_cell,
         mark=_mark_of("failed_energy_kwh"),
     ),
-    Column("kg CO₂", lambda line: line.figures["co2_kg"], mark=_mark_of("co2_kg")),
+    Column("kg CO₂", lambda line: line.figures["co2_kg"], units.kg_cell, mark=_mark_of("co2_kg")),
 ]
 _FOOTPRINT_IF_KNOWN: list[Column[StatementLine]] = [
-    Column("Embodied kg", lambda line: line.figures["embodied_co2_kg"]),
+    Column("Embodied kg", lambda line: line.figures["embodied_co2_kg"], units.kg_cell),
     Column("Cost", lambda line: line.figures["cost"], units.money, mark=_mark_of("cost")),
 ]
 
@@ -63,7 +69,11 @@ def statement_sections(statement: Statement) -> list[Section]:
             return table
         return table._replace(rows=[*table.rows, row_of(columns, total, "total")])
 
-    use = section("Use", _USE + known_columns(_USE_IF_KNOWN, [total]))
+    figures = total.figures
+    # Without weights, Slurm's billing is the number of CPUs, and says nothing new.
+    has_weights = figures["billing_hours"] not in (None, 0, figures["core_hours"])
+    billing = [_BILLING] if has_weights and not figures["runs_without_billing"] else []
+    use = section("Use", _USE + known_columns(_USE_IF_KNOWN, [total]) + billing)
     footprint = section("Footprint", _FOOTPRINT + known_columns(_FOOTPRINT_IF_KNOWN, [total]))
     groups = [*statement.groups.values(), whole]
     return [

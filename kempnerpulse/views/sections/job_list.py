@@ -36,10 +36,10 @@ _FIGURES: list[Column[ListedRun]] = [
 ]
 # By the ledger's column that sorts by them.
 _FURTHER_FIGURES: dict[str, Column[ListedRun]] = {
-    "core_seconds": Column("Core-h", lambda run: run["core_hours"]),
-    "gpu_seconds": Column("GPU-h", lambda run: run["gpu_hours"]),
-    "energy_kwh": Column("kWh", lambda run: run["energy_kwh"], mark=_energy_mark),
-    "co2_kg": Column("kg CO₂", lambda run: run["co2_kg"], mark=_energy_mark),
+    "core_seconds": Column("Core-h", lambda run: run["core_hours"], units.hours_cell),
+    "gpu_seconds": Column("GPU-h", lambda run: run["gpu_hours"], units.hours_cell),
+    "energy_kwh": Column("kWh", lambda run: run["energy_kwh"], units.kwh_cell, mark=_energy_mark),
+    "co2_kg": Column("kg CO₂", lambda run: run["co2_kg"], units.kg_cell, mark=_energy_mark),
     "cost": Column("Cost", lambda run: run["cost"], units.money, mark=_cost_mark),
 }
 _SLURM_ENERGY: Column[ListedRun] = Column("Slurm kWh", lambda run: run["slurm_energy_kwh"])
@@ -61,15 +61,22 @@ def job_list_section(
         names.append(Column("Cluster", lambda run: run["cluster"], left=True))
     if several_users:
         names.append(Column("User", lambda run: run["user"] or None, left=True))
+    # A site that charges wants to see who pays, and how much, before the date and the energy.
+    has_cost = any(run["cost"] is not None for run in runs)
+    shows_account = width >= _WIDE_COLUMNS or (has_cost and not (crowded or several_users))
+    if shows_account and any(run["account"] for run in runs):
+        names.append(Column("Account", lambda run: run["account"], left=True))
     names.append(Column("State", lambda run: run["state"] or None, left=True))
-    if width >= _WIDE_COLUMNS or not (crowded or several_users or several_clusters):
+    if width >= _WIDE_COLUMNS or not (crowded or several_users or several_clusters or has_cost):
         names.append(Column("Start", _start_date, left=True))
 
     further = []
     if sorted_by in _FURTHER_FIGURES:
         further.append(sorted_by)
     elif not crowded:
-        further.append("energy_kwh")
+        further.append("cost" if has_cost else "energy_kwh")
+    if width >= _WIDE_COLUMNS and has_cost:
+        further += "energy_kwh", "cost"
     if width >= _VERY_WIDE_COLUMNS:
         further += "core_seconds", "gpu_seconds", "energy_kwh", "co2_kg"
     figures = [*_FIGURES, *(_FURTHER_FIGURES[key] for key in dict.fromkeys(further))]

@@ -1,0 +1,19 @@
+"""Bills as one HTML page, on which each account begins a new sheet of paper."""
+
+from __future__ import annotations
+
+import io
+from typing import TextIO
+
+from kempnerpulse.views.html.page import render
+
+from .sheet import Bills, sheets
+
+
+def write_bills(bills: Bills, out: TextIO) -> None:
+    """Write the page, in UTF-8 whatever the locale."""
+    if isinstance(out, io.TextIOWrapper):
+        out.reconfigure(encoding="utf-8", errors="replace")
+    names = [bill["account"] for bill in bills.accounts]
+    title = f"Statement for {names[0]}" if len(names) == 1 else "Statements"
+    out.write(render("bill.html", title=f"{title}, {bills.month['month']}", sheets=sheets(bills)))

@@ -1,0 +1,45 @@
+"""A file for each account's bill."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from kempnerpulse.archive.store.atomic import open_to_users, replacing
+from kempnerpulse.archive.store.paths import distinct_names
+from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.views.formats import write_bills
+
+from .sheet import Bills
+
+
+def write_each_bill(
+    bills: Bills,
+    output_format: str,
+    directory: Path,
+    readers: Mapping[str, Collection[int]] | None = None,
+) -> list[Path]:
+    """Write the files, and return them. With `readers`, each is closed to all but its uids."""
+    names = distinct_names([bill["account"] for bill in bills.month["accounts"]])
+    suffix = "txt" if output_format == "text" else output_format
+    paths = []
+    for bill in bills.accounts:
+        path = directory / f"{names[bill['account']]}-{bills.month['month']}.{suffix}"
+        with replacing(path) as temporary:
+            if readers is not None:
+                temporary.touch(0o600)
+                _open_to(temporary, readers.get(bill["account"], ()))
+            with temporary.open("w", encoding="utf-8", errors="replace") as out:
+                write_bills(bills._replace(accounts=[bill]), output_format, out)
+        paths.append(path)
+    return paths
+
+
+def _open_to(path: Path, uids: Collection[int]) -> None:
+    try:
+        open_to_users(path, uids)
+    except OSError as error:
+        raise KpulseError(
+            f"{path.parent} cannot give files to coordinators, for want of POSIX ACLs: "
+            f"{error.strerror}. Choose another directory, or send the files by other means."
+        ) from None
