@@ -141,7 +141,8 @@ def _metered(axis: Axis, meter: Sequence[Metered]) -> tuple[Array, Array]:
 
     def in_buckets(amounts: Array) -> Array:
         after = amounts.cumsum()
-        return np.diff(np.interp(edges, times, np.column_stack([after - amounts, after]).ravel()))
+        so_far: Array = np.interp(edges, times, np.column_stack([after - amounts, after]).ravel())
+        return np.diff(so_far)
 
     covered = in_buckets(until - since) / axis.seconds
     return np.where(covered >= _WHOLE, in_buckets(joules), np.nan), covered

@@ -196,7 +196,8 @@ def occupancy(
 class FreeHardware(NamedTuple):
     """The nodes and GPUs that were switched on and held by no job, snapshot by snapshot."""
 
-    # Its rows have `cluster`, `key`, `begins`, `stops`, and `idle_` and `drained_` `nodes` and `gpus`.
+    # Its rows have `cluster`, `key`, `begins`, `stops`, and the idle and the drained nodes and
+    # GPUs, such as `idle_nodes`.
     table: str
     kinds: dict[str, list[str | None]]  # By key: a cluster, its first partition and a GPU model.
     first: float

@@ -143,7 +143,7 @@ def _bills(month: str, settings: Settings, with_jobs: bool) -> Iterator[Bills]:
             warn(f"Left out of every month: {units.count(undated, 'run')} without a date.")
         for closed, hours in record["late_unpriced_hours"].items():
             warn(
-                f"UNPRICED: {units.figure(hours)} hours of {closed} came late, and it has no rate for them."
+                f"UNPRICED: {closed} has no rate for {units.figure(hours)} hours that came late."
             )
         appendix = None
         if with_jobs:

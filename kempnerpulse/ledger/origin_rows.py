@@ -2,9 +2,9 @@
 
 The first release must still use these files. It fails on a column that only some months have. So a
 record's `ORIGIN_FIELDS`, which are long and which no total needs, are stored in a row of their own,
-as JSON in the column `name`. Such an origin row has NULL for `counted`, which hides it from the first
-release's queries. If that release resolves the job again, it drops the origin row with the run's,
-and the record then counts as its own.
+as JSON in the column `name`. Such an origin row has NULL for `counted`, which hides it from the
+first release's queries. If that release resolves the job again, it drops the origin row with the
+run's, and the record then counts as its own.
 
 The `READING_FIELDS` are stored in the same JSON. An origin row that has any of them also has its
 run's `READINGS_KEY`, by which `slurm_readings` finds it.

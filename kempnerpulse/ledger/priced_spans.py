@@ -29,8 +29,8 @@ def priced_spans(
 ) -> str | None:
     """The SQL of the runs and of their profiles' hours, cut wherever a rate changes.
 
-    A row has `columns`, `begins`, `stops` and its figure as `priced`. `runs` is the SQL of the runs,
-    with its `parameters`. This makes the table `name`. None: there is no run.
+    A row has `columns`, `begins`, `stops` and its figure as `priced`. `runs` is the SQL of the
+    runs, with its `parameters`. This makes the table `name`. None: there is no run.
     """
     place_columns = ", ".join(f'"{column}"' for column in tariff.columns)
     places = list(ledger.rows(f"SELECT DISTINCT {place_columns} FROM {runs}", parameters))
@@ -67,7 +67,8 @@ def priced_spans(
 
 def cut_to_period(source: str, since: str, until: str, *amounts: str) -> str:
     """The query of the spans in `source` that touch a period, with their part of the amounts."""
-    share = f"coalesce((least(stops, {until}) - greatest(begins, {since})) / nullif(stops - begins, 0), 1)"
-    return f"""SELECT * REPLACE (greatest(begins, {since}) AS begins, least(stops, {until}) AS stops,
+    first, last = f"greatest(begins, {since})", f"least(stops, {until})"
+    share = f"coalesce(({last} - {first}) / nullif(stops - begins, 0), 1)"
+    return f"""SELECT * REPLACE ({first} AS begins, {last} AS stops,
             {", ".join(f"{amount} * {share} AS {amount}" for amount in amounts)})
         FROM {source} WHERE begins < {until} AND (stops > {since} OR begins >= {since})"""

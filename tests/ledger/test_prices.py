@@ -4,10 +4,10 @@ import pytest
 from pytest import approx
 
 from kempnerpulse import KpulseError
-from kempnerpulse.core.config import CarbonSettings, load_settings
+from kempnerpulse.core.config import CarbonSettings, Settings, load_settings
 from kempnerpulse.core.gpu_models import rated_watts
 from kempnerpulse.ledger.pricing.carbon import grid_intensity
-from kempnerpulse.ledger.pricing.prices import factors_for
+from kempnerpulse.ledger.pricing.tariff import Place, tariff_of
 from tests.support import kpulse, kpulse_json, public
 from tests.support.runs import MARCH, a_job, a_run, load, steady_gpu, store_run
 
@@ -20,11 +20,15 @@ datetime,carbon intensity gCO2/kWh
 """
 
 
+def grid_of(carbon):
+    return grid_intensity(Settings(carbon=carbon))
+
+
 def intensity(tmp_path, content, **settings):
     (path := tmp_path / "grid.csv").write_bytes(
         content if isinstance(content, bytes) else content.encode()
     )
-    return grid_intensity(CarbonSettings(file=str(path), grams_per_kwh=50, **settings))
+    return grid_of(CarbonSettings(file=str(path), grams_per_kwh=50, **settings))
 
 
 @pytest.mark.parametrize(
@@ -101,7 +105,7 @@ def test_units_of_intensity(tmp_path, name, grams):
 def test_a_models_factors_fit_its_slices_and_no_mixed_job(config):
     config.write_text("[gpu_model.a100]\nwatts_per_gpu = 350\nper_gpu_hour = 3")
     piece, mixed = (
-        factors_for(load_settings(), None, model) for model in ("a100_1g.10gb", "a100+t4")
+        tariff_of(load_settings()).factors(Place(None, model)) for model in ("a100_1g.10gb", "a100+t4")
     )
     assert (piece.watts_per_gpu, mixed.watts_per_gpu, mixed.per_gpu_hour) == (
         approx(50),
@@ -116,12 +120,12 @@ def test_real_carbon_files():
         ("US-CAL-CISO_2023_hourly.csv", None, 260.75),
         ("GB_2023_hourly_resaved.csv", None, 196.75),
     ):
-        grid = grid_intensity(CarbonSettings(file=str(public(f"carbon/{name}")), country=country))
+        grid = grid_of(CarbonSettings(file=str(public(f"carbon/{name}")), country=country))
         assert (grid.mean(*year), grid.source(*year)) == (
             approx(grams, abs=0.01),
             f"{name}, life-cycle",
         )
-    yearly = grid_intensity(
+    yearly = grid_of(
         CarbonSettings(file=str(public("carbon/owid_carbon_intensity.csv")), country="de")
     )
     assert yearly.mean(year[1], year[1] + 86400) == approx(yearly.fallback, abs=0.01)
@@ -129,12 +133,12 @@ def test_real_carbon_files():
 
 
 def test_countries():
-    grids = [grid_intensity(CarbonSettings(country=name)) for name in ("DE", "deu", "Germany")]
+    grids = [grid_of(CarbonSettings(country=name)) for name in ("DE", "deu", "Germany")]
     assert {(grid.fallback, grid.source()) for grid in grids} == {
         (344.14, "Germany in 2024, Ember")
     }
     with pytest.raises(KpulseError, match="nearest is 'Germany'"):
-        grid_intensity(CarbonSettings(country="Germny"))
+        grid_of(CarbonSettings(country="Germny"))
 
 
 def test_carbon_follows_when_the_energy_was_used(store, config, tmp_path):
@@ -244,5 +248,5 @@ def test_a_product_counts_only_where_it_says_more_than_the_type(
     config, model, product, rate, watts
 ):
     config.write_text("[gpu_model.a100]\nper_gpu_hour = 3\n[gpu_model.a100_80gb]\nper_gpu_hour = 4")
-    factors = factors_for(load_settings(), None, model, product)
+    factors = tariff_of(load_settings()).factors(Place(None, model, product))
     assert (factors.per_gpu_hour, factors.watts_per_gpu) == (rate, watts)

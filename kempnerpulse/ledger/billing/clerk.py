@@ -40,7 +40,7 @@ class Clerk:
             self._store.require()
         if not Store.writable(settings).is_configured(settings):
             raise KpulseError(
-                f"Only admins may change the books: root, or the account that owns {self._store.root}."
+                f"Only admins may change the books: root, or the owner of {self._store.root}."
             )
         # Under sudo, the person is more telling than root.
         self._author = (os.getuid() == 0 and os.environ.get("SUDO_USER")) or user_name()
@@ -147,8 +147,8 @@ class Clerk:
             )
         if not verify(self._settings, since, until, mend=False)["ok"]:
             raise KpulseError(
-                f"{month} stays open, since the ledger does not verify. Run `kpulse sync`, and then "
-                f"`kpulse verify --since {month} --until {shifted(month, 1)}` to see what differs."
+                f"{month} stays open, since the ledger does not verify. Run `kpulse sync`. Then "
+                f"`kpulse verify --since {month} --until {shifted(month, 1)}` shows what differs."
             )
 
     def _freeze(self, bills: MonthBills, ledger: Ledger, books: Books) -> Closed:

@@ -24,7 +24,7 @@ def apply_reassignments(ledger: Ledger, entries: Sequence[Reassigned]) -> None:
         return
     cases = " ".join(
         f"""WHEN {is_job(sql_text(one["job"]))}
-            AND cluster IS NOT DISTINCT FROM {sql_text(one["cluster"]) if one["cluster"] else "NULL"}
+            AND coalesce(cluster, '') = {sql_text(one["cluster"] or "")}
             AND begins >= {one["since_unix_seconds"]!r} AND begins < {one["until_unix_seconds"]!r}
         THEN {sql_text(one["account"])}"""
         for one in reversed(entries)
@@ -68,7 +68,7 @@ def note_changes(
 ) -> dict[tuple[str, str], list[str]]:
     """The jobs whose cost in a closed month is not what was billed, by account and user.
 
-    Only those of `owners` count. Their differences join the table `changes`, which a closing stores.
+    Only those of `owners` count. Their differences join the table `changes`, for a closing.
     """
     listed = ledger.table_of(
         ({"account": account, "user": user} for account, user in owners),
@@ -82,7 +82,8 @@ def note_changes(
             SELECT month, {_KEY}, -cost FROM {read_parquet(billed)} WHERE month = {sql_text(month)}
         ) SEMI JOIN {listed} USING (account, "user")
         GROUP BY ALL HAVING abs(sum(cost)) > {_LEAST_CHANGE}""")
-    query = 'SELECT DISTINCT account, "user", id FROM changes WHERE month = ? ORDER BY job_number(id), id'
+    query = """SELECT DISTINCT account, "user", id FROM changes WHERE month = ?
+        ORDER BY job_number(id), id"""
     jobs = defaultdict(list)
     for account, user, job in ledger.db.execute(query, [month]).fetchall():
         jobs[account, user].append(job)
@@ -91,8 +92,8 @@ def note_changes(
 
 def forget_changes(ledger: Ledger) -> None:
     """Make the table `changes`, empty."""
-    ledger.db.execute("""CREATE OR REPLACE TABLE changes (
-        month VARCHAR, id VARCHAR, cluster VARCHAR, account VARCHAR, "user" VARCHAR, cost DOUBLE)""")
+    ledger.db.execute("""CREATE OR REPLACE TABLE changes (month VARCHAR,
+        id VARCHAR, cluster VARCHAR, account VARCHAR, "user" VARCHAR, cost DOUBLE)""")
 
 
 class Appendix:

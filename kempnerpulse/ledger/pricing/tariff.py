@@ -256,7 +256,8 @@ def _dated_rates(settings: Settings) -> list[Override]:
     zone = site_zone(settings) if settings.rate else None
     rates: list[Override] = []
     for number, rate in enumerate(settings.rate, 1):
-        since = rate.since and rate.since.replace(tzinfo=rate.since.tzinfo or zone).timestamp()
+        date = rate.since
+        since = date.replace(tzinfo=date.tzinfo or zone).timestamp() if date else None
         only = {name: sorted(getattr(rate, name)) for name in CONDITIONS if getattr(rate, name)}
         for other_number, other in enumerate(rates, 1):
             is_rival = other["since_unix_seconds"] == since and other["only"].keys() == only.keys()

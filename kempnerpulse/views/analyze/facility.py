@@ -41,7 +41,7 @@ def facility_view(workload: Workload, resolution: Resolution | None, meter: str 
         return Column(header, value, units.kwh_cell, mark=lambda _: mark)
 
     is_incomplete = lacking or overall.energy.leaves_out
-    columns = [
+    columns: list[Column[FacilityRow]] = [
         Column(
             "From", lambda row: row["time"].strftime("%F %H:%M").removesuffix(" 00:00"), left=True
         ),
@@ -96,8 +96,8 @@ def _warnings(rows: Sequence[FacilityRow], has_meter: bool) -> list[str]:
         warnings.append(f"The nodes' figures lack some of their idle power. Set {keys}.")
     if unseen := sum(row["snapshot_fraction"] < 0.99 for row in rows):
         warnings.append(
-            f"Snapshots cover only a part of {units.count(unseen, 'row')}. The rest is modelled like "
-            "that part, or is unknown if that is under half."
+            f"Snapshots cover only a part of {units.count(unseen, 'row')}. The rest is modelled "
+            "like that part, or is unknown if that is under half."
         )
     if has_meter and (uncovered := sum(row["metered_kwh"] is None for row in rows)):
         warnings.append(

@@ -193,7 +193,8 @@ def _footprint(bill: AccountBill, month: MonthBills) -> Iterator[str]:
         measured = bill["measured_energy_fraction"]
         basis = f"{units.percent(measured)} measured" if measured else "modelled"
         co2 = energy_marks.mark(energy) + units.mass(product(bill["co2_kg"], 1000))
-        yield f"Energy: {energy_marks.marked(energy)}, {basis}. CO₂: {co2} ({month['carbon_source']})."
+        yield f"Energy: {energy_marks.marked(energy)}, {basis}."
+        yield f"CO₂: {co2} ({month['carbon_source']})."
         yield from energy_marks.legend([energy])
     elif amounts:
         yield "Their energy and CO₂ are unknown."
