@@ -17,6 +17,7 @@ NAMES = (
     "gpulog",
     "sacct",
     "ledger",
+    "bills",
     "analytics",
 )
 

@@ -27,7 +27,7 @@ duckdb.sql(f'''SELECT account, count(*), sum(core_seconds), sum(gpu_seconds), su
 """
 
 
-def a_month(scratch):
+def a_month(scratch, users=500):
     """A store of one simulated month, through the real ledger. Every job has a profile."""
     from kempnerpulse.archive.jobfile.header import read_summary
     from kempnerpulse.archive.store.paths import Store
@@ -41,7 +41,7 @@ def a_month(scratch):
         store_run(scratch / "sample", a_job(), host=steady_host(), gpus=[steady_gpu()])
     )
     for number in range(1, MONTH_JOBS + 1):
-        user, gpus, start = noise.randrange(500), noise.randrange(3), MARCH + 25 * number
+        user, gpus, start = noise.randrange(users), noise.randrange(3), MARCH + 25 * number
         seconds, wait = (int(min(noise.lognormvariate(mu, 2), 2 * 86400)) for mu in (6.5, 5))
         facts = {"user": f"u{user}", "account": f"lab{user // 5}", "partition": f"p{gpus}"}
         facts |= {
@@ -82,7 +82,7 @@ def a_month(scratch):
     return scratch / "small"
 
 
-def repeat(month, store, months):
+def repeat(month, store, months, apart_seconds=MONTH_SECONDS):
     """A store with that month and earlier copies of it, with other ids.
 
     Writing takes most of the time, so the copies' facts are blank where no query reads them.
@@ -92,7 +92,7 @@ def repeat(month, store, months):
     from kempnerpulse.ledger.schema import PROFILE
 
     def write(copy):
-        ids, ago = MONTH_JOBS * copy, MONTH_SECONDS * copy
+        ids, ago = MONTH_JOBS * copy, apart_seconds * copy
         times = "begins", "stops", *(f"{t}_unix_seconds" for t in ("submit", "start", "end"))
         hour = f"'begins': h.begins - {ago}, 'stops': h.stops - {ago}, "
         hour += ", ".join(f"'{name}': h.{name}" for name in QUANTITIES)

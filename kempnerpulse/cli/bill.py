@@ -35,6 +35,7 @@ from kempnerpulse.views.formats import BILL_FORMATS, TABLE_FORMATS, write_bills,
 from .options import cluster_option, current_settings, format_option, site_options, warn
 
 _LONGEST_TEXT = 500
+_WHOLE_CENTS = re.compile(r"[-+]?([0-9]{1,12}(\.[0-9]{0,2}0*)?|\.[0-9]{1,2})")
 
 
 def _parse_month(_: click.Context, __: click.Parameter, text: str) -> str:
@@ -48,9 +49,7 @@ def _parse_amount(_: click.Context, __: click.Parameter, text: str | None) -> fl
     if text is None:
         return None
     text = text.strip().replace("\N{MINUS SIGN}", "-")
-    if not re.fullmatch(r"[-+]?([0-9]{1,12}(\.[0-9]{0,2}0*)?|\.[0-9]{1,2})", text) or not float(
-        text
-    ):
+    if not _WHOLE_CENTS.fullmatch(text) or not float(text):
         raise click.BadParameter(
             f"{text!r} is not an amount. Write a charge as 1234.50 and a credit as -1234.50: not "
             "0, in whole cents, and without a comma or a currency."
@@ -142,9 +141,7 @@ def _bills(month: str, settings: Settings, with_jobs: bool) -> Iterator[Bills]:
         if undated := count_undated(ledger, Selection()):
             warn(f"Left out of every month: {units.count(undated, 'run')} without a date.")
         for closed, hours in record["late_unpriced_hours"].items():
-            warn(
-                f"UNPRICED: {closed} has no rate for {units.figure(hours)} hours that came late."
-            )
+            warn(f"UNPRICED: {closed} has no rate for {units.figure(hours)} hours that came late.")
         appendix = None
         if with_jobs:
             bounds = record["since_unix_seconds"], record["until_unix_seconds"]

@@ -20,7 +20,7 @@ from .text.times import TimeParser, day_comes_first
 
 _UNIT = re.compile(r"\b([km]?)(wh?)\b")
 _DATE = re.compile(r"^(date|day)\b(?!.?time)")
-_TIME = re.compile(r"date|time|^(day|from|start|to|end|until)\b")
+_TIME = re.compile(r"date|time|^(day|month|period|from|start|to|end|until)\b|^interval (start|end)")
 _END = re.compile(r"\b(to|end|ending|until)\b")
 _COUNTER = re.compile(r"reading|counter|cumulative|register|meter")
 _INTERVAL = re.compile(r"consum|usage|used|interval")

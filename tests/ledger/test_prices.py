@@ -105,7 +105,8 @@ def test_units_of_intensity(tmp_path, name, grams):
 def test_a_models_factors_fit_its_slices_and_no_mixed_job(config):
     config.write_text("[gpu_model.a100]\nwatts_per_gpu = 350\nper_gpu_hour = 3")
     piece, mixed = (
-        tariff_of(load_settings()).factors(Place(None, model)) for model in ("a100_1g.10gb", "a100+t4")
+        tariff_of(load_settings()).factors(Place(None, model))
+        for model in ("a100_1g.10gb", "a100+t4")
     )
     assert (piece.watts_per_gpu, mixed.watts_per_gpu, mixed.per_gpu_hour) == (
         approx(50),

@@ -36,6 +36,13 @@ accounts --by month,user
 analyze gpus --by account
 analyze metrics
 analyze nodes
+analyze facility
+bill show 2026-03 --jobs
+bill adjust 2026-03 --account physics --amount 1 --reason why
+bill close 2026-03
+bill show 2026-03 --format html -o bill.html
+bill show 2026-04 --format csv
+bill budgets
 policy replay --warn-after 1
 policy run --dry-run
 policy log
@@ -57,7 +64,7 @@ stack --help
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 13), reason="the oldest NumPy has no build for it")
-def test_every_command_runs_on_exactly_those_versions(wheel, gpus, tmp_path):
+def test_every_command_runs_on_exactly_those_versions(wheel, gpus, config, tmp_path):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     oldest = [requirement.replace(">=", "==") for requirement in project["dependencies"]]
     assert all("==" in requirement for requirement in oldest)
@@ -65,6 +72,7 @@ def test_every_command_runs_on_exactly_those_versions(wheel, gpus, tmp_path):
     pip = [tmp_path / "venv/bin/pip", "install", "--quiet", "--only-binary=:all:", "--no-compile"]
     subprocess.run([*pip, wheel, *oldest], check=True)
 
+    config.write_text("[cost]\nper_core_hour = 0.5\nper_gpu_hour = 2\n")
     gpus({"watts": 300, "busy": 50})
     for name, text in {"dump.txt": DUMP, "dump.json": JSON_DUMP, "smi.csv": LOG}.items():
         (tmp_path / name).write_text(text)

@@ -31,6 +31,9 @@ def facility_view(workload: Workload, resolution: Resolution | None, meter: str 
     metered = read_meter(meter, workload.zone, warnings.append) if meter else []
     rows = facility(workload, resolution or Resolution.MONTH, metered)
     overall = totals.consumers(workload)[()] if workload.exists(workload.runs) else Totals()
+    shown = [
+        row for row in rows if row["jobs_kwh"] or row["snapshot_fraction"] or row["meter_fraction"]
+    ]
     lacking = rows[0]["nodes_leave_out"]
     jobs_mark = energy_marks.mark(overall.energy)
     nodes_mark = energy_marks.AT_LEAST if lacking else ""
@@ -62,10 +65,10 @@ def facility_view(workload: Workload, resolution: Resolution | None, meter: str 
     )
 
     def show(screen: Screen) -> None:
-        show_section(section_of("Facility", columns, rows, _notes(rows)), screen)
+        show_section(section_of("Facility", columns, shown, _notes(rows)), screen)
 
     warnings += [*energy_marks.legend([overall.energy]), *unknown_energy(overall)]
-    warnings += _warnings(rows, bool(meter))
+    warnings += _warnings(shown or rows, bool(meter))
     flat = [
         {
             **row,
@@ -94,7 +97,11 @@ def _warnings(rows: Sequence[FacilityRow], has_meter: bool) -> list[str]:
     if lacking := rows[0]["nodes_leave_out"]:
         keys = ", ".join(f"energy.{_KEYS[name]}" for name in lacking.split("+"))
         warnings.append(f"The nodes' figures lack some of their idle power. Set {keys}.")
-    if unseen := sum(row["snapshot_fraction"] < 0.99 for row in rows):
+    if not any(row["snapshot_fraction"] for row in rows):
+        warnings.append(
+            "There are no snapshots of the nodes in this time. `kpulse sync` takes them."
+        )
+    elif unseen := sum(row["snapshot_fraction"] < 0.99 for row in rows):
         warnings.append(
             f"Snapshots cover only a part of {units.count(unseen, 'row')}. The rest is modelled "
             "like that part, or is unknown if that is under half."

@@ -183,7 +183,7 @@ def _job_notes(bill: AccountBill) -> Iterator[str]:
 def _footprint(bill: AccountBill, month: MonthBills) -> Iterator[str]:
     held = [(bill["core_hours"], "core"), (bill["gpu_hours"], "GPU")]
     if amounts := [units.hours(hours, kind) for hours, kind in held if hours]:
-        yield f"{units.count(bill['job_count'], 'job')} held {listed(amounts)}."
+        yield f"Jobs held {listed(amounts)}."
     energy = EnergyTotal(
         joules=product(bill["energy_kwh"], JOULES_PER_KWH),
         unsampled_joules=bill["unsampled_energy_kwh"] * JOULES_PER_KWH,
