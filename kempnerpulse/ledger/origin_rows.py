@@ -14,7 +14,15 @@ from __future__ import annotations
 
 import json
 
-from .schema import ACCOUNTING, FIELDS_APART, HELD_FIELDS, RUN_FIELDS, struct_of
+from .schema import (
+    ACCOUNTING,
+    FIELDS_APART,
+    HELD_FIELDS,
+    RUN_FIELDS,
+    STORED_ROW,
+    no_rows,
+    struct_of,
+)
 
 IS_RUN = "counted IS NOT NULL"  # The SQL condition that leaves origin rows out.
 # Together these tell a record from every other, so they tie an origin row to its run's.
@@ -73,7 +81,11 @@ def _fact_queries(stored_rows: str) -> tuple[str, str]:
         SELECT * FROM (
             SELECT CASE WHEN accounting IS NOT NULL AND merged IS NOT TRUE
                 THEN {struct_of(ACCOUNTING, "accounting.", **origins)} END AS accounting, profile
-            FROM (SELECT accounting, profile FROM {stored_rows} WHERE {IS_RUN})
+            FROM (
+                SELECT accounting, profile FROM {stored_rows} WHERE {IS_RUN}
+                -- This gives old files' records the fields that were added since.
+                UNION ALL BY NAME ({no_rows({"accounting": STORED_ROW["accounting"]})})
+            )
             LEFT JOIN (
                 SELECT from_json(name, '{json.dumps(short)}') AS origin,
                     (name ->> 'merged_from') IS NOT NULL AS merged

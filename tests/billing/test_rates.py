@@ -200,4 +200,4 @@ def test_statements_go_by_state_and_node_and_sort_by_cost(store, config):
 def test_a_tiny_figure_gets_a_smaller_unit(store):
     load(store, a_run(seconds=1, cpus=1, cpu_seconds=0.001, memory_bytes=2**20))
     text = kpulse_in_process("accounts").stdout
-    assert ("0.0000" in text, "1 s" in text, "Wh" in text) == (False, True, True)
+    assert ("0.0000" in text, "1.00 s" in text, "Wh" in text) == (False, True, True)

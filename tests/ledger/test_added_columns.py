@@ -47,6 +47,15 @@ def sync(store, compact=False):
         assert not list(store.glob("ledger/v1/new/*"))
 
 
+def compact_as_released(store, release):
+    """Have the first release's sync find so many segments that it compacts them."""
+    segment = next(store.glob("ledger/v1/new/*"))
+    for copy in range(25):
+        shutil.copyfile(segment, segment.with_name(f"{copy:016x}.parquet"))
+    release("sync")
+    assert not list(store.glob("ledger/v1/new/*"))
+
+
 def test_the_ledger_keeps_the_jobs_statistics_of_the_metrics_that_ask_for_it(store):
     metrics = [
         Metric("never_heard_of", "it's", "gauge", 'A "label" with {braces}', scope="node"),
@@ -153,12 +162,11 @@ def test_the_first_release_uses_a_newer_ledger_and_a_rebuild_restores_what_it_dr
     assert "1 job file" in release("sync")
     assert bytes_read(store) == everything
 
-    # An import compacts. The release then resolves 2, which the dump names, and the segments' 4.
-    records = "2|2026-03-01T00:00:00|00:01:00|4\n6|2026-05-01T00:00:00|00:01:00|1\n"
-    release("import", "sacct", "-", dump="JobID|Start|Elapsed|NCPUS\n" + records)
-    assert bytes_read(store) == dict.fromkeys("13", 60_000)
-    assert by_id(store, "core_seconds") == dict.fromkeys("12345", 240) | {"6": 60}
-    the_release_agrees()  # Its own month of May lies among newer ones.
+    # Its sync compacts once there are many segments, and then resolves the segments' 4.
+    compact_as_released(store, release)
+    assert bytes_read(store) == dict.fromkeys("123", 60_000)
+    assert by_id(store, "core_seconds") == dict.fromkeys("12345", 240)
+    the_release_agrees()
 
     kpulse("sync", "--rebuild")
     assert bytes_read(store) == dict.fromkeys("12345", 60_000)
@@ -201,7 +209,9 @@ def test_the_first_release_passes_over_origins_and_keeps_those_of_other_jobs(sto
     touched, untouched = (load(store, a_run(job_id)).made for job_id in "12")
     assert json.loads(release("accounts", "--format", "json"))[0]["runs"] == 2
     assert len(json.loads(release("jobs", "--all", "--format", "json"))) == 2
-    release("import", "sacct", "-", dump="JobID|Start|Elapsed\n1|2026-03-01T00:00:00|01:00:00\n")
+    reading_job(store, a_job("1", seconds=3600), step=600)
+    release("sync")
+    compact_as_released(store, release)
     refusal = kpulse("import", "undo", touched.id, status=1).stderr
     assert "the first release has since merged 1 of its jobs" in refusal
     kpulse_in_process("import", "undo", untouched.id)
