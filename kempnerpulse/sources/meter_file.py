@@ -63,7 +63,9 @@ def read_meter(path: str, zone: tzinfo | None, warn: Callable[[str], None]) -> l
 
 
 def _plain(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).lower().replace("_", " ")
+    words = unicodedata.normalize("NFKC", name).lower().replace("_", " ")
+    # A unit can come apart, as in "K Wh" or "kW·h".
+    return re.sub(r"\b([km]) (?=wh?\b)", r"\1", re.sub(r"w[ ·.-]h\b", "wh", words))
 
 
 def _points(

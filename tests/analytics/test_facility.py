@@ -83,6 +83,8 @@ def test_gpu_occupancy(site):
         "Timestamp\tPower [W]\n1772323200\t1500\n1772326800\t2500\n",
         "\ufeffDate;Time;Consumption (kWh)\r\n2026-03-01;00:00;1,5\r\n2026-03-01;01:00;2,5\r\n",
         "Period end,Usage MWh\n2026-03-01 01:00,0.0015\n2026-03-01 02:00,0.0025\n",
+        "Time,Consumption K Wh\n2026-03-01 00:00,1.5\n2026-03-01 01:00,2.5\n",
+        "Time,Usage (kW·h)\n2026-03-01 00:00,1.5\n2026-03-01 01:00,2.5\n",
         "time,reading_kwh\n2026-03-01 02:00,14\n2026-03-01 01:00,11.5\n2026-03-01 00:00,10\n",
     ],
 )
