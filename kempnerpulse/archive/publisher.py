@@ -12,10 +12,10 @@ import os
 import sys
 import time
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kempnerpulse.client.channel import job_address
 from kempnerpulse.core.config import Settings, load_settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.job import Job
@@ -25,6 +25,7 @@ from kempnerpulse.sampler.spool import SpooledRun
 from kempnerpulse.summary.model import Part
 
 from .node.deliver import site_store
+from .node.energy_so_far import finding_and_energy, tell_energy
 from .node.watchdog import run_watched, yield_to_jobs
 from .stack_delivery import deliver_stacks
 from .store.atomic import as_service_account
@@ -130,18 +131,20 @@ class Publisher:
         deliver_stacks(run, job, node, self._settings)
 
     def _main_finding(self, key: str, job: Job, part: Part) -> str | None:
-        """The job's main finding, if this is its first node. A failure costs only the finding."""
-        if job["nodes"][0] != part["node"]["name"]:
+        """The job's main finding, if this is its first node, which also tells it its energy.
+
+        A failure costs only those two.
+        """
+        if (node := part["node"]["name"]) != job["nodes"][0]:
             return None
         try:
-            # Hooks and samplers start this module by its name, so it cannot move above the rules.
-            rules = import_module("kempnerpulse.reports.main_finding")
             with as_service_account(self._settings):
                 run = LiveRun(job, [part, *self._parts_of_other_nodes(job)])
-                finding: str | None = rules.main_finding(run, self._settings)
+                finding, so_far = finding_and_energy(run, self._settings)
         except Exception as error:
             self._log_once(key, f"its main finding is unknown: {error!r}")
             return None
+        tell_energy(job_address(job["raw_id"], node), so_far)
         return finding
 
     def _parts_of_other_nodes(self, job: Job) -> list[Part]:

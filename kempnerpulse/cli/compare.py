@@ -1,4 +1,4 @@
-"""`kpulse compare`: two runs side by side."""
+"""`kpulse compare`: runs side by side."""
 
 from __future__ import annotations
 
@@ -12,43 +12,55 @@ from kempnerpulse.reports.choice import choose_job
 from kempnerpulse.reports.compare import compare
 from kempnerpulse.reports.find import find_reports
 from kempnerpulse.reports.model import Report
+from kempnerpulse.reports.scaling import compared_runs
 from kempnerpulse.views.formats import RESULT_FORMATS, Result, write_result
-from kempnerpulse.views.terminal.comparison import show_comparison
+from kempnerpulse.views.terminal.comparison import show_comparison, show_runs
 from kempnerpulse.views.terminal.screen import Screen
 
 from .options import current_settings, fail, format_option, site_options, warn
 
 
 @click.command("compare")
-@click.argument("a")
-@click.argument("b")
+@click.argument("jobs", metavar="JOB...", nargs=-1, required=True)
 @click.option(
     "--cluster",
     "clusters",
     metavar="NAME",
     multiple=True,
-    help="Whose jobs are meant, where clusters share the store. Give it twice for A's and B's.",
+    help="Whose jobs are meant, where clusters share the store. Give it once, or for each job.",
 )
 @format_option(RESULT_FORMATS)
 @site_options
-def command(a: str, b: str, clusters: tuple[str, ...], output_format: str) -> None:
-    """Show two runs side by side, with what changed.
+def command(jobs: tuple[str, ...], clusters: tuple[str, ...], output_format: str) -> None:
+    """Show runs side by side: what changed, and how a task scales.
 
-    A and B are job ids or job files. Of a requeued job, the last run is taken.
+    Each JOB is an id or a job file. Of a requeued job, the last run is taken. An array counts as
+    one, and alone it stands for its tasks.
     """
-    if len(clusters) > 2:
-        raise click.UsageError("Give --cluster once for both jobs, or twice for A and then B.")
+    if len(clusters) not in (0, 1, len(jobs)):
+        raise click.UsageError("Give --cluster once for all jobs, or once for each in their order.")
     settings = current_settings()
-    run_a = _last_run(a, clusters[0] if clusters else None, settings)
-    run_b = _last_run(b, clusters[-1] if clusters else None, settings)
-    comparison = compare(run_a, run_b)
-    result = Result(comparison, lambda out: show_comparison(comparison, Screen(out)))
+    whose = clusters if clusters[1:] else [clusters[0] if clusters else None] * len(jobs)
+    groups = [_last_runs(job, cluster, settings) for job, cluster in zip(jobs, whose, strict=True)]
+    if len(groups) == 1:
+        groups = [[run] for run in groups[0]]
+    if len(groups) == 1:
+        raise click.UsageError("Give two jobs or more, or an array.")
+    if list(map(len, groups)) == [1, 1] and jobs[1:]:
+        comparison = compare(groups[0][0], groups[1][0])
+        result = Result(comparison, lambda out: show_comparison(comparison, Screen(out)))
+    else:
+        rows = compared_runs(groups)
+        result = Result({"runs": rows}, lambda out: show_runs(rows, groups, Screen(out)))
     write_result(result, output_format, sys.stdout)
 
 
-def _last_run(job: str, cluster: str | None, settings: Settings) -> Report:
+def _last_runs(job: str, cluster: str | None, settings: Settings) -> list[Report]:
+    """The last run of a job, or of each of an array's tasks."""
     choice = choose_job(find_reports(job, settings, fail, cluster))
     if note := choice.note(job):
         warn(note)
-    require_one_member(job, (report["job"]["id"] for report in choice.runs))
-    return choice.runs[-1]
+    by_id = {report["job"]["id"]: report for report in choice.runs}
+    if any("+" in member for member in by_id):  # Components run together, and do different work.
+        require_one_member(job, by_id)
+    return list(by_id.values())

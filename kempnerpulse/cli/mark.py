@@ -6,7 +6,7 @@ import time
 
 import click
 
-from kempnerpulse.core.annotate import LARGEST_NUMBER, annotate, flush
+from kempnerpulse.client.channel import LARGEST_NUMBER, annotate, close
 
 from .options import warn
 
@@ -16,7 +16,7 @@ _COUNT = click.IntRange(0, LARGEST_NUMBER)
 @click.command("mark")
 @click.argument("name", metavar="[PHASE]", required=False)
 @click.option("--phase", help="The phase that begins now; an empty one ends it.")
-@click.option("--step", type=_COUNT, metavar="N", help="A number that only grows.")
+@click.option("--step", type=_COUNT, metavar="N", help="It counts up, and may start again.")
 @click.option("--iteration", type=_COUNT, metavar="N")
 @click.option("--tokens", type=_COUNT, metavar="N", help="Processed since the last mark.")
 @click.option("--request-id", metavar="ID")
@@ -39,7 +39,7 @@ def command(
     if all(value is None for value in (phase, step, iteration, tokens, request_id)):
         raise click.UsageError("Give a phase, or one of the options.")
     annotate(phase=phase, step=step, iteration=iteration, tokens=tokens, request_id=request_id)
-    if not flush():
+    if not close():
         time.sleep(0.2)  # In a job's first moments, its sampler may still be starting.
-        if not flush():
+        if not close():
             warn("Nothing was marked: no sampler of yours is recording this job.")

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 import math
 import os
-import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from datetime import datetime
 from typing import TYPE_CHECKING
 
 import click
 
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.ledger.pricing.zone import site_zone
-from kempnerpulse.ledger.selection import FILTERS, Selection
+from kempnerpulse.ledger.selection import FILTERS, Selection, parse_moment
 from kempnerpulse.views.escaping import printable
 
 from .options import F, chosen, current_settings, warn
@@ -46,19 +44,11 @@ class Moment(click.ParamType[float]):
     def convert(
         self, value: object, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
-        text = str(value).strip()
         enter_site_zone()
-        if ago := re.fullmatch(r"(\d{1,4})([hdw])", text):
-            return time.time() - int(ago[1]) * {"h": 3600, "d": 86400, "w": 604800}[ago[2]]
         try:
-            if day := re.fullmatch(r"(\d{4})(?:[-/](\d\d?)(?:[-/](\d\d?))?)?", text):
-                return datetime(int(day[1]), int(day[2] or 1), int(day[3] or 1)).timestamp()
-            return datetime.fromisoformat(text).timestamp()
-        except (ValueError, OverflowError):
-            self.fail(
-                f"{text!r} is not a date. Write 2026-03, 2026-03-01, 2026-03-01T12:00, "
-                "or an age such as 12h, 30d or 4w."
-            )
+            return parse_moment(str(value))
+        except KpulseError as error:
+            self.fail(str(error))
 
 
 def filter_options(function: F) -> F:

@@ -22,6 +22,7 @@ from .setting_kinds import (
     Flag,
     Fraction,
     Names,
+    Patterns,
     Text,
     Url,
     Weights,
@@ -75,6 +76,12 @@ class StackSettings(NamedTuple):
     record: Flag = False
     interval_seconds: AtLeastATenth = 10.0
     py_spy: AbsolutePath | None = None
+
+
+class TaskSettings(NamedTuple):
+    """`[tasks]`: how the site's job names show their kind of task."""
+
+    patterns: Patterns = ()
 
 
 class CapacitySettings(NamedTuple):
@@ -171,6 +178,7 @@ class Settings(NamedTuple):
     rate: tuple[Rate, ...] = ()
     bill: BillSettings = BillSettings()
     budget: tuple[Budget, ...] = ()
+    tasks: TaskSettings = TaskSettings()
     mistakes: tuple[Mistake, ...] = ()  # Not a key. A section with one has its defaults above.
 
     def require(self, *sections: str) -> None:
@@ -187,7 +195,7 @@ class Settings(NamedTuple):
 
 # A mistake in one of these stops only what uses it, and never sampling, sealing or reports.
 PRICE_SECTIONS = ("cost", "rate", "partition", "gpu_model", "timezone")
-_APART = ("mail", "policy", "policies", "bill", "budget", *PRICE_SECTIONS)
+_APART = ("mail", "policy", "policies", "bill", "budget", "tasks", *PRICE_SECTIONS)
 # The sections that may be repeated, each written [[NAME]].
 _REPEATED: dict[str, type] = {"policy": Policy, "rate": Rate, "budget": Budget}
 

@@ -50,6 +50,7 @@ class Job(TypedDict):
     # The merge adds these where Slurm tells them. Files of the first release have none.
     billing: NotRequired[int]  # Slurm's TRES of that name.
     shards: NotRequired[int]
+    rule: NotRequired[str]  # Snakemake's.
     request: NotRequired[Request]
     highest_step_exit_code: NotRequired[int]  # From the controller, so known without accounting.
     step_totals: NotRequired[StepTotals]

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Annotated, Any
@@ -45,6 +46,13 @@ def _names(value: object) -> tuple[str, ...]:
     if not isinstance(value, list) or not all(isinstance(name, str) and name for name in value):
         raise ValueError('a list of names, such as ["gpu", "long"]')
     return tuple(value)
+
+
+def _patterns(value: object) -> tuple[str, ...]:
+    with suppress(re.error, ValueError):
+        if all(re.compile(pattern).groups for pattern in _names(value)):
+            return _names(value)
+    raise ValueError("a list of regular expressions with a group each, such as ['(align)-.*']")
 
 
 def _flag(value: object) -> bool:
@@ -98,6 +106,7 @@ Text = Annotated[str, _text]
 AbsolutePath = Annotated[str, _path]
 Url = Annotated[str, _url]
 Names = Annotated[tuple[str, ...], _names]
+Patterns = Annotated[tuple[str, ...], _patterns]
 Fraction = Annotated[float, _fraction]
 Amount = Annotated[float, _at_least(0)]
 AtLeastATenth = Annotated[float, _at_least(0.1)]

@@ -120,6 +120,7 @@ class ProfileDetails(TypedDict):
     source: Source
     billing: int | None
     shards: int | None
+    rule: str | None
     nodes_reported: int
     summarised_unix_seconds: float  # Of two records of one file, the later counts.
     metered_gpus: int  # How many GPUs gave their energy.
@@ -217,6 +218,7 @@ def profile_details(summary: Summary) -> ProfileDetails:
         source=job["source"],
         billing=job.get("billing"),
         shards=job.get("shards"),
+        rule=job.get("rule"),
         nodes_reported=len(nodes),
         summarised_unix_seconds=time.time(),
         metered_gpus=sum(gpu["energy_joules"] is not None for gpu in gpus),

@@ -41,9 +41,7 @@ SORTS = {
 }
 _Priced = Literal["energy_kwh", "co2_kg", "cost"]
 _PRICED: tuple[_Priced, ...] = ("energy_kwh", "co2_kg", "cost")
-# The columns of a `RunRow`, from the view `runs`. Those that it lacks are filled in afterwards.
-_RUN_ROW = f"""* EXCLUDE (accounting, profile, workload_classes, gpu_health),
-    {null_columns(sql_types(LookedUp))}"""
+RULE = "coalesce(profile.rule, accounting.rule)"  # The SQL of a run's rule.
 
 
 class ListedRun(TypedDict):
@@ -120,9 +118,14 @@ def current_ledger(
         yield ledger
 
 
-def run_rows(ledger: Ledger, clauses: str, parameters: Mapping[str, object]) -> Iterator[RunRow]:
+def run_rows(
+    ledger: Ledger, clauses: str, parameters: Mapping[str, object], with_rule: bool = False
+) -> Iterator[RunRow]:
     """The rows of a loaded ledger that SQL's WHERE, ORDER BY and LIMIT `clauses` choose."""
-    rows = ledger.rows(f"SELECT {_RUN_ROW} FROM runs {clauses}", parameters)
+    lacking = {name: kind for name, kind in sql_types(LookedUp).items() if name != "rule"}
+    columns = f"""* EXCLUDE (accounting, profile, workload_classes, gpu_health),
+        {RULE if with_rule else "NULL"} AS rule, {null_columns(lacking)}"""
+    rows = ledger.rows(f"SELECT {columns} FROM runs {clauses}", parameters)
     return (cast(RunRow, row) for row in rows)
 
 
@@ -135,23 +138,11 @@ def runs_of(store: Store, job_id: str, profiles: Sequence[Profile]) -> list[RunR
     with Ledger(store) as ledger:
         ledger.add_profiles(profiles)
         ledger.load(number)
-        runs = list(run_rows(ledger, where, {"number": number, "id": job_id}))
+        runs = list(run_rows(ledger, where, {"number": number, "id": job_id}, with_rule=True))
         for run, readings in zip(runs, readings_of(ledger, runs), strict=True):
             run["slurm_energy_joules"] = readings.slurm_energy_joules
             run["accounted_gpu_memory_bytes"] = readings.gpu_memory_peak_bytes
         return runs
-
-
-def unprofiled_runs(
-    store: Store, cluster: str | None, user: str, name: str, most: int
-) -> list[RunRow]:
-    """A user's latest runs of one job name on a cluster that are known only from accounting."""
-    filters = {"cluster": [cluster or "unknown"], "user": [user], "name": [name]}
-    where, parameters = Selection(filters=filters).where()
-    clauses = f"WHERE {where} AND file IS NULL ORDER BY begins DESC LIMIT {most:d}"
-    with Ledger(store) as ledger:
-        ledger.load()
-        return list(run_rows(ledger, clauses, parameters))
 
 
 def list_runs(

@@ -18,7 +18,7 @@ _DIRECTORY = Path(__file__).parent
 _BATCH_FACTS = 60_000
 # The fields of accounting that resolve.sql has its own rules for, or that a row does not keep.
 _OWN_RULES = (
-    *("repeat", "allocated", "gpus", "gpu_model", "billing", "shards"),
+    *("repeat", "allocated", "gpus", "gpu_model", "billing", "shards", "rule"),
     *("cpu_seconds", "memory_peak_bytes"),
 )
 # The fields that merge.sql has its own rules for.

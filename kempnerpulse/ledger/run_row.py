@@ -46,6 +46,7 @@ class DerivedColumns(TypedDict):
 class LookedUp(TypedDict):
     """The fields of a run that the view `runs` lacks. `queries` adds them to the rows it gives."""
 
+    rule: str | None  # It is slow to read, so lists of jobs do without.
     # Only `runs_of` fills these in. `AccountedRun` explains them.
     slurm_energy_joules: float | None
     accounted_gpu_memory_bytes: int | None
@@ -127,6 +128,7 @@ def run_row_of(
     return RunRow(
         **facts,
         **derived,
+        rule=details["rule"],
         slurm_energy_joules=None,
         accounted_gpu_memory_bytes=None,
         group=None,

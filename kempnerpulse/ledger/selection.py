@@ -3,13 +3,36 @@
 from __future__ import annotations
 
 import math
+import re
+import time
 from collections.abc import Mapping, Sequence
+from datetime import datetime, tzinfo
 from typing import NamedTuple
+
+from kempnerpulse.core.errors import KpulseError
 
 FILTERS = ("account", "user", "partition", "qos", "cluster", "gpu_model", "state", "name")
 
 # The first release named a run that asked for no type of GPU by its product, as scripts still do.
 _IS_PRODUCT = "(accounting.gpu_model IS NULL AND list_contains($gpu_model_is, gpu_product)) IS TRUE"
+
+
+def parse_moment(text: str, zone: tzinfo | None = None) -> float:
+    """A date, a time or an age as people type it, in Unix seconds. None is the local zone."""
+    text = text.strip()
+    if ago := re.fullmatch(r"(\d{1,4})([hdw])", text):
+        return time.time() - int(ago[1]) * {"h": 3600, "d": 86400, "w": 604800}[ago[2]]
+    try:
+        if day := re.fullmatch(r"(\d{4})(?:[-/](\d\d?)(?:[-/](\d\d?))?)?", text):
+            moment = datetime(int(day[1]), int(day[2] or 1), int(day[3] or 1))
+        else:
+            moment = datetime.fromisoformat(text)
+        return moment.replace(tzinfo=moment.tzinfo or zone).timestamp()
+    except (ValueError, OverflowError):
+        raise KpulseError(
+            f"{text!r} is not a date. Write 2026-03, 2026-03-01, 2026-03-01T12:00, "
+            "or an age such as 12h, 30d or 4w."
+        ) from None
 
 
 class Selection(NamedTuple):

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from contextlib import suppress
 from os import PathLike, fspath
 from typing import cast
 
+from kempnerpulse.archive.jobfile.header import read_summary
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import Settings
+from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.job import Job
 from kempnerpulse.core.maths import ratio, total
 from kempnerpulse.core.setting_kinds import Weights
@@ -57,7 +60,7 @@ def build_report(
     if run is None:
         assert summary is not None
         run = run_row_of(summary, node_gpus=_node_gpus(summary, settings))
-    facts = job_facts(summary, run)
+    facts = job_facts(summary, run, settings.tasks.patterns)
     # This is only used together with nodes, and a run that has those has all the facts of a Job.
     job = cast(Job, facts)
     nodes = on_run_time(summary["nodes"], job) if summary else []
@@ -113,6 +116,15 @@ def build_report(
     }
     add_findings(report, settings)
     return report
+
+
+def report_of_row(run: RunRow, store: Store, settings: Settings) -> Report:
+    """The report of a ledger's row, with its job file if that can be read."""
+    if run["file"]:
+        with suppress(KpulseError):
+            path = (store.jobs / run["file"]).resolve()
+            return build_report(read_summary(path), settings, run, path)
+    return build_report(None, settings, run)
 
 
 def _node_gpus(summary: Summary, settings: Settings) -> NodeGpus | None:

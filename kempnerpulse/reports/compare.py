@@ -9,6 +9,7 @@ from kempnerpulse.core.maths import ratio, total
 from .arrays import figures
 from .finding_model import FindingId
 from .model import Report
+from .scaling import ComparedRun, compared_runs, work_and_seconds
 
 Compared = Literal[
     "nodes",
@@ -31,6 +32,8 @@ Compared = Literal[
     "tensor_fraction",
     "joules_per_token",
     "joules_per_step",
+    "tokens_per_second",
+    "seconds_per_step",
 ]
 
 
@@ -50,6 +53,7 @@ class Comparison(TypedDict):
     changes: dict[Compared, Change]
     findings_resolved: list[FindingId]
     findings_new: list[FindingId]
+    runs: list[ComparedRun]
 
 
 def compare(a: Report, b: Report) -> Comparison:
@@ -67,6 +71,7 @@ def compare(a: Report, b: Report) -> Comparison:
         },
         "findings_resolved": gone if b["judged"] else [],  # Unjudged, it may still have them.
         "findings_new": [finding for finding in found_in_b if finding not in found_in_a],
+        "runs": compared_runs([[a], [b]]),
     }
 
 
@@ -94,6 +99,8 @@ def _compared_figures(report: Report) -> dict[Compared, float | None]:
         "tensor_fraction": report["gpu"]["tensor_fraction"],
         "joules_per_token": _joules_per(report, "tokens"),
         "joules_per_step": _joules_per(report, "steps"),
+        "tokens_per_second": ratio(*work_and_seconds([report], "tokens")),
+        "seconds_per_step": ratio(*reversed(work_and_seconds([report], "steps"))),
     }
 
 

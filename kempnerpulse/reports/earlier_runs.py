@@ -14,7 +14,7 @@ from kempnerpulse.archive.store.user_index import files_of_same_name
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 
-from .build import build_report
+from .build import build_report, report_of_row
 from .findings import add_findings
 from .findings.needs import Needs
 from .lookup import stores, stores_with_ledgers
@@ -28,22 +28,19 @@ MOST_OF_SAME_NAME = 200
 def check_against_other_runs(reports: list[Report], settings: Settings) -> None:
     """Judge again each report that would change a request, with the needs of all similar runs."""
     by_script = defaultdict(list)
-    doubts = SiblingDoubts()
+    doubts = SiblingDoubts(settings.tasks.patterns)
     for report in reports:
         by_script[_script_key(report)].append(report)
     for similar in by_script.values():
         advised = [report for report in similar if _changes_a_request(report)]
         if not advised:
             continue
-        found = [
-            *_other_profiled_runs(advised[0], similar, settings),
-            *_other_accounted_runs(advised[0], settings),
-            *similar,
-        ]
+        profiled = list(_other_profiled_runs(advised[0], similar, settings))
+        found = [*profiled, *_runs_in_ledgers(advised[0], profiled + similar, settings), *similar]
         runs = {_run_key(run): run for run in found if run["job"]["elapsed_seconds"]}
         needs = Needs.of(list(runs.values()), settings.findings)
         for report in advised:
-            doubt = doubts.of_array(report["job"], found)
+            doubt = doubts.of_array(report["job"], found) or doubts.of_task(report["job"])
             add_findings(report, settings, needs._replace(unknown_because=doubt))
 
 
@@ -53,13 +50,13 @@ def _changes_a_request(report: Report) -> bool:
 
 
 def _script_key(report: Report) -> tuple[object, ...]:
-    """What is equal for runs of the same job script.
+    """What is equal for runs of the same kind of task.
 
     The components of a heterogeneous job share a name but not their needs, so each has its own.
     """
     job = report["job"]
     component = job["id"].partition("+")[2]
-    return job["cluster"], job["user"], job["name"], component, job["source"] == "run"
+    return job["cluster"], job["user"], job["task"], component, job["source"] == "run"
 
 
 def _run_key(report: Report) -> object:
@@ -69,20 +66,22 @@ def _run_key(report: Report) -> object:
 def _other_profiled_runs(
     report: Report, already_read: list[Report], settings: Settings
 ) -> Iterator[Report]:
-    """The other tasks of its array, and the user's latest runs of that name on its cluster."""
+    """The other tasks of its array, and the user's latest runs of that kind on its cluster."""
     job = report["job"]
     known = {Path(run["file"]) for run in already_read if run["file"]}
     others = []
     for store in stores(settings):
-        same_id: set[Path] = set()
+        paths: set[Path] = set()
         with suppress(KpulseError):
-            same_id.update(store.find(job["array_job_id"]) if job["array_job_id"] else ())
-        same_name = (
-            path
-            for path in files_of_same_name(store, job["uid"], job["name"])
-            if job["cluster"] and is_of_cluster(path, job["cluster"])
-        )
-        for path in (same_id | set(islice(same_name, MOST_OF_SAME_NAME))) - known:
+            paths.update(store.find(job["array_job_id"]) if job["array_job_id"] else ())
+        for name in {job["task"], job["name"]}:
+            same_name = (
+                path
+                for path in files_of_same_name(store, job["uid"], name)
+                if job["cluster"] and is_of_cluster(path, job["cluster"])
+            )
+            paths.update(islice(same_name, MOST_OF_SAME_NAME))
+        for path in paths - known:
             with suppress(KpulseError):
                 others.append(build_report(read_summary(path), settings, file=path))
     own_job = split_into_jobs([report, *others], lambda run: run["job"])[0]
@@ -90,18 +89,22 @@ def _other_profiled_runs(
     yield from (other for other in others if _script_key(other) == _script_key(report))
 
 
-def _other_accounted_runs(report: Report, settings: Settings) -> Iterator[Report]:
-    """The user's latest runs of the same name on its cluster that have no profile."""
-    user, name = report["job"]["user"], report["job"]["name"]
-    if not user or not name:
+def _runs_in_ledgers(report: Report, read: list[Report], settings: Settings) -> Iterator[Report]:
+    """The user's latest runs of the same kind on its cluster that the links did not lead to.
+
+    They have no profile, or were linked by the first release or under other patterns.
+    """
+    job = report["job"]
+    if not job["user"] or not job["task"]:
         return
+    known = {Path(run["file"]) for run in read if run["file"]}
     for store in stores_with_ledgers(settings):
-        from kempnerpulse.ledger.queries import unprofiled_runs
+        from kempnerpulse.ledger.task_runs import runs_of_task
 
         with suppress(KpulseError):
-            for run in unprofiled_runs(
-                store, report["job"]["cluster"], user, name, MOST_OF_SAME_NAME
-            ):
-                other = build_report(None, settings, run)
-                if _script_key(other) == _script_key(report):
-                    yield other
+            whose = job["cluster"], job["user"], job["task"]
+            for run in runs_of_task(store, *whose, settings.tasks.patterns, MOST_OF_SAME_NAME):
+                if not run["file"] or (store.jobs / run["file"]).resolve() not in known:
+                    other = report_of_row(run, store, settings)
+                    if _script_key(other) == _script_key(report):
+                        yield other

@@ -18,6 +18,7 @@ from .build import build_report
 from .clusters import may_share_id
 from .lookup import is_path, stores_with_ledgers
 from .model import Report
+from .running_commands import command_reports
 from .same_id import Facts, is_slurm_job
 
 _NOT_ENDED = ("PENDING", "RUNNING", "SUSPENDED")
@@ -41,7 +42,8 @@ def gather_reports(
             stored = _stored_reports(job, paths, summaries, settings, ask_ledger=True)
     if stored is None:
         stored = _stored_reports(job, paths, summaries, settings, ask_ledger=False)
-    return running + [report for report in stored if not _is_outdated(report, running)]
+    found = running + [report for report in stored if not _is_outdated(report, running)]
+    return found + command_reports(job, found, settings)
 
 
 def _is_outdated(stored: Report, running: list[Report]) -> bool:

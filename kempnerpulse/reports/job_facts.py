@@ -1,11 +1,13 @@
 """A report's facts of its run: who ran it, when, and on what."""
 
 # Annotations are not postponed here: typing would compile each field's, and slow every report.
+from collections.abc import Sequence
 from typing import Literal, TypedDict
 
 from kempnerpulse.core.job import Source
 from kempnerpulse.core.slurm_records import Request, StepTotals
 from kempnerpulse.core.slurm_syntax import expand_hostlist
+from kempnerpulse.core.tasks import Manager, task_of
 from kempnerpulse.ledger.run_row import RunRow
 from kempnerpulse.summary.model import Summary
 
@@ -49,12 +51,15 @@ class JobFacts(TypedDict):
     request: Request | None
     highest_step_exit_code: int | None
     step_totals: StepTotals | None
+    task: str | None  # Its kind of task.
+    workflow_manager: Manager | None  # Which knows it by that name.
 
 
-def job_facts(summary: Summary | None, run: RunRow) -> JobFacts:
+def job_facts(summary: Summary | None, run: RunRow, patterns: Sequence[str]) -> JobFacts:
     """The facts of the ledger's row, and from the profile those that the ledger does not keep."""
     profiled = summary["job"] if summary else None
     nodes = profiled["nodes"] if profiled else expand_hostlist(run["node_list"] or "")
+    task = task_of(run["name"], run["rule"], patterns)
     facts: JobFacts = {
         "cluster": run["cluster"],
         "raw_id": run["raw_id"],
@@ -88,9 +93,11 @@ def job_facts(summary: Summary | None, run: RunRow) -> JobFacts:
         "request": profiled.get("request") if profiled else None,
         "highest_step_exit_code": profiled.get("highest_step_exit_code") if profiled else None,
         "step_totals": profiled.get("step_totals") if profiled else None,
+        "task": task.name,
+        "workflow_manager": task.manager,
     }
-    array, _, task = facts["id"].partition("_")
-    if array.isdecimal() and task.isdecimal() and facts["source"] in ("hooks", "accounting"):
+    array, _, index = facts["id"].partition("_")
+    if array.isdecimal() and index.isdecimal() and facts["source"] in ("hooks", "accounting"):
         facts["array_job_id"] = array
-        facts["array_task_id"] = task
+        facts["array_task_id"] = index
     return facts

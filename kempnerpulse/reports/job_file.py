@@ -5,12 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
-from typing import Self
+from typing import Self, get_args
 
 import h5py
 
 from kempnerpulse.archive.jobfile import hdf5, read
+from kempnerpulse.archive.jobfile.columns import Columns, TableName, joined, node_columns
 from kempnerpulse.archive.jobfile.header import damaged, read_summary
 from kempnerpulse.archive.jobfile.records import (
     GpuProcessRow,
@@ -69,6 +71,24 @@ class JobFile:
     def host_arrays(self, node: str) -> dict[str, Array]:
         """The two time axes, and an array for each host counter that was measured."""
         return self._arrays(node, "host")
+
+    def columns(self, table: TableName = "gpu") -> Columns:
+        """A table of all nodes, as `pandas.DataFrame` takes it: gpu, host, tasks or processes."""
+        return joined(list(self._blocks(table)))
+
+    def _blocks(self, table: TableName) -> Iterator[Columns]:
+        if table not in get_args(TableName):
+            raise KpulseError(f"There is no table {table!r}, but {', '.join(get_args(TableName))}.")
+        start = self._summary["job"]["start_unix_seconds"]
+        for node in self.nodes:
+            with self._reading():
+                yield from node_columns(self._node(node), node, table, start)
+
+    def _repr_html_(self) -> str:
+        """The report, as Jupyter shows it."""
+        # This class is public under its present name, so it cannot move above the views.
+        html: str = import_module("kempnerpulse.views.notebook").report_html(self.report())
+        return html
 
     def steps(self, node: str) -> list[StepRow]:
         """Each step's name, with its start and end on the node's monotonic clock."""

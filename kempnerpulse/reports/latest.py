@@ -18,6 +18,7 @@ from kempnerpulse.sources.slurm.job_status import query_running
 
 from .clusters import is_here, require_known
 from .lookup import stores, stores_with_ledgers
+from .running_commands import running_commands
 
 
 class LatestJob(NamedTuple):
@@ -39,6 +40,9 @@ def latest_job(settings: Settings, cluster: str | None = None) -> LatestJob:
     passed_over = len(found) < len(ended)
     if is_here(cluster) and cluster != NO_CLUSTER:
         found += _running(settings, cluster)
+    for command in running_commands(settings):
+        if (job := command["job"])["uid"] == os.getuid() and cluster in (None, job["cluster"]):
+            found.append(LatestJob(job["start_unix_seconds"], job["id"], job["cluster"]))
     if not found or passed_over:
         found += _in_ledgers(settings, cluster)
     if not found:

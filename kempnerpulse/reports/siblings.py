@@ -1,8 +1,10 @@
-"""Whether all the tasks of an array have shown what they need. Until then, nothing is cut."""
+"""Whether all the tasks of an array or a workflow have shown what they need. Until then, nothing is cut."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+
+from kempnerpulse.core.tasks import task_of
 
 from .clusters import is_here
 from .findings.needs import has_failed_step
@@ -17,10 +19,37 @@ _TIMEOUT_SECONDS = 5
 class SiblingDoubts:
     """Looks into each array once, however many of its tasks are reported."""
 
-    def __init__(
-        self,
-    ) -> None:
+    def __init__(self, patterns: Sequence[str]) -> None:
+        self._patterns = patterns
         self._known: dict[tuple[str | None, str], str | None] = {}
+        self._unfinished: dict[int, set[str | None] | None] = {}  # By uid. None: no answer.
+
+    def of_task(self, job: JobFacts, even_alone: bool = False) -> str | None:
+        """Why other jobs of this kind may need more than any has shown, or None.
+
+        A job whose name is all of its kind was submitted by itself, and counts only `even_alone`.
+        """
+        is_alone = job["task"] == job["name"] and not even_alone
+        if is_alone or job["uid"] is None or not is_here(job["cluster"]):
+            return None
+        if job["uid"] not in self._unfinished:
+            self._unfinished[job["uid"]] = self._unfinished_tasks(job["uid"])
+        if (tasks := self._unfinished[job["uid"]]) is None:
+            return "Slurm did not say whether other jobs of its kind still run or wait"
+        if job["task"] in tasks:
+            return "other jobs of its kind still run or wait, and may need more"
+        return None
+
+    def _unfinished_tasks(self, uid: int) -> set[str | None] | None:
+        from kempnerpulse.sources.slurm.client import NoSlurm, SlurmUnavailable
+        from kempnerpulse.sources.slurm.job_status import query_unfinished
+
+        try:
+            return {task_of(*job, self._patterns).name for job in query_unfinished(uid)}
+        except NoSlurm:
+            return set()
+        except SlurmUnavailable:
+            return None
 
     def of_array(self, job: JobFacts, runs: Sequence[Report]) -> str | None:
         """Why this task's siblings may need more than `runs` show, or None if they cannot."""

@@ -34,3 +34,5 @@ class PhaseReport(StretchReport):
     joules_per_token: float | None
     steps: int | None
     joules_per_step: float | None
+    tokens_per_second: float | None
+    seconds_per_step: float | None

@@ -59,6 +59,8 @@ class Stretches:
                     "joules_per_token": ratio(priced["total_joules"], phase["tokens"]),
                     "steps": None if phase["steps"] is None else round(phase["steps"]),
                     "joules_per_step": ratio(priced["total_joules"], phase["steps"]),
+                    "tokens_per_second": ratio(phase["tokens"], _running_seconds(priced)),
+                    "seconds_per_step": ratio(_running_seconds(priced), phase["steps"]),
                 }
             )
         return phases
@@ -138,6 +140,11 @@ class Stretches:
         seconds = stretch["unseen"]["unmetered_seconds"].get(_METERS[name], 0)
         sizeable = seconds > min(SLACK_FRACTION * stretch["seconds"], MOST_SLACK_SECONDS)
         return sizeable and (run_missed or seconds > _SLOWEST_METER_SECONDS)
+
+
+def _running_seconds(stretch: StretchReport) -> float:
+    """A stretch's length without the time for which it is known to have been suspended."""
+    return stretch["seconds"] - (stretch["suspended_seconds"] or 0)
 
 
 def _node_seconds(summary: Summary) -> float:

@@ -3,6 +3,8 @@
 # Annotations are not postponed here: typing would compile each field's, and slow every report.
 from typing import TypedDict
 
+from kempnerpulse.core.tasks import Manager
+
 
 class SbatchLine(TypedDict):
     """One option to put in the job script."""
@@ -20,3 +22,4 @@ class Suggestion(TypedDict):
     remove: list[str]  # Options that would conflict with the lines.
     interactive: bool  # The lines are for salloc or srun, and not for a script.
     overridden: list[str]  # Those of its options that sbatch's command line also gave.
+    workflow_manager: Manager | None  # It wrote the script, so its own settings must change.

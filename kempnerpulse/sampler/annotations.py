@@ -15,7 +15,8 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from kempnerpulse.core.annotate import LARGEST_NUMBER, LONGEST_TEXT
+from kempnerpulse.client.channel import LARGEST_NUMBER, LONGEST_TEXT
+from kempnerpulse.client.meter import energy_file
 
 from .journal import Journal
 
@@ -69,6 +70,7 @@ class AnnotationReceiver:
             "steps": None,
         }
         self._highest_step: int | None = None
+        self._counter_has_ended = False
         self._written_at, self._unwritten = time.monotonic(), False
         if earlier and earlier.annotation:
             self._state = earlier.annotation
@@ -89,8 +91,9 @@ class AnnotationReceiver:
                 self._write(time.monotonic())
 
     def close(self) -> None:
-        with suppress(OSError):
-            os.unlink(self._address)
+        for path in (self._address, energy_file(self._address)):
+            with suppress(OSError):
+                os.unlink(path)
         if self._thread.ident is not None:
             self._socket.shutdown(_socket.SHUT_RD)  # What is queued is still read.
             self._thread.join(0.25)
@@ -101,8 +104,9 @@ class AnnotationReceiver:
         if not os.path.isdir(directory):
             os.makedirs(directory, exist_ok=True)
             os.chmod(directory, 0o711)
-        with suppress(FileNotFoundError):
-            os.unlink(self._address)
+        for path in (self._address, energy_file(self._address)):  # An earlier run may leave them.
+            with suppress(FileNotFoundError):
+                os.unlink(path)
         os.fchmod(self._socket.fileno(), 0o600)  # The file takes the socket's mode.
         self._socket.bind(self._address)
         if uid is not None:
@@ -140,19 +144,25 @@ class AnnotationReceiver:
         if tokens:
             state["tokens"] = min(LARGEST_NUMBER, (state["tokens"] or 0) + tokens)
         if step is not None:
-            self._count_steps(step)
+            self._count_steps(step, _count(message.get("total_step")), "first_step" in message)
+        if step is not None or "last_step" in message:
+            self._counter_has_ended = "last_step" in message
         if tokens or any(value is not None for value in (phase, request_id, step, iteration)):
             self._unwritten = True
         if marked:
             self._write(at)
             os.kill(os.getpid(), signal.SIGIO)  # A sample, so that counters split here.
 
-    def _count_steps(self, step: int) -> None:
-        # Ranks repeat each other's steps, and a resumed job does not begin at zero.
-        highest = step - 1 if self._highest_step is None else self._highest_step
-        self._state["step"] = step
-        self._state["steps"] = (self._state["steps"] or 0) + max(0, step - highest)
-        self._highest_step = max(highest, step)
+    def _count_steps(self, step: int, total_step: int | None, is_new_process: bool) -> None:
+        """Ranks repeat each other's steps, and a resumed job does not begin at zero."""
+        state = self._state
+        if is_new_process and self._counter_has_ended and step <= 1 < (state["step"] or 0):
+            self._highest_step = None  # Another program begins, or a shell's loop does again.
+        total = step if total_step is None else total_step
+        highest = total - 1 if self._highest_step is None else self._highest_step
+        state["step"] = step
+        state["steps"] = (state["steps"] or 0) + max(0, total - highest)
+        state["highest_step"] = self._highest_step = max(highest, total)
 
     def _write(self, at: float) -> None:
         if self._unwritten:

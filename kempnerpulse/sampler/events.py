@@ -137,6 +137,7 @@ class AnnotationEvent(Annotation):
     """The annotations after a change."""
 
     kind: Literal["annotation"]
+    highest_step: NotRequired[int]  # From which the next sampler counts on.
 
 
 class ProcessEvent(TypedDict):

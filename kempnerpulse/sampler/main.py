@@ -12,7 +12,7 @@ from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
-from kempnerpulse.core.annotate import job_address
+from kempnerpulse.client.channel import job_address
 from kempnerpulse.core.config import Settings, load_settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.job import cpus_on_node, job_from_environment

@@ -8,7 +8,6 @@ so it may load any library without slowing the others down. The first of each ma
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple, TextIO
 
 from kempnerpulse.core.lazy import import_for_command
@@ -16,6 +15,8 @@ from kempnerpulse.reports.model import Report
 
 if TYPE_CHECKING:
     from .bills.sheet import Bills
+    from .export.records import Records
+    from .workflow.model import WorkflowOutput
 
 # For `report`. A function takes a sequence of reports.
 REPORT_FORMATS = {
@@ -41,7 +42,16 @@ BILL_FORMATS = {
     "csv": "kempnerpulse.views.bills.as_data:write_csv",
     "html": "kempnerpulse.views.bills.as_html:write_bills",
 }
-# For `export`. A function takes the job files, and a function that opens the stream.
+# For `workflow`. A function takes a `WorkflowOutput`.
+WORKFLOW_FORMATS = {
+    "text": "kempnerpulse.views.workflow.table:write_text",
+    "csv": "kempnerpulse.views.workflow.table:write_csv",
+    "json": "kempnerpulse.views.workflow.table:write_json",
+    "snakemake": "kempnerpulse.views.workflow.settings:write_snakemake",
+    "nextflow": "kempnerpulse.views.workflow.settings:write_nextflow",
+    "methods": "kempnerpulse.views.workflow.methods:write_methods",
+}
+# For `export`. A function takes a `Records`, and a function that opens the stream.
 RECORD_FORMATS = {
     "csv": "kempnerpulse.views.export.records:export_csv",
     "jsonl": "kempnerpulse.views.export.records:export_jsonl",
@@ -85,11 +95,14 @@ def write_bills(bills: Bills, output_format: str, out: TextIO) -> None:
     _load(BILL_FORMATS[output_format])(bills, out)
 
 
-def write_records(
-    job_files: Sequence[Path], output_format: str, open_output: Callable[[], TextIO]
-) -> None:
-    """Write the GPU records of job files in one of `RECORD_FORMATS`."""
-    _load(RECORD_FORMATS[output_format])(job_files, open_output)
+def write_workflow(workflow: WorkflowOutput, output_format: str, out: TextIO) -> None:
+    """Write a workflow in one of `WORKFLOW_FORMATS`."""
+    _load(WORKFLOW_FORMATS[output_format])(workflow, out)
+
+
+def write_records(records: Records, output_format: str, open_output: Callable[[], TextIO]) -> None:
+    """Write a table of job files in one of `RECORD_FORMATS`."""
+    _load(RECORD_FORMATS[output_format])(records, open_output)
 
 
 def write_text(output: Listing | Result, out: TextIO) -> None:

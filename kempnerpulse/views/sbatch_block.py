@@ -29,6 +29,11 @@ def sbatch_lines(suggestion: Suggestion) -> list[str]:
     if suggestion["overridden"]:
         names = ", ".join(suggestion["overridden"])
         lines += _comment(f"Change {names} on sbatch's command line, which overrides the script.")
+    if manager := suggestion["workflow_manager"]:
+        lines += _comment(
+            f"{manager.title()} wrote this job's script. For its own settings, give the ids of its "
+            f"jobs to: kpulse workflow --format {manager}"
+        )
     return lines
 
 

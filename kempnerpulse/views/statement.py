@@ -92,19 +92,19 @@ class Statement(NamedTuple):
         return [*notes, *_selection_notes(self.selection, zone_name(self.settings))]
 
 
-def unknown_energy(total: Totals) -> Iterator[str]:
+def unknown_energy(total: Totals, unknown: str = "the ledger does not know") -> Iterator[str]:
     """A warning for each thing whose energy is missing from the total."""
     sums = total.sums
     if runs := int(sums.get("runs_with_implausible_cpu", 0)):
         yield implausible_cpu(runs)
     if seconds := sums.get("unknown_energy_core_seconds"):
         amount = f"{units.figure(seconds / 3600)} core-hours"
-        yield f"Energy leaves out {amount} whose CPU time the ledger does not know."
+        yield f"Energy leaves out {amount} whose CPU time {unknown}."
     elif runs := int(sums.get("runs_without_cpu_energy", 0)):
         yield f"Energy leaves out the CPUs of {units.count(runs, 'run')}."
     if seconds := sums.get("unrated_gpu_seconds"):
         amount = f"{units.figure(seconds / 3600)} GPU-hours"
-        yield f"Energy leaves out {amount} whose model's watts the ledger does not know."
+        yield f"Energy leaves out {amount} whose model's watts {unknown}."
     if seconds := sums.get("unmodelled_gpu_seconds"):
         amount = f"{units.figure(seconds / 3600)} GPU-hours"
         yield f"Energy leaves out {amount} of imported logs or shards that gave no power."

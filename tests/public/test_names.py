@@ -39,4 +39,4 @@ def test_dir_shows_the_public_names_without_loading_them():
     code = "import sys, kempnerpulse; print(*dir(kempnerpulse)); print(*sys.modules)"
     names, loaded = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()
     assert sorted(names.split()) == sorted(PUBLIC[0][1:])
-    assert not {"kempnerpulse.core.annotate", "h5py"} & set(loaded.split())
+    assert not {"kempnerpulse.client.channel", "h5py"} & set(loaded.split())

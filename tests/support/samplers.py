@@ -26,9 +26,9 @@ from .spools import BOOT, journal_times
 
 _SAMPLER = """
 import sys
-from kempnerpulse.core import annotate
+from kempnerpulse.client import channel
 from kempnerpulse.sampler.main import main
-annotate.DIRECTORY = sys.argv[4]
+channel.DIRECTORY = sys.argv[4]
 main(sys.argv[3])
 """
 

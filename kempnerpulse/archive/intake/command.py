@@ -7,11 +7,12 @@ import shutil
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from kempnerpulse.core.annotate import RUN_VARIABLE
+from kempnerpulse.client.channel import RUN_VARIABLE
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.job import Job, check_job_id, job_from_environment
 from kempnerpulse.core.log import Log
@@ -26,6 +27,8 @@ from kempnerpulse.sources.gpu.vendor import GpuVendor
 from kempnerpulse.sources.host.proctree import ProcessTree
 from kempnerpulse.sources.host.system import user_name
 
+from .follower import Order, start_follower
+
 _FIRST_GPU_SAMPLE_SECONDS = 5.0
 
 
@@ -36,7 +39,9 @@ class Outcome(NamedTuple):
     job_file: Path | None
 
 
-def describe(command: Sequence[str], job_id: str | None, env: Mapping[str, str]) -> Job:
+def describe(
+    command: Sequence[str], job_id: str | None, env: Mapping[str, str], name: str | None = None
+) -> Job:
     """The facts of a command about to run, with those of the Slurm job around it, if any."""
     job = job_from_environment(env, time.time(), 0)
     own_id = f"run-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
@@ -45,7 +50,7 @@ def describe(command: Sequence[str], job_id: str | None, env: Mapping[str, str])
         job["array_job_id"], job["array_task_id"] = env.get("SLURM_ARRAY_JOB_ID"), str(task)
         job["id"] = check_job_id(f"{job['array_job_id']}_{task}")
     job["source"], job["nodes"] = "run", [hostname_in(env)]
-    job["name"] = os.fsencode(os.path.basename(command[0])).decode(errors="replace")
+    job["name"] = os.fsencode(name or os.path.basename(command[0])).decode(errors="replace")
     job["uid"], job["user"] = os.getuid(), user_name()
     usable = len(os.sched_getaffinity(0))
     job["cpus"] = cpus = min(usable, parse_int(env.get("SLURM_CPUS_ON_NODE")) or usable)
@@ -62,21 +67,44 @@ def profile(
     log: Log,
     vendors: Sequence[GpuVendor] | None = None,
     stacks: bool | None = None,
+    site: tuple[str | None, str | None] | None = None,
 ) -> Outcome:
     """Run `command` to its end. Once it has started, no failure of ours changes its outcome.
 
     `vendors` takes the place of the GPU vendors that are otherwise looked for. `stacks` says
-    whether to record Python stacks, and None leaves that to the site.
+    whether to record Python stacks, and None leaves that to the site. With `site`, the values of
+    --config and --store, the command has a live report.
     """
     scratch = Path(tempfile.mkdtemp(prefix="kpulse-"))
+    os.environ[RUN_VARIABLE] = address = str(scratch / "inbox")
+    with ExitStack() as stack:
+        if site and settings.sampler.live_interval_seconds:
+            order = Order(job, os.getpid(), _journal_path(scratch, job), address, site)
+            with suppress(OSError):
+                stack.callback(os.close, start_follower(order))
+        return _profile(command, job, settings, log, vendors, stacks, scratch)
+
+
+def _journal_path(scratch: Path, job: Job) -> str:
+    return str(scratch / f"{job['nodes'][0]}.journal")
+
+
+def _profile(
+    command: Sequence[str],
+    job: Job,
+    settings: Settings,
+    log: Log,
+    vendors: Sequence[GpuVendor] | None,
+    stacks: bool | None,
+    scratch: Path,
+) -> Outcome:
     recorder = None
     if stacks or (stacks is None and settings.stacks.record):
         from .command_stacks import CommandStacks
 
         recorder = CommandStacks(scratch, job, settings, bool(stacks), log)
     try:
-        journal = Journal(str(scratch / f"{job['nodes'][0]}.journal"), log)
-        os.environ[RUN_VARIABLE] = str(scratch / "inbox")
+        journal = Journal(_journal_path(scratch, job), log)
         job, exit_code = _record(command, job, settings, journal, vendors)
     except OSError as error:
         shutil.rmtree(scratch)
@@ -114,6 +142,10 @@ def _record(
     recording.gpus.start()
     recording.gpus.sampled.wait(_FIRST_GPU_SAMPLE_SECONDS)  # So that no joule is missed.
     job["start_unix_seconds"], began = time.time(), time.monotonic()
+    node, cpus = job["nodes"][0], job["cpus"]
+    journal.declare(
+        {"kind": "run", "job": job, "node": node, "cpus": cpus, "gpus": 0, "off": False}
+    )
     try:
         recording.sample()
         tree.start(command)

@@ -37,4 +37,4 @@ def publish_journals(scratch: Path, job: Job, settings: Settings, tag: str) -> P
     with as_service_account(writer):
         if writer.private:
             tag += store.prepare_private(job)
-        return Parts(parts).publish(job, store, settings.private, tag)
+        return Parts(parts).publish(job, store, settings.private, tag, settings.tasks.patterns)

@@ -54,8 +54,10 @@ class Parts:
         job["elapsed_seconds"] = end - start
         return job
 
-    def publish(self, job: Job, store: Store, private: bool, tag: str = "") -> Path:
-        """Write the job file into the store, and return its path."""
+    def publish(
+        self, job: Job, store: Store, private: bool, tag: str = "", patterns: Sequence[str] = ()
+    ) -> Path:
+        """Write the job file into the store, and return its path. `patterns` are of tasks."""
         names = [name for name in job["nodes"] if name in self._nodes]
         if partial := len(names) < len(job["nodes"]):
             tag += f".partial{len(names)}"  # A new name, since a job file never changes.
@@ -78,7 +80,7 @@ class Parts:
             if private and job["uid"] is not None:
                 open_to_owner(temporary, job["uid"])
             store.link(job, path)
-        index_run(store, job, path, private)
+        index_run(store, job, path, private, patterns)
         return path
 
     def _with_phases(self, names: Sequence[str]) -> list[Part]:

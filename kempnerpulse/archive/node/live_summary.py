@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from dataclasses import replace
 from typing import BinaryIO, NamedTuple
 
 from kempnerpulse.archive.jobfile.journal_reader import JournalContents
@@ -31,7 +32,9 @@ class _SoFar(NamedTuple):
 class LiveSummary:
     """Follows the journal of one running job on this node."""
 
-    def __init__(self, path: str, settings: Settings | None = None) -> None:
+    def __init__(self, path: str, settings: Settings | None = None, reserved: bool = True) -> None:
+        """The CPUs are not `reserved` for a command of `kpulse run`."""
+        self._reserved = reserved
         self._path = path
         self._settings = settings or Settings()
         self._so_far: _SoFar | None = None
@@ -43,7 +46,7 @@ class LiveSummary:
         with open(self._path, "rb") as journal:
             self._so_far = self._continue(journal) or _from_the_start(journal, self._settings)
             contents, totals, recent, span = self._so_far
-            totals.facts = _facts(contents)
+            totals.facts = replace(_facts(contents), reserved=self._reserved)
             contents.outline(totals)
             for block in contents.blocks():
                 totals.add(block, contents.to_unix_seconds)

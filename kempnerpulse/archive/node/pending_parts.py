@@ -117,12 +117,13 @@ class PendingParts:
                     entry.complete_ended(job), parts, judged_seconds, may_wait
                 )
             with as_service_account(settings):
-                published = self._publish(parts, paths, job, settings.private)
+                published = self._publish(parts, paths, job, settings)
         with as_service_account(settings):
             shutil.rmtree(self.path, ignore_errors=True)
         return published
 
-    def _publish(self, parts: Parts, paths: list[Path], job: Job, private: bool) -> Path:
+    def _publish(self, parts: Parts, paths: list[Path], job: Job, settings: Settings) -> Path:
+        private, patterns = settings.private, settings.tasks.patterns
         earlier = {
             path: known
             for path in self._store.find(parts.job["raw_id"])
@@ -133,14 +134,16 @@ class PendingParts:
         if best is None:
             if job["state"] == "FAILED" and not (job["exit_code"] or job["exit_signal"]):
                 job["exit_code"] = None  # With PrologFlags=RunInJob, every epilog is told 0.
-            return parts.publish(job, self._store, private, self._name_tag(job, private))
+            return parts.publish(job, self._store, private, self._name_tag(job, private), patterns)
         job = earlier[best]["job"]
         published = best
         if parts.nodes.keys() <= _node_names(earlier[best]):  # Published before a crash.
-            index_run(self._store, job, published, private)
+            index_run(self._store, job, published, private, patterns)
         else:
             whole = Parts([best, *paths])
-            published = whole.publish(job, self._store, private, self._name_tag(job, private))
+            published = whole.publish(
+                job, self._store, private, self._name_tag(job, private), patterns
+            )
         for path, known in earlier.items():
             if path != published and _node_names(known) <= _node_names(earlier[best]):
                 path.unlink(missing_ok=True)

@@ -11,7 +11,8 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from kempnerpulse.core.annotate import job_address
+from kempnerpulse.client.channel import job_address
+from kempnerpulse.client.meter import energy_file
 from kempnerpulse.sampler.launch import forget_launch
 from kempnerpulse.sampler.spool import SpooledRun
 from kempnerpulse.sources.slurm.client import UNSETTLED_STATES, SlurmUnavailable, query_queue
@@ -89,6 +90,7 @@ def remove_dead_socket(raw_id: str, node: str) -> None:
             probe.connect(address)
         except ConnectionRefusedError:
             os.unlink(address)
+            os.unlink(energy_file(address))
 
 
 def remove_leftovers(spool: str) -> None:

@@ -11,6 +11,7 @@ mail/                                  digests and notices, until they are sent:
 ledger/                                a row for each run, for statements and analysis
 jobs/.node_gpus.json                   the GPU models that each node has had, for everyone to read
 jobs/.usage_factors/CLUSTER.json       likewise, each QOS's UsageFactor over time
+commands/                              what `kpulse run` is profiling now: see live_commands.py
 bills/                                 closed months and adjustments: see billing/books.py
 
 Each jobs/CLUSTER/THOUSAND is called a bucket.

@@ -1,7 +1,7 @@
 """Links in each user directory, by which that user's runs are found without the ledger.
 
 users/UID/own/latest                a link to the run that ended last
-users/UID/own/NAME/START@RAWID.id   a link to each run of a job name; NAME is its checksum
+users/UID/own/NAME/START@RAWID.id   a link to each run of a kind of task; NAME is its checksum
 users/UID/own/policy/               what policies did to the user's jobs: see policy_log.py
 users/UID/own/jobs/                 on a private site, links laid out like the store's jobs/
 
@@ -13,17 +13,20 @@ from __future__ import annotations
 
 import os
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from kempnerpulse.core.job import Job
+from kempnerpulse.core.tasks import task_of
 
 from .atomic import open_to_owner
 from .paths import Store
 
 
-def index_run(store: Store, job: Job, path: Path, private: bool) -> None:
+def index_run(
+    store: Store, job: Job, path: Path, private: bool, patterns: Sequence[str] = ()
+) -> None:
     """Link a job file from its owner's user directory.
 
     The index is only a convenience, so a failure here is ignored and the job file stays.
@@ -39,8 +42,8 @@ def index_run(store: Store, job: Job, path: Path, private: bool) -> None:
             _replace_link(link, path)
             own.link(job, link)
         _replace_link(directory / "latest", path)
-        if job["name"]:
-            by_name = directory / _checksum(job["name"])
+        if task := task_of(job["name"], job.get("rule"), patterns).name:
+            by_name = directory / _checksum(task)
             by_name.mkdir(exist_ok=True)
             _replace_link(
                 by_name / f"{int(job['start_unix_seconds']):012d}@{job['raw_id']}.id", path
@@ -54,9 +57,9 @@ def latest_file(store: Store, uid: int) -> Path | None:
 
 
 def files_of_same_name(store: Store, uid: int | None, name: str | None) -> Iterator[Path]:
-    """The job files of the user's runs with this job name, on any cluster, the latest first.
+    """The job files of the user's runs of this kind of task, on any cluster, the latest first.
 
-    Runs of another name with the same checksum are among them.
+    Others with the same checksum are among them. The first release linked runs by their whole name.
     """
     if uid is not None and name:
         with suppress(OSError):

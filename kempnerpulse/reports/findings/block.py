@@ -49,6 +49,7 @@ def suggestion_for(case: Case, findings: Iterable[Finding]) -> Suggestion | None
         "remove": list(dict.fromkeys(remove)),
         "interactive": bool(request and request["interactive"]),
         "overridden": [name for name in map(_name, block) if name in (on_command_line or ())],
+        "workflow_manager": case.job["workflow_manager"],
     }
 
 

@@ -101,7 +101,9 @@ class Earlier:
         elif event["kind"] == "annotation":
             self.annotation = event
             self.last_seen_at = max(self.last_seen_at, event["at"])
-            if event["step"] is not None:
+            if "highest_step" in event:
+                self.highest_step = event["highest_step"]
+            elif event["step"] is not None:
                 self.highest_step = max(self.highest_step or 0, event["step"])
         elif event["kind"] == "process":
             self.processes[event["gpu"], event["pid"]] = event

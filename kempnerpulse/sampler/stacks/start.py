@@ -8,6 +8,7 @@ import sys
 from typing import NamedTuple
 
 from kempnerpulse.core.config import StackSettings
+from kempnerpulse.sampler.lifeline import spawn_with_lifeline, start_apart
 
 _RECORDER = "kempnerpulse.sampler.stacks.recorder"
 
@@ -29,35 +30,16 @@ class Order(NamedTuple):
 
 def start_for_job(order: Order) -> None:
     """Start a recorder as a child that ends with this sampler."""
-    _spawn([], order)
+    spawn_with_lifeline(_prepared(order))
 
 
 def start_for_command(order: Order) -> int:
-    """Start a recorder that is no descendant of this process, and so not a part of its command.
-
-    It ends once the returned descriptor is closed.
-    """
-    shell, lifeline = _spawn(["/bin/sh", "-c", '"$@" &', "sh"], order)
-    os.waitpid(shell, 0)
-    return lifeline
+    """Start a recorder that ends once the returned descriptor is closed."""
+    return start_apart(_prepared(order))
 
 
-def _spawn(prefix: list[str], order: Order) -> tuple[int, int]:
-    """The pid of what was started, and the pipe whose end tells the recorder to leave."""
+def _prepared(order: Order) -> list[str]:
+    """The recorder's command, once its file has been made."""
     # Made here, since a recorder that is slow to start could make it after the run has gone.
     os.close(os.open(order.path, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600))
-    command = [*prefix, sys.executable, "-I", "-m", _RECORDER, json.dumps(order)]
-    read_end, write_end = os.pipe()
-    try:
-        # As its standard output, since a shell closes the input of what it puts in the background.
-        actions = [
-            (os.POSIX_SPAWN_DUP2, read_end, 1),
-            (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
-            (os.POSIX_SPAWN_OPEN, 2, os.devnull, os.O_WRONLY, 0),
-        ]
-        pid = os.posix_spawn(
-            command[0], command, os.environ, file_actions=actions, setpgroup=0, setsigmask=()
-        )
-    finally:
-        os.close(read_end)
-    return pid, write_end
+    return [sys.executable, "-I", "-m", _RECORDER, json.dumps(order)]

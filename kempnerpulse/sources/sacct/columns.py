@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
+from kempnerpulse.core.tasks import rule_in
+
 from . import cells, ids
 
 
@@ -64,6 +66,7 @@ COLUMNS = (
     SacctColumn("TRESUsageInAve", cells.tres_usage, requested=False),
     SacctColumn("ConsumedEnergyRaw", cells.energy, requested=False),  # AllocTRES has it too.
     SacctColumn("ConsumedEnergy", cells.energy, requested=False),
+    SacctColumn("Comment", rule_in),  # Slurm keeps it only with AccountingStoreFlags=job_comment.
     SacctColumn("JobName", cells.words, ("Name",)),
 )
 SACCT_COLUMNS = tuple(column.name for column in COLUMNS if column.requested)

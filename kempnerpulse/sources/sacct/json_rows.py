@@ -23,6 +23,7 @@ _PATHS = {
     "JobIDRaw": "job_id",
     "Cluster": "cluster",
     "JobName": "name",
+    "Comment": "comment.job",
     "User": "user",
     "Group": "group",
     "Account": "account",

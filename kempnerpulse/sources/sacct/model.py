@@ -42,6 +42,7 @@ class AccountedRun(NamedTuple):
     memory_bytes: int | None = None  # For the whole job.
     billing: int | None = None  # Slurm's TRES of that name, before any QOS's UsageFactor.
     shards: int | None = None  # 0 where the TRES are known and hold none.
+    rule: str | None = None  # Snakemake's.
     allocated: bool | None = None  # Whether `cpus` is the allocation rather than the request.
     cpu_seconds: float | None = None
     memory_peak_bytes: int | None = None  # An upper estimate: the largest step's MaxRSS × tasks.

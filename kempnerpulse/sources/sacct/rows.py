@@ -165,8 +165,10 @@ class RepairedRows:
             readings.append(row[:width])
         faults = list(map(self._parser.count_faults, readings))
         fewest = min([*faults, _tolerated_faults(width)])
-        # Readings that differ only in columns that are not read count as one.
-        read_indexes = [index for index, name in enumerate(self._names) if name in PARSERS]
+        # Readings that differ only in columns that are not read count as one. A rule's name
+        # is not worth the loss of its job.
+        read = PARSERS.keys() - {"Comment"}
+        read_indexes = [index for index, name in enumerate(self._names) if name in read]
         best = {
             tuple(reading[index] for index in read_indexes): reading
             for reading, count in zip(readings, faults, strict=True)
@@ -199,7 +201,7 @@ class RepairedRows:
     def _may_be_cut(self, cell: str, index: int) -> bool:
         """Whether to doubt the last cell: by sacct's spellings, or else by the cells above."""
         name = self._name_at(index)
-        if name not in PARSERS or name == "JobName" or not cell:
+        if name not in PARSERS or name in FREE_TEXT or not cell:
             return False
         parse = PARSERS[name]
         if parse is not cells.tres and _COMPLETE_VALUE.search(cell):

@@ -26,6 +26,7 @@ class JobCells(NamedTuple):
     DBIndex: str | None
     Cluster: str | None
     JobName: str | None
+    Comment: str | None  # Only the rule that it names.
     User: str | None
     UID: int | None
     Group: str | None
@@ -92,6 +93,7 @@ def build_run(
         raw_id=cells.JobIDRaw or (job_id if job_id.isdecimal() else None),
         cluster=cells.Cluster,
         name=cells.JobName,
+        rule=cells.Comment,
         user=cells.User,
         uid=cells.UID,
         group=cells.Group,

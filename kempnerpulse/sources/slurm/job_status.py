@@ -6,7 +6,10 @@ import re
 from contextlib import suppress
 from typing import NamedTuple
 
+from kempnerpulse.core.tasks import rule_in
+
 from .process import SlurmUnavailable, run_slurm
+from .via_commands import query_table
 
 _TIMEOUT_SECONDS = 5
 
@@ -55,3 +58,10 @@ def query_running(uid: int) -> list[StartedJob]:
     output = run_slurm(*command, timeout_seconds=_TIMEOUT_SECONDS)
     rows = re.findall(r"(?m)^(\d+) (\S+)$", output)
     return [StartedJob(float(start), job_id) for start, job_id in rows]
+
+
+def query_unfinished(uid: int) -> list[tuple[str, str | None]]:
+    """The name and the Snakemake rule of each of a user's jobs that runs or waits."""
+    command = "squeue", f"--user={uid}", "--states=PENDING,RUNNING,SUSPENDED,CONFIGURING"
+    rows = query_table(command, ("Name", "Comment"), _TIMEOUT_SECONDS)
+    return [(row["Name"], rule_in(row["Comment"])) for row in rows]

@@ -68,6 +68,7 @@ def _squeue_row(job: dict[str, Any]) -> dict[str, str]:
         "NumTasks": job["num_tasks"],
         "NodeList": job["nodes"] or "",
         "Name": job["name"],
+        "Comment": job["comment"] or "(null)",
     }
     return {name: "N/A" if value is None else str(value).strip() for name, value in row.items()}
 

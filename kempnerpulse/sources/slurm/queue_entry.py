@@ -16,6 +16,7 @@ from kempnerpulse.core.slurm_syntax import (
     parse_int,
     parse_tres,
 )
+from kempnerpulse.core.tasks import rule_in
 
 # A job in one of these states holds its nodes, and how it ends is not yet decided.
 UNSETTLED_STATES = frozenset({"COMPLETING", "CONFIGURING", "RUNNING", "SIGNALING", "STAGE_OUT"})
@@ -38,6 +39,7 @@ QUEUE_FIELDS = (
     "NumTasks",
     "NodeList",
     "Name",
+    "Comment",
 )
 
 
@@ -88,6 +90,8 @@ class QueueEntry:
         slurm = self.fields
         job = job.copy()
         job["name"] = slurm["Name"]
+        if rule := rule_in(slurm["Comment"]):
+            job["rule"] = rule
         job["qos"] = slurm["QOS"].replace("(null)", "") or None
         job["time_limit_seconds"] = parse_duration(slurm["TimeLimit"])
         if slurm["ArrayTaskID"].isdigit():

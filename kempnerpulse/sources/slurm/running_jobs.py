@@ -24,14 +24,13 @@ KEEP_MARK = "kpulse:keep"
 _FIELDS = (
     *QUEUE_FIELDS,
     *("Cluster", "UserName", "UserID", "Account", "Partition", "Reservation", "BatchFlag"),
-    "Comment",
 )
 _IDENTITY = ("cluster", "raw_id", "restart_count", "start_unix_seconds", "uid")
 _ROUNDING_SECONDS = 2  # Slurm counts whole seconds.
 
 
 class RunningJob(NamedTuple):
-    """The controller's facts of a job that runs or is suspended. Its comment is not kept."""
+    """The controller's facts of a job that runs or is suspended."""
 
     id: str  # As users type it. Unlike the raw id, it never also means a whole array.
     raw_id: str
@@ -123,7 +122,7 @@ def _job(row: dict[str, str], now: float) -> RunningJob:
         gpu_model=gpu_model,
         memory_bytes=memory_bytes,
         is_batch=row["BatchFlag"] != "0",
-        asks_to_be_kept=KEEP_MARK in row.pop("Comment").lower(),
+        asks_to_be_kept=KEEP_MARK in row["Comment"].lower(),
         entry=QueueEntry(row),
     )
 

@@ -115,14 +115,22 @@ def phases_section(report: Report, brief: bool) -> Section:
     def mark(phase: PhaseReport) -> str:
         return per_work_mark([phase])
 
+    def pace_mark(phase: PhaseReport) -> str:
+        return work_pace_mark([phase])
+
     columns: list[Column[PhaseReport]] = [
         Column("Phase", lambda phase: phase["name"], left=True),
         Column("Starts at", lambda p: _seconds_into_run(report, p), units.duration, detail=True),
         *_use_columns(report),
-        Column("Tokens", lambda phase: phase["tokens"], units.quantity, detail=no_tokens),
+        # A terminal has no room for both counts beside all their rates.
+        Column("Tokens", lambda p: p["tokens"], units.quantity, detail=no_tokens or not no_steps),
+        Column("Tokens/s", lambda p: p["tokens_per_second"], detail=no_tokens, mark=pace_mark),
         Column("J/token", lambda phase: phase["joules_per_token"], detail=no_tokens, mark=mark),
         Column("Steps", lambda phase: phase["steps"], units.quantity, detail=no_steps),
-        Column("J/step", lambda phase: phase["joules_per_step"], detail=no_steps, mark=mark),
+        Column("s/step", lambda p: p["seconds_per_step"], detail=no_steps, mark=pace_mark),
+        Column(
+            "J/step", lambda p: p["joules_per_step"], detail=no_steps or not no_tokens, mark=mark
+        ),
     ]
     if not brief:
         return _with_legend(ranked_section("Phases", columns, phases, _rank, "longest"), phases)
@@ -139,6 +147,12 @@ def per_work_mark(phases: Sequence[PhaseReport]) -> str:
     if not all(phase["complete"] for phase in phases):
         return ABOUT
     return AT_LEAST if any(phase["energy_leaves_out"] for phase in phases) else ""
+
+
+def work_pace_mark(phases: Sequence[PhaseReport]) -> str:
+    """The sign to put before these phases' tokens a second or seconds a step. It may be empty."""
+    is_exact = all(one["complete"] and one["suspended_seconds"] is not None for one in phases)
+    return "" if is_exact else ABOUT
 
 
 def _time_mark(part: StretchReport) -> str:

@@ -1,8 +1,8 @@
-"""Two runs side by side."""
+"""Runs side by side."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from rich.text import Text
@@ -11,13 +11,16 @@ from kempnerpulse.core import units
 from kempnerpulse.reports.compare import Change, Compared, Comparison
 from kempnerpulse.reports.footprint import energy_total
 from kempnerpulse.reports.model import Report
+from kempnerpulse.reports.scaling import ComparedRun
 from kempnerpulse.views import energy_marks, phrases
+from kempnerpulse.views.sections.compared import runs_sections, scaling_section
 from kempnerpulse.views.sections.runs import accounting_notes
-from kempnerpulse.views.sections.steps import per_work_mark
+from kempnerpulse.views.sections.steps import per_work_mark, work_pace_mark
 
 from .screen import Screen
+from .tables import show_section
 
-_Kind = Literal["request", "efficiency", "amount"]
+_Kind = Literal["request", "efficiency", "amount", "pace"]
 
 
 class _Figure(NamedTuple):
@@ -28,7 +31,7 @@ class _Figure(NamedTuple):
     spell: Callable[[float | None], str]
 
 
-# More of an efficiency is better, less of an amount is, and a request is neither.
+# More of an efficiency or a pace is better, less of an amount is, and a request is neither.
 _FIGURES: dict[_Kind, tuple[_Figure, ...]] = {
     "request": (
         _Figure("Nodes", "nodes", units.quantity),
@@ -55,13 +58,19 @@ _FIGURES: dict[_Kind, tuple[_Figure, ...]] = {
         _Figure("Cost", "cost", units.money),
         _Figure("Joules per token", "joules_per_token", units.figure),
         _Figure("Joules per step", "joules_per_step", units.figure),
+        _Figure("Seconds per step", "seconds_per_step", units.figure),
     ),
+    "pace": (_Figure("Tokens per second", "tokens_per_second", units.figure),),
 }
 _LEAST_CHANGE_FRACTION = 0.02
 _FROM_ENERGY: tuple[Compared, ...] = ("total_joules", "co2_grams")
 _PER_WORK: dict[Compared, Literal["tokens", "steps"]] = {
     "joules_per_token": "tokens",
     "joules_per_step": "steps",
+}
+_PACES: dict[Compared, Literal["tokens", "steps"]] = {
+    "tokens_per_second": "tokens",
+    "seconds_per_step": "steps",
 }
 
 
@@ -78,7 +87,8 @@ def show_comparison(comparison: Comparison, screen: Screen) -> None:
         screen.row(table, "Cluster", *(run["job"]["cluster"] or units.UNKNOWN for run in (a, b)))
     screen.row(table, "State", phrases.state(a), phrases.state(b))
     for kind, figures in _FIGURES.items():
-        screen.row(table, "")
+        if kind != "pace":
+            screen.row(table, "")
         for label, key, spell in figures:
             change = comparison["changes"][key]
             if change["a"] or change["b"]:
@@ -93,9 +103,24 @@ def show_comparison(comparison: Comparison, screen: Screen) -> None:
     screen.show(table)
     for note in _notes_on_marks(a, b):
         screen.line(note, "yellow")
+    if any(row["speed_up"] for row in comparison["runs"]):
+        screen.line()
+        show_section(scaling_section(comparison["runs"], [[a], [b]]), screen)
     _show_findings(comparison, screen)
     if any(a["energy"][part]["basis"] != b["energy"][part]["basis"] for part in ("gpu", "cpu")):
         screen.line("The two energy figures do not have the same basis: see each report.", "yellow")
+
+
+def show_runs(
+    rows: Sequence[ComparedRun], groups: Sequence[Sequence[Report]], screen: Screen
+) -> None:
+    """Print a row for each of any number of runs or arrays."""
+    if any(row["simulated"] for row in rows):
+        screen.line(phrases.SIMULATED, "bold magenta")
+    for at, section in enumerate(runs_sections(rows, groups)):
+        if at:
+            screen.line()
+        show_section(section, screen)
 
 
 def _notes_on_marks(a: Report, b: Report) -> Iterator[str]:
@@ -111,6 +136,8 @@ def _mark(run: Report, key: Compared) -> str:
     """The sign to put before one of a run's figures. It is empty unless that is incomplete."""
     if work := _PER_WORK.get(key):
         return per_work_mark([phase for phase in run["phases"] if phase[work]])
+    if work := _PACES.get(key):
+        return work_pace_mark([phase for phase in run["phases"] if phase[work]])
     if key in _FROM_ENERGY:
         return energy_marks.mark(energy_total(run["energy"]))
     if key == "cost":
@@ -136,7 +163,7 @@ def _difference(change: Change, kind: _Kind, screen: Screen) -> Text:
     elif change["ratio"] is not None:
         difference = change["ratio"] - 1
         text = f"{difference:+,.0%}"
-        colour = "green" if difference < 0 else "red"
+        colour = "green" if (difference > 0) == (kind == "pace") else "red"
     else:
         return screen.text("")
     if abs(difference) < _LEAST_CHANGE_FRACTION:

@@ -9,9 +9,12 @@ import os
 import sys
 import threading
 import time
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from operator import index
 from typing import SupportsIndex, TypedDict
+
+from .step_count import StepCount
 
 DIRECTORY = "/run/kpulse"
 RUN_VARIABLE = "KPULSE_ANNOTATIONS"  # Set by `kpulse run`, which is not root.
@@ -27,6 +30,16 @@ def job_address(job_id: str, node: str) -> str:
     return f"{DIRECTORY}/{job_id}.{node}"
 
 
+def addresses() -> list[str]:
+    """The socket of each sampler of this process: that of `kpulse run`, and the job's."""
+    env = os.environ
+    found = [env.get(RUN_VARIABLE)]
+    if job_id := env.get("SLURM_JOB_ID"):
+        node = env.get("SLURMD_NODENAME") or os.uname().nodename.partition(".")[0]
+        found.append(job_address(job_id, node))
+    return [address for address in found if address]
+
+
 class _Message(TypedDict, total=False):
     """One datagram to a sampler. It has only what the program has named since the last one."""
 
@@ -36,6 +49,10 @@ class _Message(TypedDict, total=False):
     step: int
     iteration: int
     tokens: int
+    # The first release ignores these three.
+    total_step: int  # The step as it would be had the counter never started again.
+    first_step: bool  # This process has given no step before.
+    last_step: bool  # And it will give no more.
 
 
 class _Channel:
@@ -59,6 +76,7 @@ class _Channel:
             self._due = now
         if "step" in facts and not self._stepping:
             self._stepping = True
+            self._unsent["first_step"] = True
             self._due = now  # The sampler counts steps from the first, so that one goes at once.
         self._unsent.update(facts)
         self._tokens += tokens
@@ -66,10 +84,16 @@ class _Channel:
             self._due = now + _PAUSE_SECONDS
             self.flush()
 
+    def close(self) -> bool:
+        """Flush for the last time, so that the next program's steps can be told from these."""
+        if self._stepping:
+            self._unsent["last_step"] = True
+        return self.flush()
+
     def flush(self) -> bool:
         """Send what has gathered, and return whether that worked. If not, it goes next time."""
         if self._unsent or self._tokens:
-            message = json.dumps(self._unsent | {"tokens": self._tokens}).encode()
+            message = json.dumps({**self._unsent, "tokens": self._tokens}).encode()
             try:
                 # A descriptor that we kept could be closed, and reused, by the program.
                 with closing(_socket.socket(_socket.AF_UNIX, _DATAGRAM)) as sender:
@@ -83,18 +107,14 @@ class _Channel:
 
 _channels: list[_Channel] | None = None
 _lock = threading.RLock()
+_steps = StepCount()
+_phase = ""
 
 
 def _connect() -> list[_Channel]:
-    """A channel to each sampler of this process: the job's, and that of `kpulse run`."""
-    env = os.environ
-    addresses = [env.get(RUN_VARIABLE)]
-    if job_id := env.get("SLURM_JOB_ID"):
-        node = env.get("SLURMD_NODENAME") or os.uname().nodename.partition(".")[0]
-        addresses.append(job_address(job_id, node))
     if workers := sys.modules.get("multiprocessing.util"):  # Its workers skip atexit.
-        workers.Finalize(None, flush, exitpriority=0)
-    return [_Channel(address) for address in addresses if address]
+        workers.Finalize(None, close, exitpriority=0)
+    return [_Channel(address) for address in addresses()]
 
 
 def annotate(
@@ -107,10 +127,11 @@ def annotate(
 ) -> None:
     """Label the job's samples from now on. It never blocks or raises.
 
-    `step` is a number that only grows, and `tokens` are those processed since the last call. An
-    empty `phase` or `request_id` ends the current one. Outside a profiled job, nothing happens.
+    `step` counts up, and may start again with each epoch. `tokens` are those processed since the
+    last call. An empty `phase` or `request_id` ends the current one. Outside a profiled job,
+    nothing happens.
     """
-    global _channels
+    global _channels, _phase
     if _channels is None:
         _channels = _connect()
     if not _channels:
@@ -126,8 +147,22 @@ def annotate(
         facts["iteration"] = count
     token_count = _count(tokens) or 0
     with _lock:
+        _phase = facts.get("phase", _phase)
+        if "step" in facts:
+            facts["total_step"] = _steps.total(facts["step"], _phase)
         for channel in _channels:
             channel.add(facts, token_count)
+
+
+@contextmanager
+def phase(name: str) -> Iterator[None]:
+    """Name the phase of a `with` block or a function. The phase around it goes on afterwards."""
+    outer = _phase
+    annotate(phase=name)
+    try:
+        yield
+    finally:
+        annotate(phase=outer)
 
 
 # These two catch exceptions only around values of other types than str and int, so that what the
@@ -150,10 +185,10 @@ def _count(number: SupportsIndex | float | None) -> int | None:
     return number if type(number) is int and 0 <= number <= LARGEST_NUMBER else None
 
 
-def flush() -> bool:
-    """Send what is waiting. True if at least one sampler has been sent everything."""
+def close() -> bool:
+    """Send what is waiting, as the process ends. True if any sampler has been sent everything."""
     with _lock:
-        sent = [channel.flush() for channel in _channels or ()]
+        sent = [channel.close() for channel in _channels or ()]
     return any(sent)
 
 
@@ -164,5 +199,5 @@ def _reset_after_fork() -> None:
     _lock = threading.RLock()
 
 
-atexit.register(flush)
+atexit.register(close)
 os.register_at_fork(after_in_child=_reset_after_fork)
