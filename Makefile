@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in /usr/bin/python3 /usr/bin/python3.1[1-9] /usr/local/b
 	do $$p -c '$(USABLE)' 2>/dev/null && echo $$p && break; done)
 BIN = .venv/bin
 
-.PHONY: demo test test-vm corpus lint bench docs packages clean
+.PHONY: demo test test-vm test-frameworks corpus lint bench docs packages clean
 
 demo: .venv/.run
 	@$(BIN)/kpulse demo
@@ -15,6 +15,13 @@ test: packages lint
 
 test-vm: | $(BIN)/pip
 	@tests/vm/run $(ARGS)
+
+# Jobs of other users run these programs, so they lie outside the checkout.
+FRAMEWORKS ?= /var/tmp/kpulse-frameworks
+test-frameworks: packages .venv/.dev
+	@test -x $(FRAMEWORKS)/bin/pip || slurm/make-venv "$(PYTHON)" $(FRAMEWORKS)
+	$(FRAMEWORKS)/bin/pip install --quiet --requirement tests/frameworks/requirements.txt
+	FRAMEWORKS=$(FRAMEWORKS) $(BIN)/pytest tests/frameworks $(ARGS)
 
 corpus: packages .venv/.dev
 	$(BIN)/python -m tests.corpus $(ARGS)

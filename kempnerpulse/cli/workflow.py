@@ -7,6 +7,7 @@ import sys
 import click
 
 from kempnerpulse.ledger.pricing.tariff import tariff_of
+from kempnerpulse.ledger.rollup import Label, Totals
 from kempnerpulse.ledger.task_runs import Wanted
 from kempnerpulse.reports.wording import listed
 from kempnerpulse.reports.workflow.build import find_workflow
@@ -60,6 +61,6 @@ def command(
             sys.exit(1)
     elif not everyone and workflow.users != [user_name()] and output_format != "text":
         warn(f"These are jobs of {listed(workflow.users) or 'an unknown user'}.")
-    groups = {(task.name,): task.totals for task in workflow.tasks}
+    groups: dict[Label, Totals] = {(task.name,): task.totals for task in workflow.tasks}
     statement = Statement(settings, selection, ["task"], groups)
     write_workflow(WorkflowOutput(workflow, statement), output_format, sys.stdout)

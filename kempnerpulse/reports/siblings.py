@@ -1,4 +1,4 @@
-"""Whether all the tasks of an array or a workflow have shown what they need. Until then, nothing is cut."""
+"""Whether all jobs of an array or a workflow have shown their needs. Until then, none is cut."""
 
 from __future__ import annotations
 

@@ -31,6 +31,11 @@ report 1 7 smi
 report 1 --format html -o job.html
 watch 1
 compare 1 2
+compare 1 2 7
+workflow --all
+workflow 7 --format methods
+client
+export 1 --table host --format parquet -o host.parquet
 jobs --all
 accounts --by month,user
 analyze gpus --by account

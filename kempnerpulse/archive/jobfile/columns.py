@@ -49,7 +49,7 @@ def node_columns(node: h5py.Group, name: str, table: TableName, start: float) ->
                 columns[key] = np.tile(np.array(gpus[key], kind), len(block.monotonic))
         if gpus:
             columns["simulated"] = np.full(len(unix_seconds), bool(np.any(gpus["simulated"])))
-        yield columns | {key: values.ravel() for key, values in block.values.items()}
+        yield columns | {key: values.ravel() for key, values in block.columns.items()}
 
 
 def joined(blocks: Sequence[Columns]) -> Columns:

@@ -1,4 +1,4 @@
-"""The GPU records, other samples or processes of job files, streamed out as CSV, JSON lines or Parquet."""
+"""The samples or processes of job files, streamed out as CSV, JSON lines or Parquet."""
 
 from __future__ import annotations
 

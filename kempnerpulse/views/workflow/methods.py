@@ -60,7 +60,8 @@ def _footprint(workflow: Workflow, total: Totals, settings: Settings) -> Iterato
     if not row["energy_kwh"]:
         yield "Their energy and emissions are unknown."
         return
-    yield f"They used {_at_least(total)}{units.energy(total.energy.joules)} of electricity, {_pue(total, settings)}."
+    energy = _at_least(total) + units.energy(total.energy.joules)
+    yield f"They used {energy} of electricity, {_pue(total, settings)}."
     measured = row["measured_energy_fraction"] or 0
     model = "modelled from the hours, the CPU time and the hardware's rated power"
     if measured:

@@ -38,6 +38,7 @@ SlurmdSpoolDir=/var/spool/slurmd
 AccountingStorageType=accounting_storage/slurmdbd
 AccountingStorageHost=127.0.0.1
 AccountingStorageTRES=gres/gpu
+AccountingStoreFlags=job_comment
 JobAcctGatherType=jobacct_gather/cgroup
 ProctrackType=proctrack/cgroup
 TaskPlugin=task/cgroup,task/affinity

@@ -1,0 +1,1 @@
+"""Tests with other projects' real programs, which `make test-frameworks` installs."""
