@@ -60,7 +60,7 @@ def command(
         if output_format not in ("json", "csv"):
             sys.exit(1)
     elif not everyone and workflow.users != [user_name()] and output_format != "text":
-        warn(f"These are jobs of {listed(workflow.users) or 'an unknown user'}.")
+        warn(f"These are jobs of {listed(workflow.users or ['an unknown user'])}.")
     groups: dict[Label, Totals] = {(task.name,): task.totals for task in workflow.tasks}
     statement = Statement(settings, selection, ["task"], groups)
     write_workflow(WorkflowOutput(workflow, statement), output_format, sys.stdout)

@@ -22,6 +22,8 @@ LONGEST_TEXT = 64
 LARGEST_NUMBER = 2**53  # Stored as float64.
 
 _PAUSE_SECONDS = 0.1  # Calls closer than this are sent together, unless the phase changes.
+_LAST_PATIENCE_SECONDS = 0.25
+_MOST_QUEUED = 32
 _DATAGRAM = _socket.SOCK_DGRAM | _socket.SOCK_NONBLOCK
 
 
@@ -60,6 +62,7 @@ class _Channel:
 
     def __init__(self, address: str) -> None:
         self._address = address
+        self._queued: list[bytes] = []  # Whole messages, which the socket had no room for.
         self._unsent: _Message = {}
         self._tokens = 0
         self._phase: str | None = None
@@ -69,40 +72,59 @@ class _Channel:
     def add(self, facts: _Message, tokens: int) -> None:
         """Take the facts of one call, and send what has gathered if that is due."""
         now = time.monotonic()
-        if "phase" in facts and facts["phase"] != self._phase:
-            self.flush()  # What came before belongs to the phase before.
+        is_new_phase = "phase" in facts and facts["phase"] != self._phase
+        is_first_step = "step" in facts and not self._stepping
+        if is_new_phase:
+            self._end_message()  # What came before belongs to the phase before.
             self._phase = facts["phase"]
             self._unsent["at"] = now
-            self._due = now
-        if "step" in facts and not self._stepping:
-            self._stepping = True
-            self._unsent["first_step"] = True
-            self._due = now  # The sampler counts steps from the first, so that one goes at once.
         self._unsent.update(facts)
         self._tokens += tokens
-        if now >= self._due:
+        if is_first_step:
+            self._stepping = self._unsent["first_step"] = True
+            self._end_message()  # The sampler counts steps from the first.
+        if is_new_phase or is_first_step or now >= self._due:
             self._due = now + _PAUSE_SECONDS
-            self.flush()
+            with suppress(OSError):  # It goes next time.
+                self._send()
 
     def close(self) -> bool:
-        """Flush for the last time, so that the next program's steps can be told from these."""
+        """Send all that is left, and return whether that worked. A full socket gets a moment."""
         if self._stepping:
             self._unsent["last_step"] = True
-        return self.flush()
-
-    def flush(self) -> bool:
-        """Send what has gathered, and return whether that worked. If not, it goes next time."""
-        if self._unsent or self._tokens:
-            message = json.dumps({**self._unsent, "tokens": self._tokens}).encode()
+        deadline = time.monotonic() + _LAST_PATIENCE_SECONDS
+        while True:
             try:
-                # A descriptor that we kept could be closed, and reused, by the program.
-                with closing(_socket.socket(_socket.AF_UNIX, _DATAGRAM)) as sender:
-                    sender.sendto(message, self._address)
-            except OSError:
-                return False
+                self._send()
+            except OSError as error:
+                if not isinstance(error, BlockingIOError) or time.monotonic() > deadline:
+                    return False
+                time.sleep(0.005)
+            else:
+                return True
+
+    def _end_message(self) -> None:
+        """Keep what has gathered apart from what follows, unless too much waits already."""
+        if (self._unsent or self._tokens) and len(self._queued) < _MOST_QUEUED:
+            self._queued.append(self._message())
             self._unsent = {}
             self._tokens = 0
-        return True
+
+    def _message(self) -> bytes:
+        return json.dumps({**self._unsent, "tokens": self._tokens}).encode()
+
+    def _send(self) -> None:
+        if not (self._queued or self._unsent or self._tokens):
+            return
+        # A descriptor that we kept could be closed, and reused, by the program.
+        with closing(_socket.socket(_socket.AF_UNIX, _DATAGRAM)) as sender:
+            while self._queued:
+                sender.sendto(self._queued[0], self._address)
+                del self._queued[0]
+            if self._unsent or self._tokens:
+                sender.sendto(self._message(), self._address)
+                self._unsent = {}
+                self._tokens = 0
 
 
 _channels: list[_Channel] | None = None

@@ -28,7 +28,7 @@ class StepCount:
     def _taken(self, step: int, last: int, phase: str) -> int:
         """Phases may share one counter or each have their own, so the smaller rise counts."""
         own_last = self._last_by_phase.get(phase, last)
-        if step == last and step != own_last + 1:
+        if step == last and step != own_last + 1 and step >= own_last:
             return 0
         if rises := [step - before for before in (last, own_last) if step > before]:
             self._stride = min(rises)

@@ -166,16 +166,19 @@ def test_requests_that_follow_each_input_are_not_made_flat(profiled):
     ],
 )
 def test_nothing_is_cut_while_a_sibling_has_not_succeeded(profiled, store, state, expected):
-    load(store, a_run("9", name="task", state=state, time_limit_seconds=HOUR))
+    load(store, a_run("9", name="task", state=state, node_count=1, time_limit_seconds=HOUR))
     profiled("task", 100)
     assert suggested("task") == expected
     assert "Nothing is cut for task" in text("--match", "task").stdout
 
 
 def test_a_second_attempt_makes_a_failure_good_and_brief_accounting_shows_nothing(profiled, store):
-    load(store, a_run("9", name="task", state="OUT_OF_MEMORY", seconds=60, memory_bytes=GIB))
+    load(
+        store,
+        a_run("9", name="task", state="OUT_OF_MEMORY", seconds=60, node_count=1, memory_bytes=GIB),
+    )
     profiled("task", 1500, submit_unix_seconds=MARCH + 100)
-    load(store, a_run("10", name="brief", seconds=20, memory_peak_bytes=MIB))
+    load(store, a_run("10", name="brief", seconds=20, node_count=1, memory_peak_bytes=MIB))
     assert (suggested("task")[0], suggested("brief")[0]) == (1800, None)
 
 
@@ -185,7 +188,7 @@ def test_settings_for_both_managers(profiled):
     profiled("evil\n}", 400)
     snakemake = text("1-3", "--format", "snakemake").stdout
     assert (
-        'set-resources:\n  "no":\n    mem_mb: 500  # was 8 GiB; peak 400 MiB\n    runtime: 15'
+        'set-resources:\n  "no":\n    mem_mb: 500  # was 8.00 GiB; peak 400 MiB\n    runtime: 15'
         in snakemake
     )
     nextflow = text("1-3", "--format", "nextflow").stdout
