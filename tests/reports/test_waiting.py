@@ -141,3 +141,10 @@ def test_real_ranks_that_are_pinned_to_one_core(config):
     evidence = {finding["id"]: finding["evidence"] for finding in report["findings"]}
     assert f"(ranks 0 and 1) were pinned to CPU {cpu}." in evidence["bad-binding"]
     assert not evidence.keys() & {"serial-code", "low-cpu"}
+
+
+@pytest.mark.parametrize(("period", "stall"), [(240, 100), (600, 480)])
+def test_findings_that_hide_each_other_leave_their_cause(store, period, stall):
+    job = gpu_job(gpu(lambda t: 0.95 * (t % period >= stall)), cores=0.3)
+    case = surveyed(job, BLOCKED, blocked_seconds=stall / period, io_read_bytes=1e8)
+    assert ids(report_of(stored(store, case))) == ["io-bound"]

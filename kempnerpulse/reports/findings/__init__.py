@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+
 from kempnerpulse.core.config import Settings
-from kempnerpulse.reports.finding_model import FindingJson, Waste
+from kempnerpulse.reports.finding_model import FindingId, FindingJson, Waste
 from kempnerpulse.reports.model import Report
 from kempnerpulse.reports.worth import CORE_HOURS_PER_GIB_HOUR, CORE_HOURS_PER_GPU_HOUR
 
@@ -27,8 +29,8 @@ def add_findings(report: Report, settings: Settings, needs: Needs | None = None)
     rules = [rule for rule in RULES if case.long_enough or rule.urgent]
     found = [(rule, finding) for rule in rules if (finding := rule.check(case))]
     raised = [(rule, safe) for rule, one in found if (safe := made_safe(case, rule.id, one))]
-    symptoms = {hidden for rule, finding in raised for hidden in (*rule.hides, *finding.also_hides)}
-    causes = [(rule, finding) for rule, finding in raised if rule.id not in symptoms]
+    cause_ids = _causes({rule.id: (*rule.hides, *finding.also_hides) for rule, finding in raised})
+    causes = [(rule, finding) for rule, finding in raised if rule.id in cause_ids]
     causes.sort(
         key=lambda cause: (cause[0].urgent, waste_rank(cause[1].at_stake or cause[1].waste)),
         reverse=True,
@@ -38,6 +40,27 @@ def add_findings(report: Report, settings: Settings, needs: Needs | None = None)
     report["unchecked"] = unchecked_kinds(case)
     report["findings"] = [_as_json(rule, finding) for rule, finding in causes]
     report["suggestion"] = suggestion_for(case, [finding for _, finding in causes])
+
+
+def _causes(hides: Mapping[FindingId, Sequence[FindingId]]) -> set[FindingId]:
+    """The findings that are no other's symptom. Of a circle that hide each other, the first."""
+    explained = {one: _with_symptoms(one, hides) for one in hides}
+    causes = set()
+    while explained:
+        cause = max(explained, key=lambda one: len(explained[one]))
+        causes.add(cause)
+        explained = {one: ids for one, ids in explained.items() if one not in explained[cause]}
+    return causes
+
+
+def _with_symptoms(
+    cause: FindingId, hides: Mapping[FindingId, Sequence[FindingId]]
+) -> set[FindingId]:
+    """A finding, the raised ones that it hides, and those that they hide in turn."""
+    found = {cause}
+    while more := {symptom for one in found for symptom in hides[one] if symptom in hides} - found:
+        found |= more
+    return found
 
 
 def waste_rank(waste: Waste) -> tuple[float, float]:

@@ -52,7 +52,8 @@ _UNDERUSED_GPU: tuple[FindingId, ...] = (
 _WAITING: tuple[FindingId, ...] = ("data-starved", "low-cpu", "low-gpu", "low-sm-activity")
 _MEMORY_SIZING: tuple[FindingId, ...] = ("near-memory-limit", "excess-memory")
 
-# Findings that wasted the same are reported in this order.
+# Findings that wasted the same are reported in this order. Of those that hide each other in a
+# circle, the first is reported.
 RULES = (
     Rule("unused-node", unused.unused_node),
     Rule("idle-gpu", unused.idle_gpu),
