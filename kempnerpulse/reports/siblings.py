@@ -56,4 +56,6 @@ class SiblingDoubts:
             return _MAY_NEED_MORE
         if any(job["state"] == "CANCELLED" for job in ended):
             return "some tasks of its array were cancelled before they had shown what they need"
+        if ended_ids - {job["id"] for job in ended if job["state"] == "COMPLETED"}:
+            return "some tasks of its array did not complete, and may need more once they do"
         return None

@@ -187,3 +187,16 @@ def test_an_array_is_not_cut_until_every_task_has_shown_its_needs(store, monkeyp
 def test_an_amount_for_each_cpu_is_not_mixed_with_another_tasks_cpus(advised):
     tasks = [advised(name, by_cpu("--mem-per-cpu")) for name in ("memory", "low-cpu")]
     assert common_suggestion(tasks) == tasks[0]["suggestion"]
+
+
+@pytest.mark.parametrize("state", ["FAILED", "OUT_OF_MEMORY", "TIMEOUT", "NODE_FAIL"])
+def test_an_array_is_not_cut_if_a_task_ended_before_its_work(store, state):
+    def task(number, **facts):
+        names = {"job_id": f"1{number}", "id": f"9_{number}", "array_job_id": "9"}
+        stored(store, cpu_job(SHORT | names | {"time_limit_seconds": 86400} | facts, gib=4))
+
+    task(0)
+    task(1, state=state)
+    assert find_reports("9_0", load_settings(), print)[0]["suggestion"] is None
+    task(1, start=MARCH + 1000, restart_count=1)  # It was requeued, and then completed.
+    assert "--time=00:15:00" in block(find_reports("9_0", load_settings(), print)[0])
