@@ -12,7 +12,17 @@ from kempnerpulse.sources.slurm import client
 from kempnerpulse.views.sbatch_block import sbatch_heading, sbatch_lines
 from tests.support.findings import block, ids, stored
 from tests.support.runs import GIB, MARCH, a_run, load, report_of
-from tests.support.scenarios import TWO, cpu_job, gpu, gpu_job, host, with_metric
+from tests.support.scenarios import (
+    TIMED_OUT,
+    TWO,
+    XID,
+    between,
+    cpu_job,
+    gpu,
+    gpu_job,
+    host,
+    with_metric,
+)
 
 PAGING = {metric.name: metric for metric in METRICS}
 SHORT = {"seconds": 600, "time_limit_seconds": 900}
@@ -200,3 +210,17 @@ def test_an_array_is_not_cut_if_a_task_ended_before_its_work(store, state):
     assert find_reports("9_0", load_settings(), print)[0]["suggestion"] is None
     task(1, start=MARCH + 1000, restart_count=1)  # It was requeued, and then completed.
     assert "--time=00:15:00" in block(find_reports("9_0", load_settings(), print)[0])
+
+
+@pytest.mark.parametrize(
+    ("case", "options"),
+    [
+        (cpu_job(TWO | TIMED_OUT, {"n2": {"host": host(0)}}), ["--time=03:00:00"]),
+        (gpu_job(gpu(0), gpu(0), facts=TIMED_OUT), ["--time=03:00:00"]),
+        (cpu_job({"time_limit_seconds": 86400}, cores=2, oom_kills=1), ["--mem=128G"]),
+        (gpu_job(gpu(), gpu(0, last_xid_code=79, **XID)), None),
+    ],
+)
+def test_work_that_was_cut_short_is_no_measure_of_its_needs(store, case, options):
+    report = report_of(stored(store, case))
+    assert (report["suggestion"] and block(report)) == options

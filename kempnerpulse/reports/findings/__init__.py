@@ -12,7 +12,7 @@ from kempnerpulse.reports.worth import CORE_HOURS_PER_GIB_HOUR, CORE_HOURS_PER_G
 from .block import suggestion_for
 from .case import Case, Finding
 from .cuts import made_safe
-from .needs import Needs, has_failed_step
+from .needs import Needs, why_it_may_need_more
 from .rules import RULES, Rule
 from .unchecked import unchecked_kinds, why_not_judged
 
@@ -23,8 +23,7 @@ def add_findings(report: Report, settings: Settings, needs: Needs | None = None)
     `needs` may draw on other runs of the job. Without it, they are this run's own.
     """
     needs = needs or Needs.of([report], settings.findings)
-    if has_failed_step(report):
-        needs = needs._replace(unknown_because="a step failed, and may need more once it works")
+    needs = needs._replace(unknown_because=why_it_may_need_more(report) or needs.unknown_because)
     case = Case(report, settings.findings, needs)
     rules = [rule for rule in RULES if case.long_enough or rule.urgent]
     found = [(rule, finding) for rule in rules if (finding := rule.check(case))]

@@ -75,9 +75,8 @@ class Case:
         self.job = job = report["job"]
         self.seconds = job["elapsed_seconds"] or 0
         self.long_enough = self.seconds > 0 and self.seconds >= limits.min_runtime_seconds
+        # Any other job may not have reached the part that needs its resources.
         self.completed = job["state"] == "COMPLETED"
-        # A job that failed or still runs may not have reached the part that needs its resources.
-        self.completed_or_timed_out = job["state"] in ("COMPLETED", "TIMEOUT")
         self.has_gpus = bool(job["gpus"] or report["gpus"])
         # Advice about requests and other jobs means nothing on a laptop, or for an imported log.
         self.is_slurm_job = job["source"] not in ("run", "import") or job["cluster"] != "local"

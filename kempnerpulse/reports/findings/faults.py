@@ -8,6 +8,7 @@ from kempnerpulse.reports.model import GpuReport
 from kempnerpulse.reports.wording import hardware_errors, listed
 
 from .case import Case, Finding
+from .needs import failed_during_the_run
 
 # What a job looks like once one of its GPUs has failed.
 _SYMPTOMS: tuple[FindingId, ...] = (
@@ -40,7 +41,7 @@ _SYMPTOMS_OF_A_STOP: tuple[FindingId, ...] = (
 
 def errors(case: Case) -> Finding | None:
     """Find GPUs that failed during the run, or that cannot remap a row of their memory."""
-    failed = [gpu for gpu in case.report["gpus"] if _failed_during_the_run(gpu)]
+    failed = [gpu for gpu in case.report["gpus"] if failed_during_the_run(gpu)]
     unsound = [gpu for gpu in case.report["gpus"] if gpu["health"]["row_remap_failed"]]
     gpus = failed + [gpu for gpu in unsound if gpu not in failed]
     if not gpus:
@@ -77,12 +78,6 @@ def throttled(case: Case) -> Finding | None:
         _action(case, gpus),
         case.waste(),
     )
-
-
-def _failed_during_the_run(gpu: GpuReport) -> bool:
-    """True if it was lost, had an Xid error that was not a program's own, or lost a row."""
-    health = gpu["health"]
-    return bool(health["lost"] or health["hardware_xid"] or health["new_uncorrectable_rows"])
 
 
 def _evidence(case: Case, gpus: list[GpuReport]) -> str:

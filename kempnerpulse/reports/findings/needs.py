@@ -61,6 +61,23 @@ class Needs(NamedTuple):
         )
 
 
+def why_it_may_need_more(report: Report) -> str | None:
+    """What cut a part of the run's work short, even if the job completed."""
+    if has_failed_step(report):
+        return "a step failed, and may need more once it works"
+    if was_killed_for_memory(report):
+        return "a process was killed for lack of memory, and may need more once it works"
+    if any(map(failed_during_the_run, report["gpus"])):
+        return "a GPU failed, and the job may need more on one that works"
+    return None
+
+
+def failed_during_the_run(gpu: GpuReport) -> bool:
+    """True if it was lost, had an Xid error that was not a program's own, or lost a row."""
+    health = gpu["health"]
+    return bool(health["lost"] or health["hardware_xid"] or health["new_uncorrectable_rows"])
+
+
 def has_failed_step(report: Report) -> bool:
     """True if a step that srun started failed, however the job itself ended."""
     job = report["job"]

@@ -20,7 +20,7 @@ def unused_node(case: Case) -> Finding | None:
     held = len(case.job["nodes"])
     needed = case.needs.nodes
     lines = []
-    if needed < held and case.completed_or_timed_out:
+    if needed < held and case.completed:
         lines.append(Line(f"--nodes={needed}", f"was {held}"))
         if tasks := case.job["tasks"]:
             lines.append(Line(f"--ntasks={math.ceil(tasks * needed / held)}", f"was {tasks}"))
@@ -75,7 +75,7 @@ def idle_gpu(case: Case) -> Finding | None:
 
 def _fewer_gpus(case: Case) -> list[Line]:
     per_node = math.ceil(len(case.report["gpus"]) / len(case.job["nodes"]))
-    if case.needs.gpus >= per_node or not case.completed_or_timed_out:
+    if case.needs.gpus >= per_node or not case.completed:
         return []
     if case.needs.gpus:
         return [Line(f"--gres=gpu:{case.needs.gpus}", f"was {per_node} a node")]
