@@ -11,6 +11,7 @@ from kempnerpulse.sources.host.paging import METRICS
 from kempnerpulse.sources.slurm import client
 from kempnerpulse.views.sbatch_block import sbatch_heading, sbatch_lines
 from tests.support.findings import block, ids, stored
+from tests.support.programs import surveyed
 from tests.support.runs import GIB, MARCH, a_run, load, report_of
 from tests.support.scenarios import (
     TIMED_OUT,
@@ -224,3 +225,12 @@ def test_an_array_is_not_cut_if_a_task_ended_before_its_work(store, state):
 def test_work_that_was_cut_short_is_no_measure_of_its_needs(store, case, options):
     report = report_of(stored(store, case))
     assert (report["suggestion"] and block(report)) == options
+
+
+@pytest.mark.parametrize(("cores", "threads", "cpus"), [(4.5, 8, 7), (2, 8, 6), (2, 3, 2)])
+def test_bursts_shorter_than_a_sample_keep_their_cpus(store, cores, threads, cpus):
+    case = surveyed(cpu_job(SHORT, cores=cores), runnable_threads=lambda t: threads * (t % 40 == 0))
+    report = report_of(stored(store, case))
+    assert block(report)[0] == f"--cpus-per-task={cpus}"
+    for text in (report["findings"][0]["evidence"], report["suggestion"]["lines"][0]["reason"]):
+        assert ("8 threads at once" in text) == (threads == 8)

@@ -13,6 +13,7 @@ _LEAST_SERIAL_CORES = 0.85
 _MOST_SERIAL_CORES = 1.05
 _JITTER_CORES = 0.05
 _MOST_CORES_PER_GPU = 16
+_MOST_DELAY_FRACTION = 0.1  # Of the run, by which fewer CPUs may draw out its bursts.
 
 
 class _Cores(NamedTuple):
@@ -100,14 +101,31 @@ def _holds_far_more_than_gpus_need(case: Case) -> bool:
 def _peak_sentence(case: Case, lines: list[Line], mean_cores: float) -> str:
     """A sentence with the figure that the lines rest on, if that is not the mean."""
     peak = figure(case.needs.cores)
+    threads = _burst_threads(case)
+    bursts = f" In bursts, it had {threads} threads at once." if threads else ""
     if not lines or peak == figure(mean_cores):
-        return ""
+        return bursts
     runs = f" in {case.needs.runs:,} runs" if case.needs.runs > 1 else ""
-    return f" The most on one node{runs} was {peak} cores."
+    return f" The most on one node{runs} was {peak} cores.{bursts}"
+
+
+def _steady_cores(case: Case) -> int:
+    return max(1, math.ceil((case.needs.cores or 0) - _JITTER_CORES))
+
+
+def _burst_threads(case: Case) -> int | None:
+    """The threads of bursts that a mean over ten seconds hides. One more may be just a helper."""
+    threads = case.needs.threads
+    return threads if threads and threads > _steady_cores(case) + 1 else None
 
 
 def _cores_needed(case: Case) -> int:
-    return max(1, math.ceil((case.needs.cores or 0) - _JITTER_CORES))
+    threads = _burst_threads(case)
+    if not threads or not case.needs.cores:
+        return _steady_cores(case)
+    # At worst all work is in the bursts. On n CPUs they then add cores/n - cores/threads of the run.
+    for_bursts = 1 / (1 / threads + _MOST_DELAY_FRACTION / case.needs.cores)
+    return max(_steady_cores(case), math.ceil(for_bursts))
 
 
 def _fewer_cpus(case: Case, serial: bool) -> list[Line]:
@@ -121,6 +139,8 @@ def _fewer_cpus(case: Case, serial: bool) -> list[Line]:
         needed *= 2  # A GPU must never wait for a core.
     certain = case.needs.cores_sampled
     seen = f"{'peak' if certain else 'mean'} {figure(peak)} cores"
+    if threads := _burst_threads(case):
+        seen += f", and {threads} threads at once"
     if serial and needed == 1:
         reason = f"was {count(job['cpus'], 'CPU')} in all; {seen}"
         one_cpu = Line("--cpus-per-task=1", reason, certain)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from kempnerpulse.core.finding_settings import FindingSettings
 from kempnerpulse.core.maths import most, ratio
+from kempnerpulse.core.metrics.processes import RUNNABLE
 from kempnerpulse.reports.model import GpuReport, NodeReport, Report
 
 _UNUSED_CORES = 0.01
@@ -24,6 +25,7 @@ class Needs(NamedTuple):
     kernel_peak_bytes: float | None  # An upper bound, so known only if every sampled run has one.
     cores: float | None
     cores_sampled: bool  # False: only means are known.
+    threads: int | None  # The most that were ready to run at one moment, up to the node's CPUs.
     gpus: int
     gpu_memory_bytes: float | None
     gpu_busy_fraction: float | None
@@ -52,6 +54,7 @@ class Needs(NamedTuple):
             kernel_peak_bytes=None if None in bounds else most(bounds),
             cores=most(map(_cores, reports)),
             cores_sampled=any(node["peak_cores"] is not None for node in nodes),
+            threads=max(filter(None, map(_runnable_threads, nodes)), default=None),
             gpus=max(_gpus_used(report, limits) for report in sampled),
             gpu_memory_bytes=most(gpu["memory_peak_bytes"] for gpu in gpus),
             gpu_busy_fraction=most(gpu["busy_fraction"] for gpu in gpus),
@@ -158,6 +161,13 @@ def _cores(report: Report) -> float | None:
     mean_cores = ratio(cpu_seconds or None, job["elapsed_seconds"])
     peak_cores = most(node["peak_cores"] for node in report["nodes"])
     return most([ratio(mean_cores, job["node_count"] or 1), peak_cores])
+
+
+def _runnable_threads(node: NodeReport) -> int | None:
+    stats = node["metrics"].get(RUNNABLE.name)
+    if not stats or not stats["peak"]:
+        return None
+    return round(min(stats["peak"], node["cpus"] or math.inf))
 
 
 def _was_used(gpu: GpuReport, limits: FindingSettings) -> bool:
