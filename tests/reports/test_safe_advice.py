@@ -234,3 +234,9 @@ def test_bursts_shorter_than_a_sample_keep_their_cpus(store, cores, threads, cpu
     assert block(report)[0] == f"--cpus-per-task={cpus}"
     for text in (report["findings"][0]["evidence"], report["suggestion"]["lines"][0]["reason"]):
         assert ("8 threads at once" in text) == (threads == 8)
+
+
+def test_a_node_that_worked_briefly_is_kept(store):
+    report = report_of(stored(store, cpu_job(TWO, {"n2": {"host": host(between(50, 60, 6))}})))
+    assert (ids(report), report["suggestion"]) == (["unused-node"], None)
+    assert report["findings"][0]["evidence"].startswith("Next to nothing ran on n2")

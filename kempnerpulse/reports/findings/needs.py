@@ -13,6 +13,7 @@ from kempnerpulse.core.metrics.processes import RUNNABLE
 from kempnerpulse.reports.model import GpuReport, NodeReport, Report
 
 _UNUSED_CORES = 0.01
+_LEAST_WORKING_CORES = 0.5  # Over ten seconds. Starting a task takes less.
 
 
 class Needs(NamedTuple):
@@ -115,6 +116,11 @@ def idle_node_names(report: Report, limits: FindingSettings) -> set[str]:
     return without_cpu_work - with_gpu_work
 
 
+def ever_worked(node: NodeReport) -> bool:
+    """True if the node's CPUs did real work at any time, however briefly."""
+    return (node["peak_cores"] or 0) >= _LEAST_WORKING_CORES
+
+
 def _memory_bytes(report: Report) -> float | None:
     """The most memory that one node needed. After a kill, that is at least the limit."""
     peak_bytes = most(node["memory_peak_bytes"] for node in report["nodes"])
@@ -195,4 +201,6 @@ def _gpus_used(report: Report, limits: FindingSettings) -> int:
 
 
 def _nodes_used(report: Report, limits: FindingSettings) -> int:
-    return len(report["job"]["nodes"]) - len(idle_node_names(report, limits))
+    """The nodes that it needed. One that worked briefly may have held data, or run a step."""
+    needed = {node["name"] for node in report["nodes"] if ever_worked(node)}
+    return len(report["job"]["nodes"]) - len(idle_node_names(report, limits) - needed)

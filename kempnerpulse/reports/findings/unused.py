@@ -9,6 +9,7 @@ from kempnerpulse.reports.model import NodeReport
 from kempnerpulse.reports.wording import listed
 
 from .case import Case, Finding, Line
+from .needs import ever_worked
 
 
 def unused_node(case: Case) -> Finding | None:
@@ -24,9 +25,10 @@ def unused_node(case: Case) -> Finding | None:
         lines.append(Line(f"--nodes={needed}", f"was {held}"))
         if tasks := case.job["tasks"]:
             lines.append(Line(f"--ntasks={math.ceil(tasks * needed / held)}", f"was {tasks}"))
+    nothing = "Next to nothing" if any(map(ever_worked, unused)) else "Nothing"
     return Finding(
         f"{len(unused)} of {held} nodes did no work",
-        f"Nothing ran on {listed(names)} in {duration(case.seconds)}.",
+        f"{nothing} ran on {listed(names)} in {duration(case.seconds)}.",
         "Start the program with srun if it can span nodes; otherwise ask for fewer.",
         case.idle_gpu_waste(
             [(gpu, case.seconds) for gpu in case.gpus if gpu.report["node"] in names],
