@@ -240,3 +240,25 @@ def test_a_node_that_worked_briefly_is_kept(store):
     report = report_of(stored(store, cpu_job(TWO, {"n2": {"host": host(between(50, 60, 6))}})))
     assert (ids(report), report["suggestion"]) == (["unused-node"], None)
     assert report["findings"][0]["evidence"].startswith("Next to nothing ran on n2")
+
+
+@pytest.mark.parametrize(
+    ("facts", "second", "usage", "options"),
+    [
+        ({}, 0, {"cores": 13}, ["--nodes=1", "--ntasks=14"]),
+        ({"state": "OUT_OF_MEMORY"}, 2, {"cores": 13, "kernel_gib": 56}, ["--mem-per-cpu=8G"]),
+        ({}, 2, {"cores": 13, "gib": 7}, None),
+    ],
+)
+def test_tasks_that_were_spread_unevenly(store, facts, second, usage, options):
+    """Slurm put 14 of the 16 tasks on the first node."""
+    case = cpu_job(SHORT | TWO | {"tasks": 16} | facts, {"n2": {"host": host(second, 1)}}, **usage)
+    report = report_of(stored(store, case))
+    report["job"] |= by_cpu("--ntasks", "--mem-per-cpu")
+    for node, cpus in zip(report["nodes"], (14, 2), strict=True):
+        node["cpus"] = cpus
+        node["cpu_efficiency"] = node["cpu_seconds"] / cpus / 600
+        node["memory_limit_bytes"] = cpus * 4 * GIB
+    add_findings(report, Settings())
+    lines = report["suggestion"] and [one for one in block(report) if one != "--mem-per-cpu=4G"]
+    assert lines == options

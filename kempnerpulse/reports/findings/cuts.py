@@ -8,7 +8,7 @@ from kempnerpulse.core.slurm_records import Request
 from kempnerpulse.reports.finding_model import FindingId
 
 from .case import Case, Finding, Line
-from .forms import amount_of, written_options
+from .forms import amount_of, has_uneven_nodes, written_options
 
 _ONLY_A_CUT: tuple[FindingId, ...] = ("excess-memory", "excess-time", "fits-mig")
 _GPUS = {"--gres", "--gpus", "--gpus-per-node", "--gpus-per-task", "--gpus-per-socket"}
@@ -99,4 +99,6 @@ def _obstacle_in_request(case: Case, request: Request, name: str, amount: float)
     has_narrow_step = steps and (steps["least_tasks"] or math.inf) < (case.job["tasks"] or 1)
     if name == "--mem" and has_narrow_step and request["memory_option"] != "--mem":
         return f"with {request['memory_option']}, a step with fewer tasks gets only its share"
+    if name == "--mem" and request["memory_option"] == "--mem-per-cpu" and has_uneven_nodes(case):
+        return "with --mem-per-cpu, a node with fewer CPUs gets only its share"
     return None

@@ -37,6 +37,11 @@ def written_options(request: Request) -> set[str] | None:
     return {*request["script_options"], *request["command_options"]}
 
 
+def has_uneven_nodes(case: Case) -> bool:
+    """True if the job had more CPUs on some nodes than on others."""
+    return len({node["cpus"] for node in case.report["nodes"] if node["cpus"]}) > 1
+
+
 class Rewording:
     """The rules' lines in a request's own form, and the options that must then be deleted."""
 
@@ -53,12 +58,16 @@ class Rewording:
         job = case.job
         old_nodes = job["node_count"] or 1
         self._old_gpus_per_node = (job["gpus"] or 0) // old_nodes
-        self._old_cpus_per_node = min(
+        # Tasks may be spread unevenly, and the rules speak of the largest node.
+        self._old_cpus_per_node = max(
             (node["cpus"] for node in case.report["nodes"] if node["cpus"]),
             default=max(1, (job["cpus"] or 1) // old_nodes),
         )
         self._nodes = self._amount("--nodes", old_nodes)
         self._tasks_per_node = max(1, self._amount("--ntasks", job["tasks"] or 1) // self._nodes)
+        if "--ntasks" not in self._wanted and has_uneven_nodes(case) and not request["exclusive"]:
+            share = self._old_cpus_per_node / (job["cpus"] or self._old_cpus_per_node)
+            self._tasks_per_node = max(1, round((job["tasks"] or 1) * share))
         self._gpus_per_node = self._amount("--gres", self._old_gpus_per_node)
         self._cpus_per_node = self._old_cpus_per_node
         if self._wanted.keys() & {"--ntasks", "--cpus-per-task"} and not request["cpus_per_gpu"]:

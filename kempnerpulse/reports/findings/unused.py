@@ -24,7 +24,7 @@ def unused_node(case: Case) -> Finding | None:
     if needed < held and case.completed:
         lines.append(Line(f"--nodes={needed}", f"was {held}"))
         if tasks := case.job["tasks"]:
-            lines.append(Line(f"--ntasks={math.ceil(tasks * needed / held)}", f"was {tasks}"))
+            lines.append(Line(f"--ntasks={_tasks_to_keep(case, tasks)}", f"was {tasks}"))
     nothing = "Next to nothing" if any(map(ever_worked, unused)) else "Nothing"
     return Finding(
         f"{len(unused)} of {held} nodes did no work",
@@ -36,6 +36,19 @@ def unused_node(case: Case) -> Finding | None:
         ),
         lines,
     )
+
+
+def _tasks_to_keep(case: Case, tasks: int) -> int:
+    """The tasks for the nodes that stay. Slurm may have put more than an even share on them."""
+    nodes = case.needs.nodes
+    even_share = math.ceil(tasks * nodes / len(case.job["nodes"]))
+    request = case.job["request"]
+    if not case.job["cpus"] or (request and request["exclusive"]):
+        return even_share
+    used_cpus = sum(node.report["cpus"] or 0 for node in case.used_nodes)
+    own_share = math.ceil(tasks * used_cpus / case.job["cpus"])
+    most_per_node = (request and request["tasks_per_node"]) or tasks
+    return max(even_share, min(own_share, tasks, nodes * most_per_node))
 
 
 def _unused_nodes(case: Case) -> list[NodeReport]:
