@@ -148,3 +148,11 @@ def test_findings_that_hide_each_other_leave_their_cause(store, period, stall):
     job = gpu_job(gpu(lambda t: 0.95 * (t % period >= stall)), cores=0.3)
     case = surveyed(job, BLOCKED, blocked_seconds=stall / period, io_read_bytes=1e8)
     assert ids(report_of(stored(store, case))) == ["io-bound"]
+
+
+@pytest.mark.parametrize("gpus", [[], [gpu(between(0, HOUR, 0.95))]])
+def test_work_while_a_hung_job_is_ended_does_not_earn_it_more_time(store, gpus):
+    case = gpu_job(*gpus, facts=TIMED_OUT, cores=between(HOUR, LENGTH - 20, 0, 7.5))
+    report = report_of(stored(store, case))
+    assert (ids(report), report["suggestion"]) == (["hang"], None)
+    assert "for 59m 40s, until just before its end" in report["findings"][0]["evidence"]

@@ -14,6 +14,10 @@ from .spin import Spin, seconds_without_memory_traffic, spin_by_power
 from .step_counter import standstill
 
 _NEAR_THE_END_FRACTION = 0.95
+_ENDING_PER_IDLE_SECONDS = 0.4  # How long a job may take to end, as a share of `idle_seconds`.
+_ACTION_FOR_A_WAIT = (
+    "Look for what it waits on (a lock, a prompt, a dead rank), and give that a timeout."
+)
 
 # Spinning kernels count as busy, but keep few SMs and no tensor core at work.
 _SPIN_SYMPTOMS: tuple[FindingId, ...] = ("low-sm-activity", "no-tensor-cores")
@@ -121,10 +125,12 @@ def _hang_in_samples(case: Case, unfinished: bool) -> Finding | None:
         return Finding(
             "The job hung",
             f"The job worked, then did nothing at all for the last {duration(seconds)}.",
-            "Look for what it waits on (a lock, a prompt, a dead rank), and give that a timeout.",
+            _ACTION_FOR_A_WAIT,
             _idle_time_waste(case, seconds),
             also_hides=_FINAL_HANG_SYMPTOMS,
         )
+    if unfinished and (finding := _hang_until_it_was_ended(case)):
+        return finding
     if (seconds := case.common_pause_seconds) and not moves_data_in_the_pause(case):
         began = max(one["longest_pause_unix_seconds"] or 0 for one in case.all_activities)
         return Finding(  # It hides nothing, since the other rules leave this time out.
@@ -135,6 +141,38 @@ def _hang_in_samples(case: Case, unfinished: bool) -> Finding | None:
             during_unix_seconds=(began, began + seconds),
         )
     return _spun(case, spin) if spin else None
+
+
+def _hang_until_it_was_ended(case: Case) -> Finding | None:
+    """A hang after which the job stirred once more, as signal handlers and exiting make it."""
+    start, end = case.job["start_unix_seconds"], case.job["end_unix_seconds"]
+    if case.report["live"] or start is None or end is None or not case.all_activities:
+        return None
+    ending = end - _ENDING_PER_IDLE_SECONDS * case.limits.idle_seconds
+    rests = [_last_rest(activity, ending, end) for activity in case.all_activities]
+    first = max(began for began, _ in rests)
+    last = min(ended for _, ended in rests)
+    seconds = last - first
+    is_long = case.is_long(seconds, case.limits.hang_seconds)
+    if not is_long or moves_data(case, first - start, last - start):
+        return None
+    return Finding(
+        "The job hung",
+        f"The job worked, then did nothing at all for {duration(seconds)}, until just before its "
+        "end.",
+        _ACTION_FOR_A_WAIT,
+        _idle_time_waste(case, seconds),
+        also_hides=_FINAL_HANG_SYMPTOMS,
+        during_unix_seconds=(first, last),
+    )
+
+
+def _last_rest(activity: Activity, ending: float, end: float) -> tuple[float, float]:
+    """The Unix times of the longest pause if it lasted until `ending`, and else of the tail."""
+    began = activity["longest_pause_unix_seconds"]
+    if began is not None and began + activity["longest_pause_seconds"] >= ending:
+        return began, began + activity["longest_pause_seconds"]
+    return end - activity["idle_tail_seconds"], end
 
 
 def _spun(case: Case, spin: Spin) -> Finding:
