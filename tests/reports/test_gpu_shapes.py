@@ -11,7 +11,7 @@ from kempnerpulse.reports.find import find_reports
 from kempnerpulse.views import phrases
 from tests.support import kpulse_in_process
 from tests.support.findings import ids, stored
-from tests.support.gpu_logs import faults, sound, write_log
+from tests.support.gpu_logs import faults, reading, sound, write_log
 from tests.support.programs import surveyed
 from tests.support.release import released_source
 from tests.support.runs import report_of
@@ -203,3 +203,13 @@ def test_one_gpus_excess_of_work_is_laid_at_its_rank_and_not_at_its_node(store):
     assert [one["rank"] for one in report["gpus"]] == [0, 1, 2, 3]
     assert ids(report)[0] == "gpu-imbalance"
     assert "(rank 2): SM activity" in report["findings"][0]["evidence"]
+
+
+def test_a_spin_in_the_middle_names_the_gpu_that_stopped(tmp_path):
+    def shape(t, index):
+        if not 2000 < t < 4000:
+            return reading(100, watts=380)
+        return reading(100, watts=90) if index else reading(0)
+
+    (finding,) = imported(tmp_path, shape, step=30, gpus=4)["findings"]
+    assert finding["evidence"].startswith("GPU 0 stopped; the rest ran without a break for about 3")

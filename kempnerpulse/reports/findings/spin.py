@@ -73,7 +73,10 @@ def _spin_in(case: Case, low: list[int], watts: Trend, busy: Trend) -> Spin | No
     """The spin among these points of low power, if there is a long one."""
     point_seconds = case.seconds / len(watts)
     is_final = low[-1] >= len(watts) - 1 - _LAST_POINTS
-    stopped = _stopped_gpus(case, case.seconds - low[0] * point_seconds) if is_final else []
+    if is_final:
+        stopped = _stopped_gpus(case, case.seconds - low[0] * point_seconds)
+    else:
+        stopped = _paused_gpus(case, low[0] * point_seconds, (low[-1] + 1) * point_seconds)
     gpus = len(case.used_gpus)
     spinning = gpus - len(stopped)
     points = [at for at in low if (busy[at] or 0) * gpus >= SPINNING_BUSY_FRACTION * spinning]
@@ -115,6 +118,20 @@ def _spin_in(case: Case, low: list[int], watts: Trend, busy: Trend) -> Spin | No
 def _stopped_gpus(case: Case, last_seconds: float) -> list[SampledGpu]:
     """The used GPUs that were idle for about all of this time at the end of the run."""
     return [gpu for gpu in case.used_gpus if gpu.activity["idle_tail_seconds"] > 0.9 * last_seconds]
+
+
+def _paused_gpus(case: Case, first_seconds: float, last_seconds: float) -> list[SampledGpu]:
+    """The used GPUs whose longest pause filled about all of this time in the middle of the run."""
+    paused = []
+    for gpu in case.used_gpus:
+        if (began := gpu.activity["longest_pause_unix_seconds"]) is None:
+            continue
+        start = began - (case.job["start_unix_seconds"] or 0)
+        end = start + gpu.activity["longest_pause_seconds"]
+        shared_seconds = min(end, last_seconds) - max(start, first_seconds)
+        if shared_seconds > 0.9 * (last_seconds - first_seconds):
+            paused.append(gpu)
+    return paused
 
 
 def _was_only_slow(case: Case, gpu: SampledGpu, spin: Spin) -> bool:
