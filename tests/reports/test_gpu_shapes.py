@@ -213,3 +213,8 @@ def test_a_spin_in_the_middle_names_the_gpu_that_stopped(tmp_path):
 
     (finding,) = imported(tmp_path, shape, step=30, gpus=4)["findings"]
     assert finding["evidence"].startswith("GPU 0 stopped; the rest ran without a break for about 3")
+
+
+def test_a_drop_to_almost_nothing_is_a_slowdown(tmp_path):
+    report = imported(tmp_path, lambda t, _: reading(95 if t <= 4500 else 3), step=30)
+    assert ids(report) == ["slowdown"]

@@ -17,7 +17,7 @@ _ALIKE_FRACTION = 0.7
 
 _LEAST_POINTS = 3  # Of a level. A single point may only hold the start or the end of the work.
 _LEAST_DROP_FRACTION = 0.25
-_LEAST_SLOW_FRACTION = 0.05  # A GPU that is less busy has stopped, and not slowed down.
+_LEAST_SLOW_FRACTION = 0.01  # A GPU that is less busy has stopped, which makes an idle tail.
 _LASTING_FRACTION = 0.9  # Of the points after a drop, those that must stay down.
 _OTHER_MEMORY_FRACTION = 0.25  # A change of GPU memory by this much shows another kind of work.
 
