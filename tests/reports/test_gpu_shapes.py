@@ -1,5 +1,6 @@
 """Findings from the course of a GPU's samples, and what a report says when it finds nothing."""
 
+import random
 import subprocess
 import sys
 
@@ -218,3 +219,13 @@ def test_a_spin_in_the_middle_names_the_gpu_that_stopped(tmp_path):
 def test_a_drop_to_almost_nothing_is_a_slowdown(tmp_path):
     report = imported(tmp_path, lambda t, _: reading(95 if t <= 4500 else 3), step=30)
     assert ids(report) == ["slowdown"]
+
+
+def test_a_few_of_many_irregular_pauses_make_no_period(tmp_path):
+    """A GPU that is 32% busy in bursts of a second reads as idle or full, at random."""
+    for seed in range(6):
+        chance = random.Random(seed).random
+        busy = [100 * (chance() < 0.32) for _ in range(LENGTH // 30 + 1)]
+        log = {"step": 30, "gpus": 1}
+        report = imported(tmp_path, lambda t, _, b=busy: reading(b[t // 30]), f"1{seed}", **log)
+        assert ids(report) == ["low-gpu"]

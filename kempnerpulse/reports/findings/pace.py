@@ -14,6 +14,7 @@ from .gpu_course import used_gpus_trend
 _LEAST_OLD_PAUSES = 6  # Fewer may be the pieces of one pause, and alike by chance.
 _STALL_PER_IDLE_SECONDS = 0.1  # The shortest stall, as a share of the setting `idle_seconds`.
 _ALIKE_FRACTION = 0.7
+_LEAST_SURE_STALLS = 12  # Among many irregular pauses, fewer are evenly spaced by chance.
 
 _LEAST_POINTS = 3  # Of a level. A single point may only hold the start or the end of the work.
 _LEAST_DROP_FRACTION = 0.25
@@ -34,6 +35,9 @@ def periodic_stalls(case: Case) -> Finding | None:
         return None
     if least["seconds"] < case.limits.stall_fraction * case.working_seconds:
         return None
+    paused_seconds = min(map(_paused_seconds, case.used_gpus)) - case.common_pause_seconds
+    if least["count"] < _LEAST_SURE_STALLS and least["seconds"] < _ALIKE_FRACTION * paused_seconds:
+        return None
     if not all(_coincide(least, stalls, stall_seconds / 2) for stalls in series):
         return None
     subject = "The GPU" if len(series) == 1 else "All GPUs"
@@ -48,14 +52,19 @@ def periodic_stalls(case: Case) -> Finding | None:
     )
 
 
+def _paused_seconds(gpu: SampledGpu) -> float:
+    """All of the GPU's idle time between its first work and its last."""
+    activity = gpu.activity
+    ends_seconds = activity["idle_start_seconds"] + activity["idle_tail_seconds"]
+    return gpu.report["busy_sampled_seconds"] - ends_seconds - activity["active_seconds"]
+
+
 def _stalls_of(gpu: SampledGpu) -> Stalls | None:
     """The GPU's regular stalls. Of an older summary, its pauses if they are all about as long."""
     if gpu.report["stalls"] is not None:
         return gpu.report["stalls"]
     activity = gpu.activity
-    ends_seconds = activity["idle_start_seconds"] + activity["idle_tail_seconds"]
-    between_seconds = gpu.report["busy_sampled_seconds"] - ends_seconds
-    seconds = between_seconds - activity["active_seconds"]
+    seconds = _paused_seconds(gpu)
     count = activity["pauses"]
     if count < _LEAST_OLD_PAUSES:
         return None
