@@ -23,6 +23,7 @@ from tests.support.scenarios import (
     gpu,
     gpu_job,
     integral,
+    ranks,
     stalling,
 )
 
@@ -156,3 +157,8 @@ def test_work_while_a_hung_job_is_ended_does_not_earn_it_more_time(store, gpus):
     report = report_of(stored(store, case))
     assert (ids(report), report["suggestion"]) == (["hang"], None)
     assert "for 59m 40s, until just before its end" in report["findings"][0]["evidence"]
+
+
+def test_the_waste_of_a_straggler_counts_the_ranks_beyond_the_table(store):
+    (finding,) = report_of(stored(store, ranks(1, *[0.3] * 63, tasks=64)))["findings"]
+    assert finding["waste"]["core_hours"] == pytest.approx(63 * 0.7 * 2)

@@ -37,6 +37,7 @@ def rank_imbalance(case: Case) -> Finding | None:
     own = median(_load(case, rank) for rank in odd)
     rest = median(_load(case, rank) for rank in ranks if rank not in odd)
     idle_seconds = sum(max(loads) - load for load in loads) * case.working_seconds
+    idle_seconds += _unlisted_ranks(case, ranks) * max(0, max(loads) - rest) * case.working_seconds
     nodes = [node.report for node in case.nodes]
     has_a_node_each = len({rank["node"] for rank in ranks}) == len(ranks)
     return Finding(
@@ -58,6 +59,14 @@ def main_ranks(case: Case) -> list[ProcessReport]:
     ranks = [one for one in programs if one["executable"] == executable and one["rank"] is not None]
     numbers = Counter(one["rank"] for one in ranks)
     return ranks if len(numbers) == len(ranks) > 1 else []
+
+
+def _unlisted_ranks(case: Case, ranks: Sequence[ProcessReport]) -> int:
+    """How many ranks the report's table leaves out. They are neither the busiest nor the quietest."""
+    left_out = sum(node["process_count"] or 0 for node in case.report["nodes"])
+    left_out -= len(case.report["processes"])
+    highest_rank = max(rank["rank"] or 0 for rank in ranks)
+    return max(0, min(left_out, max(highest_rank + 1, case.job["tasks"] or 0) - len(ranks)))
 
 
 def _load(case: Case, rank: ProcessReport) -> float:
