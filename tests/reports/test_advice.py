@@ -125,3 +125,9 @@ def test_a_pause_does_not_hide_serial_code_and_ranks_are_not_taken_for_granted(s
     assert ids(report) == ["serial-code", "hang"]
     assert report["suggestion"]["lines"][0]["certain"] is False
     assert "# Delete any --ntasks-per-node, --cpus-per-gpu," in kpulse("report", "1").stdout
+
+
+def test_accounting_cannot_clear_a_peak_near_the_limit(store):
+    load(store, a_run("1", cpu_seconds=14000, node_count=1, memory_peak_bytes=8 * GIB - 2**20))
+    (report,) = kpulse_json("report", "1")
+    assert ["near-memory-limit"] in [kind["ids"] for kind in report["unchecked"]]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from kempnerpulse.core.maths import ratio
 from kempnerpulse.core.metrics import processes as metrics
 from kempnerpulse.core.units import duration, percent
 from kempnerpulse.reports.finding_model import FindingId, NotJudged, Unchecked
@@ -126,8 +127,12 @@ def _of_the_host(case: Case) -> Iterator[_Lack]:
             "no samples",
             (*_OF_IDLE_TIME, *_OF_HOST_SAMPLES),
         )
-        if case.report["memory"]["peak_bytes"] is None:
+        peak_bytes = case.report["memory"]["peak_bytes"]
+        used_fraction = ratio(peak_bytes, case.job["memory_bytes"]) or 0
+        if peak_bytes is None:
             yield "memory use", "not in accounting", ("near-memory-limit", "excess-memory")
+        elif used_fraction >= case.limits.near_memory_limit_fraction:
+            yield "a peak near the memory limit", "it may be page cache", ("near-memory-limit",)
     elif not case.nodes:
         reason = "not in the log"
         if case.job["source"] != "import":
