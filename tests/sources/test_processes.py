@@ -185,3 +185,17 @@ def test_a_job_without_processes_has_no_figures():
     survey = Processes(SimpleNamespace(cgroup_version=2, cpus=CPUS, pids=set), "/proc")
     assert all(value != value for value in survey.read())
     assert survey.rows(last=True) == []
+
+
+def test_a_wrapper_with_the_name_of_its_program_gives_way_to_it(job, tmp_path):
+    """As a shim of pyenv does. The kernel's own name for the process stays the same."""
+    python = os.path.realpath(sys.executable)
+    wrapper = tmp_path / os.path.basename(python)
+    wrapper.write_text(f'#!/bin/sh\necho; read line; RANK=3 exec {python} -S -c "{OBEYS}"\n')
+    wrapper.chmod(0o755)
+    process = job.start(wrapper)
+    process.stdout.readline()
+    job.read()
+    tell(process, "\npass")
+    job.read()
+    assert job.rows()[3]["executable"] == wrapper.name

@@ -97,7 +97,8 @@ class Process:
 
     def note(self, stat: Stat) -> None:
         """Take in a new reading of its `stat` file."""
-        if stat.command != self.stat.command and stat.state != "Z":
+        has_new_code = stat.code_end not in (0, self.stat.code_end)
+        if (has_new_code or stat.command != self.stat.command) and stat.state != "Z":
             self.executable = procfs.read_executable(self.directory, stat)
             self.rank = procfs.read_rank(self.directory)
         self.stat = stat

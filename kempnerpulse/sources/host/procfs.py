@@ -18,13 +18,14 @@ _LONGEST_NAME = 64
 class Stat(NamedTuple):
     """The `stat` file of a process or of a thread, without what its children used."""
 
-    command: bytes  # It changes with each exec.
+    command: bytes  # It changes with an exec, unless the new program has the same name.
     state: str
     parent: int
     major_faults: int
     cpu_seconds: float
     threads: int
     start_seconds: float  # Since the boot.
+    code_end: int  # An address that differs between programs. It is 0 during an exec or an exit.
 
 
 class Io(NamedTuple):
@@ -53,7 +54,7 @@ class Status(NamedTuple):
 
 def read_stat(directory: str) -> Stat:
     head, _, tail = text_of(f"{directory}/stat").rpartition(b")")
-    cells = tail.split(None, 20)  # From the third field of proc(5).
+    cells = tail.split(None, 25)  # From the third field of proc(5).
     if len(cells) < 20:
         raise ProcessLookupError(directory)
     return Stat(
@@ -64,6 +65,7 @@ def read_stat(directory: str) -> Stat:
         cpu_seconds=(int(cells[11]) + int(cells[12])) / TICKS_PER_SECOND,
         threads=int(cells[17]),
         start_seconds=int(cells[19]) / TICKS_PER_SECOND,
+        code_end=int(cells[24]) if len(cells) > 24 else 0,
     )
 
 
