@@ -123,7 +123,7 @@ def _cores_needed(case: Case) -> int:
     threads = _burst_threads(case)
     if not threads or not case.needs.cores:
         return _steady_cores(case)
-    # At worst all work is in the bursts. On n CPUs they then add cores/n - cores/threads of the run.
+    # At worst the bursts hold all work. On n CPUs they then add cores/n - cores/threads of the run.
     for_bursts = 1 / (1 / threads + _MOST_DELAY_FRACTION / case.needs.cores)
     return max(_steady_cores(case), math.ceil(for_bursts))
 

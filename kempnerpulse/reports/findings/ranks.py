@@ -62,7 +62,7 @@ def main_ranks(case: Case) -> list[ProcessReport]:
 
 
 def _unlisted_ranks(case: Case, ranks: Sequence[ProcessReport]) -> int:
-    """How many ranks the report's table leaves out. They are neither the busiest nor the quietest."""
+    """How many ranks the report's table leaves out, between the busiest and the quietest."""
     left_out = sum(node["process_count"] or 0 for node in case.report["nodes"])
     left_out -= len(case.report["processes"])
     highest_rank = max(rank["rank"] or 0 for rank in ranks)
