@@ -11,8 +11,19 @@ from kempnerpulse.sources.host.paging import METRICS
 from kempnerpulse.sources.slurm import client
 from kempnerpulse.views.sbatch_block import sbatch_heading, sbatch_lines
 from tests.support.findings import block, ids, stored
+from tests.support.programs import surveyed
 from tests.support.runs import GIB, MARCH, a_run, load, report_of
-from tests.support.scenarios import TWO, cpu_job, gpu, gpu_job, host, with_metric
+from tests.support.scenarios import (
+    TIMED_OUT,
+    TWO,
+    XID,
+    between,
+    cpu_job,
+    gpu,
+    gpu_job,
+    host,
+    with_metric,
+)
 
 PAGING = {metric.name: metric for metric in METRICS}
 SHORT = {"seconds": 600, "time_limit_seconds": 900}
@@ -187,3 +198,67 @@ def test_an_array_is_not_cut_until_every_task_has_shown_its_needs(store, monkeyp
 def test_an_amount_for_each_cpu_is_not_mixed_with_another_tasks_cpus(advised):
     tasks = [advised(name, by_cpu("--mem-per-cpu")) for name in ("memory", "low-cpu")]
     assert common_suggestion(tasks) == tasks[0]["suggestion"]
+
+
+@pytest.mark.parametrize("state", ["FAILED", "OUT_OF_MEMORY", "TIMEOUT", "NODE_FAIL"])
+def test_an_array_is_not_cut_if_a_task_ended_before_its_work(store, state):
+    def task(number, **facts):
+        names = {"job_id": f"1{number}", "id": f"9_{number}", "array_job_id": "9"}
+        stored(store, cpu_job(SHORT | names | {"time_limit_seconds": 86400} | facts, gib=4))
+
+    task(0)
+    task(1, state=state)
+    assert find_reports("9_0", load_settings(), print)[0]["suggestion"] is None
+    task(1, start=MARCH + 1000, restart_count=1)  # It was requeued, and then completed.
+    assert "--time=00:15:00" in block(find_reports("9_0", load_settings(), print)[0])
+
+
+@pytest.mark.parametrize(
+    ("case", "options"),
+    [
+        (cpu_job(TWO | TIMED_OUT, {"n2": {"host": host(0)}}), ["--time=03:00:00"]),
+        (gpu_job(gpu(0), gpu(0), facts=TIMED_OUT), ["--time=03:00:00"]),
+        (cpu_job({"time_limit_seconds": 86400}, cores=2, oom_kills=1), ["--mem=128G"]),
+        (gpu_job(gpu(), gpu(0, last_xid_code=79, **XID)), None),
+    ],
+)
+def test_work_that_was_cut_short_is_no_measure_of_its_needs(store, case, options):
+    report = report_of(stored(store, case))
+    assert (report["suggestion"] and block(report)) == options
+
+
+@pytest.mark.parametrize(("cores", "threads", "cpus"), [(4.5, 8, 7), (2, 8, 6), (2, 3, 2)])
+def test_bursts_shorter_than_a_sample_keep_their_cpus(store, cores, threads, cpus):
+    case = surveyed(cpu_job(SHORT, cores=cores), runnable_threads=lambda t: threads * (t % 40 == 0))
+    report = report_of(stored(store, case))
+    assert block(report)[0] == f"--cpus-per-task={cpus}"
+    for text in (report["findings"][0]["evidence"], report["suggestion"]["lines"][0]["reason"]):
+        assert ("8 threads at once" in text) == (threads == 8)
+
+
+def test_a_node_that_worked_briefly_is_kept(store):
+    report = report_of(stored(store, cpu_job(TWO, {"n2": {"host": host(between(50, 60, 6))}})))
+    assert (ids(report), report["suggestion"]) == (["unused-node"], None)
+    assert report["findings"][0]["evidence"].startswith("Next to nothing ran on n2")
+
+
+@pytest.mark.parametrize(
+    ("facts", "second", "usage", "options"),
+    [
+        ({}, 0, {"cores": 13}, ["--nodes=1", "--ntasks=14"]),
+        ({"state": "OUT_OF_MEMORY"}, 2, {"cores": 13, "kernel_gib": 56}, ["--mem-per-cpu=8G"]),
+        ({}, 2, {"cores": 13, "gib": 7}, None),
+    ],
+)
+def test_tasks_that_were_spread_unevenly(store, facts, second, usage, options):
+    """Slurm put 14 of the 16 tasks on the first node."""
+    case = cpu_job(SHORT | TWO | {"tasks": 16} | facts, {"n2": {"host": host(second, 1)}}, **usage)
+    report = report_of(stored(store, case))
+    report["job"] |= by_cpu("--ntasks", "--mem-per-cpu")
+    for node, cpus in zip(report["nodes"], (14, 2), strict=True):
+        node["cpus"] = cpus
+        node["cpu_efficiency"] = node["cpu_seconds"] / cpus / 600
+        node["memory_limit_bytes"] = cpus * 4 * GIB
+    add_findings(report, Settings())
+    lines = report["suggestion"] and [one for one in block(report) if one != "--mem-per-cpu=4G"]
+    assert lines == options

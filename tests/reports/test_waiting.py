@@ -23,6 +23,7 @@ from tests.support.scenarios import (
     gpu,
     gpu_job,
     integral,
+    ranks,
     stalling,
 )
 
@@ -141,3 +142,23 @@ def test_real_ranks_that_are_pinned_to_one_core(config):
     evidence = {finding["id"]: finding["evidence"] for finding in report["findings"]}
     assert f"(ranks 0 and 1) were pinned to CPU {cpu}." in evidence["bad-binding"]
     assert not evidence.keys() & {"serial-code", "low-cpu"}
+
+
+@pytest.mark.parametrize(("period", "stall"), [(240, 100), (600, 480)])
+def test_findings_that_hide_each_other_leave_their_cause(store, period, stall):
+    job = gpu_job(gpu(lambda t: 0.95 * (t % period >= stall)), cores=0.3)
+    case = surveyed(job, BLOCKED, blocked_seconds=stall / period, io_read_bytes=1e8)
+    assert ids(report_of(stored(store, case))) == ["io-bound"]
+
+
+@pytest.mark.parametrize("gpus", [[], [gpu(between(0, HOUR, 0.95))]])
+def test_work_while_a_hung_job_is_ended_does_not_earn_it_more_time(store, gpus):
+    case = gpu_job(*gpus, facts=TIMED_OUT, cores=between(HOUR, LENGTH - 20, 0, 7.5))
+    report = report_of(stored(store, case))
+    assert (ids(report), report["suggestion"]) == (["hang"], None)
+    assert "for 59m 40s, until just before its end" in report["findings"][0]["evidence"]
+
+
+def test_the_waste_of_a_straggler_counts_the_ranks_beyond_the_table(store):
+    (finding,) = report_of(stored(store, ranks(1, *[0.3] * 63, tasks=64)))["findings"]
+    assert finding["waste"]["core_hours"] == pytest.approx(63 * 0.7 * 2)

@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 from kempnerpulse.core.finding_settings import FindingSettings
 from kempnerpulse.core.maths import most, ratio
+from kempnerpulse.core.metrics.processes import RUNNABLE
 from kempnerpulse.reports.model import GpuReport, NodeReport, Report
 
 _UNUSED_CORES = 0.01
+_LEAST_WORKING_CORES = 0.5  # Over ten seconds. Starting a task takes less.
 
 
 class Needs(NamedTuple):
@@ -24,6 +26,7 @@ class Needs(NamedTuple):
     kernel_peak_bytes: float | None  # An upper bound, so known only if every sampled run has one.
     cores: float | None
     cores_sampled: bool  # False: only means are known.
+    threads: int | None  # The most that were ready to run at one moment, up to the node's CPUs.
     gpus: int
     gpu_memory_bytes: float | None
     gpu_busy_fraction: float | None
@@ -52,6 +55,7 @@ class Needs(NamedTuple):
             kernel_peak_bytes=None if None in bounds else most(bounds),
             cores=most(map(_cores, reports)),
             cores_sampled=any(node["peak_cores"] is not None for node in nodes),
+            threads=max(filter(None, map(_runnable_threads, nodes)), default=None),
             gpus=max(_gpus_used(report, limits) for report in sampled),
             gpu_memory_bytes=most(gpu["memory_peak_bytes"] for gpu in gpus),
             gpu_busy_fraction=most(gpu["busy_fraction"] for gpu in gpus),
@@ -59,6 +63,23 @@ class Needs(NamedTuple):
             task_imbalance=most(one["task_imbalance"] for one in step_totals if one) or 1.0,
             unknown_because=unknown_because,
         )
+
+
+def why_it_may_need_more(report: Report) -> str | None:
+    """What cut a part of the run's work short, even if the job completed."""
+    if has_failed_step(report):
+        return "a step failed, and may need more once it works"
+    if was_killed_for_memory(report):
+        return "a process was killed for lack of memory, and may need more once it works"
+    if any(map(failed_during_the_run, report["gpus"])):
+        return "a GPU failed, and the job may need more on one that works"
+    return None
+
+
+def failed_during_the_run(gpu: GpuReport) -> bool:
+    """True if it was lost, had an Xid error that was not a program's own, or lost a row."""
+    health = gpu["health"]
+    return bool(health["lost"] or health["hardware_xid"] or health["new_uncorrectable_rows"])
 
 
 def has_failed_step(report: Report) -> bool:
@@ -93,6 +114,11 @@ def idle_node_names(report: Report, limits: FindingSettings) -> set[str]:
         and node["cpu_seconds"] < least_cpu_seconds
     }
     return without_cpu_work - with_gpu_work
+
+
+def ever_worked(node: NodeReport) -> bool:
+    """True if the node's CPUs did real work at any time, however briefly."""
+    return (node["peak_cores"] or 0) >= _LEAST_WORKING_CORES
 
 
 def _memory_bytes(report: Report) -> float | None:
@@ -143,6 +169,13 @@ def _cores(report: Report) -> float | None:
     return most([ratio(mean_cores, job["node_count"] or 1), peak_cores])
 
 
+def _runnable_threads(node: NodeReport) -> int | None:
+    stats = node["metrics"].get(RUNNABLE.name)
+    if not stats or not stats["peak"]:
+        return None
+    return round(min(stats["peak"], node["cpus"] or math.inf))
+
+
 def _was_used(gpu: GpuReport, limits: FindingSettings) -> bool:
     """False only if the GPU was seen to be idle. One that was not measured counts as used."""
     if not gpu["activity"] or gpu["busy_fraction"] is None:
@@ -168,4 +201,6 @@ def _gpus_used(report: Report, limits: FindingSettings) -> int:
 
 
 def _nodes_used(report: Report, limits: FindingSettings) -> int:
-    return len(report["job"]["nodes"]) - len(idle_node_names(report, limits))
+    """The nodes that it needed. One that worked briefly may have held data, or run a step."""
+    needed = {node["name"] for node in report["nodes"] if ever_worked(node)}
+    return len(report["job"]["nodes"]) - len(idle_node_names(report, limits) - needed)

@@ -9,6 +9,7 @@ from kempnerpulse.reports.model import NodeReport
 from kempnerpulse.reports.wording import listed
 
 from .case import Case, Finding, Line
+from .needs import ever_worked
 
 
 def unused_node(case: Case) -> Finding | None:
@@ -20,13 +21,14 @@ def unused_node(case: Case) -> Finding | None:
     held = len(case.job["nodes"])
     needed = case.needs.nodes
     lines = []
-    if needed < held and case.completed_or_timed_out:
+    if needed < held and case.completed:
         lines.append(Line(f"--nodes={needed}", f"was {held}"))
         if tasks := case.job["tasks"]:
-            lines.append(Line(f"--ntasks={math.ceil(tasks * needed / held)}", f"was {tasks}"))
+            lines.append(Line(f"--ntasks={_tasks_to_keep(case, tasks)}", f"was {tasks}"))
+    nothing = "Next to nothing" if any(map(ever_worked, unused)) else "Nothing"
     return Finding(
         f"{len(unused)} of {held} nodes did no work",
-        f"Nothing ran on {listed(names)} in {duration(case.seconds)}.",
+        f"{nothing} ran on {listed(names)} in {duration(case.seconds)}.",
         "Start the program with srun if it can span nodes; otherwise ask for fewer.",
         case.idle_gpu_waste(
             [(gpu, case.seconds) for gpu in case.gpus if gpu.report["node"] in names],
@@ -34,6 +36,19 @@ def unused_node(case: Case) -> Finding | None:
         ),
         lines,
     )
+
+
+def _tasks_to_keep(case: Case, tasks: int) -> int:
+    """The tasks for the nodes that stay. Slurm may have put more than an even share on them."""
+    nodes = case.needs.nodes
+    even_share = math.ceil(tasks * nodes / len(case.job["nodes"]))
+    request = case.job["request"]
+    if not case.job["cpus"] or (request and request["exclusive"]):
+        return even_share
+    used_cpus = sum(node.report["cpus"] or 0 for node in case.used_nodes)
+    own_share = math.ceil(tasks * used_cpus / case.job["cpus"])
+    most_per_node = (request and request["tasks_per_node"]) or tasks
+    return max(even_share, min(own_share, tasks, nodes * most_per_node))
 
 
 def _unused_nodes(case: Case) -> list[NodeReport]:
@@ -75,7 +90,7 @@ def idle_gpu(case: Case) -> Finding | None:
 
 def _fewer_gpus(case: Case) -> list[Line]:
     per_node = math.ceil(len(case.report["gpus"]) / len(case.job["nodes"]))
-    if case.needs.gpus >= per_node or not case.completed_or_timed_out:
+    if case.needs.gpus >= per_node or not case.completed:
         return []
     if case.needs.gpus:
         return [Line(f"--gres=gpu:{case.needs.gpus}", f"was {per_node} a node")]
