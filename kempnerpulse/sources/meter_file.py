@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import calendar
+import math
 import re
 import statistics
 import unicodedata
-from collections.abc import Callable
-from datetime import tzinfo
+from collections.abc import Callable, Iterator
+from datetime import datetime, timedelta, tzinfo
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -19,12 +21,14 @@ from .text.table import Table, TableRow
 from .text.times import TimeParser, day_comes_first
 
 _UNIT = re.compile(r"\b([km]?)(wh?)\b")
-_DATE = re.compile(r"^(date|day)\b(?!.?time)")
+_DATE = re.compile(r"\b(date|day)\b(?!.?time)")
+_MONTH = re.compile(r"\d{4}-\d\d")
 _TIME = re.compile(r"date|time|^(day|month|period|from|start|to|end|until)\b|^interval (start|end)")
 _END = re.compile(r"\b(to|end|ending|until)\b")
 _COUNTER = re.compile(r"reading|counter|cumulative|register|meter")
 _INTERVAL = re.compile(r"consum|usage|used|interval")
 _WATTS = {"": 1.0, "k": 1e3, "m": 1e6}
+_DAY_SECONDS = 86400
 
 
 class Metered(NamedTuple):
@@ -54,9 +58,10 @@ def read_meter(path: str, zone: tzinfo | None, warn: Callable[[str], None]) -> l
                 "unit, such as `time` and `reading kWh`, `consumption kWh` or `power kW`."
             )
         (value,) = values
-        times = times[:2] if _DATE.search(names[times[0]]) else times[:1]
+        are_dates = [bool(_DATE.search(names[at])) for at in times[:2]]
+        times = times[:2] if are_dates == [True, False] else times[:1]
         points = _points(table, times, value, zone)
-        spans = _spans(points, names[value], bool(_END.search(names[times[-1]])), file.name)
+        spans = _spans(points, names[value], bool(_END.search(names[times[-1]])), zone, file.name)
         for warning in (*file.encoding_warnings(), *file.warnings()):
             warn(f"{file.name}: {warning}")
     return spans
@@ -83,28 +88,57 @@ def _points(
         else:
             rows.append(row)
     texts = [" ".join(row.cells[at] for at in time_columns) for row in rows]
-    times = TimeParser(zone, day_comes_first(texts), "write its dates as 2026-03-01")
     numbers = NumberParser((row.cells[column] for row in rows), table.splitter.delimiter)
-    points: dict[float, float | None] = {}
-    for row, text in zip(rows, texts, strict=True):
+    unit = _UNIT.findall(_plain(table.header[column]))[:1]
+    figures: dict[float, set[float]] = {}
+    for at, row in _timed(table, rows, texts, zone):
+        own = figures.setdefault(at, set())
         try:
-            points.setdefault(at := times.next_in_series(text), None)
             if quantity := numbers.parse(row.cells[column]):
                 if quantity.number < 0:
                     raise ValueError(f"{row.cells[column]} is negative")
-                points[at] = quantity.number
+                if _UNIT.findall(_plain(quantity.unit)) not in ([], unit):
+                    raise ValueError(f"{row.cells[column]} is not in its column's unit")
+                own.add(quantity.number)
+                if len(own) > 1:
+                    raise ValueError("its time has another figure too, as of a second meter")
         except Ambiguous as cause:
             raise table.file.error(row.line, cause) from None
         except (ValueError, OverflowError) as cause:
             table.file.skipped("row", row.line, cause)
+    points = {at: own.pop() if len(own) == 1 else None for at, own in figures.items()}
     if sum(figure is not None for figure in points.values()) < 2:
         problems = " ".join(table.file.warnings())
         raise KpulseError(f"The meter file {table.file.name} has under two figures. {problems}")
     return sorted(points.items())
 
 
+def _timed(
+    table: Table, rows: list[TableRow], texts: list[str], zone: tzinfo | None
+) -> Iterator[tuple[float, TableRow]]:
+    """Each row with its Unix time. In the hour that comes twice, the rows' order tells which."""
+    times = TimeParser(zone, day_comes_first(texts), "write its dates as 2026-03-01")
+    read = []
+    for row, text in zip(rows, texts, strict=True):
+        try:
+            read.append((times.readings(f"{text}-01" if _MONTH.fullmatch(text) else text), row))
+        except Ambiguous as cause:
+            raise table.file.error(row.line, cause) from None
+        except (ValueError, OverflowError) as cause:
+            table.file.skipped("row", row.line, cause)
+    is_newest_first = read and read[0][0] > read[-1][0]
+    seen = set()
+    for (first, second), row in reversed(read) if is_newest_first else read:
+        yield max(first, second) if first in seen else first, row
+        seen.add(first)
+
+
 def _spans(
-    points: list[tuple[float, float | None]], name: str, times_are_ends: bool, file: str
+    points: list[tuple[float, float | None]],
+    name: str,
+    times_are_ends: bool,
+    zone: tzinfo | None,
+    file: str,
 ) -> list[Metered]:
     ((prefix, unit), *_) = _UNIT.findall(name)
     scale = _WATTS[prefix]
@@ -112,20 +146,48 @@ def _spans(
     if unit == "wh" and _is_counter(name, [figure for _, figure in known], file):
         return [
             Metered(since, until, (after - before) * scale * 3600)
-            for (since, before), (until, after) in pairwise(known)
+            for (since, before), (until, after) in pairwise(_without_dropouts(known))
             if after >= before  # Otherwise the meter was reset or replaced.
         ]
     steps = [later - earlier for (earlier, _), (later, _) in pairwise(points)]
     usual = statistics.median_low(steps)
     spans = []
-    own_steps = [usual, *steps] if times_are_ends else [*steps, usual]
+    own_steps = [math.inf, *steps] if times_are_ends else [*steps, math.inf]
     for (at, figure), step in zip(points, own_steps, strict=True):
-        seconds = step if step <= 1.2 * usual else usual  # Months vary, and more is a gap.
+        seconds = step
+        if step > 1.2 * usual:  # Months vary, and more is a gap.
+            seconds = _usual_seconds(at, -usual if times_are_ends else usual, zone)
         since = at - seconds if times_are_ends else at
         if figure is not None:
             joules = figure * scale * (3600 if unit == "wh" else seconds)
             spans.append(Metered(since, since + seconds, joules))
     return spans
+
+
+def _without_dropouts(readings: list[tuple[float, float]]) -> list[tuple[float, float]]:
+    """A counter's readings, but for zeros and for those that are out of line with both neighbours.
+
+    The way back from either would count as energy.
+    """
+    live = [reading for at, reading in enumerate(readings) if reading[1] or not at]
+    strays = {
+        at
+        for (_, before), (at, figure), (_, after) in zip(live, live[1:], live[2:], strict=False)
+        if before <= after and not before <= figure <= after
+    }
+    return [reading for reading in live if reading[0] not in strays]
+
+
+def _usual_seconds(at: float, step: float, zone: tzinfo | None) -> float:
+    """The length of a usual step from a time, forwards or back. Days and months vary."""
+    if abs(step) < _DAY_SECONDS - 3600:
+        return abs(step)
+    moment = datetime.fromtimestamp(at, zone)
+    days = round(step / _DAY_SECONDS)
+    if 28 <= abs(days) <= 31:
+        crossed = moment if days > 0 else moment.replace(day=1) - timedelta(days=1)
+        days = calendar.monthrange(crossed.year, crossed.month)[1] * (1 if days > 0 else -1)
+    return abs((moment + timedelta(days=days)).timestamp() - at)
 
 
 def _is_counter(name: str, figures: list[float], file: str) -> bool:

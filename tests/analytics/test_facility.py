@@ -1,5 +1,8 @@
 """`kpulse analyze facility`, and the meter's file."""
 
+from datetime import datetime
+from zoneinfo import ZoneInfo
+
 import pytest
 from pytest import approx
 
@@ -85,6 +88,7 @@ def test_gpu_occupancy(site):
         "Period end,Usage MWh\n2026-03-01 01:00,0.0015\n2026-03-01 02:00,0.0025\n",
         "Time,Consumption K Wh\n2026-03-01 00:00,1.5\n2026-03-01 01:00,2.5\n",
         "Time,Usage (kW·h)\n2026-03-01 00:00,1.5\n2026-03-01 01:00,2.5\n",
+        "Start date,Start time,Usage kWh\n2026-03-01,00:00,1.5\n2026-03-01,01:00,2.5\n",
         "time,reading_kwh\n2026-03-01 02:00,14\n2026-03-01 01:00,11.5\n2026-03-01 00:00,10\n",
     ],
 )
@@ -102,9 +106,49 @@ def test_a_meter_file_gives_the_same_energy_in_any_usual_form(tmp_path, text):
         ("time,value\n2026-03-01,1\n2026-03-02,2\n", "with its unit"),
         ("time,kWh\n2026-03-01,1\n2026-03-02,2\n", "may be a counter"),
         ("time,power kW\n2026-03-01,1\n", "under two figures"),
+        ("time,power kW\n2026-03-01,900 W\n2026-03-02,2 kW\n", "its column's unit"),
+        ("day,usage kWh\n2026-03-01,1\n2026-03-01,9\n2026-03-02,1\n2026-03-02,9\n", "second meter"),
     ],
 )
 def test_a_meter_file_that_could_be_misread_is_refused(tmp_path, text, cause):
     (path := tmp_path / "meter.csv").write_text(text)
     with pytest.raises(KpulseError, match=cause):
         read_meter(str(path), None, print)
+
+
+def in_berlin(tmp_path, *lines):
+    """The start, the hours and the kWh of each span of a meter's file."""
+    (path := tmp_path / "meter.csv").write_text("\n".join([*lines, ""]))
+    zone = ZoneInfo("Europe/Berlin")
+    return [
+        (f"{datetime.fromtimestamp(since, zone):%m-%d %H}", (until - since) / HOUR, joules / 3.6e6)
+        for since, until, joules in read_meter(str(path), zone, pytest.fail)
+    ]
+
+
+@pytest.mark.parametrize("strays", [[0], [0, 0], [17], [99999999]])
+def test_a_counter_that_drops_out_gains_no_energy_on_its_way_back(tmp_path, strays):
+    figures = [5000, 5010, *strays, 5030, 5040]
+    lines = (f"2026-03-01 0{hour}:00,{figure}" for hour, figure in enumerate(figures))
+    assert [kwh for *_, kwh in in_berlin(tmp_path, "time,reading kWh", *lines)] == [10, 20, 10]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_hour_that_comes_twice_is_metered_twice(tmp_path, order):
+    lines = [f"2026-10-25 0{hour}:00,{kwh}" for kwh, hour in enumerate([1, 2, 2, 3], 1)]
+    spans = in_berlin(tmp_path, "time,usage kWh", *lines[::order])
+    assert [span[1:] for span in spans] == [(1, 1), (1, 2), (1, 3), (1, 4)]
+
+
+@pytest.mark.parametrize(
+    ("lines", "span"),
+    [
+        (["month,usage kWh", "2026-01-01,1", "2026-02-01,7"], ("02-01 00", 28 * 24, 7)),
+        (["month,usage kWh", "2026-02,1", "2026-03,7"], ("03-01 00", 31 * 24 - 1, 7)),
+        (["end,usage kWh", "2026-03-01,7", "2026-04-01,1"], ("02-01 00", 28 * 24, 7)),
+        (["day,usage kWh", "2026-03-28,1", "2026-03-29,7"], ("03-29 00", 23, 7)),
+        (["date,end,usage kWh", "2026-03-01,23:00,1", "2026-03-01,24:00,7"], ("03-01 23", 1, 7)),
+    ],
+)
+def test_a_step_at_the_files_edge_is_as_long_as_the_calendar_has_it(tmp_path, lines, span):
+    assert span in in_berlin(tmp_path, *lines)

@@ -162,7 +162,10 @@ class TimeParser:
 def _at_time(date: datetime, clock: re.Match[str]) -> datetime:
     """The date at the time of day, and in any zone, that a match of _CLOCK states."""
     hour = hour_of_day(int(clock["hour"]), clock["half"])
-    moment = date.replace(hour=hour, minute=int(clock["minute"]), second=int(clock["second"] or 0))
+    minute, second = int(clock["minute"]), int(clock["second"] or 0)
+    if (hour, minute, second) == (24, 0, 0):  # The end of the day.
+        date, hour = date + timedelta(days=1), 0
+    moment = date.replace(hour=hour, minute=minute, second=second)
     moment += timedelta(seconds=float(f"0.{clock['decimals'] or 0}"))
     if clock["sign"]:
         offset = timedelta(hours=int(clock["hours"]), minutes=int(clock["minutes"] or 0))
