@@ -80,6 +80,9 @@ class ListedRun(TypedDict):
     implausible_cpu_seconds: float | None
     slurm_energy_kwh: float | None
     billing_hours: float | None
+    unpriced_gpu_hours: float
+    unpriced_core_hours: float
+    unpriced_shard_hours: float
 
 
 def listed_energy(run: ListedRun) -> EnergyTotal:
@@ -224,4 +227,7 @@ def _listed(run: RunRow, settings: Settings, tariff: Tariff) -> ListedRun:
         implausible_cpu_seconds=run["implausible_cpu_seconds"],
         slurm_energy_kwh=None,
         billing_hours=ratio(run["billing_seconds"], 3600),
+        unpriced_gpu_hours=bill.unpriced_seconds.get("gpu_seconds", 0) / 3600,
+        unpriced_core_hours=bill.unpriced_seconds.get("core_seconds", 0) / 3600,
+        unpriced_shard_hours=bill.unpriced_seconds.get("shard_seconds", 0) / 3600,
     )

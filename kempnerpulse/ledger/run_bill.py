@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 
 from kempnerpulse.core.config import Factors, Settings
 from kempnerpulse.core.maths import product, ratio, total
 
 from .pricing.carbon import Intensity, grid_intensity
-from .pricing.prices import BY_HOUR, HOURLY_RATES, STEADY, Bill, bills_together, price
+from .pricing.prices import BY_HOUR, HOURLY_RATES, STEADY, Bill, bills_together, price, unpriced
 from .pricing.tariff import UNDATED, Place, Tariff, tariff_of
 from .run_row import RunRow
 
@@ -19,7 +20,7 @@ def bill_for(run: RunRow, settings: Settings, tariff: Tariff | None = None) -> B
     grid = grid_intensity(settings)
     place = _place_of(run)
     bills = [
-        _bill_between(run, since, until, grid, tariff.factors(place, at))
+        _bill_between(run, since, until, grid, tariff.factors(place, at), tariff.rate_keys)
         for since, until, at in _parts(run, tariff)
     ]
     return bills[0] if len(bills) == 1 else bills_together(bills)
@@ -73,7 +74,12 @@ def _share(begins: float | None, stops: float | None, since: float, until: float
 
 
 def _bill_between(
-    run: RunRow, since: float, until: float, grid: Intensity, factors: Factors
+    run: RunRow,
+    since: float,
+    until: float,
+    grid: Intensity,
+    factors: Factors,
+    rate_keys: Collection[str],
 ) -> Bill:
     def mean_intensity(begins: float | None, stops: float | None) -> float:
         return grid.mean(begins and max(begins, since), stops and min(stops, until))
@@ -101,4 +107,5 @@ def _bill_between(
             in_part = sum((hour[name] or 0) * part for hour, part, _ in hours)
             amounts[name] = in_part if math.isfinite(since) else run[name]
             weighted[name] = sum((hour[name] or 0) * part * grams for hour, part, grams in hours)
-    return price(amounts, weighted, factors)
+    bill = price(amounts, weighted, factors)
+    return bill._replace(unpriced_seconds=unpriced(amounts, factors, rate_keys))

@@ -12,7 +12,6 @@ from kempnerpulse.core.job import Job
 from kempnerpulse.core.maths import ratio, total
 from kempnerpulse.core.setting_kinds import Weights
 from kempnerpulse.ledger.node_gpus import NodeGpus
-from kempnerpulse.ledger.pricing.tariff import tariff_of
 from kempnerpulse.ledger.run_bill import bill_for, factors_of
 from kempnerpulse.ledger.run_row import RunRow, run_row_of
 from kempnerpulse.summary.gpu_model import GpuSummary
@@ -23,7 +22,7 @@ from kempnerpulse.summary.model import NodeSummary, Summary
 from .cancellation import cancellation_of
 from .finding_model import no_advice
 from .findings import add_findings
-from .footprint import carbon_of, energy_of
+from .footprint import carbon_of, cost_of, energy_of
 from .host import cpu_waiting, io_of, latest_progress, memory_waiting, processes_of
 from .host_model import Waiting
 from .job_facts import JobFacts, job_facts
@@ -91,12 +90,7 @@ def build_report(
         "gpus": gpus,
         "energy": energy,
         "carbon": carbon_of(bill, run, settings),
-        "cost": {
-            "total": bill.cost,
-            "currency": settings.cost.currency,
-            "leaves_out": list(bill.cost_leaves_out),
-            "mistake": tariff_of(settings).mistake,
-        },
+        "cost": cost_of(bill, settings),
         "factors": cast(AppliedFactors, factors._asdict()),
         "metrics": metrics,
         "trends": job_trends(nodes, metrics),

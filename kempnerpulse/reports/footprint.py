@@ -12,11 +12,12 @@ from kempnerpulse.ledger.pricing.prices import (
     Component,
     energy_terms,
 )
+from kempnerpulse.ledger.pricing.tariff import tariff_of
 from kempnerpulse.ledger.run_row import RunRow
 from kempnerpulse.summary.gpu_model import Basis
 from kempnerpulse.summary.model import NodeSummary
 
-from .model import Carbon, ComponentEnergy, Energy
+from .model import Carbon, Cost, ComponentEnergy, Energy
 
 _LEAST_CERTAIN_FIRST: tuple[Basis, ...] = ("modelled", "apportioned", "measured")
 
@@ -80,3 +81,21 @@ def carbon_of(bill: Bill, run: RunRow, settings: Settings) -> Carbon:
         "source": grid.source(run["begins"], run["stops"]),
         "embodied_grams": bill.embodied_grams,
     }
+
+
+def cost_of(bill: Bill, settings: Settings) -> Cost:
+    """The bill's cost, with what that leaves out."""
+    seconds = bill.unpriced_seconds
+    left_out = {
+        *bill.cost_leaves_out,
+        *("cpu" if one == "core_seconds" else "gpu" for one in seconds),
+    }
+    return Cost(
+        total=bill.cost,
+        currency=settings.cost.currency,
+        leaves_out=[name for name in HARDWARE if name in left_out],
+        unpriced_gpu_hours=seconds.get("gpu_seconds", 0) / 3600,
+        unpriced_core_hours=seconds.get("core_seconds", 0) / 3600,
+        unpriced_shard_hours=seconds.get("shard_seconds", 0) / 3600,
+        mistake=tariff_of(settings).mistake,
+    )

@@ -162,7 +162,10 @@ class Cost(TypedDict):
 
     total: float | None
     currency: str | None
-    leaves_out: list[Hardware]  # What the energy leaves out, if energy has a price.
+    leaves_out: list[Hardware]  # What has unpriced hours, or lacks energy that has a price.
+    unpriced_gpu_hours: float
+    unpriced_core_hours: float
+    unpriced_shard_hours: float
     mistake: str | None  # In the site's prices. Then no cost is known.
 
 

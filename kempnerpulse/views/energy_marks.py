@@ -68,6 +68,11 @@ def cost_legend(is_marked: bool) -> list[str]:
     )
 
 
+def unpriced_legend(is_marked: bool) -> list[str]:
+    """The sentence on the mark of a cost that has unpriced hours, if one has it."""
+    return [f"Cost marked {AT_LEAST} leaves out hours that no rate prices."] if is_marked else []
+
+
 def gpu_mark(from_accounting: bool) -> str:
     """The sign to put before a GPU's busy time."""
     return AT_MOST if from_accounting else ""

@@ -35,6 +35,5 @@ def legend(groups: Iterable[Totals]) -> list[str]:
     """A sentence for each mark that the energy and the cost of these groups have."""
     groups = list(groups)
     sentences = energy_marks.legend(one.energy for one in groups)
-    if any(one.has_unpriced_hours for one in groups):
-        sentences.append(f"Cost marked {AT_LEAST} leaves out hours that no rate prices.")
+    sentences += energy_marks.unpriced_legend(any(one.has_unpriced_hours for one in groups))
     return sentences + energy_marks.cost_legend(any(one.cost_leaves_out for one in groups))

@@ -131,11 +131,20 @@ def test_hours_without_a_rate_are_shown_and_keep_the_month_open(
 ):
     load(store, a_run(**run))
     config.write_text(rates)
-    for row in (as_json("accounts")[0], bills("2026-03")["physics"]):
+    of_the_job = as_json("jobs", "--all")[0], as_json("report", "1")[0]["cost"]
+    for row in (as_json("accounts")[0], bills("2026-03")["physics"], *of_the_job):
         assert tuple(row[f"unpriced_{n}_hours"] for n in ("core", "gpu", "shard")) == expected
     for command in ("accounts", "bill show 2026-03"):
         assert ("UNPRICED" in kpulse_in_process(*command.split()).stdout) == any(expected)
     assert ("unpriced" in close("2026-03", status=int(any(expected))).stderr) == any(expected)
+
+
+def test_a_cost_without_its_gpus_is_marked_wherever_it_is_shown(store, config):
+    load(store, a_run(cpu_seconds=HOUR, **ON_GPU))
+    config.write_text("[cost]\nper_core_hour = 1")
+    for command in ("jobs --all", "report 1", "analyze cost"):
+        text = " ".join(kpulse_in_process(*command.split()).output.split())
+        assert ("≥4.00" in text, "no rate prices" in text) == (True, True), command
 
 
 def test_a_site_without_rates_has_nothing_unpriced_and_no_bills(store):

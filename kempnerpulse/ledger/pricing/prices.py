@@ -63,6 +63,7 @@ class Bill(NamedTuple):
     embodied_grams: float | None
     cost: float | None
     cost_leaves_out: tuple[Hardware, ...]  # What the energy does, if energy has a price.
+    unpriced_seconds: Mapping[Held, float] = {}  # Of one run: what no rate prices.
 
 
 def energy_terms(factors: Factors) -> dict[str, Term]:
@@ -125,6 +126,7 @@ def bills_together(bills: Sequence[Bill]) -> Bill:
     """The bills of a run's parts as one."""
     names = dict.fromkeys(name for bill in bills for name in bill.joules)
     left_out = {name for bill in bills for name in bill.cost_leaves_out}
+    lacking = dict.fromkeys(name for bill in bills for name in bill.unpriced_seconds)
     return Bill(
         joules={name: sum(bill.joules.get(name, 0) for bill in bills) for name in names},
         energy=summed(bill.energy for bill in bills),
@@ -132,6 +134,9 @@ def bills_together(bills: Sequence[Bill]) -> Bill:
         embodied_grams=total(bill.embodied_grams for bill in bills),
         cost=total(bill.cost for bill in bills),
         cost_leaves_out=tuple(name for name in HARDWARE if name in left_out),
+        unpriced_seconds={
+            name: sum(bill.unpriced_seconds.get(name, 0) for bill in bills) for name in lacking
+        },
     )
 
 

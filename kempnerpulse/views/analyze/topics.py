@@ -96,7 +96,8 @@ def _footprint(what: str, column: str, request: Request) -> View:
 
     fact = f"In all: {remark(overall).mark}{cell(column, whole)} {unit}".rstrip()
     if what == "cost":
-        legend = energy_marks.cost_legend(bool(overall.cost_leaves_out))
+        legend = energy_marks.unpriced_legend(overall.has_unpriced_hours)
+        legend += energy_marks.cost_legend(bool(overall.cost_leaves_out))
     else:
         legend = energy_marks.legend(sums.energy for sums in [overall, *groups])
     remarks = [remark(sums) for sums in groups]

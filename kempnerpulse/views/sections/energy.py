@@ -8,7 +8,7 @@ from kempnerpulse.core import units
 from kempnerpulse.core.maths import ratio
 from kempnerpulse.ledger.pricing.energy_total import Hardware
 from kempnerpulse.reports.footprint import energy_total
-from kempnerpulse.reports.model import Report
+from kempnerpulse.reports.model import Cost, Report
 from kempnerpulse.reports.wording import listed
 from kempnerpulse.views import energy_marks, phrases
 
@@ -128,8 +128,19 @@ def _brief_rows(report: Report, parts: list[_Part]) -> list[Row]:
     cost = report["cost"]
     if cost["total"] is not None:
         amount = energy_marks.cost_mark(cost["leaves_out"]) + units.money(cost["total"])
-        rows.append(Row(("Cost", "", amount, cost["currency"] or ""), "total"))
+        remark = ", ".join(filter(None, (cost["currency"], _unpriced(cost))))
+        rows.append(Row(("Cost", "", amount, remark), "total"))
     return rows
+
+
+def _unpriced(cost: Cost) -> str:
+    hours = {
+        "GPU": cost["unpriced_gpu_hours"],
+        "shard": cost["unpriced_shard_hours"],
+        "core": cost["unpriced_core_hours"],
+    }
+    amounts = [units.hours(amount, kind) for kind, amount in hours.items() if amount]
+    return f"without {listed(amounts)} that no rate prices" if amounts else ""
 
 
 def _co2(report: Report) -> str:

@@ -20,7 +20,13 @@ def _energy_mark(run: ListedRun) -> str:
     return energy_marks.mark(listed_energy(run))
 
 
+def _has_unpriced_hours(run: ListedRun) -> bool:
+    return any((run["unpriced_gpu_hours"], run["unpriced_core_hours"], run["unpriced_shard_hours"]))
+
+
 def _cost_mark(run: ListedRun) -> str:
+    if _has_unpriced_hours(run) and run["cost"] is not None:
+        return energy_marks.AT_LEAST
     return energy_marks.cost_mark(left_out_in(run["cost_leaves_out"]))
 
 
@@ -91,7 +97,9 @@ def _notes(runs: Sequence[ListedRun], figures: Sequence[Column[ListedRun]]) -> l
     if any(column.mark is _energy_mark for column in figures):
         notes += energy_marks.legend(map(listed_energy, runs))
     if any(column.mark is _cost_mark for column in figures):
-        notes += energy_marks.cost_legend(any(map(_cost_mark, runs)))
+        marked = list(filter(_cost_mark, runs))
+        notes += energy_marks.unpriced_legend(any(map(_has_unpriced_hours, marked)))
+        notes += energy_marks.cost_legend(any(run["cost_leaves_out"] for run in marked))
     if any(run["profiled"] and run["state"] in ("RUNNING", "SUSPENDED") for run in runs):
         notes.append("A running job's figures are those until its latest samples.")
     if _SLURM_ENERGY in figures:
