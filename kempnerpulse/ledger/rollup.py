@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -18,7 +19,7 @@ from .pricing.energy_total import EnergyTotal, Hardware, cell_of, summed
 from .pricing.prices import JOULES_PER_KWH, Bill, price, unpriced
 from .pricing.tariff import Place, Tariff, checked_tariff
 from .selection import Selection
-from .sums import COUNTED_ONCE, GroupSums, RunSum, load_intensity, sums
+from .sums import GroupSums, RunSum, load_intensity, sums
 
 KEYS = (
     "account",
@@ -137,6 +138,10 @@ class Totals:
         )
         return any(map(self.sums.get, names))
 
+    def count(self, name: Sum) -> int:
+        """A number of runs. A node's share of a run counts as one."""
+        return math.ceil(round(self.sums.get(name, 0), 6))
+
     def row(self) -> TotalsRow:
         """The figures that follow from the sums."""
         get = self.sums.get
@@ -170,12 +175,12 @@ class Totals:
             failed_energy_leaves_out=self.failed_energy.leaves_out_cell,
             cost_leaves_out=cell_of(self.cost_leaves_out),
             gpu_from_accounting=measured_gpu is None and accounted_gpu is not None,
-            implausible_cpu_runs=int(get("runs_with_implausible_cpu", 0)),
+            implausible_cpu_runs=self.count("runs_with_implausible_cpu"),
             billing_hours=None if lacks_all_billing else ratio(get("billing_seconds"), 3600),
             unpriced_gpu_hours=get("unpriced_gpu_seconds", 0) / 3600,
             unpriced_core_hours=get("unpriced_core_seconds", 0) / 3600,
             unpriced_shard_hours=get("unpriced_shard_seconds", 0) / 3600,
-            runs_without_billing=int(get("runs_without_billing", 0)),
+            runs_without_billing=self.count("runs_without_billing"),
         )
 
 
@@ -222,12 +227,15 @@ def roll_up(
 
 
 def _by_node(found: GroupSums) -> Iterator[tuple[str | None, GroupSums]]:
-    """Each node's equal share of the runs on a list of nodes. The first node counts the runs."""
+    """Each node's equal share of the runs on a list of nodes. The first node counts the runs.
+
+    The counts of runs that lack something are shared too, so that each node's figures are marked.
+    """
     nodes: Sequence[str | None] = expand_hostlist(found.keys["node_list"] or "") or [None]
     weighted = {name: amount / len(nodes) for name, amount in found.weighted.items()}
     for at, node in enumerate(nodes):
         shares = {
-            name: (0 if at else amount) if name in COUNTED_ONCE else amount / len(nodes)
+            name: (0 if at else amount) if name in ("runs", "jobs") else amount / len(nodes)
             for name, amount in found.sums.items()
         }
         yield node, found._replace(sums=shares, weighted=weighted)

@@ -57,7 +57,7 @@ _SPREAD_EVENLY: dict[RunSum, str] = {
 }
 _MEASURED_BY_HOUR: dict[RunSum, str] = {name: name for name in BY_HOUR}
 
-COUNTED_ONCE: tuple[RunSum, ...] = (
+_COUNTED_ONCE: tuple[RunSum, ...] = (
     *("runs", "jobs", "runs_without_hours", "runs_without_core_hours", "runs_without_gpu_hours"),
     *("runs_without_cpu_energy", "runs_without_memory_energy", "runs_with_implausible_cpu"),
     "runs_without_billing",
@@ -166,7 +166,7 @@ def _sums_at(
         "runs_without_billing": "count_if(billing_seconds IS NULL AND core_seconds > 0)",
     }
     if selection.since > whole.since:  # A run that began earlier is counted in an earlier part.
-        counts |= {name: f"{counts[name]} FILTER (begins >= $since)" for name in COUNTED_ONCE}
+        counts |= {name: f"{counts[name]} FILTER (begins >= $since)" for name in _COUNTED_ONCE}
     alike = _ALIKE_IN_AMOUNTS if tariff.rate_keys else ""
     runs = f"FROM runs WHERE {where}"
     if selection.bounded or grid.times:  # Then it matters in which hour energy was used.

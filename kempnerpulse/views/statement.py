@@ -95,12 +95,12 @@ class Statement(NamedTuple):
 def unknown_energy(total: Totals) -> Iterator[str]:
     """A warning for each thing whose energy is missing from the total."""
     sums = total.sums
-    if runs := int(sums.get("runs_with_implausible_cpu", 0)):
+    if runs := total.count("runs_with_implausible_cpu"):
         yield implausible_cpu(runs)
     if seconds := sums.get("unknown_energy_core_seconds"):
         amount = f"{units.figure(seconds / 3600)} core-hours"
         yield f"Energy leaves out {amount} whose CPU time the ledger does not know."
-    elif runs := int(sums.get("runs_without_cpu_energy", 0)):
+    elif runs := total.count("runs_without_cpu_energy"):
         yield f"Energy leaves out the CPUs of {units.count(runs, 'run')}."
     if seconds := sums.get("unrated_gpu_seconds"):
         amount = f"{units.figure(seconds / 3600)} GPU-hours"
@@ -108,16 +108,16 @@ def unknown_energy(total: Totals) -> Iterator[str]:
     if seconds := sums.get("unmodelled_gpu_seconds"):
         amount = f"{units.figure(seconds / 3600)} GPU-hours"
         yield f"Energy leaves out {amount} of imported logs or shards that gave no power."
-    if runs := int(sums.get("runs_without_gpu_hours", 0)):
+    if runs := total.count("runs_without_gpu_hours"):
         yield f"Energy leaves out the GPUs of {units.count(runs, 'run')} of unknown length."
-    if runs := int(sums.get("runs_without_memory_energy", 0)):
+    if runs := total.count("runs_without_memory_energy"):
         yield f"Energy leaves out memory of {units.count(runs, 'run')}."
 
 
 def _omissions(total: Totals, settings: Settings) -> Iterator[str]:
-    if runs := int(total.sums.get("runs_without_hours", 0)):
+    if runs := total.count("runs_without_hours"):
         yield f"Hours and cost leave out {units.count(runs, 'run')} of unknown length or size."
-    if runs := int(total.sums.get("runs_without_core_hours", 0)):
+    if runs := total.count("runs_without_core_hours"):
         yield f"Core-hours leave out {units.count(runs, 'run')} with an unknown number of CPUs."
     if hours := unpriced_hours(total):
         yield f"UNPRICED: no rate applies to {hours}, which the cost leaves out."

@@ -206,6 +206,12 @@ def test_statements_go_by_state_and_node_and_sort_by_cost(store, config):
     assert {"Account", "Cost"} <= set(header)
 
 
+def test_each_node_of_a_job_says_what_its_figures_leave_out(store):
+    load(store, a_run(node_list="n[1-3]"))
+    rows = as_json("accounts", "--by", "node")
+    assert [(row["energy_leaves_out"], row["billing_hours"]) for row in rows] == [("cpu", None)] * 3
+
+
 def test_a_tiny_figure_gets_a_smaller_unit(store):
     load(store, a_run(seconds=1, cpus=1, cpu_seconds=0.001, memory_bytes=2**20))
     text = kpulse_in_process("accounts").stdout
