@@ -122,6 +122,8 @@ def test_a_free_state_costs_nothing_and_says_so(store, config):
         ("[[rate]]\nsince = 2026-03-01T00:15:00\nper_core_hour = 1", {}, (1, 0, 0)),
         ("[cost]\nper_billing_hour = 1", {}, (4, 0, 0)),
         ("[cost]\nper_billing_hour = 1", ON_GPU | {"billing": 9}, (0, 0, 0)),
+        ("[cost]\nper_billing_hour = 1\n[partition.gpu]\nper_billing_hour = 0", ON_GPU, (0, 0, 0)),
+        ("[cost]\nper_billing_hour = 0\nper_core_hour = 1", ON_GPU | {"billing": 9}, (0, 1, 0)),
         ("[cost]\nper_gpu_hour = 1", ON_GPU, (0, 0, 0)),
         ("[cost]\nper_gpu_hour = 0\nper_core_hour = 0", {}, (0, 0, 0)),
     ],

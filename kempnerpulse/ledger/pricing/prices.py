@@ -146,10 +146,13 @@ def unpriced(amounts: Amounts, factors: Factors, site_keys: Collection[str]) -> 
     The amounts must be of one run, or of runs that are alike in which of them they have.
     """
     is_by_energy = set(site_keys) == {"per_kwh"} and factors.per_kwh is not None
-    is_by_billing = factors.per_billing_hour is not None
+    is_by_billing = bool(factors.per_billing_hour)
+    # A rate of 0 makes a job free, unless it only ends billing in favour of these rates.
+    is_free = factors.per_billing_hour == 0 and not (factors.per_core_hour or factors.per_gpu_hour)
     if (
         not site_keys
         or is_by_energy
+        or is_free
         or (is_by_billing and amounts.get("billing_seconds") is not None)
     ):
         return {}
