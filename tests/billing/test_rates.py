@@ -41,6 +41,14 @@ def test_a_dated_rate_for_a_model_overrides_that_models_section(store, config):
     assert costs() == approx([3] * 4)
 
 
+def test_a_job_on_two_models_pays_the_rate_that_lists_both(store, config):
+    load(store, a_run(gpus=2, gpu_model="a100+v100"))
+    for models, cost in ('["a100", "v100"]', 10), ('["a100", "h100"]', 2):
+        rate = f"[[rate]]\ngpu_model = {models}\nper_gpu_hour = 5"
+        config.write_text(f"[cost]\nper_gpu_hour = 1\n{rate}")
+        assert costs() == approx([cost] * 4)
+
+
 def test_a_run_across_a_change_is_split_and_an_earlier_month_stays(store, config):
     load(store, a_run(start=APRIL - HOUR, seconds=4 * HOUR, cpus=1))
     config.write_text(RATES + "[[rate]]\nsince = 2026-04-01T02:00:00\nper_core_hour = 10\n")
@@ -165,6 +173,10 @@ def test_a_site_without_rates_has_nothing_unpriced_and_no_bills(store):
         ("[[rate]]\nsince = 2026-03-01", "must set"),
         ("[rate]\nper_gpu_hour = 1", "[[rate]]"),
         ("[[rate]]\nper_gpu_hour = 1\n[[rate]]\nper_gpu_hour = 2", "number 1 and 2"),
+        (
+            '[[rate]]\ngpu_model = "A100"\npue = 1\n[[rate]]\ngpu_model = "a100"\npue = 2',
+            "number 1 and 2",
+        ),
         ('timezone = "Europe/Berlim"\n[[rate]]\nper_gpu_hour = 1', "Berlim"),
     ],
 )

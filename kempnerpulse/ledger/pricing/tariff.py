@@ -171,9 +171,15 @@ def best_section(place: Place, names: Sequence[str]) -> str | None:
     return name
 
 
+def _listed_model(place: Place, names: Sequence[str]) -> str | None:
+    """The name by which a rate's list fits a run. Each of several models may fit another one."""
+    each = [best_match(member, names) for member in (place.gpu_model or "").split("+")]
+    return best_section(place, names) or (each[0] if all(each) else None)
+
+
 def _fits(override: Override, place: Place) -> bool:
     return all(
-        best_section(place, names)
+        _listed_model(place, names)
         if condition == "gpu_model"
         else getattr(place, condition) in names
         for condition, names in override["only"].items()
@@ -184,7 +190,7 @@ def _precedence(override: Override, place: Place, rivals: Sequence[Override]) ->
     """A sort key by which the narrowest comes last and, of equally narrow ones, the latest."""
 
     def model_of(one: Override) -> str | None:
-        return best_section(place, one["only"].get("gpu_model", []))
+        return _listed_model(place, one["only"].get("gpu_model", []))
 
     ranks = {condition: float(condition in override["only"]) for condition in CONDITIONS}
     if model := model_of(override):
@@ -261,7 +267,7 @@ def _dated_rates(settings: Settings) -> list[Override]:
         only = {name: sorted(getattr(rate, name)) for name in CONDITIONS if getattr(rate, name)}
         for other_number, other in enumerate(rates, 1):
             is_rival = other["since_unix_seconds"] == since and other["only"].keys() == only.keys()
-            if is_rival and all(set(only[name]) & set(other["only"][name]) for name in only):
+            if is_rival and all(_overlap(name, only[name], other["only"][name]) for name in only):
                 for key, value in rate.values.items():
                     if other["values"].get(key, value) != value:
                         raise KpulseError(
@@ -270,3 +276,10 @@ def _dated_rates(settings: Settings) -> list[Override]:
                         )
         rates.append(Override(since_unix_seconds=since, only=only, values=rate.values))
     return rates
+
+
+def _overlap(condition: Condition, names: Sequence[str], others: Sequence[str]) -> bool:
+    """True if two lists have a name in common. `A100` and `a100` are one model."""
+    if condition == "gpu_model":
+        return any(best_match(a, [b]) and best_match(b, [a]) for a in names for b in others)
+    return not set(names).isdisjoint(others)
