@@ -234,9 +234,10 @@ def _read(path: str) -> Settings:
 
 def _settings(table: Mapping[str, Any], path: str) -> Settings:
     """The settings in a file's table. ValueError for a mistake, unless its section is `_APART`."""
-    values = _checked(Settings, {k: v for k, v in table.items() if k not in _APART}, "")
+    sections = {name: section for name in table if (section := _section_apart(name))}
+    values = _checked(Settings, {k: v for k, v in table.items() if k not in sections}, "")
     mistakes = []
-    for name in filter(table.__contains__, _APART):
+    for name, section in sections.items():
         problems: list[str] = []
         try:
             if name in _REPEATED:
@@ -245,8 +246,14 @@ def _settings(table: Mapping[str, Any], path: str) -> Settings:
                 values |= _checked(Settings, {name: table[name]}, "")
         except ValueError as error:
             problems.append(str(error))
-        mistakes += [Mistake(name, f"Correct the configuration {path}: {p}.") for p in problems]
+        mistakes += [Mistake(section, f"Correct the configuration {path}: {p}.") for p in problems]
     return Settings(**values, mistakes=tuple(mistakes))
+
+
+def _section_apart(name: str) -> str | None:
+    """The section of `_APART` that has this name, or that is meant by it, as by `[[rates]]`."""
+    meant = name if name in _APART else name.lower().removesuffix("s")
+    return meant if meant in _APART else None
 
 
 def _repeated(name: str, tables: object, problems: list[str]) -> tuple[object, ...]:
@@ -290,7 +297,7 @@ def _checked(section: type, table: Mapping[str, Any], prefix: str) -> dict[str, 
     values: dict[str, Any] = {}
     for name, value in table.items():
         if (kind := section.__annotations__.get(name)) is None or name == "mistakes":
-            raise ValueError(f"unknown key {prefix + name!r}; {_hint(name, section is Factors)}")
+            raise ValueError(f"unknown key {prefix + name!r}; {_hint(name, section)}")
         if check := _check_of(kind):
             try:
                 values[name] = check(value)
@@ -324,14 +331,17 @@ def _overrides(kind: str, tables: object) -> Overrides:
     )
 
 
-def _hint(name: str, overridable: bool) -> str:
+def _hint(name: str, section: type) -> str:
     """The words that point from an unknown key to the nearest known one."""
     from difflib import get_close_matches
 
-    if overridable:
+    if section is Factors:
         nearest = get_close_matches(name.lower(), Factors._fields, 1, 0)
         return f"the nearest one that can be overridden is {nearest[0]!r}"
     # Search every section: a right key under the wrong heading is as common as a typo.
     known = {name: name for name in Settings._fields if name != "mistakes"}
-    known |= {key.rpartition(".")[2]: key for key in known_keys()}
+    # Where a repeated section shares a key, as `pue`, that is meant only within such a section.
+    others = tuple(f"{one}." for one, kind in _REPEATED.items() if kind is not section)
+    keys = sorted(known_keys(), key=lambda key: not key.startswith(others))
+    known |= {key.rpartition(".")[2]: key for key in keys}
     return f"the nearest known one is {known[get_close_matches(name.lower(), known, 1, 0)[0]]!r}"

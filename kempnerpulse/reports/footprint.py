@@ -17,7 +17,7 @@ from kempnerpulse.ledger.run_row import RunRow
 from kempnerpulse.summary.gpu_model import Basis
 from kempnerpulse.summary.model import NodeSummary
 
-from .model import Carbon, Cost, ComponentEnergy, Energy
+from .model import Carbon, ComponentEnergy, Cost, Energy
 
 _LEAST_CERTAIN_FIRST: tuple[Basis, ...] = ("modelled", "apportioned", "measured")
 

@@ -171,6 +171,8 @@ def test_a_site_without_rates_has_nothing_unpriced_and_no_bills(store):
         ('[cost]\nfree_states = ["NODEFAIL"]', "NODE_FAIL"),
         ('[[rate]]\nsince = "next week"\nper_gpu_hour = 1', "2026-11-01"),
         ("[[rate]]\nsince = 2026-03-01", "must set"),
+        ("[[rates]]\nper_gpu_hour = 1", "'rate'"),
+        ("[Cost]\nper_gpu_hour = 1", "'cost'"),
         ("[rate]\nper_gpu_hour = 1", "[[rate]]"),
         ("[[rate]]\nper_gpu_hour = 1\n[[rate]]\nper_gpu_hour = 2", "number 1 and 2"),
         (
