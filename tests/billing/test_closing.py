@@ -145,6 +145,18 @@ def test_a_job_is_moved_with_its_tasks_and_a_closed_month_is_corrected(march, st
     assert [row["account"] for row in as_json("accounts")] == ["physics"]
 
 
+def test_a_move_is_explained_in_the_month_that_it_changes(march):
+    close("2026-03")
+    adjust("2026-05", "law", "--job", "1", reason="Wrong grant")
+    assert [len(bill["moved_jobs"]) for bill in bills("2026-04").values()] == [1, 1]
+
+
+def test_a_move_leaves_another_users_job_of_the_same_id(march, store):
+    load(store, a_run("1", APRIL + HOUR, user="bob", account="biology"))
+    adjust("2026-04", "law", "--job", "1")
+    assert (totals("2026-03"), totals("2026-04")) == ({"physics": 2}, {"physics": 2, "law": 2})
+
+
 def test_reopening_is_logged_and_goes_backwards(march, config):
     def reopen(month, status=0):
         return kpulse_in_process("bill", "reopen", month, "--reason", "Wrong rate", status=status)

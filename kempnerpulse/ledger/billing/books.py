@@ -17,7 +17,7 @@ import json
 from contextlib import suppress
 from datetime import tzinfo
 from pathlib import Path
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from kempnerpulse.archive.store.atomic import create_once, make_directory, replacing
 from kempnerpulse.archive.store.paths import Store
@@ -73,7 +73,9 @@ class Reassigned(EntryHead):
     reason: str
     job: str
     cluster: str | None
+    user: NotRequired[str | None]  # Another user's job may have had the same id.
     former_account: str
+    months: NotRequired[list[str]]  # The open ones whose bills it changed when it was made.
     since_unix_seconds: float
     until_unix_seconds: float
 

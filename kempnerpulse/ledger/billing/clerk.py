@@ -6,6 +6,8 @@ import json
 import os
 import time
 from collections.abc import Callable
+from datetime import tzinfo
+from typing import NamedTuple
 
 from kempnerpulse.archive.store.atomic import as_service_account, replacing
 from kempnerpulse.archive.store.paths import Store
@@ -104,11 +106,12 @@ class Clerk:
 
         def entry(books: Books) -> Entry:
             _require_open(month, books)
-            _, until = books.bounds(month, site_zone(self._settings))
+            zone = site_zone(self._settings)
+            _, until = books.bounds(month, zone)
             with billed_ledger(self._store, books, self._warn) as ledger:
-                found, former, first = _find_job(ledger, job, cluster, until, month)
+                found = _find_job(ledger, job, cluster, until, month)
                 self._warn_if_unknown(account, ledger)
-            if former == [account]:
+            if found.accounts == [account]:
                 raise KpulseError(f"Job {job} is billed to {account} already.")
             return Reassigned(
                 **self._head(month),
@@ -116,10 +119,12 @@ class Clerk:
                 account=account,
                 reason=reason,
                 job=job,
-                cluster=found,
-                former_account=next(name for name in former if name != account),
-                since_unix_seconds=first - _CLOCK_SLACK_SECONDS,
-                until_unix_seconds=first + _LONGEST_JOB_SECONDS,
+                cluster=found.cluster,
+                user=found.user,
+                former_account=next(name for name in found.accounts if name != account),
+                months=_billed_in(found, books, zone),
+                since_unix_seconds=found.begins - _CLOCK_SLACK_SECONDS,
+                until_unix_seconds=found.begins + _LONGEST_JOB_SECONDS,
             )
 
         self._append(entry)
@@ -209,16 +214,38 @@ def _require_priced(bills: MonthBills, accept_late: bool) -> None:
         )
 
 
-def _find_job(
-    ledger: Ledger, job: str, cluster: str | None, until: float, month: str
-) -> tuple[str | None, list[str], float]:
-    """The cluster, the accounts and the first start of the last job with an id before a time."""
+class _Job(NamedTuple):
+    """A job with all its runs."""
+
+    cluster: str | None
+    user: str | None
+    accounts: list[str]
+    begins: float
+    stops: float
+
+
+def _billed_in(job: _Job, books: Books, zone: tzinfo | None) -> list[str]:
+    """The open months that have a job's hours, or the corrections of them."""
+    month = written(job.begins, zone)[:7]
+    last = written(max(job.begins, job.stops - 1), zone)[:7]
+    months = set()
+    while month <= last:
+        months.add(books.first_open(month))
+        month = shifted(month, 1)
+    return sorted(months)
+
+
+def _find_job(ledger: Ledger, job: str, cluster: str | None, until: float, month: str) -> _Job:
+    """The last job with an id that began before a time."""
     query = f"""
-        SELECT cluster, list(DISTINCT coalesce(account, 'unknown')), min(begins) FROM (
-            SELECT cluster, account, begins FROM runs
+        SELECT cluster, max("user"), list_sort(list(DISTINCT coalesce(account, 'unknown'))),
+            min(begins), max(coalesce(stops, begins))
+        FROM (
+            SELECT cluster, "user", account, begins, stops FROM runs
             WHERE counted AND {is_job("$job")} AND begins < $until
                 AND ($cluster IS NULL OR cluster = $cluster)
             QUALIFY begins > max(begins) OVER (PARTITION BY cluster) - {_LONGEST_JOB_SECONDS}
+                AND "user" IS NOT DISTINCT FROM arg_max("user", begins) OVER (PARTITION BY cluster)
         ) GROUP BY 1 ORDER BY 1"""
     found = ledger.db.execute(query, {"job": job, "until": until, "cluster": cluster}).fetchall()
     if not found:
@@ -226,5 +253,4 @@ def _find_job(
     if len(found) > 1:
         names = " and ".join(str(row[0]) for row in found)
         raise KpulseError(f"{names} each have a job {job}. Choose one with --cluster.")
-    its_cluster, accounts, first = found[0]
-    return its_cluster, sorted(accounts), first
+    return _Job(*found[0])

@@ -23,16 +23,21 @@ def apply_reassignments(ledger: Ledger, entries: Sequence[Reassigned]) -> None:
     if not entries:
         return
     cases = " ".join(
-        f"""WHEN {is_job(sql_text(one["job"]))}
-            AND coalesce(cluster, '') = {sql_text(one["cluster"] or "")}
-            AND begins >= {one["since_unix_seconds"]!r} AND begins < {one["until_unix_seconds"]!r}
-        THEN {sql_text(one["account"])}"""
-        for one in reversed(entries)
+        f"WHEN {_is_moved(one)} THEN {sql_text(one['account'])}" for one in reversed(entries)
     )
     ledger.db.execute(f"""
         ALTER VIEW runs RENAME TO as_accounted;
         CREATE VIEW runs AS
         SELECT * REPLACE (CASE {cases} ELSE account END AS account) FROM as_accounted""")
+
+
+def _is_moved(entry: Reassigned) -> str:
+    """The SQL that is true of the runs that an entry moves."""
+    condition = f"""{is_job(sql_text(entry["job"]))}
+        AND coalesce(cluster, '') = {sql_text(entry["cluster"] or "")}
+        AND begins >= {entry["since_unix_seconds"]!r} AND begins < {entry["until_unix_seconds"]!r}"""
+    user = entry.get("user")
+    return f'{condition} AND "user" = {sql_text(user)}' if user else condition
 
 
 def is_job(job_sql: str) -> str:

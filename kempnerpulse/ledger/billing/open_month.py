@@ -93,7 +93,7 @@ def _moved_jobs(account: str, month: str, books: Books) -> list[str]:
         f"{entry['account']}: {entry['reason']}"
         for entry in books.entries
         if entry["event"] == "reassign"
-        and entry["month"] == month
+        and month in (entry["month"], *entry.get("months", ()))
         and account in (entry["account"], entry["former_account"])
     ]
 
