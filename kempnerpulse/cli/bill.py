@@ -21,7 +21,7 @@ from kempnerpulse.ledger.billing.books import Books
 from kempnerpulse.ledger.billing.budgets import budget_rows
 from kempnerpulse.ledger.billing.job_charges import Appendix, charges_now
 from kempnerpulse.ledger.billing.model import cents
-from kempnerpulse.ledger.billing.open_month import billed_ledger, open_month
+from kempnerpulse.ledger.billing.open_month import billed_ledger, late_unpriced, open_month
 from kempnerpulse.ledger.database import Ledger, read_parquet
 from kempnerpulse.ledger.pricing.tariff import Tariff
 from kempnerpulse.ledger.queries import require_admin
@@ -140,8 +140,8 @@ def _bills(month: str, settings: Settings, with_jobs: bool) -> Iterator[Bills]:
         record = open_month(month, ledger, books, settings)
         if undated := count_undated(ledger, Selection()):
             warn(f"Left out of every month: {units.count(undated, 'run')} without a date.")
-        for closed, hours in record["late_unpriced_hours"].items():
-            warn(f"UNPRICED: {closed} has no rate for {units.figure(hours)} hours that came late.")
+        for words in late_unpriced(record):
+            warn(f"UNPRICED: {words}.")
         appendix = None
         if with_jobs:
             bounds = record["since_unix_seconds"], record["until_unix_seconds"]

@@ -106,7 +106,8 @@ def test_late_usage_that_its_month_has_no_rate_for_must_be_accepted(store, confi
     config.write_text(RATES)
     load(store, a_run("2", gpus=2))
     assert "UNPRICED" in kpulse_in_process("bill", "show", "2026-04").stderr
-    assert "--accept-late-unpriced" in close("2026-04", status=1).stderr
+    refusal = close("2026-04", status=1).stderr
+    assert ("2.00 of physics" in refusal, "--accept-late-unpriced" in refusal) == (True, True)
     close("2026-04", "--accept-late-unpriced")
     close("2026-05")
 

@@ -72,6 +72,19 @@ def test_a_parent_includes_those_beneath_it_and_the_csv_has_each_cent_once(site)
     assert sum(Decimal(row["amount"] or 0) for row in rows) == Decimal("8.75")
 
 
+def test_the_csv_has_each_unpriced_hour_once(site, config):
+    config.write_text("[cost]\nper_core_hour = 1")
+    rows = csv.DictReader(io.StringIO(show("--format", "csv").stdout))
+    assert [row["account"] for row in rows if row["kind"] == "unpriced"] == ["physics"]
+
+
+def test_a_total_that_lacks_the_price_of_unknown_energy_says_so(store, config):
+    config.write_text("[cost]\nper_kwh = 1")
+    load(store, a_run(gpus=8))
+    assert "The total leaves out the price of some energy" in show().stdout
+    assert bills("2026-03")["physics"]["cost_leaves_out"] == "gpu+cpu"
+
+
 def test_a_line_is_rounded_once_and_half_up(store, config):
     config.write_text("[cost]\nper_core_hour = 0.335\n")
     load(store, *(a_run(str(n), MARCH + n, HOUR, cpus=1) for n in (1, 2, 3)))

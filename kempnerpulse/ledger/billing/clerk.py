@@ -25,7 +25,7 @@ from .books import Adjusted, Books, Closed, Entry, EntryHead, Reassigned, Reopen
 from .job_charges import charges_now, is_job
 from .model import VERSION, Closing, MonthBills, cents
 from .months import shifted, written
-from .open_month import billed_ledger, open_month
+from .open_month import billed_ledger, late_unpriced, open_month
 
 _LONGEST_JOB_SECONDS = 90 * 86400  # Runs of one id that are further apart are of two jobs.
 _CLOCK_SLACK_SECONDS = 120  # A job file's start may give way to accounting's.
@@ -207,10 +207,10 @@ def _require_priced(bills: MonthBills, accept_late: bool) -> None:
             f"{shifted(month, 1)} --by partition,gpu-model"
         )
     if bills["late_unpriced_hours"] and not accept_late:
-        late = ", ".join(bills["late_unpriced_hours"])
+        late = "; ".join(late_unpriced(bills))
         raise KpulseError(
-            f"{month} stays open, since late usage of {late} is unpriced by the rates that were "
-            "closed with it. Charge it with `kpulse bill adjust`, and add --accept-late-unpriced."
+            f"{month} stays open, since {late}. Charge them with `kpulse bill adjust`, and "
+            "add --accept-late-unpriced."
         )
 
 

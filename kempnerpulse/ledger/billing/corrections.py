@@ -9,13 +9,12 @@ from typing import NamedTuple
 from kempnerpulse.ledger.database import Ledger
 from kempnerpulse.ledger.pricing.carbon import Intensity
 from kempnerpulse.ledger.pricing.tariff import Tariff
-from kempnerpulse.ledger.rollup import Totals
 from kempnerpulse.ledger.selection import Selection
 
 from .books import Books
 from .job_charges import charges_now, forget_changes, note_changes
 from .model import Line, MonthBills, cents, plain_line
-from .usage import usage_by_account
+from .usage import AccountUsage, usage_by_account
 
 _NO_GRID = Intensity(0, "")  # CO₂ has no price, so a correction does without it.
 _LEAST_HOURS = 1e-5
@@ -26,13 +25,14 @@ class Corrections(NamedTuple):
 
     lines: dict[str, list[Line]]  # By account.
     unpriced_hours: dict[str, float]  # By closed month, beyond what a closing has accepted.
+    unpriced_by_account: dict[str, dict[str, float]]  # The same, within each month.
 
 
 def corrections_for(month: str, ledger: Ledger, books: Books) -> Corrections:
     """The corrections that an open month carries. It fills the ledger's table `changes`."""
     forget_changes(ledger)
     records = [books.record(closed) for closed in books.closed_just_before(month)]
-    found = Corrections(defaultdict(list), {})
+    found = Corrections(defaultdict(list), {}, {})
     for at, record in enumerate(records):
         _correct(record, records[at:], ledger, books, found)
     return found
@@ -69,11 +69,21 @@ def _correct(
             line["user"] = user
             line["jobs"] = jobs.get((account, user), [])
             found.lines[account].append(line)
-    row = Totals.of(own.totals for own in usage.values()).row()
-    hours = row["unpriced_core_hours"] + row["unpriced_gpu_hours"] + row["unpriced_shard_hours"]
+    unpriced = {name: _unpriced_hours(own) for name, own in sorted(usage.items())}
+    hours = sum(unpriced.values())
     hours -= sum(later["late_unpriced_hours"].get(month, 0) for later in since_then)
     if hours > _LEAST_HOURS:
         found.unpriced_hours[month] = round(hours, 6)
+        accepted = [one.get("late_unpriced_by_account", {}).get(month, {}) for one in since_then]
+        left = {name: own - sum(a.get(name, 0) for a in accepted) for name, own in unpriced.items()}
+        found.unpriced_by_account[month] = {
+            name: round(own, 6) for name, own in left.items() if own > _LEAST_HOURS
+        }
+
+
+def _unpriced_hours(usage: AccountUsage) -> float:
+    row = usage.totals.row()
+    return row["unpriced_core_hours"] + row["unpriced_gpu_hours"] + row["unpriced_shard_hours"]
 
 
 def _cents_by_owner(accounts: Iterable[tuple[str, list[Line]]]) -> Counter[tuple[str, str]]:

@@ -4,7 +4,7 @@ A closed month is kept in these very types, so a change here may only add keys.
 """
 
 from decimal import ROUND_HALF_UP, Decimal
-from typing import Literal, TypedDict
+from typing import Literal, NotRequired, TypedDict
 
 from kempnerpulse.ledger.pricing.tariff import TariffData
 
@@ -55,6 +55,7 @@ class AccountBill(TypedDict):
     unpriced_gpu_hours: float
     unpriced_core_hours: float
     unpriced_shard_hours: float
+    cost_leaves_out: NotRequired[str | None]  # What the energy does, if energy has a price.
     energy_kwh: float | None
     energy_leaves_out: str | None
     unsampled_energy_kwh: float
@@ -93,6 +94,7 @@ class MonthBills(TypedDict):
     accounts: list[AccountBill]  # By name.
     # By closed month, the hours that came late and that its rates do not price.
     late_unpriced_hours: dict[str, float]
+    late_unpriced_by_account: NotRequired[dict[str, dict[str, float]]]  # Within each such month.
 
 
 class JobCharge(TypedDict):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.core import units
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.ledger.database import Ledger
@@ -76,7 +77,17 @@ def open_month(month: str, ledger: Ledger, books: Books, settings: Settings) -> 
             for account in tree.accounts
         ],
         late_unpriced_hours=corrections.unpriced_hours,
+        late_unpriced_by_account=corrections.unpriced_by_account,
     )
+
+
+def late_unpriced(bills: MonthBills) -> list[str]:
+    """For each closed month, words for the late hours that it has no rate for, and whose they are."""
+    return [
+        f"{month} has no rate for hours that came late: "
+        + ", ".join(f"{units.figure(hours)} of {account}" for account, hours in by_account.items())
+        for month, by_account in bills.get("late_unpriced_by_account", {}).items()
+    ]
 
 
 def _adjustments(month: str, books: Books) -> Iterator[tuple[str, list[Line]]]:
@@ -152,6 +163,7 @@ class _Tree:
             unpriced_gpu_hours=row["unpriced_gpu_hours"],
             unpriced_core_hours=row["unpriced_core_hours"],
             unpriced_shard_hours=row["unpriced_shard_hours"],
+            cost_leaves_out=row["cost_leaves_out"],
             energy_kwh=row["energy_kwh"],
             energy_leaves_out=row["energy_leaves_out"],
             unsampled_energy_kwh=totals.energy.unsampled_joules / JOULES_PER_KWH,

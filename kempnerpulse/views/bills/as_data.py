@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from decimal import Decimal
-from typing import TextIO
+from typing import Literal, TextIO
 
 from kempnerpulse.ledger.billing.model import AccountBill, cents
 from kempnerpulse.views.export import as_csv, as_json
@@ -17,6 +18,13 @@ _CSV_COLUMNS = (
     *("quantity", "unit", "rate", "amount", "currency", "jobs", "author", "parent", "timezone"),
     *("subaccount_total", "job_core_hours", "job_gpu_hours", "job_cost", "simulated"),
 )
+_UNPRICED: dict[
+    str, Literal["unpriced_gpu_hours", "unpriced_shard_hours", "unpriced_core_hours"]
+] = {
+    "GPU-hours": "unpriced_gpu_hours",
+    "shard-hours": "unpriced_shard_hours",
+    "core-hours": "unpriced_core_hours",
+}
 
 
 def write_json(bills: Bills, out: TextIO) -> None:
@@ -45,6 +53,9 @@ def write_json(bills: Bills, out: TextIO) -> None:
 def write_csv(bills: Bills, out: TextIO) -> None:
     """Write a row for each line. The column `amount` adds up to what is due, each cent once."""
     month = bills.month
+    beneath = defaultdict(list)
+    for bill in month["accounts"]:
+        beneath[bill["parent"]].append(bill)
     rows = (
         dict.fromkeys(_CSV_COLUMNS)
         | {"account": bill["account"], "parent": bill["parent"], "simulated": bill["simulated"]}
@@ -56,23 +67,20 @@ def write_csv(bills: Bills, out: TextIO) -> None:
         | {"currency": month["currency"], "timezone": month["timezone"]}
         | own
         for bill in bills.accounts
-        for own in _csv_rows(bill, bills)
+        for own in _csv_rows(bill, beneath[bill["account"]], bills)
     )
     as_csv.write_csv(_CSV_COLUMNS, rows, out)
 
 
-def _csv_rows(bill: AccountBill, bills: Bills) -> Iterator[dict[str, object]]:
+def _csv_rows(
+    bill: AccountBill, beneath: list[AccountBill], bills: Bills
+) -> Iterator[dict[str, object]]:
     for line in bill["lines"]:
         amount = Decimal(cents(line["amount"])).scaleb(-2)
         column = "subaccount_total" if line["kind"] == "subaccount" else "amount"
         yield {**line, "jobs": " ".join(line["jobs"]), "amount": None, column: amount}
-    unpriced = {
-        "GPU-hours": bill["unpriced_gpu_hours"],
-        "shard-hours": bill["unpriced_shard_hours"],
-        "core-hours": bill["unpriced_core_hours"],
-    }
-    for unit, hours in unpriced.items():
-        if hours:
+    for unit, key in _UNPRICED.items():
+        if hours := round(bill[key] - sum(child[key] for child in beneath), 6):
             yield {
                 "kind": "unpriced",
                 "description": "No rate applies",

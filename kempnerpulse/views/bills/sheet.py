@@ -127,6 +127,8 @@ def _alerts(bill: AccountBill) -> Iterator[str]:
     }
     if amounts := [units.hours(hours, kind) for kind, hours in unpriced.items() if hours]:
         yield f"UNPRICED: no rate applies to {listed(amounts)}, which the total leaves out."
+    if bill.get("cost_leaves_out"):
+        yield "The total leaves out the price of some energy, which is unknown."
     if runs := bill["runs_of_unknown_size"]:
         yield f"The total leaves out hours of {units.count(runs, 'run')} of unknown length or size."
 
