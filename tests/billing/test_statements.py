@@ -85,6 +85,14 @@ def test_a_total_that_lacks_the_price_of_unknown_energy_says_so(store, config):
     assert bills("2026-03")["physics"]["cost_leaves_out"] == "gpu+cpu"
 
 
+def test_a_run_that_was_free_offers_no_saving(store, config):
+    config.write_text(RATES + 'free_states = ["NODE_FAIL"]')
+    load(store, a_run("1", state="FAILED"), a_run("2", seconds=9 * HOUR, state="NODE_FAIL"))
+    assert bills("2026-03")["physics"]["savings"] == [
+        {"kind": "failed-jobs", "hours": 4, "amount": 2, "job": "1"}
+    ]
+
+
 def test_a_line_is_rounded_once_and_half_up(store, config):
     config.write_text("[cost]\nper_core_hour = 0.335\n")
     load(store, *(a_run(str(n), MARCH + n, HOUR, cpus=1) for n in (1, 2, 3)))

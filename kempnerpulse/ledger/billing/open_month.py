@@ -50,7 +50,10 @@ def open_month(month: str, ledger: Ledger, books: Books, settings: Settings) -> 
     since, until = books.bounds(month, zone)
     usage = usage_by_account(ledger, grid, tariff, Selection(since, until))
     note_largest_cases(
-        ledger, Selection(since, until), {a: own.savings for a, own in usage.items()}
+        ledger,
+        Selection(since, until),
+        tariff.data["free_states"],
+        {a: own.savings for a, own in usage.items()},
     )
     corrections = corrections_for(month, ledger, books)
     lines = {account: own.lines(month, zone) for account, own in usage.items()}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kempnerpulse.core.config import Factors
@@ -92,10 +92,15 @@ class Savings:
 
 
 def note_largest_cases(
-    ledger: Ledger, selection: Selection, by_account: Mapping[str, Savings]
+    ledger: Ledger,
+    selection: Selection,
+    free_states: Sequence[str],
+    by_account: Mapping[str, Savings],
 ) -> None:
-    """Give each account's savings the run that is the largest case of each kind."""
+    """Give each account's savings the run that is the largest paid case of each kind."""
     where, parameters = selection.where()
+    where += " AND list_contains($free::VARCHAR[], state) IS NOT TRUE"
+    parameters["free"] = list(free_states)
     sizes = {
         kind: sql if kind == "failed-jobs" else f"if(failed, NULL, {sql})"
         for kind, sql in _SIZE.items()

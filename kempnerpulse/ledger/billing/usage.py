@@ -115,7 +115,8 @@ def usage_by_account(
     for found in sums(ledger, grid, tariff, ["account", "user"], selection):
         usage = accounts[found.keys["account"] or UNKNOWN]
         bill = add_priced(usage.totals, found, tariff)
-        usage.savings.add(found, tariff.factors(found.place, found.at), bill)
+        if not tariff.is_free(found.place):
+            usage.savings.add(found, tariff.factors(found.place, found.at), bill)
         place = found.place
         for key, quantity in _quantities(found, bill, tariff):
             amount = usage.amounts[key]
