@@ -27,7 +27,7 @@ from kempnerpulse.ledger.pricing.tariff import Tariff
 from kempnerpulse.ledger.queries import require_admin
 from kempnerpulse.ledger.rollup import ancestry, count_undated
 from kempnerpulse.ledger.selection import Selection
-from kempnerpulse.views.bills.files import write_each_bill
+from kempnerpulse.views.bills.files import other_bills, write_each_bill
 from kempnerpulse.views.bills.sheet import Bills
 from kempnerpulse.views.escaping import printable
 from kempnerpulse.views.formats import BILL_FORMATS, TABLE_FORMATS, write_bills, write_listing
@@ -115,6 +115,11 @@ def show(
             readers = _readers(bills) if for_coordinators else None
             paths = write_each_bill(bills, output_format, Path(output_dir), readers)
             warn(f"Wrote {units.count(len(paths), 'statement')} to {output_dir}.")
+            if not wanted and (stale := other_bills(bills, output_format, Path(output_dir), paths)):
+                warn(
+                    f"It also holds {units.count(len(stale), 'older file')} of {month}, such as "
+                    f"{stale[0].name}, for no account that has a bill now."
+                )
         elif output and output != "-":
             write_bills(bills, output_format, text := io.StringIO())
             Path(output).write_text(text.getvalue(), encoding="utf-8", errors="replace")

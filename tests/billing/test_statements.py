@@ -112,6 +112,12 @@ def test_no_two_accounts_share_a_file(store, config, tmp_path):
         assert len({path.name.lower() for path in files}) == len(names), command
 
 
+def test_the_file_of_an_account_that_no_longer_has_a_bill_is_named(site, tmp_path):
+    assert "older" not in show("--output-dir", tmp_path / "out").stderr
+    adjust("2026-03", "physics", "--job", "3")
+    assert "biology-2026-03.txt" in show("--output-dir", tmp_path / "out").stderr
+
+
 def test_names_and_reasons_stay_text(store, config, tmp_path):
     config.write_text(RATES)
     load(store, a_run(account=HOSTILE, user="=cmd()", name="\x1b[2J" + HOSTILE))

@@ -21,10 +21,9 @@ def write_each_bill(
 ) -> list[Path]:
     """Write the files, and return them. With `readers`, each is closed to all but its uids."""
     names = distinct_names([bill["account"] for bill in bills.month["accounts"]])
-    suffix = "txt" if output_format == "text" else output_format
     paths = []
     for bill in bills.accounts:
-        path = directory / f"{names[bill['account']]}-{bills.month['month']}.{suffix}"
+        path = directory / (names[bill["account"]] + _ending(bills, output_format))
         with replacing(path) as temporary:
             if readers is not None:
                 temporary.touch(0o600)
@@ -33,6 +32,17 @@ def write_each_bill(
                 write_bills(bills._replace(accounts=[bill]), output_format, out)
         paths.append(path)
     return paths
+
+
+def other_bills(
+    bills: Bills, output_format: str, directory: Path, written: Collection[Path]
+) -> list[Path]:
+    """The files of the same month and format that an earlier run has left in the directory."""
+    return sorted(set(directory.glob(f"*{_ending(bills, output_format)}")) - set(written))
+
+
+def _ending(bills: Bills, output_format: str) -> str:
+    return f"-{bills.month['month']}.{'txt' if output_format == 'text' else output_format}"
 
 
 def _open_to(path: Path, uids: Collection[int]) -> None:
