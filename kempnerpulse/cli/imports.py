@@ -7,6 +7,9 @@ import math
 import os
 import shlex
 import sys
+from contextlib import suppress
+from datetime import datetime
+from functools import partial
 
 import click
 
@@ -137,7 +140,14 @@ def sacct(
     # The reader holds 100,000 rows, which Python would search for cycles again and again.
     gc.set_threshold(50_000)
     with TextFile(file, encoding) as dump:
-        runs = read_dump(dump, columns=columns, zone=zone, delimiter=delimiter, day_first=day_first)
+        runs = read_dump(
+            dump,
+            columns=columns,
+            zone=zone,
+            delimiter=delimiter,
+            day_first=day_first,
+            on_time_without_offset=None if zone else partial(_warn_of_other_zone, settings),
+        )
         name = dump.name if file == "-" else os.path.abspath(file)
         writer = store.writer_settings(settings)
         imported = import_runs(
@@ -166,6 +176,18 @@ def sacct(
             warn(sentence)
         warn(f"To take it back: kpulse import undo {made.id}{flag}")
     warn(f"Next: kpulse accounts{flag}")
+
+
+def _warn_of_other_zone(settings: Settings, moment: datetime) -> None:
+    """Warn if the site's clock is not this shell's, since the choice moves hours between bills."""
+    with suppress(KpulseError):  # Whatever depends on the site's zone names its mistake.
+        zone = find_zone(settings.timezone) if settings.timezone else None
+        if moment.timestamp() != moment.replace(tzinfo=zone).timestamp():
+            warn(
+                f"Warning: the dump's times state no zone, and were read in this shell's "
+                f"({moment.astimezone():%Z}). If sacct wrote them in the site's, take the import "
+                f"back and repeat it with --timezone {settings.timezone}."
+            )
 
 
 @command.command("list")

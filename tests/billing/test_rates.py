@@ -91,6 +91,19 @@ def test_the_sites_zone_decides_the_month_whatever_the_shells(store, config, mon
         assert "Europe/Berlin" in kpulse_in_process(*command.split()).stdout
 
 
+def test_a_dump_that_is_read_in_another_zone_than_the_sites_says_so(config, tmp_path):
+    def warns(zone, start, *options):
+        config.write_text(f'timezone = "{zone}"')
+        (dump := tmp_path / "dump").write_text(f"JobID|Start|Elapsed|NCPUS\n1|{start}|01:00:00|1\n")
+        done = kpulse_in_process("import", "sacct", dump, "--dry-run", *options)
+        return f"--timezone {zone}" in done.stderr
+
+    assert warns("Asia/Tokyo", "2026-03-01T00:00:00")
+    assert not warns("Asia/Tokyo", "2026-03-01T00:00:00", "--timezone", "UTC")
+    assert not warns("Asia/Tokyo", MARCH)
+    assert not warns("UTC", "2026-03-01T00:00:00")
+
+
 def test_memory_shards_and_billing_have_rates(store, config):
     load(store, a_run(seconds=2 * HOUR, memory_bytes=1024 * GIB, shards=3, billing=50))
     config.write_text("[cost]\nper_gib_hour = 0.001\nper_shard_hour = 0.1\nper_billing_hour = 0.02")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from datetime import tzinfo
+from datetime import datetime, tzinfo
 from itertools import product
 
 from kempnerpulse.sources.text.times import TimeParser
@@ -27,6 +27,11 @@ class DumpClock:
     def __init__(self, zone: tzinfo | None, day_first: bool | None) -> None:
         self._times = TimeParser(zone, day_first, "pass --day-first or --month-first")
         self._hour_starts = CachedParser(self._hour_start)
+
+    @property
+    def last_without_offset(self) -> datetime | None:
+        """One of the times so far that stated no offset, if any did not."""
+        return self._times.last_without_offset
 
     def parse(self, text: str) -> float | None:
         """Unix seconds, NEVER, or None for a blank. ValueError if it is no time."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
-from datetime import tzinfo
+from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime, tzinfo
 
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.sources.text.json_stream import json_items
@@ -33,15 +33,18 @@ def read_dump(
     zone: tzinfo | None = None,
     delimiter: str | None = None,
     day_first: bool | None = None,
+    on_time_without_offset: Callable[[datetime], None] | None = None,
 ) -> Iterator[AccountedRun]:
     """The runs in a dump. What is left out is counted in `file`.
 
+    `on_time_without_offset` is called at the end with one such time, if the dump has any.
     KpulseError can come after some runs have, so keep none until the last has been read.
     """
     with file.text() as text:
         before_json = _BEFORE_JSON.match(text.read(4096))
     if before_json:
-        joiner = StepJoiner(file, RowParser(JSON_COLUMNS, DumpClock(zone, day_first)))
+        clock = DumpClock(zone, day_first)
+        joiner = StepJoiner(file, RowParser(JSON_COLUMNS, clock))
         yield from joiner.runs(
             json_rows(file, json_items(file, "jobs", "job_id", before_json.end()))
         )
@@ -49,11 +52,14 @@ def read_dump(
         layout = find_layout(file, columns, delimiter)
         if day_first is None:
             day_first = day_comes_first(_time_cells(file, layout))
-        parser = RowParser(layout.names, DumpClock(zone, day_first))
+        clock = DumpClock(zone, day_first)
+        parser = RowParser(layout.names, clock)
         joiner = StepJoiner(file, parser, from_spreadsheet=layout.splitter.quoted)
         yield from joiner.runs(RepairedRows(file, layout, parser))
     if not joiner.rows_read and file.skipped_count("row"):
         raise KpulseError(f"No row of {file.name} is a job as sacct lists it. {file.warnings()[0]}")
+    if on_time_without_offset and clock.last_without_offset:
+        on_time_without_offset(clock.last_without_offset)
 
 
 def _time_cells(file: TextFile, layout: DumpLayout) -> Iterator[str]:

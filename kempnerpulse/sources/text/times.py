@@ -96,6 +96,7 @@ class TimeParser:
         self._day_first = day_first
         self._advice = advice
         self._previous_unix_seconds: float | None = None
+        self.last_without_offset: datetime | None = None
 
     def readings(self, cell: str) -> tuple[float, float]:
         """The time in Unix seconds, by the offset before a change of the clocks and by that after.
@@ -117,6 +118,8 @@ class TimeParser:
         return seconds
 
     def _readings_of(self, moment: datetime) -> tuple[float, float]:
+        if not moment.tzinfo:
+            self.last_without_offset = moment
         local = moment if moment.tzinfo else moment.replace(tzinfo=self._zone)
         return local.timestamp(), local.replace(fold=1).timestamp()
 
