@@ -1,4 +1,4 @@
-"""The priced parts of a report: the energy and CO₂ of the run."""
+"""The priced parts of a report: the energy, CO₂ and cost of the run."""
 
 from __future__ import annotations
 

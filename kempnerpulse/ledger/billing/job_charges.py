@@ -35,7 +35,8 @@ def _is_moved(entry: Reassigned) -> str:
     """The SQL that is true of the runs that an entry moves."""
     condition = f"""{is_job(sql_text(entry["job"]))}
         AND coalesce(cluster, '') = {sql_text(entry["cluster"] or "")}
-        AND begins >= {entry["since_unix_seconds"]!r} AND begins < {entry["until_unix_seconds"]!r}"""
+        AND begins >= {entry["since_unix_seconds"]!r}
+        AND begins < {entry["until_unix_seconds"]!r}"""
     user = entry.get("user")
     return f'{condition} AND "user" = {sql_text(user)}' if user else condition
 

@@ -85,7 +85,7 @@ def open_month(month: str, ledger: Ledger, books: Books, settings: Settings) -> 
 
 
 def late_unpriced(bills: MonthBills) -> list[str]:
-    """For each closed month, words for the late hours that it has no rate for, and whose they are."""
+    """For each closed month, words that say whose late hours it has no rate for."""
     return [
         f"{month} has no rate for hours that came late: "
         + ", ".join(f"{units.figure(hours)} of {account}" for account, hours in by_account.items())
