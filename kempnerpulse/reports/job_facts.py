@@ -44,6 +44,8 @@ class JobFacts(TypedDict):
     gpus: int | None
     gpu_model: str | None
     memory_bytes: int | None
+    billing: int | None  # Slurm's TRES of that name.
+    shards: int | None
     node_count: int | None  # Accounting may give a count without the names.
     suspended_seconds: float | None  # From the start to the end, and not in `elapsed_seconds`.
     request: Request | None
@@ -83,6 +85,8 @@ def job_facts(summary: Summary | None, run: RunRow) -> JobFacts:
         "gpus": run["gpus"],
         "gpu_model": run["gpu_model"],
         "memory_bytes": run["memory_bytes"],
+        "billing": _held(run["billing_seconds"], run),
+        "shards": _held(run["shard_seconds"], run),
         "node_count": len(nodes) or run["node_count"],
         "suspended_seconds": run["suspended_seconds"],
         "request": profiled.get("request") if profiled else None,
@@ -94,3 +98,9 @@ def job_facts(summary: Summary | None, run: RunRow) -> JobFacts:
         facts["array_job_id"] = array
         facts["array_task_id"] = task
     return facts
+
+
+def _held(seconds: float | None, run: RunRow) -> int | None:
+    """How many the run held of something of which the ledger's row has only the seconds."""
+    elapsed = run["elapsed_seconds"]
+    return round(seconds / elapsed) if seconds is not None and elapsed else None

@@ -114,6 +114,8 @@ def test_memory_shards_and_billing_have_rates(store, config):
     ]
     assert costs() == approx([4.648, 4.648, 4.648, 4.65])
     assert as_json("accounts")[0]["billing_hours"] == 100
+    job = as_json("report", "1")[0]["job"]
+    assert (job["billing"], job["shards"]) == (50, 3)
 
 
 def test_a_usage_factor_holds_from_the_sync_that_saw_it(store, config):
