@@ -21,13 +21,13 @@ from kempnerpulse.ledger.billing.books import Books
 from kempnerpulse.ledger.billing.budgets import budget_rows
 from kempnerpulse.ledger.billing.job_charges import Appendix, charges_now
 from kempnerpulse.ledger.billing.model import cents
-from kempnerpulse.ledger.billing.open_month import billed_ledger, open_month
+from kempnerpulse.ledger.billing.open_month import billed_ledger, late_unpriced, open_month
 from kempnerpulse.ledger.database import Ledger, read_parquet
 from kempnerpulse.ledger.pricing.tariff import Tariff
 from kempnerpulse.ledger.queries import require_admin
 from kempnerpulse.ledger.rollup import ancestry, count_undated
 from kempnerpulse.ledger.selection import Selection
-from kempnerpulse.views.bills.files import write_each_bill
+from kempnerpulse.views.bills.files import other_bills, write_each_bill
 from kempnerpulse.views.bills.sheet import Bills
 from kempnerpulse.views.escaping import printable
 from kempnerpulse.views.formats import BILL_FORMATS, TABLE_FORMATS, write_bills, write_listing
@@ -115,6 +115,11 @@ def show(
             readers = _readers(bills) if for_coordinators else None
             paths = write_each_bill(bills, output_format, Path(output_dir), readers)
             warn(f"Wrote {units.count(len(paths), 'statement')} to {output_dir}.")
+            if not wanted and (stale := other_bills(bills, output_format, Path(output_dir), paths)):
+                warn(
+                    f"It also holds {units.count(len(stale), 'older file')} of {month}, such as "
+                    f"{stale[0].name}, for no account that has a bill now."
+                )
         elif output and output != "-":
             write_bills(bills, output_format, text := io.StringIO())
             Path(output).write_text(text.getvalue(), encoding="utf-8", errors="replace")
@@ -140,8 +145,8 @@ def _bills(month: str, settings: Settings, with_jobs: bool) -> Iterator[Bills]:
         record = open_month(month, ledger, books, settings)
         if undated := count_undated(ledger, Selection()):
             warn(f"Left out of every month: {units.count(undated, 'run')} without a date.")
-        for closed, hours in record["late_unpriced_hours"].items():
-            warn(f"UNPRICED: {closed} has no rate for {units.figure(hours)} hours that came late.")
+        for words in late_unpriced(record):
+            warn(f"UNPRICED: {words}.")
         appendix = None
         if with_jobs:
             bounds = record["since_unix_seconds"], record["until_unix_seconds"]

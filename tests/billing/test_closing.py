@@ -106,7 +106,8 @@ def test_late_usage_that_its_month_has_no_rate_for_must_be_accepted(store, confi
     config.write_text(RATES)
     load(store, a_run("2", gpus=2))
     assert "UNPRICED" in kpulse_in_process("bill", "show", "2026-04").stderr
-    assert "--accept-late-unpriced" in close("2026-04", status=1).stderr
+    refusal = close("2026-04", status=1).stderr
+    assert ("2.00 of physics" in refusal, "--accept-late-unpriced" in refusal) == (True, True)
     close("2026-04", "--accept-late-unpriced")
     close("2026-05")
 
@@ -143,6 +144,18 @@ def test_a_job_is_moved_with_its_tasks_and_a_closed_month_is_corrected(march, st
     assert "already" in adjust("2026-04", "law", "--job", "1", status=1).stderr
     assert "no job 99" in adjust("2026-04", "law", "--job", "99", status=1).stderr
     assert [row["account"] for row in as_json("accounts")] == ["physics"]
+
+
+def test_a_move_is_explained_in_the_month_that_it_changes(march):
+    close("2026-03")
+    adjust("2026-05", "law", "--job", "1", reason="Wrong grant")
+    assert [len(bill["moved_jobs"]) for bill in bills("2026-04").values()] == [1, 1]
+
+
+def test_a_move_leaves_another_users_job_of_the_same_id(march, store):
+    load(store, a_run("1", APRIL + HOUR, user="bob", account="biology"))
+    adjust("2026-04", "law", "--job", "1")
+    assert (totals("2026-03"), totals("2026-04")) == ({"physics": 2}, {"physics": 2, "law": 2})
 
 
 def test_reopening_is_logged_and_goes_backwards(march, config):

@@ -41,6 +41,14 @@ def test_a_dated_rate_for_a_model_overrides_that_models_section(store, config):
     assert costs() == approx([3] * 4)
 
 
+def test_a_job_on_two_models_pays_the_rate_that_lists_both(store, config):
+    load(store, a_run(gpus=2, gpu_model="a100+v100"))
+    for models, cost in ('["a100", "v100"]', 10), ('["a100", "h100"]', 2):
+        rate = f"[[rate]]\ngpu_model = {models}\nper_gpu_hour = 5"
+        config.write_text(f"[cost]\nper_gpu_hour = 1\n{rate}")
+        assert costs() == approx([cost] * 4)
+
+
 def test_a_run_across_a_change_is_split_and_an_earlier_month_stays(store, config):
     load(store, a_run(start=APRIL - HOUR, seconds=4 * HOUR, cpus=1))
     config.write_text(RATES + "[[rate]]\nsince = 2026-04-01T02:00:00\nper_core_hour = 10\n")
@@ -83,6 +91,19 @@ def test_the_sites_zone_decides_the_month_whatever_the_shells(store, config, mon
         assert "Europe/Berlin" in kpulse_in_process(*command.split()).stdout
 
 
+def test_a_dump_that_is_read_in_another_zone_than_the_sites_says_so(config, tmp_path):
+    def warns(zone, start, *options):
+        config.write_text(f'timezone = "{zone}"')
+        (dump := tmp_path / "dump").write_text(f"JobID|Start|Elapsed|NCPUS\n1|{start}|01:00:00|1\n")
+        done = kpulse_in_process("import", "sacct", dump, "--dry-run", *options)
+        return f"--timezone {zone}" in done.stderr
+
+    assert warns("Asia/Tokyo", "2026-03-01T00:00:00")
+    assert not warns("Asia/Tokyo", "2026-03-01T00:00:00", "--timezone", "UTC")
+    assert not warns("Asia/Tokyo", MARCH)
+    assert not warns("UTC", "2026-03-01T00:00:00")
+
+
 def test_memory_shards_and_billing_have_rates(store, config):
     load(store, a_run(seconds=2 * HOUR, memory_bytes=1024 * GIB, shards=3, billing=50))
     config.write_text("[cost]\nper_gib_hour = 0.001\nper_shard_hour = 0.1\nper_billing_hour = 0.02")
@@ -93,6 +114,8 @@ def test_memory_shards_and_billing_have_rates(store, config):
     ]
     assert costs() == approx([4.648, 4.648, 4.648, 4.65])
     assert as_json("accounts")[0]["billing_hours"] == 100
+    job = as_json("report", "1")[0]["job"]
+    assert (job["billing"], job["shards"]) == (50, 3)
 
 
 def test_a_usage_factor_holds_from_the_sync_that_saw_it(store, config):
@@ -122,6 +145,8 @@ def test_a_free_state_costs_nothing_and_says_so(store, config):
         ("[[rate]]\nsince = 2026-03-01T00:15:00\nper_core_hour = 1", {}, (1, 0, 0)),
         ("[cost]\nper_billing_hour = 1", {}, (4, 0, 0)),
         ("[cost]\nper_billing_hour = 1", ON_GPU | {"billing": 9}, (0, 0, 0)),
+        ("[cost]\nper_billing_hour = 1\n[partition.gpu]\nper_billing_hour = 0", ON_GPU, (0, 0, 0)),
+        ("[cost]\nper_billing_hour = 0\nper_core_hour = 1", ON_GPU | {"billing": 9}, (0, 1, 0)),
         ("[cost]\nper_gpu_hour = 1", ON_GPU, (0, 0, 0)),
         ("[cost]\nper_gpu_hour = 0\nper_core_hour = 0", {}, (0, 0, 0)),
     ],
@@ -131,11 +156,20 @@ def test_hours_without_a_rate_are_shown_and_keep_the_month_open(
 ):
     load(store, a_run(**run))
     config.write_text(rates)
-    for row in (as_json("accounts")[0], bills("2026-03")["physics"]):
+    of_the_job = as_json("jobs", "--all")[0], as_json("report", "1")[0]["cost"]
+    for row in (as_json("accounts")[0], bills("2026-03")["physics"], *of_the_job):
         assert tuple(row[f"unpriced_{n}_hours"] for n in ("core", "gpu", "shard")) == expected
     for command in ("accounts", "bill show 2026-03"):
         assert ("UNPRICED" in kpulse_in_process(*command.split()).stdout) == any(expected)
     assert ("unpriced" in close("2026-03", status=int(any(expected))).stderr) == any(expected)
+
+
+def test_a_cost_without_its_gpus_is_marked_wherever_it_is_shown(store, config):
+    load(store, a_run(cpu_seconds=HOUR, **ON_GPU))
+    config.write_text("[cost]\nper_core_hour = 1")
+    for command in ("jobs --all", "report 1", "analyze cost"):
+        text = " ".join(kpulse_in_process(*command.split()).output.split())
+        assert ("≥4.00" in text, "no rate prices" in text) == (True, True), command
 
 
 def test_a_site_without_rates_has_nothing_unpriced_and_no_bills(store):
@@ -152,8 +186,14 @@ def test_a_site_without_rates_has_nothing_unpriced_and_no_bills(store):
         ('[cost]\nfree_states = ["NODEFAIL"]', "NODE_FAIL"),
         ('[[rate]]\nsince = "next week"\nper_gpu_hour = 1', "2026-11-01"),
         ("[[rate]]\nsince = 2026-03-01", "must set"),
+        ("[[rates]]\nper_gpu_hour = 1", "'rate'"),
+        ("[Cost]\nper_gpu_hour = 1", "'cost'"),
         ("[rate]\nper_gpu_hour = 1", "[[rate]]"),
         ("[[rate]]\nper_gpu_hour = 1\n[[rate]]\nper_gpu_hour = 2", "number 1 and 2"),
+        (
+            '[[rate]]\ngpu_model = "A100"\npue = 1\n[[rate]]\ngpu_model = "a100"\npue = 2',
+            "number 1 and 2",
+        ),
         ('timezone = "Europe/Berlim"\n[[rate]]\nper_gpu_hour = 1', "Berlim"),
     ],
 )
@@ -195,6 +235,12 @@ def test_statements_go_by_state_and_node_and_sort_by_cost(store, config):
         assert [row["account"] for row in rows] == [first, "Others"]
     header = kpulse_in_process("jobs", "--all").stdout.splitlines()[0].split()
     assert {"Account", "Cost"} <= set(header)
+
+
+def test_each_node_of_a_job_says_what_its_figures_leave_out(store):
+    load(store, a_run(node_list="n[1-3]"))
+    rows = as_json("accounts", "--by", "node")
+    assert [(row["energy_leaves_out"], row["billing_hours"]) for row in rows] == [("cpu", None)] * 3
 
 
 def test_a_tiny_figure_gets_a_smaller_unit(store):

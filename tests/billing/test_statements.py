@@ -72,6 +72,27 @@ def test_a_parent_includes_those_beneath_it_and_the_csv_has_each_cent_once(site)
     assert sum(Decimal(row["amount"] or 0) for row in rows) == Decimal("8.75")
 
 
+def test_the_csv_has_each_unpriced_hour_once(site, config):
+    config.write_text("[cost]\nper_core_hour = 1")
+    rows = csv.DictReader(io.StringIO(show("--format", "csv").stdout))
+    assert [row["account"] for row in rows if row["kind"] == "unpriced"] == ["physics"]
+
+
+def test_a_total_that_lacks_the_price_of_unknown_energy_says_so(store, config):
+    config.write_text("[cost]\nper_kwh = 1")
+    load(store, a_run(gpus=8))
+    assert "The total leaves out the price of some energy" in show().stdout
+    assert bills("2026-03")["physics"]["cost_leaves_out"] == "gpu+cpu"
+
+
+def test_a_run_that_was_free_offers_no_saving(store, config):
+    config.write_text(RATES + 'free_states = ["NODE_FAIL"]')
+    load(store, a_run("1", state="FAILED"), a_run("2", seconds=9 * HOUR, state="NODE_FAIL"))
+    assert bills("2026-03")["physics"]["savings"] == [
+        {"kind": "failed-jobs", "hours": 4, "amount": 2, "job": "1"}
+    ]
+
+
 def test_a_line_is_rounded_once_and_half_up(store, config):
     config.write_text("[cost]\nper_core_hour = 0.335\n")
     load(store, *(a_run(str(n), MARCH + n, HOUR, cpus=1) for n in (1, 2, 3)))
@@ -89,6 +110,12 @@ def test_no_two_accounts_share_a_file(store, config, tmp_path):
         kpulse_in_process(*command.split(), "--output-dir", directory, "--format", "json")
         files = list(directory.glob("*.json")) + list(directory.glob(".*.json"))
         assert len({path.name.lower() for path in files}) == len(names), command
+
+
+def test_the_file_of_an_account_that_no_longer_has_a_bill_is_named(site, tmp_path):
+    assert "older" not in show("--output-dir", tmp_path / "out").stderr
+    adjust("2026-03", "physics", "--job", "3")
+    assert "biology-2026-03.txt" in show("--output-dir", tmp_path / "out").stderr
 
 
 def test_names_and_reasons_stay_text(store, config, tmp_path):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.core import units
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.ledger.database import Ledger
@@ -49,7 +50,10 @@ def open_month(month: str, ledger: Ledger, books: Books, settings: Settings) -> 
     since, until = books.bounds(month, zone)
     usage = usage_by_account(ledger, grid, tariff, Selection(since, until))
     note_largest_cases(
-        ledger, Selection(since, until), {a: own.savings for a, own in usage.items()}
+        ledger,
+        Selection(since, until),
+        tariff.data["free_states"],
+        {a: own.savings for a, own in usage.items()},
     )
     corrections = corrections_for(month, ledger, books)
     lines = {account: own.lines(month, zone) for account, own in usage.items()}
@@ -76,7 +80,17 @@ def open_month(month: str, ledger: Ledger, books: Books, settings: Settings) -> 
             for account in tree.accounts
         ],
         late_unpriced_hours=corrections.unpriced_hours,
+        late_unpriced_by_account=corrections.unpriced_by_account,
     )
+
+
+def late_unpriced(bills: MonthBills) -> list[str]:
+    """For each closed month, words that say whose late hours it has no rate for."""
+    return [
+        f"{month} has no rate for hours that came late: "
+        + ", ".join(f"{units.figure(hours)} of {account}" for account, hours in by_account.items())
+        for month, by_account in bills.get("late_unpriced_by_account", {}).items()
+    ]
 
 
 def _adjustments(month: str, books: Books) -> Iterator[tuple[str, list[Line]]]:
@@ -93,7 +107,7 @@ def _moved_jobs(account: str, month: str, books: Books) -> list[str]:
         f"{entry['account']}: {entry['reason']}"
         for entry in books.entries
         if entry["event"] == "reassign"
-        and entry["month"] == month
+        and month in (entry["month"], *entry.get("months", ()))
         and account in (entry["account"], entry["former_account"])
     ]
 
@@ -152,6 +166,7 @@ class _Tree:
             unpriced_gpu_hours=row["unpriced_gpu_hours"],
             unpriced_core_hours=row["unpriced_core_hours"],
             unpriced_shard_hours=row["unpriced_shard_hours"],
+            cost_leaves_out=row["cost_leaves_out"],
             energy_kwh=row["energy_kwh"],
             energy_leaves_out=row["energy_leaves_out"],
             unsampled_energy_kwh=totals.energy.unsampled_joules / JOULES_PER_KWH,

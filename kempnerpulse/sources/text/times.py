@@ -96,6 +96,7 @@ class TimeParser:
         self._day_first = day_first
         self._advice = advice
         self._previous_unix_seconds: float | None = None
+        self.last_without_offset: datetime | None = None
 
     def readings(self, cell: str) -> tuple[float, float]:
         """The time in Unix seconds, by the offset before a change of the clocks and by that after.
@@ -117,6 +118,8 @@ class TimeParser:
         return seconds
 
     def _readings_of(self, moment: datetime) -> tuple[float, float]:
+        if not moment.tzinfo:
+            self.last_without_offset = moment
         local = moment if moment.tzinfo else moment.replace(tzinfo=self._zone)
         return local.timestamp(), local.replace(fold=1).timestamp()
 
@@ -162,7 +165,10 @@ class TimeParser:
 def _at_time(date: datetime, clock: re.Match[str]) -> datetime:
     """The date at the time of day, and in any zone, that a match of _CLOCK states."""
     hour = hour_of_day(int(clock["hour"]), clock["half"])
-    moment = date.replace(hour=hour, minute=int(clock["minute"]), second=int(clock["second"] or 0))
+    minute, second = int(clock["minute"]), int(clock["second"] or 0)
+    if (hour, minute, second) == (24, 0, 0):  # The end of the day.
+        date, hour = date + timedelta(days=1), 0
+    moment = date.replace(hour=hour, minute=minute, second=second)
     moment += timedelta(seconds=float(f"0.{clock['decimals'] or 0}"))
     if clock["sign"]:
         offset = timedelta(hours=int(clock["hours"]), minutes=int(clock["minutes"] or 0))
