@@ -22,7 +22,7 @@ from .pricing.tariff import Tariff, tariff_of
 from .profile import Profile
 from .run_bill import bill_for
 from .run_row import LookedUp, RunRow, job_number
-from .schema import null_columns, sql_types
+from .schema import sql_types
 from .selection import Selection
 from .slurm_readings import readings_of
 
@@ -122,12 +122,19 @@ def current_ledger(
 
 
 def run_rows(
-    ledger: Ledger, clauses: str, parameters: Mapping[str, object], with_rule: bool = False
+    ledger: Ledger, clauses: str, parameters: Mapping[str, object], whole: bool = False
 ) -> Iterator[RunRow]:
-    """The rows of a loaded ledger that SQL's WHERE, ORDER BY and LIMIT `clauses` choose."""
-    lacking = {name: kind for name, kind in sql_types(LookedUp).items() if name != "rule"}
-    columns = f"""* EXCLUDE (accounting, profile, workload_classes, gpu_health),
-        {RULE if with_rule else "NULL"} AS rule, {null_columns(lacking)}"""
+    """The rows of a loaded ledger that SQL's WHERE, ORDER BY and LIMIT `clauses` choose.
+
+    Only a `whole` row has all that its report needs.
+    """
+    slow = {"rule": RULE, "failed_step_count": "accounting.failed_step_count"} if whole else {}
+    looked_up = (
+        f"{slow.get(name, 'NULL')}::{kind} AS {name}" for name, kind in sql_types(LookedUp).items()
+    )
+    columns = (
+        f"* EXCLUDE (accounting, profile, workload_classes, gpu_health), {', '.join(looked_up)}"
+    )
     rows = ledger.rows(f"SELECT {columns} FROM runs {clauses}", parameters)
     return (cast(RunRow, row) for row in rows)
 
@@ -141,7 +148,7 @@ def runs_of(store: Store, job_id: str, profiles: Sequence[Profile]) -> list[RunR
     with Ledger(store) as ledger:
         ledger.add_profiles(profiles)
         ledger.load(number)
-        runs = list(run_rows(ledger, where, {"number": number, "id": job_id}, with_rule=True))
+        runs = list(run_rows(ledger, where, {"number": number, "id": job_id}, whole=True))
         for run, readings in zip(runs, readings_of(ledger, runs), strict=True):
             run["slurm_energy_joules"] = readings.slurm_energy_joules
             run["accounted_gpu_memory_bytes"] = readings.gpu_memory_peak_bytes

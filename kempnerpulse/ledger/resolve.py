@@ -19,7 +19,7 @@ _BATCH_FACTS = 60_000
 # The fields of accounting that resolve.sql has its own rules for, or that a row does not keep.
 _OWN_RULES = (
     *("repeat", "allocated", "gpus", "gpu_model", "billing", "shards", "rule"),
-    *("cpu_seconds", "memory_peak_bytes"),
+    *("cpu_seconds", "memory_peak_bytes", "failed_step_count"),
 )
 # The fields that merge.sql has its own rules for.
 _MERGED_BY_OWN_RULES = (

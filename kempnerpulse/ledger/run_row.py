@@ -46,7 +46,9 @@ class DerivedColumns(TypedDict):
 class LookedUp(TypedDict):
     """The fields of a run that the view `runs` lacks. `queries` adds them to the rows it gives."""
 
-    rule: str | None  # It is slow to read, so lists of jobs do without.
+    # These two are slow to read, so lists of jobs do without.
+    rule: str | None
+    failed_step_count: int | None
     # Only `runs_of` fills these in. `AccountedRun` explains them.
     slurm_energy_joules: float | None
     accounted_gpu_memory_bytes: int | None
@@ -129,6 +131,7 @@ def run_row_of(
         **facts,
         **derived,
         rule=details["rule"],
+        failed_step_count=None,
         slurm_energy_joules=None,
         accounted_gpu_memory_bytes=None,
         group=None,

@@ -59,7 +59,7 @@ def runs_of_task(
         join = _task_table(ledger, source, parameters, patterns, lambda _, its: its == task)
         latest = f"row_number() OVER (PARTITION BY file IS NULL ORDER BY begins DESC) <= {most:d}"
         clauses = f"SEMI {join} WHERE {where} QUALIFY {latest}"
-        return list(run_rows(ledger, clauses, parameters, with_rule=True))
+        return list(run_rows(ledger, clauses, parameters, whole=True))
 
 
 def narrow_to_workflow(

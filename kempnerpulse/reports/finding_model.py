@@ -14,6 +14,7 @@ FindingId = Literal[
     "hang",
     "idle-start",
     "idle-tail",
+    "idle-pause",
     "memory-thrashing",
     "io-bound",
     "bad-binding",

@@ -53,6 +53,7 @@ class JobFacts(TypedDict):
     request: Request | None
     highest_step_exit_code: int | None
     step_totals: StepTotals | None
+    failed_step_count: int | None  # In the ledger's accounting record, if that shows any.
     task: str | None  # Its kind of task.
     workflow_manager: Manager | None  # Which knows it by that name.
 
@@ -97,6 +98,7 @@ def job_facts(summary: Summary | None, run: RunRow, patterns: Sequence[str]) -> 
         "request": profiled.get("request") if profiled else None,
         "highest_step_exit_code": profiled.get("highest_step_exit_code") if profiled else None,
         "step_totals": profiled.get("step_totals") if profiled else None,
+        "failed_step_count": run["failed_step_count"],
         "task": task.name,
         "workflow_manager": task.manager,
     }

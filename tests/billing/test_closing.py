@@ -62,6 +62,7 @@ def test_late_usage_is_billed_in_the_first_open_month_at_its_own_rates(march, st
     assert lines_of(april["law"], "kind", "month", "amount", "jobs") == [
         ("correction", "2026-03", 2, ["1"])
     ]
+    assert "in EUR and not converted" in april["law"]["lines"][0]["description"]
     close("2026-04")
     assert totals("2026-05") == {}
 

@@ -54,6 +54,7 @@ def test_a_statement_has_all_that_is_needed_to_send_it(site):
         "which cost 4.00 EUR. Start with: kpulse report 2",
         "GPUs were idle for 0.750 GPU-hours, worth up to 1.50 EUR. Start with: kpulse report 1",
         "Cores went unused for 3.00 core-hours, worth up to 1.50 EUR",
+        "Memory has no rate of its own",
         "Due in 30 days.",
         "1 ada sim COMPLETED 4.00 1.00 4.00",
     ):

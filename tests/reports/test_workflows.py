@@ -216,3 +216,19 @@ def test_the_paragraph_has_its_figures_and_what_they_leave_out(store, config):
     paragraph = text("1-3", "--format", "methods").stdout
     for words in ("at least 12.0 kWh", "leaves out 2.00 GPU-hours", "1 job had not ended"):
         assert words in paragraph
+
+
+def test_a_step_that_failed_in_a_dump_is_found_and_stops_every_cut(tmp_path):
+    (dump := tmp_path / "dump.txt").write_text(
+        "JobID|State|ExitCode|Elapsed|Timelimit|AllocTRES|TotalCPU|MaxRSS|NTasks\n"
+        "1|COMPLETED|0:0|01:00:00|1-00:00:00|cpu=1,mem=64G,node=1|59:00||\n"
+        "1.0|COMPLETED|0:0|00:59:00||cpu=1,mem=64G,node=1|59:00|1G|1\n"
+        "1.1|CANCELLED|0:11|00:00:01||cpu=1,mem=64G,node=1|00:00|1M|1\n"
+    )
+    kpulse_in_process("import", "sacct", dump)
+    (report,) = as_json("report", "1")
+    assert ([one["id"] for one in report["findings"]], report["suggestion"]) == (
+        ["failed-step"],
+        None,
+    )
+    assert rows("1")["unknown"]["suggested_seconds"] is None

@@ -280,6 +280,10 @@ SCENARIOS = {
         [gpu_job(gpu(FIRST_HOUR)), gpu_job(gpu(FIRST_HOUR), cores=between(0, HOUR, 3))],
         [gpu_job(gpu(between(0, LENGTH - 700, 0.95)))],
     ),
+    "idle-pause": (
+        [gpu_job(gpu(between(2000, 5000, 0, 0.95)))],
+        [gpu_job(gpu(between(2000, 3000, 0, 0.95)))],
+    ),
     "hang": (
         [
             gpu_job(gpu(FIRST_HOUR), cores=between(0, HOUR, 3), facts=TIMED_OUT),

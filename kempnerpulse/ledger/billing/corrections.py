@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from kempnerpulse.ledger.database import Ledger
@@ -28,13 +29,17 @@ class Corrections(NamedTuple):
     unpriced_by_account: dict[str, dict[str, float]]  # The same, within each month.
 
 
-def corrections_for(month: str, ledger: Ledger, books: Books) -> Corrections:
+def corrections_for(month: str, ledger: Ledger, books: Books, currency: str | None) -> Corrections:
     """The corrections that an open month carries. It fills the ledger's table `changes`."""
     forget_changes(ledger)
     records = [books.record(closed) for closed in books.closed_just_before(month)]
     found = Corrections(defaultdict(list), {}, {})
     for at, record in enumerate(records):
         _correct(record, records[at:], ledger, books, found)
+    others = {one["month"]: one["currency"] for one in records if one["currency"] != currency}
+    for line in chain.from_iterable(found.lines.values()):
+        if other := others.get(line["month"]):  # No rate of exchange is known.
+            line["description"] += f", in {other} and not converted,"
     return found
 
 

@@ -55,7 +55,7 @@ def open_month(month: str, ledger: Ledger, books: Books, settings: Settings) -> 
         tariff.data["free_states"],
         {a: own.savings for a, own in usage.items()},
     )
-    corrections = corrections_for(month, ledger, books)
+    corrections = corrections_for(month, ledger, books, settings.cost.currency)
     lines = {account: own.lines(month, zone) for account, own in usage.items()}
     for account, more in (*corrections.lines.items(), *_adjustments(month, books)):
         lines[account] = [*lines.get(account, ()), *more]

@@ -89,6 +89,11 @@ class Tariff:
             names.add("state")
         return [name for name in Place._fields if name in names]
 
+    @property
+    def charges_for_memory(self) -> bool:
+        """True if any rate is for memory, or for Slurm's billing, which may weigh it."""
+        return bool(self.rate_keys & {"per_gib_hour", "per_billing_hour"})
+
     def spans(self, since: float, until: float) -> list[tuple[float, float]]:
         """A period, cut wherever a rate changes."""
         return list(pairwise([since, *(at for at in self.changes if since < at < until), until]))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from kempnerpulse.core.units import count, figure, percent
 
 from .case import Case, Finding, Line
+from .needs import Needs
 
 _LEAST_SERIAL_CORES = 0.85
 _MOST_SERIAL_CORES = 1.05
@@ -36,7 +37,7 @@ def serial_code(case: Case) -> Finding | None:
     action = "Tell the program to use $SLURM_CPUS_PER_TASK threads."
     if not case.is_slurm_job:
         action = "To finish sooner, tell the program to use more threads or processes."
-    elif _cores_needed(case) == 1:
+    elif cores_needed(case.needs) == 1:
         action = "Ask for one CPU, or tell the program to use $SLURM_CPUS_PER_TASK threads."
     return Finding(
         f"Serial code on {cores.held} CPUs",
@@ -101,7 +102,7 @@ def _holds_far_more_than_gpus_need(case: Case) -> bool:
 def _peak_sentence(case: Case, lines: list[Line], mean_cores: float) -> str:
     """A sentence with the figure that the lines rest on, if that is not the mean."""
     peak = figure(case.needs.cores)
-    threads = _burst_threads(case)
+    threads = _burst_threads(case.needs)
     bursts = f" In bursts, it had {threads} threads at once." if threads else ""
     if not lines or peak == figure(mean_cores):
         return bursts
@@ -109,23 +110,24 @@ def _peak_sentence(case: Case, lines: list[Line], mean_cores: float) -> str:
     return f" The most on one node{runs} was {peak} cores.{bursts}"
 
 
-def _steady_cores(case: Case) -> int:
-    return max(1, math.ceil((case.needs.cores or 0) - _JITTER_CORES))
+def _steady_cores(needs: Needs) -> int:
+    return max(1, math.ceil((needs.cores or 0) - _JITTER_CORES))
 
 
-def _burst_threads(case: Case) -> int | None:
+def _burst_threads(needs: Needs) -> int | None:
     """The threads of bursts that a mean over ten seconds hides. One more may be just a helper."""
-    threads = case.needs.threads
-    return threads if threads and threads > _steady_cores(case) + 1 else None
+    threads = needs.threads
+    return threads if threads and threads > _steady_cores(needs) + 1 else None
 
 
-def _cores_needed(case: Case) -> int:
-    threads = _burst_threads(case)
-    if not threads or not case.needs.cores:
-        return _steady_cores(case)
+def cores_needed(needs: Needs) -> int:
+    """The fewest CPUs of one node that would not have slowed any of the runs much."""
+    threads = _burst_threads(needs)
+    if not threads or not needs.cores:
+        return _steady_cores(needs)
     # At worst the bursts hold all work. On n CPUs they then add cores/n - cores/threads of the run.
-    for_bursts = 1 / (1 / threads + _MOST_DELAY_FRACTION / case.needs.cores)
-    return max(_steady_cores(case), math.ceil(for_bursts))
+    for_bursts = 1 / (1 / threads + _MOST_DELAY_FRACTION / needs.cores)
+    return max(_steady_cores(needs), math.ceil(for_bursts))
 
 
 def _fewer_cpus(case: Case, serial: bool) -> list[Line]:
@@ -134,12 +136,12 @@ def _fewer_cpus(case: Case, serial: bool) -> list[Line]:
     peak = case.needs.cores
     if peak is None or not job["cpus"] or job["source"] == "run" or not case.completed:
         return []
-    needed = _cores_needed(case)
+    needed = cores_needed(case.needs)
     if case.has_gpus:
         needed *= 2  # A GPU must never wait for a core.
     certain = case.needs.cores_sampled
     seen = f"{'peak' if certain else 'mean'} {figure(peak)} cores"
-    if threads := _burst_threads(case):
+    if threads := _burst_threads(case.needs):
         seen += f", and {threads} threads at once"
     if serial and needed == 1:
         reason = f"was {count(job['cpus'], 'CPU')} in all; {seen}"

@@ -14,6 +14,7 @@ from .needs import failed_during_the_run
 _SYMPTOMS: tuple[FindingId, ...] = (
     "hang",
     "idle-tail",
+    "idle-pause",
     "timeout",
     "mostly-idle-gpu",
     "slowdown",

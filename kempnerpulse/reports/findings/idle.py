@@ -13,6 +13,7 @@ from .io_course import moves_data, moves_data_at_the_end, moves_data_in_the_paus
 from .spin import Spin, seconds_without_memory_traffic, spin_by_power
 from .step_counter import standstill
 
+_LONG_PAUSE_FRACTION = 0.25
 _NEAR_THE_END_FRACTION = 0.95
 _ENDING_PER_IDLE_SECONDS = 0.4  # How long a job may take to end, as a share of `idle_seconds`.
 _ACTION_FOR_A_WAIT = (
@@ -24,6 +25,7 @@ _SPIN_SYMPTOMS: tuple[FindingId, ...] = ("low-sm-activity", "no-tensor-cores")
 # What a job that hung until its end seems to suffer from as well.
 _FINAL_HANG_SYMPTOMS: tuple[FindingId, ...] = (
     "idle-tail",
+    "idle-pause",
     "timeout",
     "mostly-idle-gpu",
     "slowdown",
@@ -73,6 +75,28 @@ def idle_tail(case: Case) -> Finding | None:
     return Finding(
         "A long idle tail",
         _nothing_worked(case, f"last {duration(seconds)}", moved),
+        action,
+        _idle_time_waste(case, seconds),
+    )
+
+
+def idle_pause(case: Case) -> Finding | None:
+    """Find one long time in the middle in which all GPUs stood still, and the job did not hang."""
+    pauses = [gpu.activity for gpu in case.used_gpus]
+    starts = [one["longest_pause_unix_seconds"] or 0 for one in pauses]
+    ends = [at + one["longest_pause_seconds"] for at, one in zip(starts, pauses, strict=True)]
+    seconds = min(ends) - max(starts) if starts and all(starts) else 0
+    if seconds < max(case.limits.hang_seconds, _LONG_PAUSE_FRACTION * case.seconds):
+        return None
+    if case.common_pause_seconds and not moves_data_in_the_pause(case):
+        return None
+    began = duration(max(starts) - (case.job["start_unix_seconds"] or 0))
+    action = "See what the program does then, and whether that can run beside the GPUs' work."
+    if case.is_slurm_job:
+        action = "Give what it does then a job without GPUs, chained with --dependency."
+    return Finding(
+        "A long pause of the GPUs",
+        f"No GPU did any work for {duration(seconds)}, from {began} on.",
         action,
         _idle_time_waste(case, seconds),
     )

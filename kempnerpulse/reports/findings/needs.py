@@ -88,7 +88,7 @@ def has_failed_step(report: Report) -> bool:
     if job["step_totals"]:
         return job["step_totals"]["failed_count"] > 0
     known_to_fail = any(step["failed"] and step["name"] != "batch" for step in report["steps"])
-    return known_to_fail or bool(job["highest_step_exit_code"])
+    return known_to_fail or bool(job["highest_step_exit_code"] or job["failed_step_count"])
 
 
 def was_killed_for_memory(report: Report) -> bool:

@@ -28,6 +28,10 @@ def failed_step(case: Case) -> Finding | None:
     request = case.job["request"]
     if not request or not request["interactive"]:
         action += " With `set -e` in the script, the job fails with its step."
+    if not failed and (known := case.job["failed_step_count"]):
+        return Finding(
+            title, f"Accounting lists {count(known, 'failed step')}.", action, case.waste()
+        )
     if not failed:  # Without accounting, only the controller's one figure is known.
         evidence = f"A step exited with code {case.job['highest_step_exit_code']}."
         return Finding(title, evidence, action, case.waste())

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 
-from kempnerpulse.core.units import count, duration
+from kempnerpulse.core.maths import most
+from kempnerpulse.core.units import count, duration, size
 from kempnerpulse.reports.model import NodeReport
 from kempnerpulse.reports.wording import listed
 
 from .case import Case, Finding, Line
 from .needs import ever_worked
+
+_MOST_CONTEXT_BYTES = 2 * 2**30  # A program that only opens a GPU takes less of its memory.
 
 
 def unused_node(case: Case) -> Finding | None:
@@ -93,6 +96,12 @@ def _fewer_gpus(case: Case) -> list[Line]:
     if case.needs.gpus >= per_node or not case.completed:
         return []
     if case.needs.gpus:
-        return [Line(f"--gres=gpu:{case.needs.gpus}", f"was {per_node} a node")]
+        line = Line(f"--gres=gpu:{case.needs.gpus}", f"was {per_node} a node")
+        idle = (gpu.report for gpu in case.gpus if not gpu.busy_fraction)
+        held_bytes = most(gpu["memory_peak_bytes"] for gpu in idle) or 0
+        if held_bytes > _MOST_CONTEXT_BYTES:
+            reason = f"{line.reason}; an idle one held {size(held_bytes)}"
+            line = line._replace(reason=reason, certain=False)
+        return [line]
     reason = f"was {count(per_node, 'GPU')}; only if it needs none"
     return [Line("--gres=none", reason, certain=False)]

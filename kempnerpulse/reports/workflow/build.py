@@ -95,7 +95,7 @@ def _workflow(ledger: Ledger, selection: Selection, settings: Settings) -> Workf
 def _judged(task: TaskKind, ledger: Ledger, doubts: SiblingDoubts, settings: Settings) -> TaskKind:
     """The task with its suggested resources and its main finding, from its runs' reports."""
     clauses = "WHERE coalesce(nullif(task, ''), 'unknown') = $task ORDER BY begins, id"
-    rows = list(run_rows(ledger, clauses, {"task": task.name}, with_rule=True))
+    rows = list(run_rows(ledger, clauses, {"task": task.name}, whole=True))
     reports = [report_of_row(row, ledger.store, settings) for row in rows]
     last = reports[-1]["job"]
     needs = Needs.of(reports, settings.findings, doubts.of_task(last, even_alone=True))

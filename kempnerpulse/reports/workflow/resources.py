@@ -9,11 +9,12 @@ from typing import NamedTuple
 from kempnerpulse.core.finding_settings import FindingSettings
 from kempnerpulse.core.maths import most
 from kempnerpulse.core.units import count, duration, figure, size
+from kempnerpulse.reports.findings.cpu import cores_needed
 from kempnerpulse.reports.findings.needs import (
     Needs,
-    has_failed_step,
     memory_limit_bytes,
     was_killed_for_memory,
+    why_it_may_need_more,
 )
 from kempnerpulse.reports.findings.sbatch import rounded_bytes, rounded_seconds
 from kempnerpulse.reports.model import Report
@@ -22,7 +23,6 @@ from kempnerpulse.reports.same_id import begins_unix_seconds, is_slurm_job
 NOT_ENDED = ("PENDING", "RUNNING", "SUSPENDED")
 _START_SECONDS = 300  # A busy file system can add minutes to the shortest job.
 _SLURM_SAMPLE_SECONDS = 60  # Accounting's peak of a briefer job may rest on its first sample.
-_JITTER_CORES = 0.05
 
 
 class Amount(NamedTuple):
@@ -77,8 +77,7 @@ def _has_run(report: Report) -> bool:
 
 
 def _has_succeeded(report: Report) -> bool:
-    is_whole = not has_failed_step(report) and not was_killed_for_memory(report)
-    return report["job"]["state"] == "COMPLETED" and is_whole
+    return report["job"]["state"] == "COMPLETED" and not why_it_may_need_more(report)
 
 
 def _not_made_good(ran: Sequence[Report]) -> list[Report]:
@@ -192,7 +191,7 @@ def _fewer_cpus(ran: Sequence[Report], needs: Needs) -> Amount | None:
 
     if needs.cores is None or not all(map(left_cpus_unused, filter(_has_succeeded, ran))):
         return None
-    wanted = max(1, math.ceil(needs.cores - _JITTER_CORES))
+    wanted = cores_needed(needs)
     if any(run["job"]["gpus"] for run in ran):
         wanted *= 2  # A GPU must never wait for a core.
     held = min(run["job"]["cpus"] or 0 for run in ran)

@@ -13,6 +13,7 @@ from kempnerpulse.sources.slurm.options import options_of_command
 from kempnerpulse.sources.slurm.process import SlurmUnavailable, run_slurm
 
 from . import cells
+from .step_failure import has_failed
 
 _T = TypeVar("_T")
 _Row = dict[str, str]
@@ -22,8 +23,6 @@ _COLUMNS = (
     *("TRESUsageInTot", "TRESUsageInMax", "SubmitLine"),
 )
 _TIMEOUT_SECONDS = 5
-_FAILED_STATES = ("FAILED", "OUT_OF_MEMORY", "TIMEOUT", "NODE_FAIL")
-_CRASH_SIGNALS = (4, 6, 7, 8, 11)  # Slurm calls a step that died of any signal cancelled.
 _LEAST_TASK_CPU_SECONDS = 2  # Slurm rounds CPU times, so smaller ones cannot be compared.
 _LONGEST_NAME = 200
 
@@ -121,7 +120,7 @@ def _outcome(row: _Row) -> StepOutcome:
         state=state if ended else None,
         exit_code=parse_int(code) if ended else None,
         exit_signal=signal,
-        failed=(state in _FAILED_STATES or signal in _CRASH_SIGNALS) if ended else None,
+        failed=has_failed(state, row["ExitCode"]) if ended else None,
         tasks=_read(cells.count, row["NTasks"]) or None,
         memory_peak_bytes=(usage.memory_bytes or None) if usage else None,
     )

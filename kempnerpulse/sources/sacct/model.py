@@ -46,6 +46,7 @@ class AccountedRun(NamedTuple):
     allocated: bool | None = None  # Whether `cpus` is the allocation rather than the request.
     cpu_seconds: float | None = None
     memory_peak_bytes: int | None = None  # An upper estimate: the largest step's MaxRSS × tasks.
+    failed_step_count: int | None = None  # Of srun's steps. None if none is known to have failed.
     gpu_peak_fraction: float | None = None  # Upper estimates too: see `gpu_usage`.
     gpu_memory_peak_bytes: int | None = None
     slurm_energy_joules: float | None = None  # Of its whole nodes, with any other job on them.

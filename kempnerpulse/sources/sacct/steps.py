@@ -21,6 +21,7 @@ from .model import AccountedRun
 from .row_parser import RowParser
 from .rows import Row
 from .runs import JobCells, build_run
+from .step_failure import has_failed
 from .usage import RowUsage, UsageCells, used_by_row
 
 WINDOW_ROWS = 100_000
@@ -45,6 +46,7 @@ class _StepRow:
     start_cell: str  # These two are parsed only if the job has several runs.
     cluster_cell: str
     used: RowUsage
+    failed: bool
 
 
 @dataclass(slots=True)
@@ -70,6 +72,7 @@ class StepJoiner:
         self._read_job = parser.reader(JobCells, self._skip_cell)
         self._read_usage = parser.reader(UsageCells, self._skip_cell)
         self._pick_start_and_cluster = parser.picker(("Start", "Cluster"))
+        self._pick_outcome = parser.picker(("State", "ExitCode"))
         self._pick_elapsed = parser.picker(("ElapsedRaw", "Elapsed"))
         self._job_only_index = next(
             (self._names.index(name) for name in _JOB_ONLY_COLUMNS if name in self._names), None
@@ -130,7 +133,8 @@ class StepJoiner:
             if used.gpu_percent:
                 used = used._replace(elapsed_seconds=self._step_seconds(row))
             start_cell, cluster_cell = self._pick_start_and_cluster(row)
-            group.steps.append(_StepRow(line, step, start_cell, cluster_cell, used))
+            failed = step.isdecimal() and has_failed(*self._pick_outcome(row))
+            group.steps.append(_StepRow(line, step, start_cell, cluster_cell, used, failed))
             return
         cells = self._read_job(line, row)
         # These names say who pays: one that is misread would split a bill in two.
@@ -246,7 +250,9 @@ def _joined(
             (step.name, step.used) if step.name.endswith("+") else step.name: step.used
             for step in steps
         }
-        yield job.line, build_run(group.job_id, job.cells, job.used, list(used.values()))
+        run = build_run(group.job_id, job.cells, job.used, list(used.values()))
+        failed = {step.name for step in steps if step.failed}
+        yield job.line, run._replace(failed_step_count=len(failed)) if failed else run
 
 
 class _RepeatCounter:
@@ -259,7 +265,7 @@ class _RepeatCounter:
     def numbered(self, run: AccountedRun) -> AccountedRun:
         """The run with its `repeat`, which is that of an equal run if one came before."""
         key = ascii((run.cluster, run.id))
-        unused = run._replace(cpu_seconds=None, memory_peak_bytes=None)
+        unused = run._replace(cpu_seconds=None, memory_peak_bytes=None, failed_step_count=None)
         digest = hash(unused._replace(gpu_peak_fraction=None, gpu_memory_peak_bytes=None))
         known = dict(self._seen.execute("select digest, repeat from seen where id = ?", (key,)))
         repeat = known.get(digest, len(known))

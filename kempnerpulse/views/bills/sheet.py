@@ -26,6 +26,7 @@ from kempnerpulse.ledger.billing.model import (
 )
 from kempnerpulse.ledger.pricing.energy_total import EnergyTotal, left_out_in
 from kempnerpulse.ledger.pricing.prices import JOULES_PER_KWH
+from kempnerpulse.ledger.pricing.tariff import Tariff
 from kempnerpulse.reports.wording import listed
 from kempnerpulse.views import energy_marks
 from kempnerpulse.views.phrases import SIMULATED
@@ -100,7 +101,7 @@ def sheets(bills: Bills) -> Iterator[Sheet]:
             total=" ".join(filter(None, (units.money(bill["total"]), month["currency"]))),
             footprint=list(_footprint(bill, month)),
             savings=[_saving(one, month["currency"]) for one in bill["savings"]],
-            notes=[*_job_notes(bill), *bill["moved_jobs"]],
+            notes=[*_job_notes(bill), *bill["moved_jobs"], *_uncharged(month)],
             jobs=jobs if jobs and jobs.rows else None,
             footer=month["footer"],
         )
@@ -180,6 +181,11 @@ def _described(line: Line) -> str:
 def _job_notes(bill: AccountBill) -> Iterator[str]:
     if any(len(line["jobs"]) > _MOST_NAMED_JOBS for line in bill["lines"]):
         yield "The JSON and CSV of this bill name every corrected job."
+
+
+def _uncharged(month: MonthBills) -> Iterator[str]:
+    if not Tariff(month["tariff"]).charges_for_memory:
+        yield "Memory has no rate of its own, and is not charged for."
 
 
 def _footprint(bill: AccountBill, month: MonthBills) -> Iterator[str]:
