@@ -7,7 +7,8 @@ from pytest import approx
 SNAKEFILE = """
 SAMPLES = {"liver": 20, "brain": 300}
 def holding(mebibytes):
-    return f"python3 -c 'import time; held = b\\"x\\" * {mebibytes} * 2**20; time.sleep(2)'; touch {{output}}"
+    code = f'import time; held = b"x" * {mebibytes} * 2**20; time.sleep(2)'
+    return f"python3 -c '{code}'; touch {{output}}"
 
 rule merge:
     input: expand("{sample}.sorted", sample=SAMPLES)

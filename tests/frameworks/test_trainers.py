@@ -111,7 +111,9 @@ def test_pandas_takes_the_tables_as_they_are(programs, gpus):
     with kempnerpulse.open_job(run("sleep", "1")["file"]) as job:
         tables = [job.columns(name) for name in ("gpu", "host", "tasks", "processes")]
     tables.append(kempnerpulse.list_jobs())
-    code = "import pandas, pickle, sys; print([len(pandas.DataFrame(t)) for t in pickle.load(sys.stdin.buffer)])"
+    code = """
+import pandas, pickle, sys
+print([len(pandas.DataFrame(table)) for table in pickle.load(sys.stdin.buffer)])"""
     sizes = subprocess.check_output([programs / "python", "-c", code], input=pickle.dumps(tables))
     assert json.loads(sizes) == [len(next(iter(table.values()))) for table in tables]
     assert all(json.loads(sizes))
