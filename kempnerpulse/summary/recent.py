@@ -93,6 +93,7 @@ class _Gpu:
         self.watts = _Mean(window_seconds)
         self.idle = _Quiet()
         self.stuck = _Quiet()
+        self.spin = _Quiet()
 
     def add(self, times: Array, columns: Mapping[str, Array]) -> None:
         busy, engine = columns[fields.BUSY.name], columns[fields.ENGINE.name]
@@ -108,6 +109,7 @@ class _Gpu:
         self.busy.add(starts, ends, np.where(unseen, np.nan, levels))
         self.idle.add(starts, ends, active, unseen)
         self.stuck.add(starts, ends, active & (spins == 0), unseen)
+        self.spin.add(starts, ends, spins == 0, unseen)
         own_watts = watts * share * self._device["board_share"]
         (starts, _), (ends, levels) = self._power_intervals(~np.isnan(own_watts), times, own_watts)
         self.watts.add(starts, ends, np.where(self._span.gaps(starts, ends), np.nan, levels))
@@ -183,6 +185,9 @@ class RecentTotals:
         if len(judged) == self._held_gpus > 0:
             idle_since = most(gpu.idle.since for gpu in judged)
             stuck_since = most([self._moved_until, *(gpu.stuck.since for gpu in judged)])
+            # The CPUs count for nothing during a spin, but before it they may have been at work.
+            if spins := [g.spin.since for g in judged if g.spin.since != g.spin.until]:
+                stuck_since = most([stuck_since, min(filter(None, spins))])
         watts = [gpu.watts.value for gpu in self._gpus]
         return Recent(
             until=min(ends),

@@ -64,13 +64,13 @@ def spell_of(finding: LiveFinding, nodes: Sequence[Recent]) -> Spell | None:
 def _hang(nodes: Sequence[Recent]) -> Spell | None:
     """The time in which nothing worked at all, or in which GPUs only spun.
 
-    A process whose GPU spins keeps a CPU busy too, so in that case the CPUs say nothing.
+    A process whose GPU spins keeps a CPU busy too, so on such a node the CPUs say nothing.
     """
     steps = [node["last_step"] for node in nodes if node["last_step"] is not None]
     of_gpus = [node for node in nodes if node["gpus"]]
     is_spin = any(_is_spinning(node) for node in of_gpus)
     starts = [node["gpu_stuck_since"] for node in of_gpus]
-    starts += [node["host_idle_since"] for node in nodes if not (is_spin and node["gpus"])]
+    starts += [node["host_idle_since"] for node in nodes if not _is_spinning(node)]
     spell = _spell([*starts, *steps], nodes)
     return spell and spell._replace(is_spin=is_spin)
 

@@ -123,7 +123,13 @@ def replay_summary(replay: Replay) -> list[str]:
                 f"would have been lost, and they hold {hours} of the freed GPU-hours."
             )
         else:
-            sentences.append("None of the cancelled did any work later.")
+            sentences.append("None of the cancelled went back to work later.")
+        ends = [row["state"] for row in cancelled if row["worked_later"] is False]
+        if completed := ends.count("COMPLETED"):
+            sentences.append(
+                f"{completed:,} of the cancelled stayed idle and yet ended as COMPLETED. Their "
+                "results would have been lost: a job with idle GPUs may be at work on its CPUs."
+            )
     if replay.unjudged_runs:
         sentences.append(f"Left out: {units.count(replay.unjudged_runs, 'run')} without samples.")
     return sentences

@@ -42,6 +42,10 @@ def with_holes(t):
     return None if t % 1000 > 900 else 0
 
 
+def pausing(t):
+    return 0 if HOUR < t <= 1.5 * HOUR else 1
+
+
 @pytest.mark.parametrize(
     ("finding", "case", "expected"),
     [
@@ -61,6 +65,12 @@ def with_holes(t):
         ("hang", gpu_job(gpu(FIRST_HOUR)), None),  # Its CPUs go on.
         ("hang", gpu_job(gpu(1, **SPINNING)), (80, 100)),
         ("hang", gpu_job(gpu(1)), None),
+        ("hang", gpu_job(gpu(pausing, **SPINNING)), (110, None)),  # Its CPUs worked in the pause.
+        (  # One node's GPU waits for the CPUs of the other, which are at work.
+            "hang",
+            gpu_job(gpu(1, **SPINNING), facts=TWO, on={"n2": {"gpus": [gpu(FIRST_HOUR)]}}),
+            None,
+        ),
         (
             "hang",
             gpu_job(
@@ -89,6 +99,18 @@ def test_it_says_what_would_be_freed_and_what_would_be_lost(store, config):
     text = " ".join(kpulse_in_process("policy", "replay", "--cancel-after", "30").stdout.split())
     assert "would have freed 4.50 GPU-hours and 24.0 core-hours" in text
     assert "1 of the cancelled went back to work later" in text
+
+
+def test_a_job_whose_samples_end_early_may_have_worked_later(store):
+    job, samples = gpu_job(gpu(0))
+    (row,) = replay(store, (job, samples | {"times": range(0, HOUR, 10)}), *TRY)
+    assert (minutes(row), row["worked_later"]) == ((20, 40), None)
+
+
+def test_it_says_that_a_job_which_completed_on_its_cpus_would_have_been_lost(store):
+    replay(store, gpu_job(gpu(FIRST_HOUR), cores=8), *TRY)
+    text = " ".join(kpulse_in_process("policy", "replay", *TRY).stdout.split())
+    assert "1 of the cancelled stayed idle and yet ended as COMPLETED" in text
 
 
 @pytest.mark.parametrize(

@@ -108,7 +108,7 @@ def _replay_run(
         now += pass_seconds * max(1, math.floor((first_seconds - longest) / pass_seconds))
     if not last:
         return []
-    final = _all_at(nodes, min(node.last_unix_seconds for node in nodes) - _TEARDOWN_SECONDS)
+    final = _at_the_end(nodes, end)
     spell = spell_of(last.policy.finding, final) if final else None
     cancelled = taken[-1].unix_seconds if last.step == "cancel" else None
     freed_hours = (end - cancelled) / 3600 if cancelled else 0.0
@@ -129,6 +129,14 @@ def _replay_run(
         simulated=run["simulated"],
     )
     return [row]
+
+
+def _at_the_end(nodes: Sequence[Rewound], end: float) -> list[Recent] | None:
+    """How things stood when the job ended, or None if a node's samples stop before that."""
+    sampled_until = min(node.last_unix_seconds + node.longest_gap_seconds for node in nodes)
+    if sampled_until < end - _TEARDOWN_SECONDS:
+        return None
+    return _all_at(nodes, min(node.last_unix_seconds for node in nodes) - _TEARDOWN_SECONDS)
 
 
 def _all_at(nodes: Sequence[Rewound], unix_seconds: float) -> list[Recent] | None:
