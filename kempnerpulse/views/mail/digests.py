@@ -32,8 +32,8 @@ _USER_COLUMNS: list[Column[UserWeek]] = [
     Column("User", lambda one: one.user, left=True),
     Column("Costliest habit", lambda one: one.habits[0].example["id"], left=True),
     Column("Runs", lambda one: one.runs, units.quantity),
-    Column("GPU-hours", lambda one: one.wasted_gpu_hours),
-    Column("Core-hours", lambda one: one.wasted_core_hours),
+    Column("Unused GPU-hours", lambda one: one.wasted_gpu_hours),
+    Column("Unused core-hours", lambda one: one.wasted_core_hours),
 ]
 
 

@@ -33,16 +33,24 @@ def warning_letter(action: Action, policy: Policy, mail: MailSettings) -> Letter
         subject += " and will be cancelled"
     if action["step"] == "warn-again":
         subject = f"Second warning: j{subject[1:]}"
-    # Cut to the minute, so that it is never later than the cancel.
-    cancel_time = time.strftime("%F %H:%M %Z", time.localtime(cancel)) if cancel else None
-    context = {"job": action, "cancel_time": cancel_time, "may_keep": policy.allow_keep}
+    context = {
+        "job": action,
+        "cancel_time": _minute(cancel) if cancel else None,
+        "may_keep": policy.allow_keep,
+        "only_gpus_count": bool(action["gpus"]) and action["finding"] != "hang",
+    }
     return fill("warning", f"{subject} ({action['name']})", mail, **context)
 
 
 def cancel_letter(action: Action, mail: MailSettings) -> Letter:
     """The notice that a policy has cancelled a job."""
     subject = f"Job {action['id']} was cancelled for doing no work ({action['name']})"
-    return fill("cancelled", subject, mail, job=action)
+    return fill("cancelled", subject, mail, job=action, cancel_time=_minute(action["unix_seconds"]))
+
+
+def _minute(unix_seconds: float) -> str:
+    """A time with its zone. It is cut to the minute, so that it is never later than a cancel."""
+    return time.strftime("%F %H:%M %Z", time.localtime(unix_seconds))
 
 
 class Sheet(NamedTuple):
