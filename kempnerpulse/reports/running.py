@@ -64,13 +64,14 @@ def has_more_to_run(job: str, reports: list[Report]) -> bool:
         entries = query_queue(job, timeout_seconds=5)
     except SlurmUnavailable:
         return False
-    reported = {report["job"]["raw_id"] for report in reports if report["profiled"]}
-    # A member that has only just ended is still being sealed.
+    profiled = (report["job"] for report in reports if report["profiled"])
+    reported = {(run["raw_id"], run["restart_count"] or 0) for run in profiled}
+    # A member, or the last run of a requeued job, that has only just ended is still being sealed.
     sealed_until = time.time() - CLOCK_SLACK_SECONDS
     return any(
         entry.state in UNSETTLED_STATES | {"PENDING", "SUSPENDED"}
         or (
-            entry.fields["JobID"] not in reported
+            (entry.raw_id, entry.restart_count) not in reported
             and (parse_int(entry.fields["EndTime"]) or 0) > sealed_until
         )
         for entry in entries

@@ -7,16 +7,18 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from aiosmtpd.smtp import AuthResult
+from aiosmtpd.smtp import SMTP, AuthResult
 
 from kempnerpulse.admin.mail.outbox import Outbox
 from kempnerpulse.admin.mail.transport import NotSent, Transport
 from kempnerpulse.core.config import load_settings
+from kempnerpulse.reports import running
+from kempnerpulse.sources.slurm.queue_entry import QueueEntry
 from kempnerpulse.views.mail.letter import Letter
 from tests.support import eventually, kpulse, kpulse_in_process, unavailable
 from tests.support.browser import HOSTILE, PHONE, opened, overflows
 from tests.support.mail import Inbox, free_port, smtp_server, text_of
-from tests.support.runs import store_run
+from tests.support.runs import report_of, store_run
 from tests.support.scenarios import LENGTH, cpu_job, gpu, gpu_job
 
 LETTER = Letter("Hello", "One\n.\nTwo ₂\n", "<p>One</p>")
@@ -122,6 +124,32 @@ def test_the_outbox_retries_what_was_refused_and_never_what_is_in_doubt(inbox, t
     )
 
 
+def test_a_recipient_who_is_refused_gets_the_mail_later_and_the_others_once(inbox, tmp_path):
+    (outbox := Outbox(tmp_path / "outbox")).post("a", LETTER, ["ada@lab.test", "bob@lab.test"])
+    inbox.greylisted = {"bob@lab.test"}
+    assert "450 Try later" in " ".join(outbox.send_all(Transport(load_settings())))
+    inbox.greylisted = set()
+    assert outbox.send_all(Transport(load_settings())) == []
+    assert (inbox.envelopes, outbox.waiting()) == ([["ada@lab.test"], ["bob@lab.test"]], [])
+
+
+def test_a_host_that_hangs_up_before_it_takes_the_text_has_not_sent_it(inbox, monkeypatch):
+    async def hang_up(server, _):
+        server.transport.abort()
+
+    monkeypatch.setattr(SMTP, "smtp_DATA", hang_up)
+    with pytest.raises(NotSent, match="broke off"):
+        send()
+
+
+def test_a_letter_that_could_not_be_kept_can_be_posted_again(tmp_path):
+    (obstacle := tmp_path / "waiting").touch()
+    with pytest.raises(FileExistsError):
+        Outbox(tmp_path).post("a", LETTER, ["ada"])
+    obstacle.unlink()
+    assert Outbox(tmp_path).post("a", LETTER, ["ada"])
+
+
 # Slurm's MailProg.
 
 
@@ -149,6 +177,7 @@ def test_the_notice_waits_for_a_report_that_comes_later(inbox, store, tmp_path):
         assert HOSTILE in shown.inner_text("h1")
         assert "#SBATCH --gres=gpu:1" in shown.inner_text("pre")
         assert not overflows(shown)
+        assert shown.get_by_text("of CPU time").bounding_box()["height"] < 50  # Two lines.
 
 
 @pytest.mark.parametrize(
@@ -161,6 +190,15 @@ def test_without_its_own_report_the_plain_notice_goes_out(inbox, store, config, 
     call_as_slurm("Slurm Job_id=1 Name=x Ended")
     (mail,) = eventually(lambda: inbox.mails)
     assert text_of(mail).startswith("Slurm Job_id=1 Name=x Ended\n\nIts report was not ready.")
+
+
+def test_the_report_of_a_requeued_job_waits_for_its_last_run(store, monkeypatch):
+    first = report_of(stored(store, cpu_job({"state": "REQUEUED"})))
+    ended = {"JobID": "1", "State": "COMPLETED", "RestartCnt": "1", "EndTime": f"{time.time():.0f}"}
+    monkeypatch.setattr(running, "query_queue", lambda *_, **__: [QueueEntry(ended)])
+    assert running.has_more_to_run("1", [first])
+    last = report_of(stored(store, cpu_job(just_ended(restart_count=1))))
+    assert not running.has_more_to_run("1", [first, last])
 
 
 def test_a_notice_outlasts_a_wrong_setting_and_a_host_that_is_down(config, tmp_path):

@@ -29,9 +29,16 @@ class Inbox:
         self.mails = []
         self.envelopes = []
         self.reply = "250 OK"
+        self.greylisted = set()
         self.settings = (
             f'[mail]\nsmtp_host = "127.0.0.1"\nsmtp_port = {port}\ndomain = "lab.test"\n'
         )
+
+    async def handle_RCPT(self, server, session, envelope, address, options):
+        if address in self.greylisted:
+            return "450 Try later"
+        envelope.rcpt_tos.append(address)
+        return "250 OK"
 
     async def handle_DATA(self, server, session, envelope):
         if self.reply in ("250 OK", None):

@@ -19,7 +19,7 @@ from kempnerpulse.archive.store.atomic import create_once, replacing
 from kempnerpulse.archive.store.paths import safe_name
 from kempnerpulse.views.mail.letter import Letter
 
-from .transport import InDoubt, NotSent, Transport, undisturbed
+from .transport import InDoubt, NotSent, SentInPart, Transport, undisturbed
 
 _GIVE_UP_SECONDS = 5 * 86400  # As mail servers do.
 
@@ -36,8 +36,12 @@ class Outbox:
         """Add a letter, unless one was ever posted under this key."""
         self._posted.mkdir(parents=True, exist_ok=True)
         with undisturbed():
-            if is_new := create_once(self._posted / safe_name(key), b""):
-                self.add(key, letter, recipients)
+            if is_new := create_once(mark := self._posted / safe_name(key), b""):
+                try:
+                    self.add(key, letter, recipients)
+                except OSError:  # A full disk has room for the empty mark, but not for the letter.
+                    mark.unlink()
+                    raise
         return is_new
 
     def add(self, key: str, letter: Letter, recipients: Sequence[str]) -> None:
@@ -82,6 +86,12 @@ def _send(path: Path, transport: Transport) -> None:
 
     try:
         transport.send(Letter(**fields), recipients, claim)
+    except SentInPart as error:
+        posted = claimed.stat().st_mtime  # The five days count from it.
+        with replacing(path) as temporary:
+            temporary.write_text(json.dumps({"recipients": error.refused, **fields}))
+            os.utime(temporary, (posted, posted))
+        raise
     except NotSent:
         with suppress(FileNotFoundError):
             claimed.rename(path)

@@ -22,13 +22,34 @@ from .message import compose, sender_of
 # It is called at the last moment before a mail goes out, and returns False to hold it back.
 Claim = Callable[[], bool]
 
+_SEND_THE_TEXT = 354  # SMTP's answer to DATA.
+
 
 class NotSent(KpulseError):
     """The mail has certainly not gone out, so it can be tried again."""
 
 
+class SentInPart(NotSent):
+    """The mail has gone out to some of its recipients, and can be tried again for the `refused`."""
+
+    def __init__(self, message: str, refused: Sequence[str]) -> None:
+        super().__init__(message)
+        self.refused = refused
+
+
 class InDoubt(KpulseError):
     """The mail may have gone out, so to try again could send it twice."""
+
+
+class _Smtp(smtplib.SMTP):
+    """A connection that knows whether its host has asked for a mail's text."""
+
+    has_asked = False
+
+    def getreply(self) -> tuple[int, bytes]:
+        code, text = super().getreply()
+        self.has_asked |= code == _SEND_THE_TEXT
+        return code, text
 
 
 @contextmanager
@@ -76,11 +97,11 @@ class Transport:
         with closing(self._connect()) as smtp, suppress(OSError):
             smtp.quit()
 
-    def _connect(self) -> smtplib.SMTP:
+    def _connect(self) -> _Smtp:
         mail = self._mail
         smtp = None
         try:
-            smtp = smtplib.SMTP(mail.smtp_host or "", mail.smtp_port, timeout=mail.timeout_seconds)
+            smtp = _Smtp(mail.smtp_host or "", mail.smtp_port, timeout=mail.timeout_seconds)
             if mail.smtp_starttls:
                 smtp.starttls(context=ssl.create_default_context())
             if mail.smtp_user:
@@ -97,8 +118,8 @@ class Transport:
         with closing(self._connect()) as smtp:
             try:
                 _expect_success(smtp.mail(sender_of(self._mail)), "the sender")
-                replies = [smtp.rcpt(recipient) for recipient in recipients]
-                _expect_success(min(replies), ", ".join(recipients))  # One that it takes will do.
+                replies = {recipient: smtp.rcpt(recipient) for recipient in recipients}
+                _expect_success(min(replies.values()), ", ".join(recipients))
             except OSError as error:
                 raise NotSent(f"The SMTP host broke off: {error}.") from None
             if not claim():
@@ -108,9 +129,13 @@ class Transport:
             except smtplib.SMTPDataError as error:
                 raise NotSent(f"The SMTP host refused the mail: {error}.") from None
             except OSError as error:
+                if not smtp.has_asked:
+                    raise NotSent(f"The SMTP host broke off: {error}.") from None
                 raise InDoubt(f"The SMTP host did not confirm the mail: {error}.") from None
             with suppress(OSError):
                 smtp.quit()
+        if refused := [one for one, (code, _) in replies.items() if code >= 300]:
+            raise SentInPart(_refusal(replies[refused[0]], ", ".join(refused)), refused)
         return True
 
     def _by_sendmail(self, message: EmailMessage, recipients: Sequence[str], claim: Claim) -> bool:
@@ -144,6 +169,10 @@ class Transport:
 
 
 def _expect_success(reply: tuple[int, bytes], what: str) -> None:
+    if not 200 <= reply[0] < 300:
+        raise NotSent(_refusal(reply, what))
+
+
+def _refusal(reply: tuple[int, bytes], what: str) -> str:
     code, text = reply
-    if not 200 <= code < 300:
-        raise NotSent(f"The SMTP host refused {what}: {code} {text.decode(errors='replace')}")
+    return f"The SMTP host refused {what}: {code} {text.decode(errors='replace')}"
