@@ -40,7 +40,9 @@ def run(dry_run: bool, output_format: str) -> None:
     settings = current_settings()
     settings.require("policies", *(() if dry_run else ("mail",)))
     this_pass = Pass(settings)
-    this_pass.problems += (one.message for one in settings.mistakes if one.section == "policy")
+    this_pass.problems += (
+        one.message for one in settings.mistakes if one.section in ("policy", "mail")
+    )
     rows: list[ActionRow] = []
     if_none = "No step is due."
     try:

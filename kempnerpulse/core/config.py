@@ -254,11 +254,14 @@ def _repeated(name: str, tables: object, problems: list[str]) -> tuple[object, .
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         raise ValueError(f"{name} must be sections, each written [[{name}]]")
     sections = []
+    wrong: list[Mapping[str, object]] = []
     for number, table in enumerate(tables, 1):
         try:
-            sections.append(_section(_REPEATED[name], table, f"{name}."))
+            section = _section(_REPEATED[name], table, f"{name}.")
+            sections.append(section.behind(wrong) if isinstance(section, Policy) else section)
         except ValueError as error:
             problems.append(f"in [[{name}]] number {number}, {error}")
+            wrong.append(table)
     return tuple(sections)
 
 

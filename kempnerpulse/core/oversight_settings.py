@@ -1,6 +1,7 @@
 """The settings of policies and of mail."""
 
 import re
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, NamedTuple, get_args
 
 from .setting_kinds import AbsolutePath, Amount, AtLeastOne, Flag, Names, Positive, Text
@@ -80,6 +81,15 @@ class Policy(NamedTuple):
                 "warn_after_minutes, warn_again_after_minutes and cancel_after_minutes must each "
                 "be later than the one before"
             )
+
+    def behind(self, wrong: Sequence[Mapping[str, object]]) -> "Policy":
+        """The policy as it holds when these earlier ones are left out for their mistakes.
+
+        It now gets their jobs too, which they may have given more time, so it only warns.
+        """
+        if any(table.get("finding") == self.finding for table in wrong):
+            return self._replace(cancel_after_minutes=None)
+        return self
 
 
 class PolicyLimits(NamedTuple):

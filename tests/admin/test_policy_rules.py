@@ -45,6 +45,15 @@ def steps(policies, job=JOB, minutes=range(5, 300, 5), **changes):
         # A second policy says nothing that the first has said, but does announce an earlier cancel.
         ([CANCELLING, Policy("hang", 70, None, 200)], [(60, "warn"), (120, "cancel")]),
         ([Policy("hang", 30), CANCELLING], [(30, "warn"), (60, "warn"), (120, "cancel")]),
+        # No mail says that it will not be cancelled, or only later, after one that announced it.
+        (
+            [Policy("hang", 30, 105), CANCELLING],
+            [(30, "warn"), (60, "warn"), (120, "cancel")],
+        ),
+        (
+            [Policy("hang", 30, 105, 200), CANCELLING],
+            [(30, "warn"), (60, "warn"), (120, "cancel")],
+        ),
         (
             [CANCELLING._replace(exempt_partitions=("gpu",)), Policy("idle-gpu", 90, None, 200)],
             [(90, "warn"), (200, "cancel")],

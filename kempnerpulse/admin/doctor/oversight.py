@@ -22,7 +22,7 @@ from .check import Checks, Site, failed, ok, warning
 
 _STOPPED = {
     "mail": "No mail is sent, and so no job is warned or cancelled.",
-    "policy": "That policy is not in force.",
+    "policy": "That policy is not in force, and later ones for its finding only warn.",
     "policies": "No policy is in force.",
     "bill": "No bill is shown or closed.",
     "budget": "That budget is not shown.",

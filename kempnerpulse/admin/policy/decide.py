@@ -53,6 +53,7 @@ class Taken(NamedTuple):
     sampled_until: float  # The end of the samples that it was taken on.
     suspended_seconds: float
     cancel_unix_seconds: float | None
+    may_keep: bool  # The warning told the owner how to keep the job.
 
     @classmethod
     def of(cls, decision: Decision, step: Step, job: Candidate, now: float) -> Taken:
@@ -65,6 +66,7 @@ class Taken(NamedTuple):
             sampled_until=decision.spell.until,
             suspended_seconds=job.suspended_seconds,
             cancel_unix_seconds=decision.cancel_unix_seconds,
+            may_keep=decision.policy.allow_keep,
         )
 
 
@@ -72,20 +74,23 @@ def decide(
     policies: Sequence[Policy], job: Candidate, log: Sequence[Taken], now: float
 ) -> Decision | None:
     """The one step to take, or why there is none. None if no policy finds the job idle for long."""
-    decisions = []
-    judged = set()
+    # An owner who has done what a warning said has heard of no cancel by a stricter policy.
+    log = [one for one in log if not (one.may_keep and job.asks_to_be_kept)]
+    applying: dict[LiveFinding, Decision] = {}
+    exempting = []
     for policy in policies:
-        if policy.finding in judged or not (decision := _measure(policy, job)):
+        if policy.finding in applying or not (decision := _measure(policy, job)):
             continue
         if why := _exemption(policy, job):
-            decisions.append(decision._replace(why_not=why))
+            exempting.append(decision._replace(why_not=why))
         else:
-            judged.add(policy.finding)
-            decisions.append(_next_step(decision, job, log, now))
+            applying[policy.finding] = _next_step(decision, job, log, now)
+    decisions = list(applying.values())
     due = [one for one in decisions if one.step and not _is_told_already(one, decisions, log)]
     if due:
         return min(due, key=lambda one: (one.step != "cancel", one.cancel_unix_seconds or math.inf))
     waiting = [one for one in decisions if not one.step and one.why_not]
+    waiting += [one for one in exempting if one.policy.finding not in applying]
     return next((one for one in waiting if one.idle_seconds >= _first_step_seconds(one)), None)
 
 
@@ -203,13 +208,20 @@ def _why_no_cancel(
 def _is_told_already(
     decision: Decision, decisions: Sequence[Decision], log: Sequence[Taken]
 ) -> bool:
-    """True if another policy's warning stands, and this one's would add nothing to it."""
-    if decision.step != "warn":
-        return False
-    return any(
-        decision.cancel_unix_seconds is None
-        or (one.cancel_unix_seconds or math.inf) <= decision.cancel_unix_seconds
+    """True if another policy's warning stands, and this one's would add nothing, or belie it."""
+    others = [
+        cancel
         for other in decisions
         if other.policy.finding != decision.policy.finding
-        for one in _warnings(other, log)
-    )
+        for cancel in _announced_cancels(other, log)
+    ]
+    if not others or decision.step == "cancel":
+        return False
+    if decision.step == "warn":
+        return min(others) <= (decision.cancel_unix_seconds or math.inf)
+    return min(others) < min(_announced_cancels(decision, log))
+
+
+def _announced_cancels(decision: Decision, log: Sequence[Taken]) -> list[float]:
+    """When each of the policy's standing warnings said that the job would end."""
+    return [one.cancel_unix_seconds or math.inf for one in _warnings(decision, log)]

@@ -16,7 +16,7 @@ from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.reports.policy_model import ActionRow, action_row
 from kempnerpulse.sources.slurm.client import SlurmUnavailable
-from kempnerpulse.sources.slurm.running_jobs import cancel_job, query_running_jobs
+from kempnerpulse.sources.slurm.running_jobs import CancelInDoubt, cancel_job, query_running_jobs
 from kempnerpulse.views.mail.letters import cancel_letter, warning_letter
 
 from .sighting import Sighting, sightings
@@ -115,9 +115,10 @@ class Pass:
                 latest = jobs_now(self._store, [one.job for one in waiting])
             still = []
             for one, now in zip(waiting, latest, strict=True):
-                if not (nodes := now.all_nodes):
+                if not now.all_nodes:
                     continue
-                if min(node["until"] for node in nodes) > one.decision.spell.until:
+                judged = one.sampled_until.items()
+                if all(now.fresh[node]["recent"]["until"] > until for node, until in judged):
                     yield one
                 else:
                     still.append(one)
@@ -139,6 +140,9 @@ class Pass:
             error = None
             try:
                 cancel_job(one.job)
+            except CancelInDoubt as doubt:
+                self.problems.append(f"Job {one.job.id} may not have been cancelled: {doubt}")
+                return one.log.entries[-1]
             except SlurmUnavailable as unavailable:
                 error = str(unavailable)
                 self.problems.append(f"Job {one.job.id} was not cancelled: {error}")

@@ -23,6 +23,7 @@ class Sighting(NamedTuple):
     log: RunLog
     decision: Decision
     action: Action  # What the log gets if the decision has a step.
+    sampled_until: dict[str, float]  # By node.
 
 
 def sightings(
@@ -44,7 +45,9 @@ def sightings(
             problems.append(f"Job {job.id} is left alone: {error}")
             continue
         if decision := decide(settings.policy, candidate, [*map(_taken, log.entries)], time.time()):
-            yield Sighting(job, log, decision, _action(now, job.uid, decision, candidate, settings))
+            action = _action(now, job.uid, decision, candidate, settings)
+            sampled_until = {node: run["recent"]["until"] for node, run in now.fresh.items()}
+            yield Sighting(job, log, decision, action, sampled_until)
 
 
 def _taken(logged: Logged) -> Taken:
@@ -57,6 +60,7 @@ def _taken(logged: Logged) -> Taken:
         sampled_until=action["sampled_until_unix_seconds"],
         suspended_seconds=action["suspended_seconds"],
         cancel_unix_seconds=action["cancel_unix_seconds"],
+        may_keep=action["may_keep"],
     )
 
 
@@ -103,6 +107,7 @@ def _action(
         sampled_until_unix_seconds=decision.spell.until,
         suspended_seconds=job.suspended_seconds,
         cancel_unix_seconds=decision.cancel_unix_seconds,
+        may_keep=decision.policy.allow_keep,
         recipient=settings.mail.address_of(job.user),
         simulated=any(run["simulated"] for run in now.fresh.values()),
     )

@@ -51,6 +51,7 @@ class Action(TypedDict):
     sampled_until_unix_seconds: float
     suspended_seconds: float
     cancel_unix_seconds: float | None  # What a warning announced, if it announced a cancel.
+    may_keep: bool  # The policy lets the owner keep the job, as its warnings say.
     recipient: str
     simulated: bool
 

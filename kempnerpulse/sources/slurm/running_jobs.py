@@ -30,6 +30,10 @@ _IDENTITY = ("cluster", "raw_id", "restart_count", "start_unix_seconds", "uid")
 _ROUNDING_SECONDS = 2  # Slurm counts whole seconds.
 
 
+class CancelInDoubt(SlurmUnavailable):
+    """The controller has not said whether a cancel has ended the job."""
+
+
 class RunningJob(NamedTuple):
     """The controller's facts of a job that runs or is suspended. Its comment is not kept."""
 
@@ -151,11 +155,23 @@ def _nodes(host_list: str) -> Sequence[str]:
 
 
 def cancel_job(job: RunningJob) -> None:
-    """Cancel this run, or raise SlurmUnavailable with the reason why it goes on.
+    """Cancel this run, or raise CancelInDoubt, or SlurmUnavailable with the reason why it goes on.
 
     The filters spare a job that was requeued or suspended a moment ago. scancel says nothing when
-    they do, so the controller is asked afterwards.
+    they do, and may fail by a timeout after it has acted, so the controller is asked afterwards.
     """
-    run_slurm("scancel", "--state=RUNNING", f"--user={job.uid}", job.id)
-    if any(job.is_same_run(after) for after in query_running_jobs(job.raw_id)):
-        raise SlurmUnavailable("Slurm did not cancel it. Policies must run as root or an operator.")
+    failure = None
+    try:
+        run_slurm("scancel", "--state=RUNNING", f"--user={job.uid}", job.id)
+    except SlurmUnavailable as error:
+        failure = str(error)
+    try:
+        goes_on = any(job.is_same_run(after) for after in query_running_jobs(job.raw_id))
+    except SlurmUnavailable as error:
+        raise CancelInDoubt(failure or str(error)) from None
+    if goes_on:
+        raise SlurmUnavailable(
+            failure or "Slurm did not cancel it. Policies must run as root or an operator."
+        )
+    if failure:
+        raise CancelInDoubt(failure)
