@@ -138,3 +138,21 @@ def test_a_cancel_that_the_controller_does_not_confirm_is_not_logged_as_failed(s
     site.run(22, status=1)
     assert [row["outcome"] for row in site.rows] == ["unknown"]
     assert "may not have been cancelled" in site.errors
+
+
+def top(*options):
+    return json.loads(kpulse_in_process("top", *options, "--format", "json").stdout)
+
+
+def test_top_gives_each_node_the_age_of_its_own_samples(site):
+    site.now += 3600
+    site.publish("n1")
+    site.publish("n2", age_seconds=900)
+    assert {row["node"]: row["age_seconds"] for row in top("--by", "node")} == {"n1": 0, "n2": 900}
+
+
+def test_top_gives_no_idle_time_to_a_job_whose_gpus_its_nodes_do_not_know(site):
+    site.now += 3600
+    for node in site.reporting:
+        site.publish(node, gpus=0)
+    assert [(row["gpus"], row["idle_seconds"]) for row in top()] == [(2, None)]

@@ -24,7 +24,12 @@ class JobNow(NamedTuple):
     job: RunningJob
     fresh: dict[str, RunNow]  # By node.
     data: DataState
-    age_seconds: float | None  # Of the oldest node's latest samples.
+    ages: dict[str, float]  # The seconds since each node's latest samples, whether fresh or not.
+
+    @property
+    def age_seconds(self) -> float | None:
+        """The age of the latest samples, on the node where they are oldest."""
+        return max(self.ages.values(), default=None)
 
     @property
     def all_nodes(self) -> list[Recent] | None:
@@ -57,19 +62,19 @@ def own_jobs_now(store: Store, jobs: Iterable[RunningJob]) -> list[JobNow]:
 
 def _joined(job: RunningJob, runs_on: Callable[[str, str], Sequence[RunNow]]) -> JobNow:
     fresh = {}
-    ages = []
+    ages = {}
     for node in job.nodes:
         for run in runs_on(job.cluster, node):
             if run["raw_id"] == job.raw_id and _is_of(run, job):
                 age_seconds = time.time() - run["recent"]["until"]
-                ages.append(max(0.0, age_seconds))
+                ages[node] = max(0.0, age_seconds)
                 # Samples from the future come from a wrong clock, and may be of any age.
                 if -CLOCK_SLACK_SECONDS <= age_seconds <= run["fresh_seconds"]:
                     fresh[node] = run
     data: DataState = "stale" if ages else "none"
     if fresh:
         data = "fresh" if len(fresh) == len(job.nodes) else "partial"
-    return JobNow(job, fresh, data, max(ages, default=None))
+    return JobNow(job, fresh, data, ages)
 
 
 def _is_of(run: RunNow, job: RunningJob) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from kempnerpulse.archive.store.cluster_now import JobNow, jobs_now, own_jobs_now
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import Factors, Settings
-from kempnerpulse.core.maths import ratio
+from kempnerpulse.core.maths import most, ratio
 from kempnerpulse.ledger.pricing.tariff import Place, tariff_of
 from kempnerpulse.reports.worth import CORE_HOURS_PER_GPU_HOUR
 from kempnerpulse.sources.slurm.running_jobs import RunningJob, query_running_jobs
@@ -84,7 +84,8 @@ def _use(now: JobNow, nodes: Sequence[str], factors: Factors) -> Use:
     job = now.job
     runs = [now.fresh[node] for node in nodes if node in now.fresh]
     is_seen = len(runs) == len(nodes)
-    use = Use(jobs=1, jobs_without_data=int(not is_seen), age_seconds=now.age_seconds)
+    age_seconds = most(now.ages.get(node) for node in nodes)
+    use = Use(jobs=1, jobs_without_data=int(not is_seen), age_seconds=age_seconds)
     for run in runs:
         use.add_node(run, ratio(job.memory_bytes, len(job.nodes)), factors)
     if job.state != "RUNNING":  # Its owner is not to blame, so it counts in no efficiency.
@@ -108,7 +109,8 @@ def _row(now: JobNow, use: Use) -> JobRow:
     figures = use.row()
     nodes = now.all_nodes
     is_running = job.state == "RUNNING"
-    spell = idle_spell(nodes) if nodes and is_running else None
+    knows_its_gpus = sum(node["gpus"] for node in nodes or ()) >= (job.gpus or 0)
+    spell = idle_spell(nodes) if nodes and is_running and knows_its_gpus else None
     was_suspended = job.suspended_seconds > _LONG_SUSPENSION_FRACTION * job.elapsed_seconds
     first = now.fresh.get(job.nodes[0]) if nodes and is_running and not was_suspended else None
     return {
