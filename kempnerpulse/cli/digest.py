@@ -40,7 +40,7 @@ def _parse_week(_: click.Context, __: click.Parameter, text: str | None) -> Week
 @click.option("--dry-run", is_flag=True, help="Print the mails, and send nothing.")
 @site_options
 def command(week: Week, dry_run: bool) -> None:
-    """Mail last week's costliest habits to users, and a summary to admins.
+    """Mail last week's waste to users and to the admins.
 
     It is safe to repeat: nobody gets a week's digest twice.
     """

@@ -26,7 +26,7 @@ _MINUTES = click.FloatRange(0, 1e6, min_open=True)
 @click.group("policy")
 @site_options
 def command() -> None:
-    """Warn the owners of idle jobs, and cancel them if the site says so."""
+    """Warn of idle jobs, and cancel them if the site says so."""
 
 
 @command.command("run")

@@ -43,7 +43,7 @@ def command(
     until: float | None,
     **filters: tuple[str, ...],
 ) -> None:
-    """Sum up a sweep or a pipeline, and say what each task should ask for.
+    """Sum up a sweep or a pipeline, and tune its tasks.
 
     JOB is an id, or a range of them such as 100-120. Of the jobs that match, your own are taken if
     there are any.

@@ -77,6 +77,9 @@ def test_a_hung_store_delays_no_sample(lab):
     (lab.work / "hung").touch()
     report = lab.report(job)
     lab.sh(f"timeout 5 cat {pipe}", check=False)
+    # As the job's live file, the pipe would block whoever lists running jobs.
+    for path in (pipe, summary):
+        path.unlink(missing_ok=True)
     assert (report["coverage"]["gaps"], report["job"]["state"]) == ([], "COMPLETED")
     with open_job(job, store=lab.store) as file:
         clock = file.gpu_arrays("n1")[CLOCK]

@@ -434,3 +434,13 @@ def test_a_profile_does_not_stand_for_another_clusters_job_of_its_id(store):
     add_records(store, a_run("1", None, 0, **waiting))
     kpulse_in_process("sync")
     assert sorted(ledger_rows(store, "cluster", "counted")) == [("north",), ("south",), ("west",)]
+
+
+def test_a_resized_jobs_closed_record_that_says_running_has_ended(store, tmp_path):
+    (dump := tmp_path / "dump.txt").write_text(
+        "JobID|State|Submit|Start|End|Suspended|ElapsedRaw|AllocCPUS\n"
+        "3|RESIZING|1772323200|1772323200|1772323203|00:00:00|3|2\n"
+        "3|RUNNING|1772323203|1772323200|1772323203|00:00:05|0|1\n"
+    )
+    kpulse_in_process("import", "sacct", dump)
+    assert ledger_rows(store, "state, core_seconds") == [("RESIZING", 3), ("RESIZING", 3)]

@@ -52,7 +52,7 @@ def workload(site):
 @pytest.mark.parametrize("name", TOPICS)
 def test_every_topic_draws_and_exports(workload, name, monkeypatch):
     # Opening the ledger costs as much as a topic.
-    monkeypatch.setattr(command, "selected_workload", lambda _: nullcontext(workload))
+    monkeypatch.setattr(command, "selected_workload", lambda *_, **__: nullcontext(workload))
     key = "partition" if "occupancy" in name else "account"
     by = ["--by", key, "--top", 2] if "by" in TOPICS[name].options.split() else []
     lines = analyze(name, *by).stdout.splitlines()

@@ -66,7 +66,7 @@ def build_run(
     job_id: str, cells: JobCells, own: RowUsage, steps: Sequence[RowUsage]
 ) -> AccountedRun:
     """The run that a job's row describes, with what that row and its steps' rows say it used."""
-    state = cells.State.name if cells.State else None
+    state = _state(cells)
     running = state in _UNFINISHED
     exit_status = None if running else cells.ExitCode
     submit, eligible, start, end, elapsed_seconds = _times(cells, state)
@@ -128,6 +128,17 @@ def build_run(
         database_row=cells.DBIndex,
         step_count=len(steps),
     )
+
+
+def _state(cells: JobCells) -> str | None:
+    """The run's state.
+
+    Slurm 22.05 can close a resized job's new record at once. A suspension then writes RUNNING or
+    SUSPENDED over its state, for good.
+    """
+    state = cells.State.name if cells.State else None
+    is_closed_at_resize = cells.Start and cells.End and cells.Start < cells.End == cells.Submit
+    return "RESIZING" if is_closed_at_resize and state in ("RUNNING", "SUSPENDED") else state
 
 
 def _energy(cells: JobCells, node_count: int | None, elapsed_seconds: float | None) -> float | None:

@@ -31,6 +31,11 @@ _LATEST_RUNS = 25  # How many `records` shows without --top.
 _SAID_IN_SENTENCES = (
     *("simulated", "energy_leaves_out", "failed_energy_leaves_out", "cost_leaves_out"),
     *("gpu_from_accounting", "implausible_cpu_runs"),
+    "billing_hours",
+    "unpriced_gpu_hours",
+    "unpriced_core_hours",
+    "unpriced_shard_hours",
+    "runs_without_billing",
 )
 
 

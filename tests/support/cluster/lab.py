@@ -134,7 +134,10 @@ class Lab(ExitStack):
     def run(self, script, user=None):
         """Run a script as `popen` does, and return the completed process."""
         with self.popen(script, user, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
-            out, err = process.communicate(timeout=240)
+            try:
+                out, err = process.communicate(timeout=240)
+            finally:
+                process.kill()  # Or leaving the block would wait for one that hangs.
         return subprocess.CompletedProcess(script, process.returncode, out, err)
 
     def sh(self, script, user=None, check=True):
