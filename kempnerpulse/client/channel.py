@@ -51,7 +51,8 @@ class _Message(TypedDict, total=False):
     step: int
     iteration: int
     tokens: int
-    # The first release ignores these three.
+    # The first release ignores these.
+    during: str  # This process's phase, which the tokens belong to.
     total_step: int  # The step as it would be had the counter never started again.
     first_step: bool  # This process has given no step before.
     last_step: bool  # And it will give no more.
@@ -111,7 +112,8 @@ class _Channel:
             self._tokens = 0
 
     def _message(self) -> bytes:
-        return json.dumps({**self._unsent, "tokens": self._tokens}).encode()
+        during = {"during": self._phase} if self._phase and self._tokens else {}
+        return json.dumps({**self._unsent, **during, "tokens": self._tokens}).encode()
 
     def _send(self) -> None:
         if not (self._queued or self._unsent or self._tokens):

@@ -29,6 +29,7 @@ _LONGEST_MESSAGE_BYTES = 2048
 _MESSAGES = 500, 50.0
 _TICKS = 600, 0.11
 _PHASE_CHANGES = 100, 1 / 30  # Each costs a sample. Beyond these, ticks still see the phase.
+_LATE_TOKENS = 200, 0.1
 
 
 class _Allowance:
@@ -76,6 +77,7 @@ class AnnotationReceiver:
             self._state = earlier.annotation
             self._highest_step = earlier.highest_step
         self._phase_changes, self._ticks = _Allowance(*_PHASE_CHANGES), _Allowance(*_TICKS)
+        self._late_tokens = _Allowance(*_LATE_TOKENS)
         self._lock = threading.Lock()
         self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
         self._thread = threading.Thread(target=self._listen, daemon=True)
@@ -142,7 +144,7 @@ class AnnotationReceiver:
         if iteration is not None:
             state["iteration"] = iteration
         if tokens:
-            state["tokens"] = min(LARGEST_NUMBER, (state["tokens"] or 0) + tokens)
+            self._count_tokens(tokens, _text(message.get("during")), now)
         if step is not None:
             self._count_steps(step, _count(message.get("total_step")), "first_step" in message)
         if step is not None or "last_step" in message:
@@ -152,6 +154,23 @@ class AnnotationReceiver:
         if marked:
             self._write(at)
             os.kill(os.getpid(), signal.SIGIO)  # A sample, so that counters split here.
+
+    def _count_tokens(self, tokens: int, during: str | None, now: float) -> None:
+        """A rank's last tokens can come after another has begun the next phase.
+
+        They are then written under their own phase, which returns for no time at all.
+        """
+        state = self._state
+        current = state["phase"]
+        is_late = during and during != current and self._late_tokens.take()
+        if is_late:
+            self._write(now)
+        state["tokens"] = min(LARGEST_NUMBER, (state["tokens"] or 0) + tokens)
+        if is_late:
+            for phase in (during, current):
+                state["phase"] = phase
+                self._unwritten = True
+                self._write(now)
 
     def _count_steps(self, step: int, total_step: int | None, is_new_process: bool) -> None:
         """Ranks repeat each other's steps, and a resumed job does not begin at zero."""

@@ -78,6 +78,16 @@ for _ in range(2):
     assert work(run(sys.executable, "-c", code)) == {"train": (30, 60)}
 
 
+def test_a_ranks_last_tokens_stay_in_their_phase_when_another_is_ahead():
+    code = """
+import kempnerpulse, subprocess, sys
+kempnerpulse.annotate(phase="train")
+kempnerpulse.annotate(tokens=5)  # This is not sent yet.
+subprocess.run([sys.executable, "-c", "import kempnerpulse; kempnerpulse.annotate(phase='eval')"])
+"""
+    assert work(run(sys.executable, "-c", code)) == {"train": (None, 5), "eval": (None, None)}
+
+
 def test_the_copy_needs_no_other_package(tmp_path):
     kpulse_in_process("client", tmp_path)
     (tmp_path / "train.py").write_text(f"import kpulse_client as kempnerpulse{EPOCHS}")

@@ -30,6 +30,7 @@ def place(lab, job, start, seconds):
 
 
 def billing_hours_in_sreport(lab):
+    sql(lab, f"UPDATE lab_event_table SET time_start = {MARCH - 86400} WHERE node_name = ''")
     lab.sh("TZ=UTC sacctmgr -i rollup 2026-03-01T00:00 2026-03-03T00:00")
     period = "start=2026-03-01T00:00 end=2026-03-02T00:00"
     report = f"cluster AccountUtilizationByUser {period} format=Account,Login,Used"

@@ -38,7 +38,10 @@ def test_the_suggested_settings_complete_with_fewer_gib_hours(lab, programs):
     def run_workflow(options=""):
         first = int(lab.submit("true")) + 1
         snakemake = f"HOME={lab.work} {programs}/snakemake {OPTIONS} {options}"
-        lab.sh(f"{snakemake} --default-resources slurm_account=physics slurm_partition=gpu", "ada")
+        where = "--default-resources slurm_account=physics slurm_partition=gpu"
+        done = lab.run(f"{snakemake} {where}", "ada")
+        logs = [path.read_text() for path in lab.work.glob(".snakemake/slurm_logs/**/*.log")]
+        assert done.returncode == 0, "\n".join([done.stderr[-500:], *logs])
         lab.settle()
         return f"{first}-{first + 99}"
 
