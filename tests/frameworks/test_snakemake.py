@@ -32,6 +32,9 @@ OPTIONS = "--executor slurm --jobs 4 --forceall --slurm-init-seconds-before-stat
 
 
 def test_the_suggested_settings_complete_with_fewer_gib_hours(lab, programs):
+    # The executor drops SLURM_CONF, so each node gets the configuration in its usual place.
+    bind = f"mount --bind {lab.root}/etc /etc/slurm"
+    lab.sh(f"for node in n1 n2; do nsenter -m -t $(cat /run/slurmd.$node.pid) {bind}; done")
     (lab.work / "Snakefile").write_text(SNAKEFILE)
     shutil.chown(lab.work / "Snakefile", 5001)
 

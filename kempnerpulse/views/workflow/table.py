@@ -56,6 +56,8 @@ def write_text(output: WorkflowOutput, out: TextIO) -> None:
     failed_runs = sum(task.failed_runs for task in workflow.tasks)
     whole = TaskKind("Total", None, total, failed_runs, Spread(), Spread(), Resources(), None)
     tasks = workflow.tasks
+    names = _short_names([task.name for task in tasks], max(20, screen.width - 60))
+    tasks = [task._replace(name=name) for task, name in zip(tasks, names, strict=True)]
     for section in (_use(tasks, whole), _spread(tasks), _waste(tasks, whole), _advice(tasks)):
         if section.rows:
             screen.line()
@@ -66,6 +68,12 @@ def write_text(output: WorkflowOutput, out: TextIO) -> None:
     for note in output.statement.notes():
         if not note.startswith("Period: all time"):
             screen.line(note, "dim")
+
+
+def _short_names(names: list[str], width: int) -> list[str]:
+    """The ends of long names, since a pipeline's tasks begin alike. Whole, if ends are alike."""
+    ends = [name if len(name) <= width else f"…{name[1 - width :]}" for name in names]
+    return ends if len(set(ends)) == len(names) else names
 
 
 def _figure(header: str, name: str, spell: Callable[[float], str]) -> Column[TaskKind]:
