@@ -80,12 +80,17 @@ def narrow_to_workflow(
     ledger.db.execute("CREATE OR REPLACE VIEW runs AS FROM workflow")
 
 
-def prefer(ledger: Ledger, column: str, value: str | None, by_id: bool) -> None:
-    """Narrow a workflow to the runs with a value, if it has any. `by_id`: for each id apart."""
-    same_id = "AND other.id = workflow.id" if by_id else ""
+def prefer(ledger: Ledger, column: str, value: str | None, ids: Sequence[str]) -> None:
+    """Narrow a workflow to the runs with a value, if it has any.
+
+    An id that was named by itself is meant, so its runs give way only to others of that id.
+    """
+    named = [text for text in ids if not _range(text)]
+    is_named = f"coalesce({_has_id(named)}, false)" if named else "false"
+    preferred = f'FROM workflow WHERE "{column}" = $value'
     ledger.db.execute(
-        f"""DELETE FROM workflow WHERE "{column}" IS DISTINCT FROM $value AND EXISTS (
-            FROM workflow other WHERE other."{column}" = $value {same_id})""",
+        f"""DELETE FROM workflow WHERE "{column}" IS DISTINCT FROM $value
+        AND if({is_named}, id IN (SELECT id {preferred}), EXISTS ({preferred}))""",
         {"value": value},
     )
 

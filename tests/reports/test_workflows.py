@@ -110,6 +110,11 @@ def test_ones_own_and_the_latest_job_of_an_id_come_first(store):
     mine = {"user": user_name(), "name": "mine"}
     load(store, a_run("1", MARCH - 400 * DAY, **mine), a_run("1", **mine), a_run("2", name="hers"))
     assert {task: row["runs"] for task, row in rows("1", "2").items()} == {"mine": 1, "hers": 1}
+    assert (list(rows("1-2")), len(rows("1-2", "--all")), list(rows("2-3"))) == (
+        ["mine"],
+        2,
+        ["hers"],
+    )
     assert (list(rows()), len(rows("--all"))) == (["mine"], 2)
     assert "jobs of ada" in text("--match", "hers", "--format", "methods").stderr
 

@@ -40,10 +40,10 @@ def find_workflow(
     with current_ledger(store, warn) as ledger:
         task_runs.narrow_to_workflow(ledger, selection, wanted, settings.tasks.patterns)
         if not everyone:
-            task_runs.prefer(ledger, "user", user_name(), by_id=bool(wanted.ids))
+            task_runs.prefer(ledger, "user", user_name(), wanted.ids)
         if wanted.ids:
             if len(ledger.clusters()) > 1:
-                task_runs.prefer(ledger, "cluster", local_cluster(), by_id=True)
+                task_runs.prefer(ledger, "cluster", local_cluster(), wanted.ids)
             if not selection.bounded:
                 task_runs.drop_earlier_jobs(ledger)
             if missing := task_runs.missing_ids(ledger, wanted.ids):
