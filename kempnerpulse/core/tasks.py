@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 Manager = Literal["snakemake", "nextflow"]
 
-_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_SNAKEMAKE_RUN = r"(?:(.+)_)?[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 _LONGEST_NAME = 300  # Beyond this, a name is not searched, since a site's pattern may be slow.
 
 
@@ -25,6 +25,11 @@ def rule_in(comment: str) -> str | None:
     return named[1] if named else None
 
 
+def is_snakemake_run(name: str | None) -> bool:
+    """True if this is the name that Snakemake gives to all jobs of one of its runs."""
+    return bool(name and re.fullmatch(_SNAKEMAKE_RUN, name))
+
+
 def task_of(name: str | None, rule: str | None, patterns: Sequence[str] = ()) -> Task:
     """A job's kind of task. The first group of each of the site's `patterns` is one."""
     if rule:
@@ -36,7 +41,7 @@ def task_of(name: str | None, rule: str | None, patterns: Sequence[str] = ()) ->
             return Task(found[1])
     if process := re.fullmatch(r"(?s)nf-(\w+?)(?:_\(.*)?", name):  # A long tag is cut off.
         return Task(process[1], "nextflow")
-    if run := re.fullmatch(rf"(?:(.+)_)?{_UUID}", name):  # Snakemake's, without its comment.
+    if run := re.fullmatch(_SNAKEMAKE_RUN, name):  # Snakemake's, without its comment.
         return Task(run[1] or name)
     return Task(_without_numbers(name) or name)
 

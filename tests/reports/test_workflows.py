@@ -187,6 +187,37 @@ def test_a_second_attempt_makes_a_failure_good_and_brief_accounting_shows_nothin
     assert (suggested("task")[0], suggested("brief")[0]) == (1800, None)
 
 
+def timed(job_id, at=0, **facts):
+    known = {"name": "task", "node_count": 1, "time_limit_seconds": DAY, "seconds": 600}
+    return a_run(job_id, None if at is None else MARCH + at * HOUR, **known | facts)
+
+
+@pytest.mark.parametrize(
+    "runs",
+    [
+        [timed("1", name=RUN, rule="a", state="FAILED"), timed("2", 1, name=RUN, rule="a")],
+        [timed("1", name=RUN, state="FAILED"), timed("2", 1, name=RUN)],
+        [timed("1_3", raw_id="1", state="FAILED"), timed("2_4", 1, raw_id="2")],
+        [timed("1"), timed("2", None, seconds=0, state="CANCELLED", submit_unix_seconds=MARCH)],
+        [timed("1"), timed("2", elapsed_seconds=None, end_unix_seconds=None)],
+    ],
+)
+def test_one_samples_success_shows_nothing_of_another(store, runs):
+    load(store, *runs)
+    (row,) = rows("1-2").values()
+    assert row["suggested_seconds"] is None
+
+
+def test_a_raise_takes_nothing_from_a_second_attempt_that_still_runs(store):
+    load(
+        store,
+        timed("1", state="TIMEOUT", time_limit_seconds=600),
+        timed("2", state="OUT_OF_MEMORY", time_limit_seconds=600, memory_bytes=GIB),
+        timed("3", 1, state="RUNNING", memory_bytes=64 * GIB),
+    )
+    assert suggested("task") == (65536, DAY, None)
+
+
 def test_settings_for_both_managers(profiled):
     profiled(RUN, 400, rule="no")
     profiled("nf-WF_ALIGN_(a)", 400)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from kempnerpulse.core.finding_settings import FindingSettings
 from kempnerpulse.core.maths import most
+from kempnerpulse.core.tasks import is_snakemake_run
 from kempnerpulse.core.units import count, duration, figure, size
 from kempnerpulse.reports.findings.cpu import cores_needed
 from kempnerpulse.reports.findings.needs import (
@@ -48,10 +49,10 @@ def resources_for(reports: Sequence[Report], needs: Needs, limits: FindingSettin
     ran = [run for run in reports if _has_run(run)]
     if not ran or not all(is_slurm_job(run["job"]) for run in ran):
         return Resources()
-    troubled = _not_made_good(ran)
+    troubled = _not_made_good([run for run in reports if run["job"]["state"] not in NOT_ENDED])
     withheld = needs.unknown_because or _doubt(reports, troubled)
-    memory = _more_memory(ran, troubled, needs, limits)
-    seconds = _more_time(troubled, needs, limits)
+    memory = _more_memory(reports, troubled, limits)
+    seconds = _more_time(reports, troubled, needs, limits)
     cpus = None
     if not withheld:
         memory = memory or _less_memory(ran, needs, limits)
@@ -80,20 +81,27 @@ def _has_succeeded(report: Report) -> bool:
     return report["job"]["state"] == "COMPLETED" and not why_it_may_need_more(report)
 
 
-def _not_made_good(ran: Sequence[Report]) -> list[Report]:
-    """The runs that did not succeed, unless one of the same name was begun later and did."""
-    last_success: dict[str | None, float] = {}
-    for run in filter(_has_succeeded, ran):
-        name, begins = run["job"]["name"], begins_unix_seconds(run["job"])
+def _not_made_good(ended: Sequence[Report]) -> list[Report]:
+    """The runs that did not succeed, unless one of the same work was submitted later and did."""
+    last_success: dict[object, float] = {}
+    for run in filter(_has_succeeded, ended):
         # A sibling that only waited longer in the queue is no second attempt.
-        submitted = run["job"]["submit_unix_seconds"] or begins
-        last_success[name] = max(submitted, last_success.get(name, 0))
+        submitted = run["job"]["submit_unix_seconds"] or begins_unix_seconds(run["job"])
+        last_success[_work(run)] = max(submitted, last_success.get(_work(run), 0))
     return [
         run
-        for run in ran
+        for run in ended
         if not _has_succeeded(run)
-        and last_success.get(run["job"]["name"], 0) < (run["job"]["end_unix_seconds"] or math.inf)
+        and last_success.get(_work(run), 0) < (run["job"]["end_unix_seconds"] or math.inf)
     ]
+
+
+def _work(report: Report) -> object:
+    """What is equal for attempts at the same work. Snakemake gives all samples one name."""
+    job = report["job"]
+    if job["workflow_manager"] == "snakemake" or is_snakemake_run(job["name"]):
+        return job["id"]
+    return job["name"], job["array_task_id"]
 
 
 def _doubt(reports: Sequence[Report], troubled: Sequence[Report]) -> str | None:
@@ -105,15 +113,15 @@ def _doubt(reports: Sequence[Report], troubled: Sequence[Report]) -> str | None:
 
 
 def _more_memory(
-    ran: Sequence[Report], troubled: Sequence[Report], needs: Needs, limits: FindingSettings
+    reports: Sequence[Report], troubled: Sequence[Report], limits: FindingSettings
 ) -> Amount | None:
-    limit_bytes = most(map(memory_limit_bytes, ran))
+    limit_bytes = most(map(memory_limit_bytes, reports))
     if not limit_bytes:
         return None
     if killed_bytes := most(map(memory_limit_bytes, filter(was_killed_for_memory, troubled))):
         wanted_bytes = rounded_bytes(max(2 * killed_bytes, limit_bytes))
         return Amount(wanted_bytes, f"killed at {size(killed_bytes)}", certain=False)
-    peak_bytes = most(node["memory_peak_bytes"] for run in ran for node in run["nodes"]) or 0
+    peak_bytes = most(node["memory_peak_bytes"] for run in reports for node in run["nodes"]) or 0
     if peak_bytes >= limits.near_memory_limit_fraction * limit_bytes:
         reason = f"was {size(limit_bytes)}; peak {size(peak_bytes)}"
         return Amount(rounded_bytes(peak_bytes * limits.memory_headroom), reason)
@@ -156,11 +164,17 @@ def _has_shown_its_memory(report: Report) -> bool:
     return is_long and not report["coverage"]["gaps"]
 
 
-def _more_time(troubled: Sequence[Report], needs: Needs, limits: FindingSettings) -> Amount | None:
+def _more_time(
+    reports: Sequence[Report], troubled: Sequence[Report], needs: Needs, limits: FindingSettings
+) -> Amount | None:
     jobs = (run["job"] for run in troubled if run["job"]["state"] == "TIMEOUT")
     if not (stopped := most(job["time_limit_seconds"] or job["elapsed_seconds"] for job in jobs)):
         return None
     wanted_seconds = rounded_seconds(max(stopped, needs.seconds) * limits.time_headroom)
+    # A second attempt may have been given more than that, and may need it.
+    unproven = (run["job"] for run in reports if not _has_succeeded(run))
+    limit_seconds = most(job["time_limit_seconds"] for job in unproven) or 0
+    wanted_seconds = max(wanted_seconds, math.ceil(limit_seconds))
     return Amount(wanted_seconds, f"stopped at {duration(stopped)}", certain=False)
 
 
@@ -168,16 +182,16 @@ def _less_time(ran: Sequence[Report], needs: Needs, limits: FindingSettings) -> 
     limit_seconds = min(run["job"]["time_limit_seconds"] or 0 for run in ran)
     longest = needs.seconds
     wanted_seconds = rounded_seconds(max(longest * limits.time_headroom, longest + _START_SECONDS))
-    # An attempt that follows another may have done only the rest of the work.
-    if wanted_seconds >= limit_seconds or not all(map(_ran_once, ran)):
+    if wanted_seconds >= limit_seconds or not all(map(_has_shown_its_time, ran)):
         return None
     return Amount(wanted_seconds, f"was {duration(limit_seconds)}; longest run {duration(longest)}")
 
 
-def _ran_once(report: Report) -> bool:
+def _has_shown_its_time(report: Report) -> bool:
+    """An attempt that follows another may have done only the rest of the work."""
     job = report["job"]
     was_stopped = job["state"] in ("TIMEOUT", "REQUEUED", "PREEMPTED", "NODE_FAIL")
-    return not was_stopped and not job["restart_count"]
+    return job["elapsed_seconds"] is not None and not was_stopped and not job["restart_count"]
 
 
 def _fewer_cpus(ran: Sequence[Report], needs: Needs) -> Amount | None:
