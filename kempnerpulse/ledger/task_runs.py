@@ -18,6 +18,8 @@ from .run_row import RunRow
 from .selection import Selection
 
 _LONGEST_JOB_SECONDS = 90 * 86400  # Runs of one id that are further apart are of two jobs.
+_NEAR_SECONDS = 86400
+_MOST_LEFT_OUT = 10  # For each kind of task and each need, since each has its job file read.
 
 
 class Wanted(NamedTuple):
@@ -62,10 +64,10 @@ def runs_of_task(
         return list(run_rows(ledger, clauses, parameters, whole=True))
 
 
-def narrow_to_workflow(
+def gather_workflow(
     ledger: Ledger, selection: Selection, wanted: Wanted, patterns: Sequence[str]
 ) -> None:
-    """Leave only the wanted runs in the view `runs`, and give it the column `task`."""
+    """Make the table `workflow` of the wanted runs, with the further column `task`."""
     where, parameters = selection.where()
     if wanted.ids:
         where += f" AND {_has_id(wanted.ids)}"
@@ -77,6 +79,34 @@ def narrow_to_workflow(
     join = _task_table(ledger, f"runs WHERE {where}", parameters, patterns, keep)
     query = f"SELECT runs.*, task FROM runs {join} WHERE {where}"
     ledger.db.execute(f"CREATE TABLE workflow AS {query}", parameters)
+
+
+def largest_left_out(ledger: Ledger, patterns: Sequence[str]) -> list[RunRow]:
+    """The runs that needed most, of the workflow's users and kinds of task, that it leaves out.
+
+    They are of about its time, and so probably samples that a range of ids or a filter cut off.
+    """
+    tasks = {task for (task,) in ledger.db.execute("SELECT DISTINCT task FROM workflow").fetchall()}
+    where = f"""counted AND elapsed_seconds > 0
+        AND (cluster, "user") IN (SELECT (cluster, "user") FROM workflow)
+        AND stops > (SELECT min(begins) FROM workflow) - {_NEAR_SECONDS}
+        AND begins < (SELECT max(stops) FROM workflow) + {_NEAR_SECONDS}
+        AND (cluster, id, begins) NOT IN (SELECT (cluster, id, begins) FROM workflow)"""
+    join = _task_table(ledger, f"runs WHERE {where}", {}, patterns, lambda _, its: its in tasks)
+    needs = (
+        "if(state = 'OUT_OF_MEMORY', memory_bytes, memory_peak_bytes)",
+        "elapsed_seconds",
+        "cpu_seconds / elapsed_seconds",
+    )
+    is_largest = " OR ".join(
+        f"row_number() OVER (PARTITION BY task ORDER BY {need} DESC NULLS LAST) <= {_MOST_LEFT_OUT}"
+        for need in needs
+    )
+    return list(run_rows(ledger, f"{join} WHERE {where} QUALIFY {is_largest}", {}, whole=True))
+
+
+def narrow_to_workflow(ledger: Ledger) -> None:
+    """Leave only the workflow in the view `runs`."""
     ledger.db.execute("CREATE OR REPLACE VIEW runs AS FROM workflow")
 
 

@@ -218,6 +218,24 @@ def test_a_raise_takes_nothing_from_a_second_attempt_that_still_runs(store):
     assert suggested("task") == (65536, DAY, None)
 
 
+def test_a_sample_that_the_ids_leave_out_still_fits(profiled, store):
+    profiled("nf-ALIGN_(liver)", 50)
+    profiled("nf-ALIGN_(brain)", 400)
+    large = {"name": "nf-ALIGN_(x)", "memory_peak_bytes": 6 * GIB}
+    load(
+        store,
+        timed("7", name="nf-ALIGN_(skin)", seconds=HOUR, memory_peak_bytes=MIB),
+        timed("8", user="bob", **large),
+        timed("9", -24 * 30, **large),
+    )
+    row = rows("1")["ALIGN"]
+    assert (row["jobs"], row["suggested_memory_bytes"], row["suggested_seconds"]) == (
+        1,
+        500 * MIB,
+        5400,
+    )
+
+
 def test_settings_for_both_managers(profiled):
     profiled(RUN, 400, rule="no")
     profiled("nf-WF_ALIGN_(a)", 400)

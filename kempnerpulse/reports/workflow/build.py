@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.config import Settings
@@ -18,6 +18,7 @@ from kempnerpulse.reports.build import report_of_row
 from kempnerpulse.reports.clusters import local_cluster
 from kempnerpulse.reports.findings import add_findings
 from kempnerpulse.reports.findings.needs import Needs
+from kempnerpulse.reports.model import Report
 from kempnerpulse.reports.siblings import SiblingDoubts
 from kempnerpulse.reports.wording import listed
 from kempnerpulse.sources.host.system import user_name
@@ -38,7 +39,7 @@ def find_workflow(
     """The wanted jobs. Unless `everyone` is meant, the caller's own come before others'."""
     store = Store(settings.store_path).visible()
     with current_ledger(store, warn) as ledger:
-        task_runs.narrow_to_workflow(ledger, selection, wanted, settings.tasks.patterns)
+        task_runs.gather_workflow(ledger, selection, wanted, settings.tasks.patterns)
         if not everyone:
             task_runs.prefer(ledger, "user", user_name(), wanted.ids)
         if wanted.ids:
@@ -63,8 +64,12 @@ def _workflow(ledger: Ledger, selection: Selection, settings: Settings) -> Workf
         return f"[{', '.join(parts)}]::DOUBLE[]"
 
     ((runs, users, since, until),) = ledger.db.execute(
-        'SELECT count(*), list(DISTINCT "user"), min(begins), max(stops) FROM runs'
+        'SELECT count(*), list(DISTINCT "user"), min(begins), max(stops) FROM workflow'
     ).fetchall()
+    is_judged = runs <= MOST_JUDGED_RUNS
+    rows = task_runs.largest_left_out(ledger, settings.tasks.patterns) if is_judged else []
+    left_out = [report_of_row(row, ledger.store, settings) for row in rows]
+    task_runs.narrow_to_workflow(ledger)
     by_task = totals_by("task")
     doubts = SiblingDoubts(settings.tasks.patterns)
     tasks = []
@@ -76,7 +81,7 @@ def _workflow(ledger: Ledger, selection: Selection, settings: Settings) -> Workf
         too_many = Resources(withheld=f"over {count(MOST_JUDGED_RUNS, 'run')} are not judged")
         spreads = Spread(*seconds), Spread(*memory_bytes)
         task = TaskKind(name, None, by_task[name], failed_runs, *spreads, too_many, None)
-        tasks.append(_judged(task, ledger, doubts, settings) if runs <= MOST_JUDGED_RUNS else task)
+        tasks.append(_judged(task, ledger, left_out, doubts, settings) if is_judged else task)
     # A paper names the product, and not the site's word for it.
     ledger.db.execute("""CREATE OR REPLACE VIEW runs AS
         SELECT *, coalesce(profile.gpu_health[1].model, gpu_product, gpu_model) AS board
@@ -92,13 +97,21 @@ def _workflow(ledger: Ledger, selection: Selection, settings: Settings) -> Workf
     )
 
 
-def _judged(task: TaskKind, ledger: Ledger, doubts: SiblingDoubts, settings: Settings) -> TaskKind:
+def _judged(
+    task: TaskKind,
+    ledger: Ledger,
+    left_out: Sequence[Report],
+    doubts: SiblingDoubts,
+    settings: Settings,
+) -> TaskKind:
     """The task with its suggested resources and its main finding, from its runs' reports."""
     clauses = "WHERE coalesce(nullif(task, ''), 'unknown') = $task ORDER BY begins, id"
     rows = list(run_rows(ledger, clauses, {"task": task.name}, whole=True))
     reports = [report_of_row(row, ledger.store, settings) for row in rows]
     last = reports[-1]["job"]
-    needs = Needs.of(reports, settings.findings, doubts.of_task(last, even_alone=True))
+    # A setting applies to all jobs of its kind, also to those that were not asked about.
+    siblings = [run for run in left_out if run["job"]["task"] == task.name]
+    needs = Needs.of(reports + siblings, settings.findings, doubts.of_task(last, even_alone=True))
     resources = resources_for(reports, needs, settings.findings)
     for report in reports:
         add_findings(report, settings, needs)
