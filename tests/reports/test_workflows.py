@@ -286,3 +286,13 @@ def test_a_step_that_failed_in_a_dump_is_found_and_stops_every_cut(tmp_path):
         None,
     )
     assert rows("1")["unknown"]["suggested_seconds"] is None
+
+
+def test_a_selector_never_cuts_a_larger_process_of_the_same_name(profiled):
+    profiled("nf-ALIGN_(a)", 50)
+    profiled("nf-RNA_ALIGN_(a)", 7000, time_limit_seconds=900)
+    profiled("nf-ALIGNED_(a)", 50)
+    nextflow = text("1-3", "--format", "nextflow").stdout
+    assert "withName: 'ALIGN'" not in nextflow
+    assert "ALIGN is left out: its selector may also apply to RNA_ALIGN" in nextflow
+    assert "withName: 'ALIGNED'" in nextflow

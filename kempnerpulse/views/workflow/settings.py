@@ -63,7 +63,13 @@ def write_nextflow(output: WorkflowOutput, out: TextIO) -> None:
             seconds and f"time = {seconds.value // 60}.min  // {_reason(seconds)}",
             cpus and f"cpus = {cpus.value}  // {_reason(cpus)}",
         ]
-        if any(settings):
+        # A selector also takes the process of that name in a subworkflow, and under an alias.
+        alike = [one.name for one in tasks if one != task and f"_{task.name}_" in f"_{one.name}_"]
+        if any(settings) and alike:
+            lines.append(
+                f"    // {task.name} is left out: its selector may also apply to {alike[0]}."
+            )
+        elif any(settings):
             # A job's name has _ for each : of a subworkflow, and a selector is a pattern.
             lines.append(f"    withName: '{task.name.replace('_', '[:_]')}' {{")
             lines += [*(f"        {one}" for one in settings if one), "    }"]
