@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import Literal, NamedTuple, TypedDict
 
 from kempnerpulse.core.config import Factors, Settings
-from kempnerpulse.core.maths import product, ratio
+from kempnerpulse.core.maths import product, ratio, total
 from kempnerpulse.core.slurm_syntax import expand_hostlist
 
 from .database import Ledger
@@ -41,6 +41,7 @@ Label = tuple[str, ...]  # A group's value for each key.
 Sum = Literal[
     RunSum,
     "failed_joules",
+    "joules_before_pue",
     "grams",
     "embodied_grams",
     "cost",
@@ -253,6 +254,7 @@ def add_priced(totals: Totals, found: GroupSums, tariff: Tariff) -> Bill:
     bill = price(amounts, found.weighted, factors)
     priced: dict[Sum, float | None] = {
         "failed_joules": product(bill.energy.joules, 1 if found.failed else 0),
+        "joules_before_pue": total(bill.joules.values()),
         "grams": bill.grams,
         "embodied_grams": bill.embodied_grams,
         "cost": bill.cost,

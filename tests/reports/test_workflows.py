@@ -296,3 +296,38 @@ def test_a_selector_never_cuts_a_larger_process_of_the_same_name(profiled):
     assert "withName: 'ALIGN'" not in nextflow
     assert "ALIGN is left out: its selector may also apply to RNA_ALIGN" in nextflow
     assert "withName: 'ALIGNED'" in nextflow
+
+
+def paragraph(*arguments):
+    return text(*arguments, "--format", "methods").stdout
+
+
+def test_the_paragraph_says_which_work_it_does_not_count(store):
+    load(
+        store,
+        a_run("1", seconds=10 * HOUR, cpu_seconds=HOUR),
+        a_run("2", None, 0, state="CANCELLED", submit_unix_seconds=MARCH),
+        a_run("3", None, 0, state="PENDING", submit_unix_seconds=MARCH),
+        a_run("4", gpus=None),
+        a_run("5", gpus=1, cpus=None),
+    )
+    assert "ran as 1 job," in paragraph("1-3")
+    assert "not counted" not in paragraph("1", "--since", "2026-02")
+    assert "Their time before 2026-03-01 05:00 is" in paragraph("1", "--since", "2026-03-01T05:00")
+    assert "Only runs in the state COMPLETED" in paragraph("--state", "completed")
+    assert "Any GPUs of 1 run were not recorded" in paragraph("1-4")
+    assert "The core-hours leave out 1 run" in paragraph("1-5")
+
+
+def test_the_paragraph_has_the_pue_that_was_applied_and_claims_no_more_than_was_measured(
+    profiled, config
+):
+    for _ in range(2):
+        profiled("train", 100, cores=0.1, gpus=[steady_gpu()])
+    config.write_text(
+        "[energy]\npue = 1.2\nwatts_per_gib = 0\n[[rate]]\nsince = 2026-03-01T02:00:00\npue = 1.6"
+    )
+    assert "at a power usage effectiveness (PUE) of 1.2." in paragraph("1")
+    assert "at a mean power usage effectiveness (PUE) of 1.4." in paragraph("1-2")
+    assert "Of the computers' own energy, over 99% was measured" in paragraph("1")
+    assert "on Simulated H100 GPUs" in paragraph("1")

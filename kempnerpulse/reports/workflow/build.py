@@ -83,9 +83,16 @@ def _workflow(ledger: Ledger, selection: Selection, settings: Settings) -> Workf
         task = TaskKind(name, None, by_task[name], failed_runs, *spreads, too_many, None)
         tasks.append(_judged(task, ledger, left_out, doubts, settings) if is_judged else task)
     # A paper names the product, and not the site's word for it.
-    ledger.db.execute("""CREATE OR REPLACE VIEW runs AS
-        SELECT *, coalesce(profile.gpu_health[1].model, gpu_product, gpu_model) AS board
-        FROM workflow""")
+    sampled = (
+        "array_to_string(list_sort(list_distinct([g.model FOR g IN profile.gpu_health])), ' or ')"
+    )
+    ledger.db.execute(f"""CREATE OR REPLACE VIEW runs AS
+        SELECT *, coalesce(nullif({sampled}, ''), gpu_product, gpu_model) AS board FROM workflow
+        WHERE (start_unix_seconds IS NULL AND elapsed_seconds = 0
+            AND state NOT IN ('COMPLETED', 'PENDING')) IS NOT TRUE""")
+    ((runs_of_unknown_gpus,),) = ledger.db.execute(
+        "SELECT count(*) FROM runs WHERE gpus IS NULL AND file IS NULL AND elapsed_seconds > 0"
+    ).fetchall()
     return Workflow(
         tasks=tasks,
         by_state=totals_by("state"),
@@ -94,6 +101,7 @@ def _workflow(ledger: Ledger, selection: Selection, settings: Settings) -> Workf
         clusters=ledger.clusters(),
         since_unix_seconds=since,
         until_unix_seconds=until,
+        runs_of_unknown_gpus=runs_of_unknown_gpus,
     )
 
 

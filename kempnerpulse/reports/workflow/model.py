@@ -37,12 +37,13 @@ class Workflow(NamedTuple):
     """Some jobs by their kinds of task, and by whatever a paper says of them."""
 
     tasks: list[TaskKind]  # In the order of their first starts.
-    by_state: dict[str, Totals]
+    by_state: dict[str, Totals]  # Without the jobs that ended before they could start.
     by_gpu_model: dict[str, Totals]
     users: list[str]
     clusters: list[str]
     since_unix_seconds: float | None
     until_unix_seconds: float | None
+    runs_of_unknown_gpus: int  # Their records do not say whether they held any.
 
     def total(self) -> Totals:
         """All tasks together."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import TextIO
 
@@ -12,6 +13,7 @@ from kempnerpulse.core.version import __version__
 from kempnerpulse.ledger.pricing.carbon import grid_intensity
 from kempnerpulse.ledger.pricing.tariff import tariff_of
 from kempnerpulse.ledger.rollup import Totals
+from kempnerpulse.ledger.selection import Selection
 from kempnerpulse.reports.wording import listed
 from kempnerpulse.reports.workflow.model import Workflow
 from kempnerpulse.reports.workflow.resources import NOT_ENDED
@@ -33,6 +35,7 @@ def write_methods(output: WorkflowOutput, out: TextIO) -> None:
         _hardware(workflow, total),
         *_footprint(workflow, total, settings),
         *_failures(workflow),
+        *_not_chosen(workflow, output.statement.selection),
         *_left_out(workflow, total),
     ]
     print(printable(" ".join(sentences)), file=out)
@@ -48,7 +51,8 @@ def _hardware(workflow: Workflow, total: Totals) -> str:
     if row["core_hours"]:
         used.append(units.hours(row["core_hours"], "CPU core"))
     held = f", which held {listed(used, _MOST_MODELS)}" if used else ""
-    return f"The computations ran as {units.count(row['jobs'], 'job')}{held}."
+    begun = Totals.of(one for state, one in workflow.by_state.items() if state != "PENDING")
+    return f"The computations ran as {units.count(begun.row()['jobs'], 'job')}{held}."
 
 
 def _board(model: str) -> str:
@@ -62,15 +66,7 @@ def _footprint(workflow: Workflow, total: Totals, settings: Settings) -> Iterato
         return
     energy = _at_least(total) + units.energy(total.energy.joules)
     yield f"They used {energy} of electricity, {_pue(total, settings)}."
-    measured = row["measured_energy_fraction"] or 0
-    model = "modelled from the hours, the CPU time and the hardware's rated power"
-    if measured:
-        yield (
-            f"Of that, {units.percent(measured)} was measured by the hardware's own meters"
-            + (f", and the rest was {model}." if measured < 1 else ".")
-        )
-    else:
-        yield f"None of that was measured: it was {model}."
+    yield _basis(total)
     grams = product(row["co2_kg"], 1000)
     source = grid_intensity(settings).source(
         workflow.since_unix_seconds or 0, workflow.until_unix_seconds or 0
@@ -85,14 +81,31 @@ def _at_least(totals: Totals) -> str:
     return "at least " if totals.energy.leaves_out else ""
 
 
+def _basis(total: Totals) -> str:
+    """No meter sees the data centre's overhead, so the share is that of the computers' energy."""
+    measured = total.energy.measured_fraction or 0
+    model = "modelled from the hours, the CPU time and an assumed power for each kind of hardware"
+    if not measured:
+        return f"None of that was measured: it was {model}."
+    if total.energy.unsampled_joules:
+        model += ", or for time that a meter missed, from its mean power"
+    is_all = math.isclose(measured, 1)
+    share = "over 99%" if measured > 0.99 and not is_all else units.percent(measured)
+    return (
+        f"Of the computers' own energy, {share} was measured by the hardware's meters, "
+        "and apportioned where jobs shared one."
+    ) + ("" if is_all else f" The rest was {model}.")
+
+
 def _pue(total: Totals, settings: Settings) -> str:
-    values = {factors.pue or 1 for factors in total.factors.values()}
-    if any("pue" in rate["values"] for rate in tariff_of(settings).data["rates"]):
-        return "with the power usage effectiveness (PUE) that the site gives for each job's time"
-    if values == {1}:
+    pue = round(ratio(total.energy.joules, total.sums.get("joules_before_pue")) or 1, 3)
+    if pue == 1:
         return "without the data centre's overhead (PUE 1)"
-    spelled = " to ".join(dict.fromkeys(f"{one:g}" for one in (min(values), max(values))))
-    return f"at a power usage effectiveness (PUE) of {spelled}"
+    values = {factors.pue or 1 for factors in total.factors.values()}
+    rates = tariff_of(settings).data["rates"]
+    values |= {rate["values"]["pue"] for rate in rates if "pue" in rate["values"]}
+    mean = "" if pue in values else "mean "
+    return f"at a {mean}power usage effectiveness (PUE) of {pue:g}"
 
 
 def _failures(workflow: Workflow) -> Iterator[str]:
@@ -113,6 +126,15 @@ def _failures(workflow: Workflow) -> Iterator[str]:
         )
 
 
+def _not_chosen(workflow: Workflow, selection: Selection) -> Iterator[str]:
+    if states := selection.filters.get("state"):
+        yield f"Only runs in the state {' or '.join(dict.fromkeys(states))} are counted."
+    if (workflow.since_unix_seconds or math.inf) < selection.since:
+        yield f"Their time before {units.moment(selection.since)[:16]} is not counted."
+    if (workflow.until_unix_seconds or -math.inf) > selection.until:
+        yield f"Their time after {units.moment(selection.until)[:16]} is not counted."
+
+
 def _left_out(workflow: Workflow, total: Totals) -> Iterator[str]:
     unfinished = Totals.of(one for state, one in workflow.by_state.items() if state in NOT_ENDED)
     if jobs := unfinished.row()["runs"]:
@@ -120,6 +142,10 @@ def _left_out(workflow: Workflow, total: Totals) -> Iterator[str]:
     yield from unknown_energy(total, unknown="kpulse does not know")
     if runs := int(total.sums.get("runs_without_hours", 0)):
         yield f"The hours leave out {units.count(runs, 'run')} of unknown length or size."
+    if runs := total.count("runs_without_core_hours"):
+        yield f"The core-hours leave out {units.count(runs, 'run')} of an unknown number of CPUs."
+    if runs := workflow.runs_of_unknown_gpus:
+        yield f"Any GPUs of {units.count(runs, 'run')} were not recorded, and are left out."
     parts = ["shared storage", "the network", "work outside these jobs"]
     if not any(factors.node_base_watts for factors in total.factors.values()):
         parts.insert(0, "the nodes' fans and disks")
