@@ -60,7 +60,14 @@ def _last_runs(job: str, cluster: str | None, settings: Settings) -> list[Report
     choice = choose_job(find_reports(job, settings, fail, cluster))
     if note := choice.note(job):
         warn(note)
-    by_id = {report["job"]["id"]: report for report in choice.runs}
+    by_id: dict[str, Report] = {}
+    for report in choice.runs:
+        facts = report["job"]
+        earlier = by_id.get(facts["id"])
+        # Accounting has no count of restarts, but a record of each run.
+        if earlier and facts["restart_count"] is None:
+            facts["restart_count"] = (earlier["job"]["restart_count"] or 0) + 1
+        by_id[facts["id"]] = report
     if any("+" in member for member in by_id):  # Components run together, and do different work.
         require_one_member(job, by_id)
     return list(by_id.values())

@@ -10,6 +10,7 @@ from kempnerpulse.core.maths import most, product, ratio, total
 from kempnerpulse.ledger.pricing.energy_total import Hardware
 
 from . import arrays
+from .findings.needs import why_it_may_need_more
 from .model import Report
 
 Counted = Literal["tokens", "steps"]
@@ -67,7 +68,10 @@ def compared_runs(groups: Sequence[Sequence[Report]]) -> list[ComparedRun]:
     unit: WorkUnit = next(units, "run")
     for row, group in zip(rows, groups, strict=True):
         _add_work(row, group, unit)
-    _add_scaling([row for row in rows if row["work_per_second"]])
+    models = {run["job"]["gpu_model"] for group in groups for run in group} - {None}
+    boards = {gpu["model"] for group in groups for run in group for gpu in run["gpus"]}
+    on_alike_gpus = len(boards or models) < 2
+    _add_scaling([row for row in rows if row["work_per_second"]], on_alike_gpus)
     return rows
 
 
@@ -112,7 +116,7 @@ def _add_work(row: ComparedRun, runs: Sequence[Report], unit: WorkUnit) -> None:
         work, seconds = work_and_seconds(runs, counted)
         phases = [phase for run in runs for phase in run["phases"] if phase[counted]]
         joules = total(phase["total_joules"] for phase in phases)
-    elif row["state"] == "COMPLETED" and not any(run["job"]["restart_count"] for run in runs):
+    elif all(map(_did_all_its_work, runs)):
         work, seconds, joules = len(runs), row["elapsed_seconds"], row["total_joules"]
     else:
         return  # It did an unknown part of its work.
@@ -122,11 +126,18 @@ def _add_work(row: ComparedRun, runs: Sequence[Report], unit: WorkUnit) -> None:
     row["cost_per_work"] = ratio(product(row["cost"], min(1.0, share or 1.0)), work)
 
 
-def _add_scaling(rows: Sequence[ComparedRun]) -> None:
+def _did_all_its_work(report: Report) -> bool:
+    job = report["job"]
+    is_whole = job["state"] == "COMPLETED" and not job["restart_count"]
+    return is_whole and not why_it_may_need_more(report)
+
+
+def _add_scaling(rows: Sequence[ComparedRun], on_alike_gpus: bool) -> None:
     key: Literal["gpus", "cpus"] = "gpus" if len({row["gpus"] or 0 for row in rows}) > 1 else "cpus"
     if len({row[key] or 0 for row in rows}) < 2:
         return
     smallest = min(rows, key=lambda row: row[key] or 0)
     for row in rows:
         row["speed_up"] = ratio(row["work_per_second"], smallest["work_per_second"])
-        row["scaling_efficiency"] = ratio(row["speed_up"], ratio(row[key], smallest[key]))
+        if on_alike_gpus:
+            row["scaling_efficiency"] = ratio(row["speed_up"], ratio(row[key], smallest[key]))

@@ -64,3 +64,25 @@ def test_an_array_counts_as_one_and_alone_stands_for_its_tasks(store):
         ("20", 2, 4),
     ]
     assert "two jobs or more" in kpulse_in_process("compare", "10_1", status=2).stderr
+
+
+def test_the_rest_of_a_requeued_job_is_no_whole_run(store):
+    load(
+        store,
+        a_run("1", name="solve-4", seconds=4 * HOUR),
+        a_run("2", name="solve-8", seconds=2 * HOUR, cpus=8, state="REQUEUED"),
+        a_run("2", MARCH + 3 * HOUR, 600, name="solve-8", cpus=8),
+    )
+    assert [row["speed_up"] for row in as_json("compare", 1, 2)["runs"]] == [None, None]
+
+
+def test_a_faster_model_of_gpu_is_not_scaling(store, config):
+    config.write_text("[cost]\nper_core_hour = 1")
+    load(
+        store,
+        a_run("1", name="solve", seconds=4 * HOUR, gpus=1, gpu_model="v100"),
+        a_run("2", name="solve", seconds=HOUR, gpus=2, gpu_model="h100"),
+    )
+    _, faster = as_json("compare", 1, 2)["runs"]
+    assert (faster["speed_up"], faster["scaling_efficiency"]) == (4, None)
+    assert "hours that no rate prices" in kpulse_in_process("compare", 1, 2, 1).stdout

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from kempnerpulse.core import units
 from kempnerpulse.core.maths import product
 from kempnerpulse.reports import arrays
-from kempnerpulse.reports.model import Report
+from kempnerpulse.reports.model import Cost, Report
 from kempnerpulse.reports.scaling import ComparedRun
 from kempnerpulse.reports.step_model import PhaseReport
 from kempnerpulse.views import energy_marks
@@ -54,6 +54,12 @@ def _cost_mark(item: _Item) -> str:
     return energy_marks.cost_mark(item.figures.cost_leaves_out)
 
 
+def _has_unpriced_hours(cost: Cost) -> bool:
+    return any(
+        (cost["unpriced_gpu_hours"], cost["unpriced_core_hours"], cost["unpriced_shard_hours"])
+    )
+
+
 def _pace_mark(item: _Item) -> str:
     return work_pace_mark(item.phases)
 
@@ -95,7 +101,9 @@ def runs_sections(rows: Sequence[ComparedRun], groups: Sequence[Sequence[Report]
     if any(row["runs"] > 1 for row in rows):
         notes.append("An array has the size of its largest task, and the sum of their times.")
     legend = energy_marks.legend(item.figures.energy for item in items)
-    legend += energy_marks.cost_legend(any(map(_cost_mark, items)))
+    costs = [run["cost"] for runs in groups for run in runs if run["cost"]["leaves_out"]]
+    legend += energy_marks.unpriced_legend(any(map(_has_unpriced_hours, costs)))
+    legend += energy_marks.cost_legend(not all(map(_has_unpriced_hours, costs)))
     sections = [
         section_of("Runs", known_columns(what, items), items, notes),
         section_of("Use", known_columns(used, items), items, legend),
