@@ -24,7 +24,8 @@ LARGEST_NUMBER = 2**53  # Stored as float64.
 _PAUSE_SECONDS = 0.1  # Calls closer than this are sent together, unless the phase changes.
 _LAST_PATIENCE_SECONDS = 0.25
 _MOST_QUEUED = 32
-_DATAGRAM = _socket.SOCK_DGRAM | _socket.SOCK_NONBLOCK
+# Only Linux has a sampler, but the same program must also run on a Mac or on Windows.
+_DATAGRAM = _socket.SOCK_DGRAM | getattr(_socket, "SOCK_NONBLOCK", 0)
 
 
 def job_address(job_id: str, node: str) -> str:
@@ -224,4 +225,5 @@ def _reset_after_fork() -> None:
 
 
 atexit.register(close)
-os.register_at_fork(after_in_child=_reset_after_fork)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_reset_after_fork)

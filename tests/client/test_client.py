@@ -94,6 +94,14 @@ def test_the_copy_needs_no_other_package(tmp_path):
     assert work(run(sys.executable, "-S", "-E", tmp_path / "train.py"))["train"] == (30, 240)
 
 
+def test_the_copy_does_nothing_on_a_system_that_is_not_linux(tmp_path):
+    kpulse_in_process("client", tmp_path)
+    code = f"""import _socket, os
+del _socket.SOCK_NONBLOCK, _socket.AF_UNIX, os.register_at_fork, os.uname
+import kpulse_client as kempnerpulse{EPOCHS}assert kempnerpulse.energy() is None"""
+    subprocess.run([sys.executable, "-S", "-c", code], cwd=tmp_path, env={}, check=True)
+
+
 def test_the_first_releases_sampler_loses_only_what_is_new(tmp_path):
     kpulse_in_process("client", tmp_path)
     code = f"import kpulse_client as kempnerpulse{EPOCHS}assert kempnerpulse.energy() is None"
