@@ -102,6 +102,24 @@ import kpulse_client as kempnerpulse{EPOCHS}assert kempnerpulse.energy() is None
     subprocess.run([sys.executable, "-S", "-c", code], cwd=tmp_path, env={}, check=True)
 
 
+def test_the_energy_is_logged_but_is_no_metric_of_an_evaluation(tmp_path):
+    (tmp_path / "transformers.py").write_text("class TrainerCallback: pass")
+    code = """
+from types import SimpleNamespace
+from kempnerpulse.client import hugging_face
+hugging_face.energy_metrics = lambda: {"kpulse/energy_kwh": 2}
+callback, metrics = hugging_face.KpulseCallback(), {"eval_loss": 1}
+state = SimpleNamespace(is_world_process_zero=True, log_history=[{}], global_step=1)
+callback.on_log(None, state, None, logs=metrics)
+assert metrics["kpulse/energy_kwh"] == 2
+callback.on_evaluate(None, state, None, metrics=metrics)
+assert metrics == {"eval_loss": 1}
+callback.on_train_begin(None, state, None)  # An old trainer has no count of tokens.
+callback.on_step_end(None, state, None)
+"""
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
 def test_the_first_releases_sampler_loses_only_what_is_new(tmp_path):
     kpulse_in_process("client", tmp_path)
     code = f"import kpulse_client as kempnerpulse{EPOCHS}assert kempnerpulse.energy() is None"
