@@ -56,7 +56,9 @@ def command(
     settings = current_settings()
     if output_format == "html" and not output:
         raise click.UsageError("A page is too large for a terminal. Add -o FILE.html.")
-    if output not in (None, "-") and not os.access(Path(output or "").parent, os.W_OK):
+    # Click has checked one that exists, such as /dev/stdout.
+    is_new = output and output != "-" and not os.path.exists(output)
+    if is_new and not os.access(f"{Path(output or '').parent}/", os.W_OK):
         raise click.UsageError(f"Cannot write to the directory of {output!r}.")
     job = describe(argv, job_id, os.environ, name)
     site = chosen("config"), chosen("store")

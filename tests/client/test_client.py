@@ -157,6 +157,8 @@ def test_a_running_command_reads_its_energy_and_has_a_report(config, store, gpus
 
 
 def test_a_report_that_could_not_be_written_is_refused_before_the_command_runs(tmp_path):
-    for options in (("-o", tmp_path / "absent/report.txt"), ("--format", "html")):
+    (tmp_path / "file").touch()
+    places = [("-o", tmp_path / name / "report.txt") for name in ("absent", "file")]
+    for options in (*places, ("--format", "html")):
         kpulse("run", *options, "touch", tmp_path / "ran", status=2)
     assert not (tmp_path / "ran").exists()
