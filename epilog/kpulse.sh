@@ -12,6 +12,7 @@ complain() {
     timeout 1 logger -t kpulse -p daemon.warning "job $SLURM_JOB_ID: $1"
 }
 
+unset SLURM_JOB_COMMENT # It can hold secrets, and the environment goes into the spool.
 umask 077
 cd / || exit
 restarts=${SLURM_JOB_RESTART_COUNT:-0}

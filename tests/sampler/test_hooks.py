@@ -28,6 +28,14 @@ def test_hooks_exit_0_whatever_is_wrong(hook, tmp_path, name):
     assert "/deleted/python is missing" in hook(name).stderr
 
 
+def test_a_jobs_comment_never_reaches_the_spool(hook, tmp_path):
+    script = tmp_path / "hooks/epilog"  # Without a sealer, the spool's file stays.
+    script.write_text(script.read_text().replace(sys.executable, "/deleted/python"))
+    hook("epilog", SLURM_JOB_COMMENT="token=SECRET")
+    (ended,) = (tmp_path / "it's a spool").glob("*.end")
+    assert b"SECRET" not in ended.read_bytes()
+
+
 def test_setup_never_overwrites_a_sites_own_hook(hook, tmp_path):
     kpulse("setup", "--prefix", tmp_path / "hooks")
     (tmp_path / "hooks/epilog").write_text("#!/bin/sh\nnhc\n")
