@@ -11,7 +11,7 @@ from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.units import count
 from kempnerpulse.ledger import rollup
-from kempnerpulse.ledger.queries import current_ledger
+from kempnerpulse.ledger.queries import current_ledger, warn_of_unmatched
 from kempnerpulse.views.formats import TABLE_FORMATS
 from kempnerpulse.views.listings import NOTES_FILE, write_each_account, write_statement
 from kempnerpulse.views.statement import Statement
@@ -61,6 +61,7 @@ def command(
         )
     with current_ledger(Store(settings.store_path), warn) as ledger:
         groups = rollup.roll_up(ledger, settings, keys, selection)
+        warn_of_unmatched(ledger, selection, warn)
         parents = ledger.files.account_parents.read()
         if selection.bounded and (undated := rollup.count_undated(ledger, selection)):
             warn(f"Left out: {count(undated, 'run')} without a date.")

@@ -28,6 +28,7 @@ from kempnerpulse.ledger.queries import require_admin
 from kempnerpulse.ledger.rollup import ancestry, count_undated
 from kempnerpulse.ledger.selection import Selection
 from kempnerpulse.views.bills.files import other_bills, write_each_bill
+from kempnerpulse.views.bills.month import month_bills
 from kempnerpulse.views.bills.sheet import Bills
 from kempnerpulse.views.escaping import printable
 from kempnerpulse.views.formats import BILL_FORMATS, TABLE_FORMATS, write_bills, write_listing
@@ -109,7 +110,7 @@ def show(
     if jobs is None:
         jobs = output_format == "html" or (bool(output_dir) and output_format == "text")
     wanted = [name for names in account for name in names.split(",")]
-    with _bills(month, current_settings(), jobs) as everyones:
+    with month_bills(month, current_settings(), jobs, warn) as everyones:
         bills = _only(everyones, wanted)
         if output_dir:
             readers = _readers(bills) if for_coordinators else None
@@ -125,35 +126,6 @@ def show(
             Path(output).write_text(text.getvalue(), encoding="utf-8", errors="replace")
         else:
             write_bills(bills, output_format, sys.stdout)
-
-
-@contextmanager
-def _bills(month: str, settings: Settings, with_jobs: bool) -> Iterator[Bills]:
-    """A month's bills. Those of a closed month need neither the ledger nor today's rates."""
-    store = Store(settings.store_path)
-    require_admin(store)
-    books = Books(store)
-    if month in books.closed:
-        record = books.record(month)
-        source = read_parquet([books.checked_file(month, ".parquet")]) if with_jobs else None
-        with Ledger(store) as empty:
-            yield Bills(
-                record, record["accounts"], Appendix(empty, month, source) if source else None
-            )
-        return
-    with billed_ledger(store, books, warn) as ledger:
-        record = open_month(month, ledger, books, settings)
-        if undated := count_undated(ledger, Selection()):
-            warn(f"Left out of every month: {units.count(undated, 'run')} without a date.")
-        for words in late_unpriced(record):
-            warn(f"UNPRICED: {words}.")
-        appendix = None
-        if with_jobs:
-            bounds = record["since_unix_seconds"], record["until_unix_seconds"]
-            appendix = Appendix(
-                ledger, month, charges_now(ledger, Tariff(record["tariff"]), month, *bounds)
-            )
-        yield Bills(record, record["accounts"], appendix)
 
 
 def _only(bills: Bills, wanted: Sequence[str]) -> Bills:

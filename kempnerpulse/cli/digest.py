@@ -19,13 +19,14 @@ from kempnerpulse.core.units import count
 from kempnerpulse.ledger.selection import Selection
 from kempnerpulse.reports.digest import Week
 from kempnerpulse.views.escaping import printable
+from kempnerpulse.ledger.pricing.zone import enter_site_zone
 
 from .options import current_settings, site_options, warn
-from .selection import enter_site_zone, selected_workload
+from .selection import selected_workload
 
 
 def _parse_week(_: click.Context, __: click.Parameter, text: str | None) -> Week:
-    enter_site_zone()
+    enter_site_zone(current_settings())
     if text is None:
         return Week.last()
     try:

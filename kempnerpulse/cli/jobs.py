@@ -8,7 +8,7 @@ import click
 
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.ledger.pricing.tariff import tariff_of
-from kempnerpulse.ledger.queries import SORTS, current_ledger, list_runs
+from kempnerpulse.ledger.queries import SORTS, current_ledger, list_runs, warn_of_unmatched
 from kempnerpulse.reports.clusters import are_several, unknown_cluster
 from kempnerpulse.sources.host.system import user_name
 from kempnerpulse.views.formats import TABLE_FORMATS
@@ -60,6 +60,8 @@ def command(
         # One run over the limit shows that there are more.
         runs = list_runs(ledger, settings, selection, sort, reverse, limit + 1 if limit else 0)
         clusters = ledger.clusters()
+        others = {**selection.filters, "cluster": ()}  # An unknown cluster has its own warning.
+        warn_of_unmatched(ledger, selection._replace(filters=others), warn)
     for name in selection.filters["cluster"]:
         if name not in (*clusters, "unknown"):
             warn(unknown_cluster(name, clusters))

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import math
-import os
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
@@ -12,8 +10,8 @@ from typing import TYPE_CHECKING
 import click
 
 from kempnerpulse.core.errors import KpulseError
-from kempnerpulse.ledger.pricing.zone import site_zone
-from kempnerpulse.ledger.selection import FILTERS, Selection, parse_moment
+from kempnerpulse.ledger.pricing.zone import enter_site_zone
+from kempnerpulse.ledger.selection import FILTERS, Selection, parse_moment, typed_filters
 from kempnerpulse.views.escaping import printable
 
 from .options import F, chosen, current_settings, warn
@@ -29,13 +27,6 @@ _FILTER_HELP = {
 }
 
 
-def enter_site_zone() -> None:
-    """Make the site's time zone the local one of this process, if the site has one."""
-    if zone := site_zone(current_settings()):
-        os.environ["TZ"] = str(zone)
-        time.tzset()
-
-
 class Moment(click.ParamType[float]):
     """A date or time as people type it, in the local zone, as Unix seconds."""
 
@@ -44,7 +35,7 @@ class Moment(click.ParamType[float]):
     def convert(
         self, value: object, param: click.Parameter | None, ctx: click.Context | None
     ) -> float:
-        enter_site_zone()
+        enter_site_zone(current_settings())
         try:
             return parse_moment(str(value))
         except KpulseError as error:
@@ -73,16 +64,12 @@ def selected(
 ) -> Selection:
     """The runs that the options choose. `typed` has the values of each filter's option."""
     with suppress(KpulseError):  # Whatever depends on the zone names its mistake.
-        enter_site_zone()
+        enter_site_zone(current_settings())
     since = -math.inf if since is None else since
     until = math.inf if until is None else until
     if since >= until:
         raise click.UsageError("--since must be before --until.")
-    filters = {name: [one for text in typed[name] for one in text.split(",")] for name in FILTERS}
-    filters["name"] = list(typed["name"])  # A job's name may hold a comma.
-    filters["state"] = [state.upper() for state in filters["state"]]
-    filters["gpu_model"] = [model.lower() for model in filters["gpu_model"]]
-    return Selection(since, until, filters)
+    return Selection(since, until, typed_filters(typed))
 
 
 @contextmanager
@@ -90,6 +77,7 @@ def selected_workload(selection: Selection, live: bool = False) -> Iterator[Work
     """The selected runs, opened for analytics. `accounts` and `jobs` do not load that package."""
     from kempnerpulse.analytics.enums import ArgumentError
     from kempnerpulse.analytics.workload import Workload, as_provider_errors
+    from kempnerpulse.ledger.queries import warn_of_unmatched
 
     since, until = selection.since, selection.until
     filters = {name: values for name, values in selection.filters.items() if values}
@@ -97,6 +85,8 @@ def selected_workload(selection: Selection, live: bool = False) -> Iterator[Work
         store, config = chosen("store"), chosen("config")
         workload = Workload(store, filters, since, until, config=config, warn=warn, live=live)
         with as_provider_errors(), workload:
+            if any(values[1:] for values in filters.values()):
+                warn_of_unmatched(workload.ledger, selection, warn)
             yield workload
     except ArgumentError as error:
         raise click.UsageError(printable(error)) from None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from kempnerpulse.archive.store.paths import Store
-from kempnerpulse.core.config import find_file
+from kempnerpulse.core.config import Settings, find_file
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.units import count
 from kempnerpulse.ledger import rebuild as rebuilding
@@ -70,3 +70,12 @@ def command(
             f"Synced {count(done.profiles, 'job file')}, "
             f"{count(done.records, 'accounting record')} and {count(done.nodes, 'node')}."
         )
+        _write_comments(settings, since)
+
+
+def _write_comments(settings: Settings, since: float | None) -> None:
+    settings.require("jobstats")
+    if settings.jobstats.write_admin_comment:
+        from kempnerpulse.admin.admin_comment import write_comments
+
+        click.echo(f"Wrote the AdminComment of {count(write_comments(settings, since, warn), 'job')}.")

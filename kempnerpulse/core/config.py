@@ -84,6 +84,12 @@ class TaskSettings(NamedTuple):
     patterns: Patterns = ()
 
 
+class JobstatsSettings(NamedTuple):
+    """`[jobstats]`: what kpulse does for the programs that read Jobstats' summaries."""
+
+    write_admin_comment: Flag = False
+
+
 class CapacitySettings(NamedTuple):
     """`[capacity]`: the cluster's size, for times without node snapshots."""
 
@@ -179,6 +185,7 @@ class Settings(NamedTuple):
     bill: BillSettings = BillSettings()
     budget: tuple[Budget, ...] = ()
     tasks: TaskSettings = TaskSettings()
+    jobstats: JobstatsSettings = JobstatsSettings()
     mistakes: tuple[Mistake, ...] = ()  # Not a key. A section with one has its defaults above.
 
     def require(self, *sections: str) -> None:
@@ -195,7 +202,7 @@ class Settings(NamedTuple):
 
 # A mistake in one of these stops only what uses it, and never sampling, sealing or reports.
 PRICE_SECTIONS = ("cost", "rate", "partition", "gpu_model", "timezone")
-_APART = ("mail", "policy", "policies", "bill", "budget", "tasks", *PRICE_SECTIONS)
+_APART = ("mail", "policy", "policies", "bill", "budget", "tasks", "jobstats", *PRICE_SECTIONS)
 # The sections that may be repeated, each written [[NAME]].
 _REPEATED: dict[str, type] = {"policy": Policy, "rate": Rate, "budget": Budget}
 

@@ -28,6 +28,7 @@ from kempnerpulse.core.errors import KpulseError
 from . import node_gpus_sql
 from .damage import REMEDY, Damage, checksum, parquet_damage, refuse
 from .files import LedgerFiles, Manifest, MonthFile, unique_name
+from .forgotten import Forgotten
 from .gpu_products import with_products
 from .node_gpus import NodeGpus
 from .origin_rows import IS_RUN, insert_facts
@@ -101,6 +102,11 @@ class Ledger(ExitStack):
             return node_gpus_sql.from_scratch(self.db, self.files)
         return NodeGpus()
 
+    @cached_property
+    def forgotten(self) -> Forgotten:
+        """The users whose names are taken out of every fact that is added or resolved."""
+        return Forgotten(self.store)
+
     def rows(self, query: str, parameters: Mapping[str, object]) -> Iterator[dict[str, Any]]:
         """A query's rows by column name, untyped as DuckDB gives them."""
         result = self.db.execute(query, parameters)
@@ -117,12 +123,14 @@ class Ledger(ExitStack):
                 strict_mode = false, max_line_size = 8000000, hive_partitioning = false) record""",
                 [glob.escape(staged), ACCOUNTING],
             )
+            self.forgotten.strip_facts(self.db)
 
     def add_profiles(self, profiles: Iterable[Profile]) -> int:
         """Add profile records to `facts`, and return how many they were."""
         table = self.table_of(profiles, PROFILE)
         query = f"INSERT INTO facts (profile) SELECT record FROM {table} record"
         ((count,),) = self.db.execute(query).fetchall()
+        self.forgotten.strip_facts(self.db)
         return int(count)
 
     def add_facts(self, path: Path) -> None:
@@ -360,6 +368,7 @@ class Ledger(ExitStack):
         if stale_months:
             stale = self._touched_rows([manifest["months"][month] for month in stale_months])
             self.db.execute(insert_facts(stale))
+        self.forgotten.strip_facts(self.db)
         node_gpus_sql.add_facts(self.node_gpus, self.db)
         resolve_facts(self.db, self.files.undone_imports())
         self._name_gpu_models()

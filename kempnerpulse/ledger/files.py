@@ -26,7 +26,7 @@ from pathlib import Path
 from typing import Generic, NotRequired, TypedDict, TypeVar
 
 from kempnerpulse.archive.store.atomic import make_directory, replacing
-from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.archive.store.paths import Store, safe_name
 from kempnerpulse.core.errors import KpulseError
 
 from .damage import MISSING, Damage, LedgerDamaged, parquet_damage, refuse
@@ -164,6 +164,10 @@ class LedgerFiles:
     def uncorrected(self) -> StateFile[float]:
         """By job file, the Unix time when it could not be read to correct its old row."""
         return StateFile(self.state / "uncorrected.json", self.prepare)
+
+    def commented(self, cluster: str) -> StateFile[int]:
+        """The recent job files whose runs need no summary in AdminComment any more."""
+        return StateFile(self.state / f"commented/{safe_name(cluster)}.json", self.prepare)
 
     @property
     def account_parents(self) -> StateFile[str]:
@@ -349,12 +353,12 @@ class LedgerFiles:
         for path in replaced:
             path.unlink(missing_ok=True)
 
-    def sweep(self) -> None:
+    def sweep(self, grace_seconds: float = _GRACE_SECONDS) -> None:
         """Remove what readable manifests show was replaced long ago, and killed writers' drafts.
 
         A month's file that no manifest names stays, since its manifest may have been lost.
         """
-        cutoff = time.time() - _GRACE_SECONDS
+        cutoff = time.time() - grace_seconds
         for receipt in self.receipts.of(self.new):  # While the manifests that explain them exist.
             if not receipt.file.exists() and self._was_taken(receipt):
                 receipt.path.unlink(missing_ok=True)
@@ -365,7 +369,8 @@ class LedgerFiles:
                 self.remove(self.named_by([expired]) - self.named_by(kept))
                 self._manifest_path(expired["number"]).unlink()
             for path in self.root.glob("*/.*"):
-                if _TEMPORARY_NAME.fullmatch(path.name) and path.stat().st_mtime < cutoff:
+                is_old = path.stat().st_mtime < time.time() - _GRACE_SECONDS
+                if _TEMPORARY_NAME.fullmatch(path.name) and is_old:
                     path.unlink()
 
     def named_by(self, manifests: Collection[Manifest]) -> set[Path]:

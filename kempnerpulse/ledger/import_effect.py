@@ -23,7 +23,7 @@ _DETAILS = {
     "CPU time": ("cpu_seconds",),
     "allocated memory": ("memory_bytes",),
     "peak memory": ("memory_peak_bytes",),
-    "GPU busy time": ("accounted_gpu_fraction",),
+    "GPU busy time": ("accounted_gpu_fraction", "gpu_efficiency"),
 }
 
 

@@ -139,6 +139,20 @@ def run_rows(
     return (cast(RunRow, row) for row in rows)
 
 
+def warn_of_unmatched(ledger: Ledger, selection: Selection, warn: Callable[[str], None]) -> None:
+    """Name each value of a filter that no run has. Beside others, a misspelt one would go unseen."""
+    for name, values in selection.filters.items():
+        if len(values) < 2:
+            continue
+        where, parameters = Selection(filters={name: values}).where()
+        also = "gpu_product" if name == "gpu_model" else "NULL"
+        query = f"""SELECT DISTINCT coalesce("{name}", 'unknown'), {also} FROM runs WHERE {where}"""
+        found = {value for row in ledger.db.execute(query, parameters).fetchall() for value in row}
+        for value in dict.fromkeys(values):
+            if value not in found:
+                warn(f"No job has the {name.replace('gpu_', 'GPU ')} {value!r}.")
+
+
 def runs_of(store: Store, job_id: str, profiles: Sequence[Profile]) -> list[RunRow]:
     """The runs of an id, or of its members, joined to `profiles` if sync has not yet done so."""
     number = job_number(job_id)
@@ -156,7 +170,13 @@ def runs_of(store: Store, job_id: str, profiles: Sequence[Profile]) -> list[RunR
 
 
 def list_runs(
-    ledger: Ledger, settings: Settings, selection: Selection, sort: str, reverse: bool, limit: int
+    ledger: Ledger,
+    settings: Settings,
+    selection: Selection,
+    sort: str,
+    reverse: bool,
+    limit: int,
+    running_first: bool = False,
 ) -> list[ListedRun]:
     """The selected runs, the largest by `sort` first and the unknown last. 0 is no limit."""
     where, parameters = selection.where()
@@ -169,7 +189,8 @@ def list_runs(
         )
     else:
         direction = "ASC" if reverse else "DESC"
-        clauses = f"WHERE {where} ORDER BY {key} {direction} NULLS LAST, raw_number DESC, id"
+        first = "state IN ('RUNNING', 'SUSPENDED') IS NOT TRUE," if running_first else ""
+        clauses = f"WHERE {where} ORDER BY {first} {key} {direction} NULLS LAST, raw_number DESC, id"
         if limit:
             clauses += f" LIMIT {limit:d}"
         runs = [_listed(row, settings, tariff) for row in run_rows(ledger, clauses, parameters)]

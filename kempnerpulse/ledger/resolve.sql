@@ -110,6 +110,7 @@ SELECT m.* EXCLUDE (a, p, undivided, row, is_unbilled, recorded_cpu_seconds, unm
         THEN unmetered_gpus * elapsed_seconds END AS unmetered_gpu_seconds,
     p.node_share * elapsed_seconds AS node_seconds,
     CASE WHEN p.node_share IS NULL THEN core_seconds END AS unsized_core_seconds,
+    CASE WHEN p IS NULL THEN a.gpu_mean_fraction END AS held_gpu_mean,
     a.billing AS held_billing, a.shards AS held_shards,  -- origin_rows.py moves these into the record.
     coalesce(undivided, a) AS accounting, p AS profile
 FROM measured m

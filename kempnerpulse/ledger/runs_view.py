@@ -85,9 +85,10 @@ def runs_query(sources: Sequence[str]) -> str:
         credible AS (
             SELECT * EXCLUDE (cpu_is_implausible) REPLACE ({without_implausible},
                     cpu_from_accounting AND NOT cpu_is_implausible AS cpu_from_accounting,
-                    if(complete IS NULL, NULL, gpu_efficiency) AS gpu_efficiency),
+                    if(complete IS NULL, held_gpu_mean, gpu_efficiency) AS gpu_efficiency),
                 if(cpu_is_implausible, cpu_seconds, NULL) AS implausible_cpu_seconds,
-                if(complete IS NULL, gpu_efficiency, NULL) AS accounted_gpu_fraction
+                if(complete IS NULL AND held_gpu_mean IS NULL, gpu_efficiency, NULL)
+                    AS accounted_gpu_fraction
             FROM doubted
         ),
         timed AS (
@@ -102,7 +103,7 @@ def runs_query(sources: Sequence[str]) -> str:
                         greatest({LEAST_SLACK_SECONDS}, {SLACK_FRACTION} * (stops - begins))),
                     stops - begins - profile_seconds, 0) AS later_seconds,
                 coalesce(gpu_sampled_fraction, 1) AS sampled_fraction,
-                if(was_suspended AND elapsed_seconds > 0,
+                if(was_suspended AND elapsed_seconds > 0 AND complete IS NOT NULL,
                     greatest(1, sampled_fraction * profile_seconds / elapsed_seconds), 1)
                     AS suspension_factor
             FROM credible
@@ -118,7 +119,8 @@ def runs_query(sources: Sequence[str]) -> str:
             ),
             CASE WHEN gpu_efficiency IS NOT NULL AND gpu_seconds IS NOT NULL THEN least(
                 gpu_seconds,
-                coalesce(judged_gpus, gpus) * if(was_suspended OR later_seconds > 0,
+                coalesce(judged_gpus, gpus) * if(
+                    (was_suspended OR later_seconds > 0) AND complete IS NOT NULL,
                     least(elapsed_seconds, sampled_fraction * profile_seconds),
                     sampled_fraction * elapsed_seconds)
             ) END AS sampled_gpu_seconds,

@@ -72,7 +72,10 @@ ORIGIN_FIELDS = (
     *("database_row", "step_count", "merged_from"),
 )
 # What Slurm measured beyond what the first release read. They are stored with the origin.
-READING_FIELDS = ("gpu_peak_fraction", "gpu_memory_peak_bytes", "slurm_energy_joules")
+READING_FIELDS = (
+    *("gpu_peak_fraction", "gpu_mean_fraction"),
+    *("gpu_memory_peak_bytes", "slurm_energy_joules"),
+)
 FIELDS_APART = (*ORIGIN_FIELDS, *READING_FIELDS)
 RUN_FIELDS = {name: kind for name, kind in ACCOUNTING.items() if name not in FIELDS_APART}
 # resolve.sql looks for each of those in a profile too. Those that it lacks are NULL.
@@ -87,6 +90,7 @@ STORED_ROW = {n: kind for n, kind in sql_types(RunRow).items() if n not in _NOT_
 # What a run held, which for a resized job is not what its record says. A row cannot gain a column,
 # so they are stored as fields of its record.
 HELD_FIELDS = {"held_billing": "BIGINT", "held_shards": "BIGINT"}
+HELD_FIELDS["held_gpu_mean"] = "DOUBLE"  # Totals need this reading, so it is not left with the origin.
 STORED_ROW |= FACT | {"accounting": _struct(RUN_FIELDS | HELD_FIELDS)}
 # One node at one sync.
 SNAPSHOT = {"cluster": "VARCHAR", "unix_seconds": "DOUBLE"} | sql_types(NodeState)

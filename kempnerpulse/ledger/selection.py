@@ -15,6 +15,8 @@ FILTERS = ("account", "user", "partition", "qos", "cluster", "gpu_model", "state
 
 # The first release named a run that asked for no type of GPU by its product, as scripts still do.
 _IS_PRODUCT = "(accounting.gpu_model IS NULL AND list_contains($gpu_model_is, gpu_product)) IS TRUE"
+_IS_FOUND = """(starts_with(id, $search) OR raw_id = $search
+    OR contains(lower(concat_ws(chr(10), name, account, state)), $search))"""
 
 
 def parse_moment(text: str, zone: tzinfo | None = None) -> float:
@@ -43,6 +45,7 @@ class Selection(NamedTuple):
     # The values to keep, by column. The keys go into SQL, so they never come from a user.
     filters: Mapping[str, Sequence[str]] = {}
     undated: bool = False  # Only the runs that have no date.
+    search: str = ""  # The start of an id, or a part of a name, an account or a state.
 
     @property
     def bounded(self) -> bool:
@@ -65,9 +68,23 @@ class Selection(NamedTuple):
                     condition = f"({condition} OR {_IS_PRODUCT})"
                 conditions.append(condition)
                 parameters[f"{name}_is"] = list(values)
+        if self.search:
+            conditions.append(_IS_FOUND)
+            parameters["search"] = self.search.lower()
         if period and self.bounded:
             conditions.append(
                 "begins < $until AND stops >= $since AND (stops > $since OR begins = stops)"
             )
             parameters |= {"since": self.since, "until": self.until}
         return " AND ".join(conditions), parameters
+
+
+def typed_filters(typed: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    """Each filter's values, from texts as people type them: with commas, and in any case."""
+    filters = {
+        name: [one for text in typed.get(name, ()) for one in map(str.strip, text.split(","))] for name in FILTERS
+    }
+    filters["name"] = list(typed.get("name", ()))  # A job's name may hold a comma.
+    filters["state"] = [state.upper() for state in filters["state"]]
+    filters["gpu_model"] = [model.lower() for model in filters["gpu_model"]]
+    return filters

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from kempnerpulse.core.maths import most, product, ratio, total
 from kempnerpulse.ledger.pricing.energy_total import HARDWARE, EnergyTotal, Hardware, summed
+from kempnerpulse.ledger.run_row import FAILED_STATES
 
 from .finding_model import FindingId, FindingJson, Waste
 from .findings import waste_rank
@@ -176,14 +177,24 @@ def states(reports: Sequence[Report]) -> Counter[str]:
     return Counter(report["job"]["state"] or "unknown" for report in reports)
 
 
-def worst_first(reports: Sequence[Report]) -> list[Report]:
-    """The runs that failed, then those that wasted most, then the least efficient."""
+def failed_runs(reports: Sequence[Report]) -> list[Report]:
+    """The runs that failed, ran out of time or memory, or lost a node."""
+    return [report for report in reports if report["job"]["state"] in FAILED_STATES]
 
-    def badness(report: Report) -> tuple[bool, tuple[float, float], float]:
+
+def worst_first(reports: Sequence[Report]) -> list[Report]:
+    """The runs that failed or were stopped, then those that wasted most, then the least efficient.
+
+    Cancelling is the owner's own doing, so it does not make a run worse.
+    """
+
+    def badness(report: Report) -> tuple[bool, bool, tuple[float, float], float]:
         run = figures(report)
         efficiency = run.gpu_busy_fraction if run.gpu_hours else run.cpu_efficiency
-        failed = report["job"]["state"] not in ("COMPLETED", "RUNNING", "PENDING", None)
+        state = report["job"]["state"]
+        was_stopped = state in ("PREEMPTED", "REQUEUED") or bool(report["cancelled_by_policy"])
         wastes = [waste_rank(finding["waste"]) for finding in report["findings"]]
-        return failed, max(wastes, default=(0, 0)), -1 if efficiency is None else -efficiency
+        inefficiency = -1 if efficiency is None else -efficiency
+        return state in FAILED_STATES, was_stopped, max(wastes, default=(0, 0)), inefficiency
 
     return sorted(reports, key=badness, reverse=True)

@@ -105,6 +105,7 @@ def build_report(
         "processes": processes_of(nodes),
         "progress": latest_progress(nodes),
         "stacks": None,
+        "job_file_missing": summary is None and run["file"] is not None,
         "cancelled_by_policy": cancellation_of(facts, Store(settings.store_path)),
         **no_advice(),
     }
@@ -198,7 +199,8 @@ def _gpu_means(job: Job, all_gpus: list[GpuReport], run: RunRow, weights: Weight
         for label, share in gpu["workload_classes"].items():
             classes[label] += share / len(gpus)
     sm, tensor, dram, engine = weights
-    measured = gpu_mean(job, gpus, lambda gpu: gpu["busy_fraction"])
+    # Without samples, the row has what a deleted job file or Jobstats measured.
+    measured = gpu_mean(job, gpus, lambda gpu: gpu["busy_fraction"]) if all_gpus else run["gpu_efficiency"]
     accounted = run["accounted_gpu_fraction"]
     return {
         "sampled_seconds": run["sampled_gpu_seconds"],

@@ -32,7 +32,8 @@ def energy_of(
         own = [term for term in bill.joules if terms[term].component == name]
         bases: list[Basis | None] = []
         for term in own:
-            bases += meter_bases if terms[term].metered else ["modelled"]
+            # The ledger does not keep whether a meter was the job's own, or shared.
+            bases += (meter_bases if nodes else ["apportioned"]) if terms[term].metered else ["modelled"]
         return {
             "joules": total(bill.joules[term] for term in own),
             "basis": next((basis for basis in _LEAST_CERTAIN_FIRST if basis in bases), None),

@@ -231,4 +231,5 @@ class Report(Advice):
     processes: list[ProcessReport]
     progress: Progress | None
     stacks: RecordedStacks | None
+    job_file_missing: bool  # It was profiled, but only the ledger's row is left.
     cancelled_by_policy: Cancellation | None

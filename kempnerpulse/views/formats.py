@@ -23,6 +23,7 @@ REPORT_FORMATS = {
     "text": "kempnerpulse.views.terminal.reports:write_reports",
     "json": "kempnerpulse.views.export.as_json:write_json",
     "html": "kempnerpulse.views.html.job:write_page",
+    "jobstats": "kempnerpulse.views.export.as_jobstats:write_summaries",
 }
 # For `accounts`, `jobs` and `analyze`. A function takes a `Listing`.
 TABLE_FORMATS = {

@@ -160,10 +160,11 @@ def _gpu_detail(report: Report) -> str:
     if report["gpu"]["from_accounting"]:
         memory = f"; memory {units.size(memory_bytes)}" if memory_bytes else ""
         return f"peak from accounting{memory}"
+    if report["gpu"]["busy_fraction"] is not None:
+        is_profiles = report["profiled"] or report["job_file_missing"]
+        return "of the time busy" if is_profiles else "of the time busy, by Jobstats"
     if memory_bytes:
         return f"not measured; memory {units.size(memory_bytes)} from accounting"
-    if report["gpu"]["busy_fraction"] is not None:
-        return "of the time busy"
     shared = any(gpu["shared"] for gpu in report["gpus"])
     return "shared with other jobs" if shared else "not measured"
 
@@ -256,6 +257,8 @@ def tensor_flops(report: Report) -> str | None:
 
 def provenance(report: Report) -> str:
     """What the report's figures rest on."""
+    if report["job_file_missing"]:
+        return "FROM THE LEDGER: its job file is gone, so only its totals are left."
     if not report["profiled"]:
         return "NOT PROFILED: from Slurm's accounting at the last sync, with modelled energy."
     if report["opted_out"]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from kempnerpulse.core import units
 from kempnerpulse.core.job import whole_id
@@ -12,6 +12,7 @@ from kempnerpulse.reports import arrays
 from kempnerpulse.reports.finding_model import Waste
 from kempnerpulse.reports.footprint import energy_total
 from kempnerpulse.reports.model import Report
+from kempnerpulse.reports.wording import listed
 
 from . import energy_marks, phrases
 from .phrases import Efficiency
@@ -82,5 +83,11 @@ def warnings(runs: list[Report], totals: arrays.Figures) -> list[str]:
 
 def unprofiled(members: list[Report]) -> list[str]:
     """The sentence on the members that have no profile, if there are any."""
-    count = sum(not member["profiled"] for member in members)
+    count = sum(not (member["profiled"] or member["job_file_missing"]) for member in members)
     return [f"{count:,} NOT PROFILED: from accounting, with modelled energy."] if count else []
+
+
+def failures(members: Sequence[Report]) -> list[str]:
+    """The sentence that names the runs which failed, if any did."""
+    names = [f"{run['job']['id']} ({phrases.state(run)})" for run in arrays.failed_runs(members)]
+    return [f"{len(names):,} of {len(members):,} failed: {listed(names)}."] if names else []

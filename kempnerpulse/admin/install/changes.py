@@ -5,6 +5,7 @@ Each function returns a list, which is empty if the file is already as it should
 
 from __future__ import annotations
 
+import difflib
 import os
 import sys
 from collections.abc import Callable
@@ -23,6 +24,7 @@ class Change(NamedTuple):
 
     what: str  # In the imperative, such as "write PATH".
     make: Callable[[], object]
+    diff: str = ""  # Of a text file, in the unified format.
 
 
 class Binding(NamedTuple):
@@ -65,7 +67,7 @@ def write(path: Path, content: str | bytes, mode: int, mark: str) -> list[Change
             temporary.write_bytes(data)
             temporary.chmod(mode)
 
-    return [Change(f"write {path}", make)]
+    return [Change(f"write {path}", make, _diff(path, data))]
 
 
 def edit(path: Path, text: str) -> list[Change]:
@@ -83,9 +85,20 @@ def edit(path: Path, text: str) -> list[Change]:
                 os.chown(temporary, old.st_uid, old.st_gid)
                 temporary.chmod(old.st_mode)
 
-    return [Change(f"edit {path}", make)]
+    return [Change(f"edit {path}", make, _diff(path, data, context_lines=0))]
 
 
 def delete(path: Path, mark: str) -> list[Change]:
     """Plan to delete a file, if it holds `mark`."""
-    return [Change(f"delete {path}", path.unlink)] if is_ours(path, mark) else []
+    return [Change(f"delete {path}", path.unlink, _diff(path, None))] if is_ours(path, mark) else []
+
+
+def _diff(path: Path, new: bytes | None, context_lines: int = 3) -> str:
+    """How a file would change. The site's own files are shown without context, as it may be secret."""
+    old = path.read_bytes() if path.exists() else None
+    if b"\0" in (old or b"") + (new or b""):
+        return ""
+    before, after = ((data or b"").decode(errors="replace").splitlines() for data in (old, new))
+    names = [os.devnull if data is None else str(path) for data in (old, new)]
+    lines = difflib.unified_diff(before, after, *names, n=context_lines, lineterm="")
+    return "".join(f"{line}\n" for line in lines)

@@ -9,7 +9,7 @@ from pathlib import Path
 from kempnerpulse.core.config import SITE_FILE, Settings, find_file, load_settings
 from kempnerpulse.core.errors import KpulseError
 
-from . import hooks, mail_program, plugin, site, slurmconf, systemd
+from . import hooks, mail_program, ondemand, plugin, site, slurmconf, systemd
 from .changes import Binding, Change, is_ours
 from .slurmconf import SlurmConf
 
@@ -18,7 +18,7 @@ from .slurmconf import SlurmConf
 class SetupOptions:
     """The options of `kpulse setup`."""
 
-    prefix: Path
+    prefix: Path | None  # Of the hooks. A machine that runs no jobs needs none.
     config: str | None = None
     store: str | None = None
     user: str | None = None
@@ -29,6 +29,8 @@ class SetupOptions:
     policies: bool = False  # Install the timer that runs the policies.
     digest: bool = False  # Install the timer that sends the weekly digests.
     mail: bool = False  # Write the script that Slurm runs as its MailProg.
+    metrics: Path | None = None  # Install the timer that writes this file for node_exporter.
+    ondemand: Path | None = None  # Write the Open OnDemand application here.
 
     @property
     def units(self) -> list[Path]:
@@ -38,6 +40,7 @@ class SetupOptions:
             "kpulse-sync": self.sync,
             "kpulse-policy": self.policies,
             "kpulse-digest": self.digest,
+            "kpulse-metrics": bool(self.metrics),
         }
         return systemd.shipped_units([name for name, is_wanted in wanted.items() if is_wanted])
 
@@ -56,8 +59,22 @@ class Plan:
 def plan_setup(options: SetupOptions) -> Plan:
     """The plan to install what the options ask for."""
     plan = Plan(SlurmConf.here())
-    prefix = options.prefix
     settings, binding = _configure(options, plan)
+    if options.ondemand:
+        plan.changes += ondemand.install(options.ondemand, binding, os.environ.get("SLURM_CONF"))
+    units = systemd.install(options.units, binding, options.metrics)
+    if options.prefix:
+        _plan_hooks(options, options.prefix, plan, binding, settings, units)
+    else:
+        plan.changes += units
+    plan.settings = settings
+    return plan
+
+
+def _plan_hooks(
+    options: SetupOptions, prefix: Path, plan: Plan, binding: Binding, settings: Settings, units: list[Change]
+) -> None:
+    """Add the store, the hooks, the units and Slurm's own files to a plan, in that order."""
     if settings.store:
         plan.changes += site.make_store(settings)
     plan.changes += hooks.install(prefix, binding)
@@ -69,7 +86,7 @@ def plan_setup(options: SetupOptions) -> Plan:
         lines.values["MailProg"] = [str(prefix / "mail")]
     if options.plugin:
         plan.changes += plugin.install(prefix, binding)
-    plan.changes += systemd.install(options.units, binding)
+    plan.changes += units
     if options.slurm:  # Last, so that slurm.conf never names a hook that is not there.
         slurm = _editable(plan.slurm)
         plan.changes += slurmconf.add_lines(slurm, lines)
@@ -86,15 +103,17 @@ def plan_setup(options: SetupOptions) -> Plan:
             f"Once every node has {prefix}, put these lines in slurm.conf in place of any with "
             "the same keys, and run `scontrol reconfigure` and `kpulse doctor`:"
         )
-    plan.settings = settings
     plan.lines = str(lines)
-    return plan
 
 
 def plan_removal(options: SetupOptions) -> Plan:
     """The plan to undo a setup. It reads no configuration, so a broken one is no obstacle."""
     plan = Plan(SlurmConf.here())
-    prefix = options.prefix
+    if options.ondemand:
+        plan.changes += ondemand.remove(options.ondemand)
+    if not (prefix := options.prefix):
+        plan.changes += systemd.remove(options.units)
+        return plan
     has_hook = any(is_ours(prefix / hook, hooks.mark(hook)) for hook in hooks.HOOKS)
     if prefix.exists() and not has_hook:
         raise KpulseError(f"{prefix} holds no hook of kpulse's. Check --prefix.")

@@ -64,7 +64,7 @@ def _make_store(settings: Settings, owner: pwd.struct_passwd | None) -> None:
 
 
 def setup_warnings(
-    settings: Settings, slurm: SlurmConf | None, prefix: Path, store_made: bool
+    settings: Settings, slurm: SlurmConf | None, prefix: Path | None, store_made: bool
 ) -> list[str]:
     """A sentence for each thing that would make this installation unsafe, or useless to users."""
     found = []
@@ -84,7 +84,8 @@ def setup_warnings(
         )
     if os.geteuid() != 0:
         return found
-    for path in (str(prefix), sys.executable, str(SHIPPED.parent.parent), settings.spool):
+    around_jobs = str(prefix), sys.executable, str(SHIPPED.parent.parent), settings.spool
+    for path in around_jobs if prefix else ():
         if changeable := changeable_by_users(path):
             found.append(
                 f"Another user can change {changeable}, and so {path}, which root uses around "

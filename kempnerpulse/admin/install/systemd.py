@@ -16,6 +16,7 @@ from .changes import SHIPPED, Binding, Change, delete, is_ours, write
 
 DIRECTORY = Path("/etc/systemd/system")
 _MARK = "# kpulse unit: written by kpulse setup. Change it with `systemctl edit`."
+_SHIPPED_METRICS_FILE = "/var/lib/node_exporter/kpulse.prom"
 
 
 def shipped_units(names: Collection[str]) -> list[Path]:
@@ -34,11 +35,14 @@ def is_enabled(unit: str) -> bool:
     return any(DIRECTORY.glob(f"*.wants/{unit}"))
 
 
-def install(units: list[Path], binding: Binding) -> list[Change]:
+def install(units: list[Path], binding: Binding, metrics_file: Path | None = None) -> list[Change]:
     """Plan to write and enable units."""
     changes = []
     for unit in units:
-        changes += write(DIRECTORY / unit.name, _unit_text(unit.read_text(), binding), 0o644, _MARK)
+        text = _unit_text(unit.read_text(), binding)
+        if metrics_file:
+            text = text.replace(_SHIPPED_METRICS_FILE, _quoted(str(metrics_file)))
+        changes += write(DIRECTORY / unit.name, text, 0o644, _MARK)
     if changes and is_running():
         changes.append(_systemctl("daemon-reload"))
     for unit in units:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import errno
+import json
+import math
 import os
 import stat
 import tempfile
@@ -42,6 +44,33 @@ class _NoGain(Exception):
     """The file would not shrink."""
 
 
+class _Unshrinkable:
+    """The files of a bucket that an interval as long as this one did not make smaller."""
+
+    def __init__(self, store: Store, bucket: str, interval_seconds: int | None) -> None:
+        self._directory = store.jobs / ".unshrinkable"
+        self._path = self._directory / f"{bucket}.json"
+        self._interval_seconds = interval_seconds or math.inf
+        self._has_changed = False
+        self._tried: dict[str, list[float]] = {}  # By name: its bytes then, and the interval.
+        with suppress(OSError, ValueError, TypeError):
+            self._tried = dict(json.loads(self._path.read_text()))
+
+    def __contains__(self, path: Path) -> bool:
+        size_bytes, interval_seconds = self._tried.get(path.name, (-1, 0))
+        return interval_seconds >= self._interval_seconds and size_bytes == path.lstat().st_size
+
+    def add(self, path: Path) -> None:
+        self._tried[path.name] = [path.lstat().st_size, self._interval_seconds]
+        self._has_changed = True
+
+    def save(self) -> None:
+        if self._has_changed:
+            self._directory.mkdir(0o750, exist_ok=True)  # A private site's names are secret.
+            with replacing(self._path) as temporary:
+                temporary.write_text(json.dumps(self._tried))
+
+
 def prune(
     settings: Settings,
     ended_before: float,
@@ -61,14 +90,13 @@ def prune(
     for bucket in buckets:
         with as_service_account(settings):
             names = sorted(store.files_in(bucket))
+            tried = _Unshrinkable(store, bucket, interval_seconds)
             if not dry_run:
                 _sweep(store.jobs / bucket)
         for path in (store.jobs / bucket / name for name in names):
             try:
                 with as_service_account(settings):
-                    done = _prune_file(path, ended_before, interval_seconds, dry_run)
-            except _NoGain:
-                continue
+                    done = _prune_file(path, ended_before, interval_seconds, dry_run, tried)
             except KpulseError as error:
                 refuse(str(error))
             except (OSError, KeyError, RuntimeError, ValueError) as error:
@@ -77,6 +105,9 @@ def prune(
             else:
                 if done:
                     yield done
+        if not dry_run:
+            with as_service_account(settings), suppress(OSError):  # It only saves work.
+                tried.save()
 
 
 def how_pruned(path: Path) -> str | None:
@@ -100,6 +131,18 @@ def _sweep(bucket: Path) -> None:
 
 
 def _prune_file(
+    path: Path, ended_before: float, interval_seconds: int | None, dry_run: bool, tried: _Unshrinkable
+) -> Pruned | None:
+    if path in tried:
+        return None
+    try:
+        return _shrink(path, ended_before, interval_seconds, dry_run)
+    except _NoGain:
+        tried.add(path)
+        return None
+
+
+def _shrink(
     path: Path, ended_before: float, interval_seconds: int | None, dry_run: bool
 ) -> Pruned | None:
     summary, before = header.read_summary(path), path.lstat()

@@ -219,7 +219,7 @@ SELECT cluster, id, moment, {{best_of_other_fields}},
     arg_max(COLUMNS(['uid', 'group', 'gid']), user_priority),
     arg_max(COLUMNS(['state', 'cancelled_by_uid', 'exit_code', 'exit_signal']), state_priority),
     arg_max(COLUMNS(['elapsed_seconds', 'end_unix_seconds']), end_priority),
-    arg_max(COLUMNS(['cpu_seconds', 'memory_peak_bytes', 'gpu_peak_fraction', 'gpu_memory_peak_bytes', 'slurm_energy_joules']), usage_priority),
+    arg_max(COLUMNS(['cpu_seconds', 'memory_peak_bytes', 'gpu_peak_fraction', 'gpu_mean_fraction', 'gpu_memory_peak_bytes', 'slurm_energy_joules']), usage_priority),
     arg_max(COLUMNS(['allocated', 'cpus', 'gpus', 'node_count', 'memory_bytes', 'billing', 'shards']), size_priority),
     CASE WHEN min(original) <> max(original)
         THEN CAST(to_json(list_sort(list_distinct(list(original)))) AS VARCHAR) END AS merged_from

@@ -22,6 +22,7 @@ from typing import Literal, NotRequired, TypedDict
 from kempnerpulse.archive.store.atomic import create_once, make_directory, replacing
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.ledger.forgotten import Forgotten
 
 from .model import VERSION, MonthBills
 from .months import first_moment, shifted
@@ -89,6 +90,7 @@ class Books:
     def __init__(self, store: Store) -> None:
         self._root = store.bills
         self._log = store.bills / "log"
+        self.forgotten = Forgotten(store)
         self.entries = self._read_log()
         self.closed: dict[str, Closed] = {}
         for entry in self.entries:
@@ -96,6 +98,8 @@ class Books:
                 self.closed[entry["month"]] = entry
             elif entry["event"] == "reopen":
                 del self.closed[entry["month"]]
+            elif entry["event"] == "reassign" and (user := entry.get("user")):
+                entry["user"] = self.forgotten.pseudonym(user, entry["unix_seconds"]) or user
 
     def bounds(self, month: str, zone: tzinfo | None) -> tuple[float, float]:
         """A month's start and end in Unix seconds.

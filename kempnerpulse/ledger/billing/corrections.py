@@ -61,6 +61,9 @@ def _correct(
         for later in since_then
         for bill in later["accounts"]
     )
+    for account, user in list(billed):  # A closed month keeps the name, and the ledger does not.
+        if pseudonym := books.forgotten.pseudonym(user, record["until_unix_seconds"]):
+            billed[account, pseudonym] += billed.pop((account, user))
     if owners := sorted(owner for owner in {*due, *billed} if due[owner] != billed[owner]):
         files = [books.checked_file(later["month"], ".parquet") for later in since_then]
         jobs = note_changes(

@@ -80,12 +80,14 @@ def note_changes(
         ({"account": account, "user": user} for account, user in owners),
         {"account": "VARCHAR", "user": "VARCHAR"},
     )
+    user = f"""coalesce({ledger.forgotten.pseudonym_sql('"user"', "coalesce(begins, 0)")}, "user")"""
     ledger.db.execute(f"""
         INSERT INTO changes BY NAME
         SELECT month, {_KEY}, sum(cost) AS cost FROM (
             SELECT month, {_KEY}, cost FROM {now}
             UNION ALL
-            SELECT month, {_KEY}, -cost FROM {read_parquet(billed)} WHERE month = {sql_text(month)}
+            SELECT month, id, cluster, account, {user}, -cost
+            FROM {read_parquet(billed)} WHERE month = {sql_text(month)}
         ) SEMI JOIN {listed} USING (account, "user")
         GROUP BY ALL HAVING abs(sum(cost)) > {_LEAST_CHANGE}""")
     query = """SELECT DISTINCT account, "user", id FROM changes WHERE month = ?

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime, tzinfo
-from functools import cache
+from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -99,11 +100,15 @@ def grid_intensity(settings: Settings) -> Intensity:
     if settings.carbon.grams_per_kwh_by_year:
         with suppress(KpulseError):  # Whatever prices says so, and New Year moves by hours at most.
             zone = site_zone(settings)
-    return _intensity(settings.carbon, zone)
+    stamp = 0  # So that a program that runs for long sees the file grow.
+    if settings.carbon.file:
+        with suppress(OSError):
+            stamp = os.stat(settings.carbon.file).st_mtime_ns
+    return _intensity(settings.carbon, zone, stamp)
 
 
-@cache
-def _intensity(carbon: CarbonSettings, zone: tzinfo | None) -> Intensity:
+@lru_cache(maxsize=4)
+def _intensity(carbon: CarbonSettings, zone: tzinfo | None, _stamp: int) -> Intensity:
     names: tuple[str, ...] = ()
     grams = WORLD_GRAMS_PER_KWH
     source = "world average for 2024, Ember"

@@ -23,6 +23,13 @@ def site_zone(settings: Settings) -> tzinfo | None:
         raise KpulseError(f"Correct `timezone` in the configuration: {error}") from None
 
 
+def enter_site_zone(settings: Settings) -> None:
+    """Make the site's time zone the local one of this process, if the site has one."""
+    if zone := site_zone(settings):
+        os.environ["TZ"] = str(zone)
+        time.tzset()
+
+
 def zone_name(settings: Settings) -> str:
     """The name of the zone in force, to put on a statement."""
     if named := settings.timezone or os.environ.get("TZ", "").lstrip(":"):

@@ -45,6 +45,8 @@ def why_not_judged(case: Case) -> NotJudged | None:
     if report["gpu"]["from_accounting"]:
         return _because("accounting shows only the GPUs' peaks")
     if case.job["gpus"] and not report["profiled"]:
+        if report["gpu"]["busy_fraction"] is not None:
+            return _because("only the mean of its GPUs is known")
         return _because("accounting does not show what the GPUs did")
     if not case.seconds:
         is_log = case.job["source"] == "import"

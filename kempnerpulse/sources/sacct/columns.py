@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from kempnerpulse.core.tasks import rule_in
 
-from . import cells, ids
+from . import cells, ids, jobstats
 
 
 class SacctColumn(NamedTuple):
@@ -67,6 +67,7 @@ COLUMNS = (
     SacctColumn("ConsumedEnergyRaw", cells.energy, requested=False),  # AllocTRES has it too.
     SacctColumn("ConsumedEnergy", cells.energy, requested=False),
     SacctColumn("Comment", rule_in),  # Slurm keeps it only with AccountingStoreFlags=job_comment.
+    SacctColumn("AdminComment", jobstats.gpu_use_in),
     SacctColumn("JobName", cells.words, ("Name",)),
 )
 SACCT_COLUMNS = tuple(column.name for column in COLUMNS if column.requested)

@@ -24,6 +24,7 @@ _PATHS = {
     "Cluster": "cluster",
     "JobName": "name",
     "Comment": "comment.job",
+    "AdminComment": "comment.administrator",
     "User": "user",
     "Group": "group",
     "Account": "account",

@@ -49,6 +49,7 @@ class AccountedRun(NamedTuple):
     failed_step_count: int | None = None  # Of srun's steps. None if none is known to have failed.
     gpu_peak_fraction: float | None = None  # Upper estimates too: see `gpu_usage`.
     gpu_memory_peak_bytes: int | None = None
+    gpu_mean_fraction: float | None = None  # What Jobstats measured.
     slurm_energy_joules: float | None = None  # Of its whole nodes, with any other job on them.
 
     # Where the record is from. The first release left these None.

@@ -165,9 +165,9 @@ class RepairedRows:
             readings.append(row[:width])
         faults = list(map(self._parser.count_faults, readings))
         fewest = min([*faults, _tolerated_faults(width)])
-        # Readings that differ only in columns that are not read count as one. A rule's name
-        # is not worth the loss of its job.
-        read = PARSERS.keys() - {"Comment"}
+        # Readings that differ only in columns that are not read count as one. What a comment
+        # adds is not worth the loss of its job.
+        read = PARSERS.keys() - {"Comment", "AdminComment"}
         read_indexes = [index for index, name in enumerate(self._names) if name in read]
         best = {
             tuple(reading[index] for index in read_indexes): reading

@@ -10,12 +10,14 @@ from kempnerpulse.core.slurm_syntax import count_hosts
 from .cells import LARGEST_BYTES, NO_NODES, ExitStatus, JobState, RequestedMemory, Tres
 from .clock import NEVER, RepeatedTime, settle_repeated_hour
 from .gpu_usage import gpu_memory_peak_bytes, gpu_peak_fraction
+from .jobstats import GpuUse
 from .model import AccountedRun
 from .usage import RowUsage, used_by_run
 
 _UNFINISHED = frozenset({"RUNNING", "SUSPENDED", "PENDING"})
 _NO_TRES = Tres()
 _MOST_NODE_WATTS = 50_000  # More is a meter's counter that has wrapped around.
+_SUMMARY_SLACK_SECONDS = 60
 _METER_LAG_SECONDS = 60
 
 
@@ -27,6 +29,7 @@ class JobCells(NamedTuple):
     Cluster: str | None
     JobName: str | None
     Comment: str | None  # Only the rule that it names.
+    AdminComment: GpuUse | None
     User: str | None
     UID: int | None
     Group: str | None
@@ -85,6 +88,7 @@ def build_run(
     gpus, gpu_model = _gpus(cells, node_count)
     cpu_seconds, memory_peak_bytes = used_by_run(own, steps, running, cpus)
     gpu_fraction = gpu_memory_bytes = None
+    summary = None if running else _summary_of_run(cells, gpus, elapsed_seconds)
     if gpus and not running:  # sacct has a step's figures only once it has ended.
         gpu_fraction = gpu_peak_fraction(steps or [own], gpus, gpu_model, elapsed_seconds)
         gpu_memory_bytes = gpu_memory_peak_bytes(steps or [own])
@@ -123,7 +127,8 @@ def build_run(
         cpu_seconds=cpu_seconds,
         memory_peak_bytes=memory_peak_bytes,
         gpu_peak_fraction=gpu_fraction,
-        gpu_memory_peak_bytes=gpu_memory_bytes,
+        gpu_mean_fraction=summary.busy_fraction if summary else None,
+        gpu_memory_peak_bytes=(summary.memory_peak_bytes if summary else None) or gpu_memory_bytes,
         slurm_energy_joules=None if running else _energy(cells, node_count, elapsed_seconds),
         database_row=cells.DBIndex,
         step_count=len(steps),
@@ -139,6 +144,17 @@ def _state(cells: JobCells) -> str | None:
     state = cells.State.name if cells.State else None
     is_closed_at_resize = cells.Start and cells.End and cells.Start < cells.End == cells.Submit
     return "RESIZING" if is_closed_at_resize and state in ("RUNNING", "SUSPENDED") else state
+
+
+def _summary_of_run(cells: JobCells, gpus: int | None, seconds: float | None) -> GpuUse | None:
+    """Jobstats' figures, if they are of all this run's GPUs and of its length.
+
+    A requeued job's record can carry the summary of another of its runs.
+    """
+    use = cells.AdminComment
+    if not use or not seconds or use.gpus != gpus:
+        return None
+    return use if abs(use.seconds - seconds) <= _SUMMARY_SLACK_SECONDS else None
 
 
 def _energy(cells: JobCells, node_count: int | None, elapsed_seconds: float | None) -> float | None:

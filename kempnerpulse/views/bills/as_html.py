@@ -14,6 +14,11 @@ def write_bills(bills: Bills, out: TextIO) -> None:
     """Write the page, in UTF-8 whatever the locale."""
     if isinstance(out, io.TextIOWrapper):
         out.reconfigure(encoding="utf-8", errors="replace")
+    out.write(bills_page(bills))
+
+
+def bills_page(bills: Bills) -> str:
+    """The page, which stands alone."""
     names = [bill["account"] for bill in bills.accounts]
     title = f"Statement for {names[0]}" if len(names) == 1 else "Statements"
-    out.write(render("bill.html", title=f"{title}, {bills.month['month']}", sheets=sheets(bills)))
+    return render("bill.html", title=f"{title}, {bills.month['month']}", sheets=sheets(bills))

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import ParamSpec, TypeVar
+from datetime import datetime
+from typing import Literal, ParamSpec, TypeVar
+
+from markupsafe import Markup
 
 from kempnerpulse.analytics import columns, distributions, over_time, totals
 from kempnerpulse.analytics.caveats import uncovered
@@ -17,14 +21,16 @@ from kempnerpulse.core import units
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.maths import ratio
 from kempnerpulse.ledger import rollup
+from kempnerpulse.ledger.selection import Selection
 from kempnerpulse.views import totals_marks
 from kempnerpulse.views.labels import heading, tick
 from kempnerpulse.views.phrases import SIMULATED
 from kempnerpulse.views.sections.by_name import section_by_name
-from kempnerpulse.views.sections.model import Column, Section, section_of
+from kempnerpulse.views.sections.model import Column, Link, Section, section_of
 from kempnerpulse.views.statement import Statement, unknown_energy
 
 from . import dashboard_plots
+from .change import change_of
 from .page import SERIES_COLOURS, render
 
 P = ParamSpec("P")
@@ -74,8 +80,13 @@ class _Analyses:
         self.mix = whole(totals.workload_mix)
 
 
-def dashboard(workload: Workload, resolution: Resolution | None) -> str:
-    """The page of a workload. If that is limited to some accounts, it is their statement."""
+def dashboard(
+    workload: Workload, resolution: Resolution | None, form: Markup | None = None, links: Sequence[tuple[str, Link]] = (),
+) -> str:
+    """The page of a workload. If that is limited to some accounts, it is their statement.
+
+    The web application adds its `form` of filters, and `links` under the heading.
+    """
     accounts = list(dict.fromkeys(workload.selection.filters.get("account", ())))
     key = "user" if len(accounts) == 1 else "account"
     try:
@@ -111,7 +122,11 @@ def dashboard(workload: Workload, resolution: Resolution | None) -> str:
         total=total,
         marks=totals_marks.marks_of(statement.total()),
         energy=statement.total().energy,
-        groups=_groups_section(key, listed, statement.total()),
+        form=form,
+        change=change_of(workload, statement.total()),
+        groups=_groups_section(key, listed, statement.total(), workload.selection),
+        places=list(_place_sections(workload)),
+        links=[("The jobs behind these figures", _link("jobs", workload.selection)), *links],
         wasters=_wasters_section(key, _unless_empty(totals.wasters, workload, by) or ()),
         unhealthy=_unhealthy_section(unhealthy or ()),
         logs=totals.logs_metrics(workload, total),
@@ -129,8 +144,34 @@ def _unless_empty(analysis: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -
     return None
 
 
+def _link(page: Literal["jobs", "dashboard"], selection: Selection, **only: str) -> Link:
+    """A link that keeps the page's period and filters, and narrows them to `only`."""
+    edges = {"since": selection.since, "until": selection.until}
+    period = {
+        name: datetime.fromtimestamp(edge).astimezone().isoformat(timespec="seconds")
+        for name, edge in edges.items()
+        if math.isfinite(edge)
+    }
+    whose = {"whose": "all"} if page == "jobs" else {}
+    return Link(page, {**selection.filters, **period, **whose, **only})
+
+
+def _place_sections(workload: Workload) -> Iterator[Section]:
+    """The tables by partition and by GPU model, where there is more than one."""
+    for key in ("partition", "gpu_model"):
+        groups = totals.consumers(workload, key)
+        if key == "gpu_model":
+            groups = {name: sums for name, sums in groups.items() if sums.row()["gpu_hours"]}
+        if len(groups) > 1:
+            whole = rollup.Totals.of(groups.values())
+            yield _groups_section(key, rollup.top(groups, _MOST_ROWS), whole, workload.selection)
+
+
 def _groups_section(
-    key: str, groups: Mapping[rollup.Label, rollup.Totals], whole: rollup.Totals
+    key: str,
+    groups: Mapping[rollup.Label, rollup.Totals],
+    whole: rollup.Totals,
+    selection: Selection,
 ) -> Section:
     lines = [(name, sums) for (name,), sums in groups.items()]
     if has_total := len(lines) > 1:
@@ -138,10 +179,17 @@ def _groups_section(
     rows = [{key: name, **sums.row()} for name, sums in lines]
     marks = [totals_marks.marks_of(sums) for _, sums in lines]
     known = [name for name in _GROUP_COLUMNS if whole.row().get(name) is not None]
-    title = f"Use, energy, CO₂ and cost by {key}"
+    title = f"Use, energy, CO₂ and cost by {key.replace('gpu_', 'GPU ')}"
     section = section_by_name(title, rows, [key, *known], marks=marks, has_total=has_total)
     shown = [sums for _, sums in lines]
-    return section._replace(notes=[*totals_marks.gpu_legend(shown), *totals_marks.legend(shown)])
+    linked = list(section.rows)
+    for at, (name,) in enumerate(groups):
+        if name != rollup.OTHERS:
+            only = {key: "unknown" if name == rollup.name_if_absent(key) else name}
+            link = _link("dashboard" if key == "account" else "jobs", selection, **only)
+            linked[at] = linked[at]._replace(links={0: link})
+    notes = [*totals_marks.gpu_legend(shown), *totals_marks.legend(shown)]
+    return section._replace(rows=linked, notes=notes)
 
 
 def _wasters_section(key: str, wasters: Sequence[WasterDTO]) -> Section:

@@ -75,8 +75,8 @@ def _stack(groups: Sequence[Series], attribute: str, colours: Colours) -> list[F
     return traces
 
 
-def load(groups: Sequence[Load], colours: Colours) -> Figure:
-    """A plot of what each group held, with the cluster's capacity where that is known."""
+def load(groups: Sequence[Load], colours: Colours, is_whole: bool) -> Figure:
+    """A plot of what each group held. The capacity is drawn at first only for the whole load."""
     traces = _stack(groups, "running", colours)
     first = groups[0]
     if any(first.capacity):
@@ -84,7 +84,7 @@ def load(groups: Sequence[Load], colours: Colours) -> Figure:
         peak = max(map(sum, zip(*(one.running for one in groups), strict=True)))
         is_near = 5 * peak >= max(size or 0 for size in first.capacity)
         line = {"width": 1.5, "shape": "hv", "color": "var(--text)", "dash": "dash"}
-        style = {"line": line, "visible": True if is_near else "legendonly"}
+        style = {"line": line, "visible": True if is_whole and is_near else "legendonly"}
         traces.append(_stepped_line(first, "Capacity", first.capacity) | style)
     return _over_time(traces)
 

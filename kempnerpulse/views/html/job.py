@@ -16,6 +16,7 @@ from kempnerpulse.views.sections.job import job_sections
 
 from .flame import Flames
 from .job_plots import Timelines
+from .live_plots import LiveTimelines
 from .overview import Overview
 from .page import OTHERS_COLOUR, SERIES_COLOURS, render
 
@@ -30,13 +31,16 @@ class Run:
         self.report = report
         self.sections = job_sections(report)[::-1]  # A page goes from the whole to the parts.
         self.flames = Flames(report["stacks"]) if report["stacks"] else None
-        self.timelines: Timelines | None = None
+        self.timelines: Timelines | LiveTimelines | None = None
         self.pruned_note: str | None = None
         self.why_no_timelines = "This run has no samples to draw."
         if report["live"]:
-            self.why_no_timelines = "The job is still running. Its timelines come when it ends."
+            self.timelines = LiveTimelines(report)
+            self.why_no_timelines = "The job is still running, and has sent no samples to draw yet."
         elif report["opted_out"]:
             self.why_no_timelines = "The job asked not to be sampled."
+        elif report["job_file_missing"]:
+            self.why_no_timelines = "Its samples went with its job file."
         elif not report["file"]:
             self.why_no_timelines = "This run was not profiled, so it has no samples to draw."
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -19,7 +20,7 @@ from .downsample import Envelope
 from .page import OTHERS_COLOUR, Figure
 from .samples import Samples, Stretch
 
-_MARGIN = {"l": 66, "r": 12, "t": 8, "b": 24}
+MARGIN = {"l": 66, "r": 12, "t": 8, "b": 24}
 _LANE_PIXELS = 26
 _MOST_GPUS_NAMED, _MOST_PHASE_LINES, _LONGEST_TICK = 16, 24, 9
 _MEAN, _SM, _TENSOR, _LIMIT = (f"var(--{c})" for c in ("series-1", "series-3", "series-2", "muted"))
@@ -49,10 +50,8 @@ class Timelines:
     def __init__(self, report: Report) -> None:
         self._report, self._samples = report, Samples(report)
         self.bin_seconds = self._samples.bin_seconds
-        span = self._samples.edges[-1]
-        self._seconds, self._unit = (
-            (3600, "h") if span > 3 * 3600 else (60, "min") if span > 600 else (1, "s")
-        )
+        self._seconds, self._unit = time_unit(self._samples.edges[-1])
+        self._clock, self.clock_note = _clock(report, self._seconds)
         self.phase_colours = phase_colours(self._samples.phases)
         self._phases = phase_bands(self._samples.phases)
         self.plots = [*self._bands(), *self._gpus(), *self._hosts(), *self._metrics()]
@@ -317,7 +316,7 @@ class Timelines:
         xaxis = {"range": [first, last], "ticksuffix": f" {self._unit}", "hoverformat": ",.4~r"}
         fixed = {"automargin": False}
         axes = {"xaxis": xaxis | fixed | {"tickangle": 0}, "yaxis": yaxis | fixed}
-        return axes | {"margin": _MARGIN, "showlegend": False} | more
+        return axes | {"margin": MARGIN, "showlegend": False} | self._clock | more
 
     def _steps_along_x(self, bins: int) -> Figure:
         width = bins * self.bin_seconds / self._seconds
@@ -325,6 +324,24 @@ class Timelines:
 
     def _centres(self) -> Array:
         return (self._samples.edges[:-1] + self.bin_seconds / 2) / self._seconds
+
+
+def time_unit(span_seconds: float) -> tuple[int, str]:
+    """The unit of a time axis of this length: its seconds, and its symbol."""
+    return (3600, "h") if span_seconds > 3 * 3600 else (60, "min") if span_seconds > 600 else (1, "s")
+
+
+def _clock(report: Report, unit_seconds: int) -> tuple[Figure, str | None]:
+    """What page.js needs in a layout to show the time of day, and the sentence that says it does.
+
+    The offset from UTC is that of the job's start throughout, so that the axis never jumps.
+    """
+    start = report["job"]["start_unix_seconds"]
+    if start is None or unit_seconds == 1:
+        return {}, None
+    local = time.localtime(start)
+    meta = {"zero_seconds": start + local.tm_gmtoff, "unit_seconds": unit_seconds}
+    return {"meta": meta}, f"Close up, they show the time of day in {local.tm_zone}."
 
 
 def _axis(metric: Metric, highest: float) -> tuple[float, str, str]:

@@ -13,6 +13,7 @@ from kempnerpulse.reports import arrays
 from kempnerpulse.reports.model import Report
 from kempnerpulse.reports.same_id import split_into_jobs
 from kempnerpulse.reports.wording import listed
+from kempnerpulse.views import together
 from kempnerpulse.views.sections.runs import runs_section
 
 from .page import Figure
@@ -67,6 +68,7 @@ class Overview:
         self.name = names.pop() if len(names) == 1 else None
         self.states = [f"{n:,} {state}" for state, n in arrays.states(reports).most_common()]
 
+        self.failures = together.failures(reports)
         self.totals = arrays.totals(reports)
         self.findings = arrays.common_findings(reports)
         share_one_script = [kind for kind, _ in arrays.group_runs(reports)] == ["array"]
@@ -88,6 +90,7 @@ def _job_name(report: Report) -> str:
 
 
 def _most_telling(reports: Sequence[Report]) -> Report:
-    """The worst run that has samples to draw, or else simply the worst."""
+    """The worst run that has samples to draw. One that failed comes first even without them."""
     ranked = arrays.worst_first(reports)
+    ranked = arrays.failed_runs(ranked) or ranked
     return next((report for report in ranked if report["file"]), ranked[0])

@@ -18,9 +18,10 @@ import html
 import json
 import math
 from collections.abc import Mapping
+from contextvars import ContextVar
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, Protocol
 
 import jinja2
 import numpy as np
@@ -29,8 +30,10 @@ from markupsafe import Markup
 from kempnerpulse.core import units
 from kempnerpulse.core.version import __version__
 from kempnerpulse.reports.footprint import energy_total
+from kempnerpulse.reports.model import Report
 from kempnerpulse.views import energy_marks
 from kempnerpulse.views.escaping import printable
+from kempnerpulse.views.sections.model import Link
 
 Figure = dict[str, Any]  # Plotly's JSON for a figure, or for a part of one.
 
@@ -39,6 +42,25 @@ OTHERS_COLOUR = "var(--others)"
 
 _PACKAGE = "kempnerpulse.views.html"
 _PLOTLY_TEMPLATES = ("hovertemplate", "texttemplate")
+
+
+class Host(Protocol):
+    """The web application, as a page that it serves sees it. A template gets it from `host()`."""
+
+    menu: list[tuple[str, Link]]
+    warnings: list[str]  # What a command would have said on standard error.
+
+    def url(self, link: Link) -> str:
+        """The address that a link leads to."""
+
+    def script_url(self, name: str) -> str:
+        """The address of one of the scripts that `asset` gives."""
+
+    def beside(self, report: Report) -> list[tuple[str, Link]]:
+        """The links under a job's heading."""
+
+
+HOST: ContextVar[Host | None] = ContextVar("host", default=None)  # None: the page is a file.
 
 
 def render(template: str, *, package: str = _PACKAGE, **context: object) -> str:
@@ -56,7 +78,8 @@ def _environment(package: str) -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.globals |= {"units": units, "version": __version__, "asset": _asset}
+    environment.globals |= {"units": units, "version": __version__, "asset": asset}
+    environment.globals["host"] = HOST.get
     environment.globals |= {"energy_marks": energy_marks, "energy_total": energy_total}
     environment.filters |= {"figure_json": _figure_json, "digest": _digest}
     return environment
@@ -70,7 +93,8 @@ def _shown(value: object) -> object:
 
 
 @cache
-def _asset(name: str) -> Markup:
+def asset(name: str) -> Markup:
+    """The text of a style sheet or a script."""
     plotly = name == "plotly.min.js"
     folder = files("plotly") / "package_data" if plotly else files(_PACKAGE) / "assets"
     return Markup((folder / name).read_text(encoding="utf-8"))

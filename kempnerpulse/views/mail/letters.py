@@ -117,6 +117,7 @@ def _of_members(members: list[Report], is_array: bool) -> Sheet:
         suggestion=arrays.common_suggestion(members) if is_array else None,
         sections=[members_section(members, together.noun(is_array))],
         notes=[
+            *together.failures(members),
             together.in_all(members, totals),
             *together.warnings(members, totals),
             *together.unprofiled(members),

@@ -9,11 +9,19 @@ from kempnerpulse.ledger.pricing.energy_total import left_out_in
 from kempnerpulse.ledger.queries import ListedRun, listed_energy
 from kempnerpulse.views import energy_marks, phrases
 
-from .model import Column, Section, known_columns, section_of
+from .model import Column, Link, Section, account_link, job_link, known_columns, section_of
 
 _WIDE_COLUMNS = 100
 _VERY_WIDE_COLUMNS = 120
 _LONG_ID = 20
+
+
+def _job_link(run: ListedRun) -> Link:
+    return job_link(run["id"], run["cluster"])
+
+
+def _account_link(run: ListedRun) -> Link | None:
+    return account_link(run["account"])
 
 
 def _energy_mark(run: ListedRun) -> str:
@@ -60,7 +68,7 @@ def job_list_section(
     several_users = len({run["user"] for run in runs}) > 1
 
     names: list[Column[ListedRun]] = [
-        Column("Job", lambda run: run["id"], left=True),
+        Column("Job", lambda run: run["id"], left=True, link=_job_link),
         Column("Name", lambda run: run["name"] or None, left=True),
     ]
     if several_clusters:
@@ -71,7 +79,7 @@ def job_list_section(
     has_cost = any(run["cost"] is not None for run in runs)
     shows_account = width >= _WIDE_COLUMNS or (has_cost and not (crowded or several_users))
     if shows_account and any(run["account"] for run in runs):
-        names.append(Column("Account", lambda run: run["account"], left=True))
+        names.append(Column("Account", lambda run: run["account"], left=True, link=_account_link))
     names.append(Column("State", lambda run: run["state"] or None, left=True))
     if width >= _WIDE_COLUMNS or not (crowded or several_users or several_clusters or has_cost):
         names.append(Column("Start", _start_date, left=True))

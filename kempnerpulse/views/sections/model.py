@@ -4,7 +4,7 @@ Any output can therefore draw a section without knowing what it is about.
 """
 
 # Annotations are not postponed here: typing would compile each field's, and slow every report.
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from kempnerpulse.core import units
@@ -17,6 +17,23 @@ Cell = str | float | None
 RowKind = Literal["plain", "statistic", "heading", "total"]
 
 
+class Link(NamedTuple):
+    """Where a cell leads in the web application. Other outputs ignore it."""
+
+    page: Literal["jobs", "job", "workflow", "now", "account", "dashboard"]
+    arguments: Mapping[str, str | Sequence[str] | None] = {}
+
+
+def job_link(job_id: str, cluster: str | None) -> Link:
+    """The link to a job's page."""
+    return Link("job", {"job": job_id, "cluster": cluster})
+
+
+def account_link(account: str | None) -> Link | None:
+    """The link to an account's statement, if the account is known."""
+    return Link("account", {"account": account}) if account else None
+
+
 class Column(NamedTuple, Generic[T_contra]):
     """One column of a table that has a row for each item of some type."""
 
@@ -27,6 +44,7 @@ class Column(NamedTuple, Generic[T_contra]):
     brief_header: str | None = None  # The header in a brief table, if that is another.
     detail: bool = False  # A brief table leaves it out.
     mark: Callable[[T_contra], str] | None = None  # Gives a sign to put before an item's value.
+    link: Callable[[T_contra], Link | None] | None = None
 
     def text(self, cell: Cell) -> str:
         """One of this column's values, as it is shown."""
@@ -41,6 +59,7 @@ class Row(NamedTuple):
     cells: Sequence[str]
     kind: RowKind = "plain"
     bar_fraction: float | None = None  # The length of its bar, in a table that has bars.
+    links: Mapping[int, Link] = {}  # By the place of the cell.
 
 
 class Section(NamedTuple):
@@ -60,7 +79,8 @@ def row_of(columns: Sequence[Column[T]], item: T, kind: RowKind = "plain") -> Ro
         value = column.value(item)
         mark = column.mark(item) if column.mark and value is not None else ""
         cells.append(mark + column.text(value))
-    return Row(cells, kind)
+    links = {at: column.link(item) for at, column in enumerate(columns) if column.link}
+    return Row(cells, kind, links={at: link for at, link in links.items() if link})
 
 
 def section_of(

@@ -11,7 +11,7 @@ from kempnerpulse.reports.model import Report
 from kempnerpulse.reports.wording import listed
 from kempnerpulse.views import energy_marks, phrases
 
-from .model import Column, Row, Section, brief_columns, row_of, section_of
+from .model import Column, Link, Row, Section, brief_columns, job_link, row_of, section_of
 from .shorten import ranked_section, statistic_rows
 
 _MOST_BRIEF_MEMBERS = 8
@@ -27,6 +27,7 @@ class _Run(NamedTuple):
     job_name: str | None = None
     main_finding: str | None = None
     rank: int = 0  # The worst run has the lowest.
+    link: Link | None = None
 
 
 def runs_section(reports: Sequence[Report]) -> Section:
@@ -41,9 +42,12 @@ def runs_section(reports: Sequence[Report]) -> Section:
             job_name=report["job"]["name"] if names_differ else None,
             main_finding=report["findings"][0]["title"] if report["findings"] else None,
             rank=ranks[id(report)],
+            link=job_link(report["job"]["id"], report["job"]["cluster"]),
         )
         for report in reports
     ]
+    if arrays.failed_runs(reports) and len(runs) > _MOST_BRIEF_MEMBERS:
+        runs.sort(key=lambda run: run.rank)
     section = ranked_section("Runs", _columns("Job", reports), runs, lambda run: run.rank, "worst")
     legend = energy_marks.legend(run.figures.energy for run in runs)
     return section._replace(notes=[*section.notes, *legend, *accounting_notes(reports)])
@@ -92,7 +96,7 @@ def _brief_run(report: Report, label: str | None = None) -> _Run:
 def _columns(first_header: str, reports: Sequence[Report]) -> list[Column[_Run]]:
     no_gpus = not any(map(phrases.has_gpus, reports))
     return [
-        Column(first_header, lambda run: run.label, left=True),
+        Column(first_header, lambda run: run.label, left=True, link=lambda run: run.link),
         Column("Name", lambda run: run.job_name, left=True, detail=True),
         Column("State", lambda run: run.state, left=True),
         Column("Main finding", lambda run: run.main_finding, left=True, detail=True),

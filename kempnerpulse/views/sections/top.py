@@ -8,7 +8,7 @@ from kempnerpulse.core import units
 from kempnerpulse.reports.top.model import GroupRow, JobRow
 from kempnerpulse.views.energy_marks import ABOUT, AT_LEAST
 
-from .model import Column, Section, section_of
+from .model import Column, Link, Section, job_link, section_of
 
 _WIDE_COLUMNS = 110
 _VERY_WIDE_COLUMNS = 130
@@ -16,6 +16,10 @@ _PARTIAL = "*"
 _WORDS = {"none": "no data", "stale": "stale data", "partial": "partial data"}
 
 _Group = tuple[str, GroupRow]
+
+
+def _job_link(row: JobRow) -> Link:
+    return job_link(row["id"], row["cluster"])
 
 
 def _power_mark(row: JobRow | GroupRow) -> str:
@@ -45,7 +49,7 @@ def _status(row: JobRow) -> str:
 def jobs_section(rows: Sequence[JobRow], width: int) -> Section:
     """A row for each job, with as many columns as fit a screen of `width` characters."""
     columns: list[Column[JobRow]] = [
-        Column("Job", lambda row: row["id"], left=True),
+        Column("Job", lambda row: row["id"], left=True, link=_job_link),
         Column("User", lambda row: row["user"], left=True),
     ]
     if width >= _WIDE_COLUMNS:

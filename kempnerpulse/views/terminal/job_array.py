@@ -48,6 +48,8 @@ def _show_members(members: list[Report], screen: Screen, is_array: bool) -> None
     if owner := phrases.owner(first):
         screen.line(owner)
     screen.line(together.allocation(members, is_array))
+    for sentence in together.failures(members):
+        screen.line(sentence, "red")
 
     totals = arrays.totals(members)
     screen.line()

@@ -1,4 +1,4 @@
-// Draws each figure in the page's colours, and keeps zooms in step.
+// Draws each figure in the page's colours, keeps zooms in step, and fits tables to the page.
 "use strict";
 
 const root = document.documentElement;
@@ -34,11 +34,38 @@ function figureOf(plot, style) {
   return JSON.parse(plot.nextElementSibling.textContent, (key, value) => key.includes("color") ? paint(value) : value);
 }
 
+// Zoomed in, "13.502 h" means little, so a figure whose `layout.meta` has a clock shows that.
+function onClock(data, layout, range) {
+  const { zero_seconds, unit_seconds } = layout.meta;
+  const unit = 1000 * unit_seconds;
+  const time = (x) => x === null ? null : new Date(1000 * zero_seconds + x * unit).toISOString().slice(0, -1);
+  for (const trace of data) {
+    if (trace.base) Object.assign(trace, { base: trace.base.map(time), x: trace.x.map((length) => length * unit) });
+    else if (trace.x) trace.x = trace.x.map(time);
+    else Object.assign(trace, { x0: time(trace.x0), dx: trace.dx * unit });
+  }
+  for (const shape of layout.shapes ?? []) {
+    if (shape.xref !== "paper") Object.assign(shape, { x0: time(shape.x0), x1: time(shape.x1) });
+  }
+  const seconds = (range[1] - range[0]) * unit_seconds;
+  const tickformat = seconds > 900 ? "%H:%M" : seconds > 10 ? "%H:%M:%S" : "%H:%M:%S.%L";
+  Object.assign(layout.xaxis, { type: "date", range: range.map(time), ticksuffix: "", tickformat, hoverformat: "%Y-%m-%d %H:%M:%S" });
+}
+
+// What a plot shows along x, in the figure's own units.
+function shownRange({ layout: { xaxis, meta } }) {
+  if (!meta || xaxis.type !== "date") return [...xaxis.range];
+  const seconds = (time) => Date.parse(`${time.length > 10 ? time.replace(" ", "T") : `${time}T00:00`}Z`) / 1000;
+  return xaxis.range.map((time) => (seconds(time) - meta.zero_seconds) / meta.unit_seconds);
+}
+
 function draw(plot) {
   const style = getComputedStyle(root);
   const { data, layout = {} } = figureOf(plot, style);
   const range = zooms.get(plot.dataset.zoom || plot);
   if (range) layout.xaxis = { ...layout.xaxis, range: [...range], autorange: false };
+  if (range && layout.meta && range[1] - range[0] < 3) onClock(data, layout, range);
+  layout.legend = { ...layout.legend, uirevision: 1 }; // A series that was hidden stays so.
   // A finger must be able to scroll past a plot.
   if (matchMedia("(pointer: coarse)").matches) layout.dragmode = false;
   Object.assign(layout, { template: theme(style), width: plot.clientWidth, height: plot.clientHeight });
@@ -69,6 +96,26 @@ async function copy(button) {
   }
 }
 
+// A table that is too wide becomes a block for each row, so that no figure is out of sight.
+function fitTables() {
+  for (const table of document.querySelectorAll(".scroll table")) {
+    table.classList.remove("stacked");
+    if (table.offsetWidth <= table.parentElement.clientWidth + 1) continue;
+    for (const cell of table.querySelectorAll("td")) {
+      cell.dataset.label = table.tHead.rows[0].cells[cell.cellIndex].textContent;
+      cell.classList.toggle("wide", cell.textContent.length > 10);
+    }
+    table.classList.add("stacked");
+  }
+}
+
+function layOutFor(printing) {
+  root.classList.toggle("printing", printing);
+  fitTables();
+  drawAll();
+}
+
+fitTables();
 for (const button of document.querySelectorAll("[data-copy]")) button.onclick = () => copy(button);
 for (const button of document.querySelectorAll("[data-reset]")) button.onclick = () => zoom(button.dataset.reset, null);
 
@@ -76,17 +123,17 @@ drawAll().then(() => {
   for (const plot of plots) {
     const group = plot.dataset.zoom || plot;
     plot.on("plotly_relayout", (change) => {
-      if (Object.keys(change).some((key) => key.startsWith("xaxis.range"))) zoom(group, [...plot.layout.xaxis.range]);
+      if (Object.keys(change).some((key) => key.startsWith("xaxis.range"))) zoom(group, shownRange(plot));
     });
     plot.on("plotly_doubleclick", () => zoom(group, null));
   }
 });
 
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => drawAll());
-addEventListener("resize", () => drawAll(plots.filter((plot) => plot.layout.width !== plot.clientWidth)));
-for (const [event, printing] of [["beforeprint", true], ["afterprint", false]]) {
-  addEventListener(event, () => {
-    root.classList.toggle("printing", printing);
-    drawAll();
-  });
-}
+addEventListener("resize", () => {
+  fitTables();
+  drawAll(plots.filter((plot) => plot.layout.width !== plot.clientWidth));
+});
+addEventListener("beforeprint", () => layOutFor(true));
+addEventListener("afterprint", () => layOutFor(false));
+matchMedia("print").addEventListener("change", (media) => layOutFor(media.matches));

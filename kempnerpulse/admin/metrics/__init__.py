@@ -1,0 +1,1 @@
+"""The cluster and kpulse's own health in Prometheus' text format."""

@@ -1,0 +1,31 @@
+"""Removing job files, and the links that led to them."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from .paths import Store
+
+
+def remove_dead_links(store: Store) -> None:
+    """Remove the links to job files that are gone, from the buckets and the user directories.
+
+    It goes by what is there, so it also finishes the work of a removal that was killed.
+    """
+    for top in (store.jobs, store.root / "users"):
+        for directory, _, names in os.walk(top):
+            for name in names:
+                if top != store.jobs or name.endswith(".id"):
+                    _remove_if_dead(Path(directory, name))
+
+
+def _remove_if_dead(link: Path) -> None:
+    """Only "no such file" shows that a target is gone. A file server's error does not."""
+    try:
+        link.stat()
+    except FileNotFoundError:
+        with suppress(FileNotFoundError):
+            if link.is_symlink():
+                link.unlink()
