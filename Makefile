@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in /usr/bin/python3 /usr/bin/python3.1[1-9] /usr/local/b
 	do $$p -c '$(USABLE)' 2>/dev/null && echo $$p && break; done)
 BIN = .venv/bin
 
-.PHONY: demo test test-vm test-frameworks corpus lint bench docs packages clean
+.PHONY: demo test test-vm test-frameworks test-clients corpus lint bench wheelhouse docs packages clean
 
 demo: .venv/.run
 	@$(BIN)/kpulse demo
@@ -23,6 +23,10 @@ test-frameworks: packages .venv/.dev
 	$(FRAMEWORKS)/bin/pip install --quiet --requirement tests/frameworks/requirements.txt
 	FRAMEWORKS=$(FRAMEWORKS) $(BIN)/pytest tests/frameworks $(ARGS)
 
+test-clients: packages .venv/.dev
+	@tests/install-packages passenger prometheus prometheus-node-exporter
+	CLIENTS=yes $(BIN)/pytest tests/clients $(ARGS)
+
 corpus: packages .venv/.dev
 	$(BIN)/python -m tests.corpus $(ARGS)
 
@@ -34,6 +38,10 @@ lint: .venv/.dev
 
 bench: packages .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+WHEELHOUSE ?= wheelhouse
+wheelhouse: | $(BIN)/pip
+	@slurm/make-wheelhouse $(BIN)/python $(WHEELHOUSE) $(ARGS)
 
 docs: .venv/.dev
 	$(BIN)/python docs/make_fields.py > docs/fields.md
@@ -58,4 +66,4 @@ $(BIN)/pip:
 	@touch $@
 
 clean:
-	rm -rf .venv .vm dist .mypy_cache .pytest_cache .ruff_cache .hypothesis
+	rm -rf .venv .vm dist wheelhouse .mypy_cache .pytest_cache .ruff_cache .hypothesis

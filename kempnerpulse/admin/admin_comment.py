@@ -75,6 +75,8 @@ def _write(run: RunRow, value: str) -> bool:
     is_free = listed.splitlines() == [f"{run['start_unix_seconds']:.0f}|"]
     if is_free and len(value) <= _LONGEST_VALUE:
         where = f"jobid={run['id']}", f"cluster={run['cluster']}"
-        run_slurm("sacctmgr", "-i", "modify", "job", "where", *where, "set", f"AdminComment={value}")
+        run_slurm(
+            "sacctmgr", "-i", "modify", "job", "where", *where, "set", f"AdminComment={value}"
+        )
         return True
     return False

@@ -6,27 +6,21 @@ import io
 import re
 import sys
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core import units
-from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.job import check_job_id
 from kempnerpulse.ledger.billing.books import Books
 from kempnerpulse.ledger.billing.budgets import budget_rows
-from kempnerpulse.ledger.billing.job_charges import Appendix, charges_now
 from kempnerpulse.ledger.billing.model import cents
-from kempnerpulse.ledger.billing.open_month import billed_ledger, late_unpriced, open_month
-from kempnerpulse.ledger.database import Ledger, read_parquet
-from kempnerpulse.ledger.pricing.tariff import Tariff
+from kempnerpulse.ledger.billing.open_month import billed_ledger
 from kempnerpulse.ledger.queries import require_admin
-from kempnerpulse.ledger.rollup import ancestry, count_undated
-from kempnerpulse.ledger.selection import Selection
+from kempnerpulse.ledger.rollup import ancestry
 from kempnerpulse.views.bills.files import other_bills, write_each_bill
 from kempnerpulse.views.bills.month import month_bills
 from kempnerpulse.views.bills.sheet import Bills

@@ -16,10 +16,10 @@ from kempnerpulse.archive.switch import is_on
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.units import count
+from kempnerpulse.ledger.pricing.zone import enter_site_zone
 from kempnerpulse.ledger.selection import Selection
 from kempnerpulse.reports.digest import Week
 from kempnerpulse.views.escaping import printable
-from kempnerpulse.ledger.pricing.zone import enter_site_zone
 
 from .options import current_settings, site_options, warn
 from .selection import selected_workload

@@ -43,7 +43,12 @@ _VERBS = {
 @format_option(RESULT_FORMATS)
 @site_options
 def command(
-    ended_before: float, interval: int | None, drop: bool, delete: bool, dry_run: bool, output_format: str
+    ended_before: float,
+    interval: int | None,
+    drop: bool,
+    delete: bool,
+    dry_run: bool,
+    output_format: str,
 ) -> None:
     """Thin or delete old job files. Statements stay the same."""
     from kempnerpulse.archive.jobfile.prune import prune

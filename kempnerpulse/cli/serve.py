@@ -27,5 +27,7 @@ def command(port: int) -> None:
         port = server.server_port
         warn("Open this address, and keep it secret. Ctrl-C stops the server.")
         click.echo(f"http://127.0.0.1:{port}/{guarded.token}/")
-        warn(f"On another machine, first run: ssh -NL {port}:127.0.0.1:{port} {socket.gethostname()}")
+        warn(
+            f"On another machine, first run: ssh -NL {port}:127.0.0.1:{port} {socket.gethostname()}"
+        )
         server.serve_forever()

@@ -31,7 +31,16 @@ from .options import chosen, format_option, site_options, warn
 @click.option("--dry-run", is_flag=True, help="Show what would change, and change nothing.")
 @format_option(RESULT_FORMATS)
 @site_options
-def command(prefix: str | None, user: str | None, metrics: str | None, ondemand: str | None, remove: bool, dry_run: bool, output_format: str, **parts: bool) -> None:
+def command(
+    prefix: str | None,
+    user: str | None,
+    metrics: str | None,
+    ondemand: str | None,
+    remove: bool,
+    dry_run: bool,
+    output_format: str,
+    **parts: bool,
+) -> None:
     """Install the hooks, and print the lines for slurm.conf.
 
     Without further flags, it writes only in DIR and the store. It is safe to repeat.
@@ -39,11 +48,17 @@ def command(prefix: str | None, user: str | None, metrics: str | None, ondemand:
     if user and not parts["system"]:
         raise click.UsageError("--user goes with --system.")
     if "" in (prefix, metrics, ondemand):
-        raise click.UsageError("--prefix needs a directory." if prefix == "" else "A path is empty.")
+        raise click.UsageError(
+            "--prefix needs a directory." if prefix == "" else "A path is empty."
+        )
     if not prefix and (any(parts.values()) or not (metrics or ondemand)):
-        raise click.UsageError("Missing option '--prefix'. Only --ondemand and --metrics do without it.")
+        raise click.UsageError(
+            "Missing option '--prefix'. Only --ondemand and --metrics do without it."
+        )
     if metrics and not metrics.endswith(".prom"):
-        raise click.UsageError("--metrics needs a file that ends in .prom, or node_exporter skips it.")
+        raise click.UsageError(
+            "--metrics needs a file that ends in .prom, or node_exporter skips it."
+        )
     options = SetupOptions(
         _absolute(prefix),
         chosen("config"),
@@ -77,7 +92,9 @@ def command(prefix: str | None, user: str | None, metrics: str | None, ondemand:
         "slurm_conf_lines": plan.lines.splitlines(),
     }
     lines = f"{plan.lines}\n" if plan.lines else ""
-    write_result(Result(value, lambda out: click.echo(lines, out, nl=False)), output_format, sys.stdout)
+    write_result(
+        Result(value, lambda out: click.echo(lines, out, nl=False)), output_format, sys.stdout
+    )
 
 
 def _absolute(path: str | None) -> Path | None:

@@ -78,4 +78,6 @@ def _write_comments(settings: Settings, since: float | None) -> None:
     if settings.jobstats.write_admin_comment:
         from kempnerpulse.admin.admin_comment import write_comments
 
-        click.echo(f"Wrote the AdminComment of {count(write_comments(settings, since, warn), 'job')}.")
+        click.echo(
+            f"Wrote the AdminComment of {count(write_comments(settings, since, warn), 'job')}."
+        )

@@ -62,7 +62,11 @@ def forget(settings: Settings, user: str, dry_run: bool, warn: Callable[[str], N
         months = [
             month
             for month in sorted(books.closed)
-            if any(line["user"] == user for bill in books.record(month)["accounts"] for line in bill["lines"])
+            if any(
+                line["user"] == user
+                for bill in books.record(month)["accounts"]
+                for line in bill["lines"]
+            )
         ]
         damaged = LedgerFiles(store).damaged
         left = [str(damaged)] if listed(damaged) else []
@@ -139,7 +143,9 @@ def _remove_files(store: Store, traces: _Traces) -> None:
 def _strip_imports(store: Store, private: bool) -> None:
     """Write again the ledger's copies of the dumps that name anyone forgotten."""
     files = LedgerFiles(store, private)
-    for path in (files.imports / name for name in listed(files.imports) if name.endswith(".parquet")):
+    for path in (
+        files.imports / name for name in listed(files.imports) if name.endswith(".parquet")
+    ):
         with Ledger(store, private) as ledger:
             ledger.add_facts(path)
             ledger.forgotten.strip_facts(ledger.db)

@@ -49,7 +49,9 @@ class Forgotten:
     def pseudonym(self, user: str, unix_seconds: float = 0) -> str | None:
         """What stands for a user in the jobs of that time, if they are forgotten."""
         person = self._by_hash.get(self._hash(user))
-        return person["pseudonym"] if person and unix_seconds <= person["until_unix_seconds"] else None
+        return (
+            person["pseudonym"] if person and unix_seconds <= person["until_unix_seconds"] else None
+        )
 
     def add(self, user: str, uids: Iterable[int], until_unix_seconds: float, private: bool) -> str:
         """Put a user on the list, and return their pseudonym."""

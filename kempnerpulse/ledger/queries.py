@@ -140,7 +140,7 @@ def run_rows(
 
 
 def warn_of_unmatched(ledger: Ledger, selection: Selection, warn: Callable[[str], None]) -> None:
-    """Name each value of a filter that no run has. Beside others, a misspelt one would go unseen."""
+    """Name each value of a filter that no run has. Beside others, it would go unseen."""
     for name, values in selection.filters.items():
         if len(values) < 2:
             continue
@@ -190,7 +190,9 @@ def list_runs(
     else:
         direction = "ASC" if reverse else "DESC"
         first = "state IN ('RUNNING', 'SUSPENDED') IS NOT TRUE," if running_first else ""
-        clauses = f"WHERE {where} ORDER BY {first} {key} {direction} NULLS LAST, raw_number DESC, id"
+        clauses = (
+            f"WHERE {where} ORDER BY {first} {key} {direction} NULLS LAST, raw_number DESC, id"
+        )
         if limit:
             clauses += f" LIMIT {limit:d}"
         runs = [_listed(row, settings, tariff) for row in run_rows(ledger, clauses, parameters)]

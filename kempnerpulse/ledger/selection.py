@@ -82,7 +82,8 @@ class Selection(NamedTuple):
 def typed_filters(typed: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
     """Each filter's values, from texts as people type them: with commas, and in any case."""
     filters = {
-        name: [one for text in typed.get(name, ()) for one in map(str.strip, text.split(","))] for name in FILTERS
+        name: [one for text in typed.get(name, ()) for one in map(str.strip, text.split(","))]
+        for name in FILTERS
     }
     filters["name"] = list(typed.get("name", ()))  # A job's name may hold a comma.
     filters["state"] = [state.upper() for state in filters["state"]]

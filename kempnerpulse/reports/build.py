@@ -200,7 +200,9 @@ def _gpu_means(job: Job, all_gpus: list[GpuReport], run: RunRow, weights: Weight
             classes[label] += share / len(gpus)
     sm, tensor, dram, engine = weights
     # Without samples, the row has what a deleted job file or Jobstats measured.
-    measured = gpu_mean(job, gpus, lambda gpu: gpu["busy_fraction"]) if all_gpus else run["gpu_efficiency"]
+    measured = (
+        gpu_mean(job, gpus, lambda gpu: gpu["busy_fraction"]) if all_gpus else run["gpu_efficiency"]
+    )
     accounted = run["accounted_gpu_fraction"]
     return {
         "sampled_seconds": run["sampled_gpu_seconds"],

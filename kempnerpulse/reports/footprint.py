@@ -33,7 +33,9 @@ def energy_of(
         bases: list[Basis | None] = []
         for term in own:
             # The ledger does not keep whether a meter was the job's own, or shared.
-            bases += (meter_bases if nodes else ["apportioned"]) if terms[term].metered else ["modelled"]
+            bases += (
+                (meter_bases if nodes else ["apportioned"]) if terms[term].metered else ["modelled"]
+            )
         return {
             "joules": total(bill.joules[term] for term in own),
             "basis": next((basis for basis in _LEAST_CERTAIN_FIRST if basis in bases), None),

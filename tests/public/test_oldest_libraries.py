@@ -53,12 +53,16 @@ policy run --dry-run
 policy log
 digest --dry-run
 top --help
+serve --help
+metrics
 mail --help
 dashboard -o cluster.html
 export 1 --format parquet -o job.parquet
 import list --format json
 import undo LATEST
 prune --older-than 0h
+forget ada
+prune --older-than 0h --delete
 setup --prefix hooks
 doctor --format json
 calibrate --help

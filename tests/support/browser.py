@@ -31,17 +31,20 @@ def _chromium():
 @contextmanager
 def opened(path, plots=True, **options):
     """`options` are those of playwright's new_context, as color_scheme="dark" or viewport=PHONE."""
-    url, faults = path.resolve().as_uri(), []
+    is_served = isinstance(path, str)  # Then it may ask for what lies under its own address.
+    url, faults = path if is_served else path.resolve().as_uri(), []
 
     def requested(request):
-        if request.url != url and not request.url.startswith(("data:", "blob:")):
+        if request.url != url and not request.url.startswith(
+            ("data:", "blob:", *[url] * is_served)
+        ):
             faults.append(f"request for {request.url}")
 
     def logged(message):
         if message.type in ("error", "warning"):
             faults.append(f"console: {message.text}")
 
-    options = {"viewport": {"width": 1200, "height": 900}, "offline": True} | options
+    options = {"viewport": {"width": 1200, "height": 900}, "offline": not is_served} | options
     with _chromium() as browser, browser.new_context(**options) as context:
         context.set_default_timeout(90_000)
         page = context.new_page()
@@ -79,3 +82,22 @@ def marks_drawn(page):
 def overflows(page):
     """Whether the reader would have to scroll the whole page sideways."""
     return page.evaluate("document.documentElement.scrollWidth > innerWidth")
+
+
+def cut_off(page):
+    """The texts that are clipped, hidden behind a scroll bar, or numbers broken over two lines."""
+    return page.evaluate("""() => {
+        const lines = (one) => {
+            const range = document.createRange();
+            range.selectNodeContents(one);
+            return new Set([...range.getClientRects()].map((box) => Math.round(box.bottom))).size;
+        };
+        const all = (what) => [...document.querySelectorAll(what)].filter((one) => one.offsetWidth);
+        const edge = Math.min(innerWidth, document.body.getBoundingClientRect().right) + 1;
+        return [
+            ...all(".scroll, td, .card, .value, section, label").filter((one) =>
+                one.scrollWidth > one.clientWidth + 1 || one.getBoundingClientRect().right > edge),
+            ...all(".value, td:not(.text):not(:first-child)").filter((one) =>
+                /^[\\d,.]+$/.test(one.textContent) && lines(one) > 1),
+        ].map((one) => one.textContent.trim().slice(0, 60));
+    }""")

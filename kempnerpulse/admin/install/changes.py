@@ -94,11 +94,11 @@ def delete(path: Path, mark: str) -> list[Change]:
 
 
 def _diff(path: Path, new: bytes | None, context_lines: int = 3) -> str:
-    """How a file would change. The site's own files are shown without context, as it may be secret."""
+    """How a file would change. A site's own file is shown without context, which may be secret."""
     old = path.read_bytes() if path.exists() else None
     if b"\0" in (old or b"") + (new or b""):
         return ""
     before, after = ((data or b"").decode(errors="replace").splitlines() for data in (old, new))
-    names = [os.devnull if data is None else str(path) for data in (old, new)]
-    lines = difflib.unified_diff(before, after, *names, n=context_lines, lineterm="")
+    old_name, new_name = (os.devnull if data is None else str(path) for data in (old, new))
+    lines = difflib.unified_diff(before, after, old_name, new_name, n=context_lines, lineterm="")
     return "".join(f"{line}\n" for line in lines)

@@ -72,7 +72,12 @@ def plan_setup(options: SetupOptions) -> Plan:
 
 
 def _plan_hooks(
-    options: SetupOptions, prefix: Path, plan: Plan, binding: Binding, settings: Settings, units: list[Change]
+    options: SetupOptions,
+    prefix: Path,
+    plan: Plan,
+    binding: Binding,
+    settings: Settings,
+    units: list[Change],
 ) -> None:
     """Add the store, the hooks, the units and Slurm's own files to a plan, in that order."""
     if settings.store:

@@ -24,7 +24,7 @@ _NODE_PERIOD_SECONDS = 7 * 86400  # As in `doctor --cluster`.
 
 
 def add_month(gauges: Gauges, settings: Settings, names: bool, warn: Callable[[str], None]) -> None:
-    """Add what `kpulse accounts` gives for this month. Corrections can lower it, so it is no counter."""
+    """Add what `kpulse accounts` gives for this month. A correction can lower it."""
     month = Selection(parse_moment(time.strftime("%Y-%m"), site_zone(settings)))
     with current_ledger(Store(settings.store_path), warn) as ledger:
         groups = rollup.roll_up(ledger, settings, ["account"], month)
@@ -42,7 +42,12 @@ def _add_totals(gauges: Gauges, kind: str, totals: rollup.Totals, own: Mapping[s
     for name, meaning, value, marks in (
         ("core_seconds", "Allocated CPU time", product(row["core_hours"], 3600), labels),
         ("gpu_seconds", "Allocated GPU time", product(row["gpu_hours"], 3600), labels),
-        ("idle_gpu_seconds", "Measured idle GPU time", product(row["idle_gpu_hours"], 3600), labels),
+        (
+            "idle_gpu_seconds",
+            "Measured idle GPU time",
+            product(row["idle_gpu_hours"], 3600),
+            labels,
+        ),
         ("energy_joules", "Energy, with PUE,", totals.energy.joules, energy),
         ("co2_grams", "CO2 from electricity", product(row["co2_kg"], 1000), energy),
         ("cost", "Cost, in the site's currency,", row["cost"], cost),

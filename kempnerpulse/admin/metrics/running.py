@@ -47,7 +47,11 @@ def _add_use(
     labels = {**labels, "simulated": "true" if row["simulated"] else None}
     for name, meaning, value in (
         ("cpu_efficiency_ratio", "The share of its CPUs in use lately.", row["cpu_efficiency"]),
-        ("gpu_busy_ratio", "The share of the time its GPUs were busy lately.", row["gpu_busy_fraction"]),
+        (
+            "gpu_busy_ratio",
+            "The share of the time its GPUs were busy lately.",
+            row["gpu_busy_fraction"],
+        ),
         ("idle_gpus", "Its measured GPUs times the share that was not busy.", row["idle_gpus"]),
         ("memory_bytes", "Memory in use, without cache.", row["memory_bytes"]),
     ):

@@ -131,7 +131,11 @@ def _sweep(bucket: Path) -> None:
 
 
 def _prune_file(
-    path: Path, ended_before: float, interval_seconds: int | None, dry_run: bool, tried: _Unshrinkable
+    path: Path,
+    ended_before: float,
+    interval_seconds: int | None,
+    dry_run: bool,
+    tried: _Unshrinkable,
 ) -> Pruned | None:
     if path in tried:
         return None

@@ -80,7 +80,9 @@ def note_changes(
         ({"account": account, "user": user} for account, user in owners),
         {"account": "VARCHAR", "user": "VARCHAR"},
     )
-    user = f"""coalesce({ledger.forgotten.pseudonym_sql('"user"', "coalesce(begins, 0)")}, "user")"""
+    user = (
+        f"""coalesce({ledger.forgotten.pseudonym_sql('"user"', "coalesce(begins, 0)")}, "user")"""
+    )
     ledger.db.execute(f"""
         INSERT INTO changes BY NAME
         SELECT month, {_KEY}, sum(cost) AS cost FROM (

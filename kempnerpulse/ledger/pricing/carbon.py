@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import math
+import os
 from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import suppress

@@ -60,7 +60,15 @@ def gpu_use_in(comment: str) -> GpuUse | None:
         percents = [float(p) for node in nodes for p in node.get("gpu_utilization", {}).values()]
         peaks = [int(size) for node in nodes for size in node.get("gpu_used_memory", {}).values()]
         seconds = float(use["total_time"])
-    except (ValueError, zlib.error, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+    except (
+        ValueError,
+        zlib.error,
+        LookupError,
+        TypeError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ):
         return None
     if not percents or not all(0 <= percent <= 100 for percent in percents):
         return None

@@ -21,7 +21,9 @@ from .sheet import Bills
 
 
 @contextmanager
-def month_bills(month: str, settings: Settings, with_jobs: bool, warn: Callable[[str], None]) -> Iterator[Bills]:
+def month_bills(
+    month: str, settings: Settings, with_jobs: bool, warn: Callable[[str], None]
+) -> Iterator[Bills]:
     """A month's bills. Those of a closed month need neither the ledger nor today's rates."""
     store = Store(settings.store_path)
     require_admin(store)
@@ -47,5 +49,3 @@ def month_bills(month: str, settings: Settings, with_jobs: bool, warn: Callable[
                 ledger, month, charges_now(ledger, Tariff(record["tariff"]), month, *bounds)
             )
         yield Bills(record, record["accounts"], appendix)
-
-

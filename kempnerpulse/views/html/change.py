@@ -41,7 +41,9 @@ def change_of(workload: Workload, total: Totals) -> Change:
         was, now = old[name], new[name]
         if was and isinstance(was, int | float) and isinstance(now, int | float):
             percent = round(100 * (now / was - 1))
-            words[name] = f"{'▲' if percent > 0 else '▼'} {abs(percent):,}%" if percent else "as before"
+            words[name] = (
+                f"{'▲' if percent > 0 else '▼'} {abs(percent):,}%" if percent else "as before"
+            )
     edges = [f"{workload.moment(edge):%F %R}" for edge in (earlier_since, since)]
     return Change(words, f"▲ and ▼ compare with {' to '.join(edges)}." if words else None)
 

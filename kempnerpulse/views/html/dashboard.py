@@ -81,7 +81,10 @@ class _Analyses:
 
 
 def dashboard(
-    workload: Workload, resolution: Resolution | None, form: Markup | None = None, links: Sequence[tuple[str, Link]] = (),
+    workload: Workload,
+    resolution: Resolution | None,
+    form: Markup | None = None,
+    links: Sequence[tuple[str, Link]] = (),
 ) -> str:
     """The page of a workload. If that is limited to some accounts, it is their statement.
 

@@ -328,7 +328,9 @@ class Timelines:
 
 def time_unit(span_seconds: float) -> tuple[int, str]:
     """The unit of a time axis of this length: its seconds, and its symbol."""
-    return (3600, "h") if span_seconds > 3 * 3600 else (60, "min") if span_seconds > 600 else (1, "s")
+    return (
+        (3600, "h") if span_seconds > 3 * 3600 else (60, "min") if span_seconds > 600 else (1, "s")
+    )
 
 
 def _clock(report: Report, unit_seconds: int) -> tuple[Figure, str | None]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 
 import flask
@@ -22,7 +23,7 @@ _HEADERS = {
     "Referrer-Policy": "no-referrer",  # An address may hold the token.
     "X-Content-Type-Options": "nosniff",
 }
-_PAGES = {
+_PAGES: dict[str, Callable[..., str]] = {
     "/": job_pages.jobs,
     "/job/<job>": job_pages.job,
     "/workflow": job_pages.workflow,

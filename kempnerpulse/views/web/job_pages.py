@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.job import check_job_id
 from kempnerpulse.ledger.pricing.tariff import tariff_of
 from kempnerpulse.ledger.queries import ListedRun, current_ledger, list_runs, warn_of_unmatched
 from kempnerpulse.ledger.rollup import Label, Totals
 from kempnerpulse.ledger.task_runs import Wanted
-from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.reports.choice import choose_job
 from kempnerpulse.reports.clusters import are_several
 from kempnerpulse.reports.find import find_reports

@@ -44,7 +44,7 @@ class Visit:
         return addresses.build(link.page, {name: v for name, v in link.arguments.items() if v})
 
     def script_url(self, name: str) -> str:
-        """A script's address, which changes with its text, so that no upgrade meets a cached one."""
+        """A script's address, which changes with its text, so that an old copy is never used."""
         return flask.url_for("script", name=name, v=_checksum(name))
 
     def beside(self, report: Report) -> list[tuple[str, Link]]:
@@ -57,7 +57,9 @@ class Visit:
             links.append((f"All of job {whole}", job_link(whole, job["cluster"])))
         if job["task"] and job["user"]:
             pattern = "".join(f"[{c}]" if c in "*?[" else c for c in job["task"])
-            links.append(("Jobs like it", Link("workflow", {"match": pattern, "user": job["user"]})))
+            links.append(
+                ("Jobs like it", Link("workflow", {"match": pattern, "user": job["user"]}))
+            )
         return links
 
     def text(self, name: str, default: str = "") -> str:

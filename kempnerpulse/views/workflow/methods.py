@@ -28,6 +28,11 @@ _MOST_MODELS = 99
 
 def write_methods(output: WorkflowOutput, out: TextIO) -> None:
     """Write the paragraph on one line, as an editor takes it."""
+    print(printable(methods_paragraph(output)), file=out)
+
+
+def methods_paragraph(output: WorkflowOutput) -> str:
+    """The paragraph."""
     workflow, settings = output.workflow, output.statement.settings
     total = workflow.total()
     sentences = [
@@ -38,7 +43,7 @@ def write_methods(output: WorkflowOutput, out: TextIO) -> None:
         *_not_chosen(workflow, output.statement.selection),
         *_left_out(workflow, total),
     ]
-    print(printable(" ".join(sentences)), file=out)
+    return " ".join(sentences)
 
 
 def _hardware(workflow: Workflow, total: Totals) -> str:

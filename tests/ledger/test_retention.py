@@ -1,0 +1,175 @@
+"""`kpulse prune --delete` and `kpulse forget`."""
+
+import json
+import time
+
+import duckdb
+import pytest
+
+from kempnerpulse.archive.jobfile import prune
+from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.archive.store.user_index import index_run
+from tests.support import kpulse_in_process
+from tests.support.bills import RATES, adjust, as_json, bills, close, in_every_format
+from tests.support.runs import MARCH, a_job, a_run, load, steady_gpu, steady_host, store_run
+from tests.support.simulated_history import SimulatedHistory
+
+NAME, SECRET = "zelda", "secret-project"
+HERS = {"user": NAME, "uid": 61001, "name": SECRET}
+
+
+def profiled(store, job_id, start=MARCH, **facts):
+    job = a_job(job_id, start, 3600, gpus=1, **facts)
+    path = store_run(store, job, host=steady_host(), gpus=[steady_gpu()], step=20)
+    index_run(Store(store), job, path, private=False)
+    return path
+
+
+def links(store):
+    return [path for path in store.rglob("*") if path.is_symlink()]
+
+
+def holders(store, word):
+    """The files outside bills/ that hold a word, also in compressed columns."""
+    found = []
+    for path in store.rglob("*"):
+        if path.is_file() and "bills" not in path.parts:
+            is_table = path.suffix == ".parquet"
+            text = (
+                duckdb.sql(f"SELECT t::VARCHAR FROM '{path}' t").fetchall()
+                if is_table
+                else path.read_bytes()
+            )
+            found += [path] * (word in str(text))
+    return found
+
+
+def test_deleted_files_leave_statements_and_reports_as_they_were(store, config):
+    config.write_text(RATES)
+    old = profiled(store, "5", id="4_1", uid=61001)
+    recent = profiled(store, "6", time.time() - 7200, uid=61002)
+    assert (
+        "Run `kpulse sync` first"
+        in kpulse_in_process("prune", "--older-than", "2d", "--delete", status=1).stderr
+    )
+    kpulse_in_process("sync")
+    statement, (before,) = as_json("accounts"), as_json("report", "4_1")
+
+    assert as_json("prune", "--older-than", "2d", "--delete", "--dry-run")["files"][0][
+        "file"
+    ] == str(old)
+    assert old.exists()
+    assert (
+        "Deleted 1 job file" in kpulse_in_process("prune", "--older-than", "2d", "--delete").stdout
+    )
+    assert not old.exists()
+    assert {link.resolve() for link in links(store)} == {recent}
+
+    kpulse_in_process("sync", "--rebuild")
+    kpulse_in_process("verify")
+    assert as_json("accounts") == statement
+    (after,) = as_json("report", "4_1")
+    assert after["job_file_missing"]
+    for part, key in (
+        ("energy", "total_joules"),
+        ("energy", "measured_fraction"),
+        ("cost", "total"),
+        ("gpu", "busy_fraction"),
+        ("cpu", "efficiency"),
+        ("memory", "peak_bytes"),
+    ):
+        assert after[part][key] == pytest.approx(before[part][key])
+    for output_format in ("text", "html"):
+        said = kpulse_in_process("report", "4_1", "--format", output_format).stdout
+        assert "FROM THE LEDGER" in said
+        assert "NOT PROFILED" not in said
+
+
+def test_nothing_is_deleted_while_the_ledger_is_damaged(store):
+    path = profiled(store, "5")
+    kpulse_in_process("sync", "--rebuild")
+    (month,) = store.glob("ledger/v1/runs/*.parquet")
+    data = bytearray(month.read_bytes())
+    data[100] ^= 1
+    month.write_bytes(data)
+    kpulse_in_process("prune", "--older-than", "2d", "--delete", status=1)
+    kpulse_in_process("forget", "ada", status=1)
+    assert path.exists()
+
+
+def test_a_file_that_cannot_shrink_is_tried_once(store, monkeypatch):
+    store_run(store, a_job("1", MARCH, 20), host=steady_host())
+    tried, rewrite = [], prune._rewrite
+    monkeypatch.setattr(
+        prune, "_rewrite", lambda *given: (tried.append(given[-1]), rewrite(*given))
+    )
+    for options in (["--interval", 1], ["--interval", 1], ["--drop"]):
+        kpulse_in_process("prune", "--older-than", "2d", *options)
+    assert tried == [1, None]
+
+
+def test_a_forgotten_name_is_nowhere_and_no_sync_import_or_repair_brings_it_back(
+    store, config, monkeypatch
+):
+    config.write_text(RATES)
+    recently = int(time.time()) - 7200
+    records = [a_run("1", recently, gpus=1, group=NAME, **HERS), a_run("2", recently, user="bob")]
+    slurm = SimulatedHistory(monkeypatch, *records)
+    profiled(store, "1", recently, **HERS)
+    bobs = profiled(store, "2", recently, user="bob", uid=61002)
+    dump = [a_run("3", **HERS), a_run("4", user="bob"), records[0]]
+    load(store, *dump)
+    kpulse_in_process("sync")
+    profiled(store, "7", MARCH + 9999, **HERS)  # No sync has read this one.
+    statement = as_json("accounts")
+
+    planned = as_json("forget", NAME, "--dry-run")
+    assert (planned["runs"], planned["job_files"]) == (3, 2)
+    assert holders(store, NAME)
+    pseudonym = as_json("forget", NAME)["pseudonym"]
+
+    for command in (
+        ["accounts"],
+        ["sync", "--since", "2026-01"],
+        ["verify"],
+        ["verify", "--repair"],
+    ):
+        kpulse_in_process(*command)
+        assert holders(store, NAME) == holders(store, SECRET) == []
+        assert as_json("accounts") == [pytest.approx(row) for row in statement]
+    assert list(store.glob("jobs/*/*/*.h5")) == [bobs]
+    assert not (store / "users/61001").exists()
+    assert {row["user"] for row in as_json("accounts", "--by", "user")} == {"bob", pseudonym}
+
+    load(store, *dump[:2])
+    assert holders(store, NAME) == []
+    for made in as_json("import", "list"):
+        kpulse_in_process("import", "undo", made["id"])
+    assert as_json("forget", NAME)["pseudonym"] == pseudonym
+
+    slurm.records.append(a_run("9", time.time() + 61, 1, **HERS))  # Whoever has the login next.
+    load(store, slurm.records[-1])
+    assert [run["id"] for run in as_json("jobs", "--user", NAME)] == ["9"]
+
+
+def test_closed_months_keep_the_name_and_need_no_correction(store, config):
+    config.write_text(RATES)
+    load(store, a_run("1", **HERS), a_run("2", **HERS), a_run("3", user="bob"))
+    adjust("2026-03", "law", "--job", 2)
+    close("2026-03")
+    march = in_every_format("2026-03")
+    done = as_json("forget", NAME)
+    assert done["closed_months"] == ["2026-03"]
+    assert in_every_format("2026-03") == march
+    assert bills("2026-04") == {}
+
+    load(store, a_run("4", **HERS))
+    (line,) = bills("2026-04")["physics"]["lines"]
+    assert (line["user"], line["jobs"], line["amount"]) == (done["pseudonym"], ["4"], 2)
+
+
+def test_a_misspelt_or_still_active_user_is_refused(store):
+    load(store, a_run("1", state="RUNNING", end_unix_seconds=None, **HERS))
+    assert "no job of 'zleda'" in kpulse_in_process("forget", "zleda", status=1).stderr
+    assert "had not ended" in kpulse_in_process("forget", NAME, status=1).stderr
+    assert json.dumps(as_json("jobs", "--all")).count(NAME) == 1
