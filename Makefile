@@ -24,7 +24,7 @@ test-frameworks: packages .venv/.dev
 	FRAMEWORKS=$(FRAMEWORKS) $(BIN)/pytest tests/frameworks $(ARGS)
 
 test-clients: packages .venv/.dev
-	@tests/install-packages passenger prometheus prometheus-node-exporter
+	@tests/install-packages apache2-bin libapache2-mod-passenger prometheus prometheus-node-exporter
 	CLIENTS=yes $(BIN)/pytest tests/clients $(ARGS)
 
 corpus: packages .venv/.dev

@@ -18,6 +18,7 @@ NAMES = (
     "sacct",
     "ledger",
     "bills",
+    "web",
     "analytics",
 )
 

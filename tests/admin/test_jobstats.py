@@ -22,7 +22,8 @@ if "--helpformat" in asked:
 record = {{name.lower(): value for name, value in record.items()}}
 names = re.search(r"(?:--format=|-o )(\\S+)", asked)[1].lower().split(",")
 delimiter = (re.search(r"--delimiter=(\\S+)", asked) or "||")[1]
-print(*(record[name] for name in names), sep=delimiter, end=delimiter * ("--parsable" in asked) + "\\n")
+end = delimiter * ("--parsable" in asked) + "\\n"
+print(*(record[name] for name in names), sep=delimiter, end=end)
 """
 
 

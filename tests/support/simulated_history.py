@@ -26,6 +26,7 @@ class SimulatedHistory:
         monkeypatch.setattr(History, "__init__", connect)
         monkeypatch.setattr(History, "nodes", lambda _: [node])
         monkeypatch.setattr(History, "account_parents", lambda _: {"physics": "root"})
+        monkeypatch.setattr(History, "usage_factors", lambda _: {})
         monkeypatch.setattr(History, "_query", self._query)
 
     def change(self, job_id, **fields):

@@ -15,6 +15,8 @@ from tests.support.browser import HOSTILE, cut_off, opened, text_of_page, wait_u
 from tests.support.runs import a_run, load
 from tests.support.web import DAY, fill, served
 
+TWO_FRAMES = "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
+
 
 @pytest.fixture
 def get(store, config):
@@ -126,7 +128,7 @@ def test_a_browser_goes_from_the_list_to_an_account_and_nothing_is_cut_off(store
         page.click("a:text-is('900')")
         wait_until_drawn(page)
         assert HOSTILE in page.inner_text("h1")
-        page.click("text=Account physics")
+        page.click("a:text-is('Account physics')")
         wait_until_drawn(page)
         assert page.inner_text("h1").startswith("physics")
         page.click("td a:text-is('bob')")
@@ -142,9 +144,7 @@ def test_a_browser_goes_from_the_list_to_an_account_and_nothing_is_cut_off(store
             for width, media in ((1280, "screen"), (390, "screen"), (703, "print")):  # A4's text.
                 page.set_viewport_size({"width": width, "height": 900})
                 page.emulate_media(media=media)
-                page.evaluate(
-                    "new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
-                )
+                page.evaluate(TWO_FRAMES)
                 if "month" not in path:
                     wait_until_drawn(page)
                 if shots := os.environ.get("SCREENSHOTS"):
