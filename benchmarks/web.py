@@ -17,12 +17,12 @@ def main():
     with tempfile.TemporaryDirectory() as directory:
         in_a_child(build, Path(directory))
         site = "--store", Path(directory, "large")
-        seconds, _ = best(*KPULSE, "jobs", "--user", "user7", *site)
+        seconds, _ = best(*KPULSE, "jobs", "--user", "u7", *site)
         quiet = {"stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "text": True}
         with subprocess.Popen([*KPULSE, "serve", *site], **quiet) as server:
             try:
                 url = server.stdout.readline().strip()
-                first, *later = (_load_seconds(f"{url}?user=user7") for _ in range(4))
+                first, *later = (_load_seconds(f"{url}?user=u7") for _ in range(4))
             finally:
                 server.terminate()
         print(f"kpulse jobs {seconds:.2f} s")

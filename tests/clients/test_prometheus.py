@@ -45,9 +45,10 @@ def test_prometheus_returns_a_running_jobs_gpu_figure(lab):
     only_files = (
         "--collector.disable-defaults --collector.textfile --collector.textfile.directory=text"
     )
+    node = "prometheus-node-exporter --web.listen-address=127.0.0.1:9100"
     lab.serve(
         "exporter",
-        f"cd {lab.work}; exec prometheus-node-exporter --web.listen-address=127.0.0.1:9100 {only_files}",
+        f"cd {lab.work}; exec {node} {only_files}",
     )
     storage = "--config.file=prometheus.yml --storage.tsdb.path=tsdb"
     lab.serve(
