@@ -4,14 +4,17 @@ PYTHON ?= $(shell for p in /usr/bin/python3 /usr/bin/python3.1[1-9] /usr/local/b
 	do $$p -c '$(USABLE)' 2>/dev/null && echo $$p && break; done)
 BIN = .venv/bin
 
-.PHONY: demo test test-vm test-frameworks test-clients corpus lint bench wheelhouse docs packages clean
+.PHONY: demo test test-slow test-vm test-frameworks test-clients corpus lint bench wheelhouse docs packages clean
 
 demo: .venv/.run
 	@$(BIN)/kpulse demo
 
 test: packages lint
 	@$(BIN)/python -m compileall -q kempnerpulse
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup $(ARGS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m 'not slow' $(ARGS)
+
+test-slow: packages .venv/.dev
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m slow $(ARGS)
 
 test-vm: | $(BIN)/pip
 	@tests/vm/run $(ARGS)

@@ -182,6 +182,7 @@ def test_closing_twice_at_once_gives_one_record(march):
     assert (events(), totals("2026-03")) == ([("close", "2026-03")], {"physics": 2})
 
 
+@pytest.mark.slow
 def test_a_closing_that_is_killed_anywhere_leaves_the_month_open_or_whole(march, store):
     seen = set()
     for stage in itertools.count():

@@ -258,6 +258,7 @@ def test_a_private_job_is_closed_to_other_users(lab):
     os.chmod(path, 0o644)  # The other tests' site is public.
 
 
+@pytest.mark.slow
 def test_accounts_equal_the_sum_of_reports_before_and_after_sync(lab):
     lab.configure("[energy]\npue = 1.3\nnode_base_watts = 90\n[carbon]\ngrams_per_kwh = 200\n")
     for synced in (False, True, False):
@@ -283,6 +284,7 @@ def test_accounts_equal_the_sum_of_reports_before_and_after_sync(lab):
         assert {(a, key): rows[a][key] for a, key in expected} == pytest.approx(dict(expected))
 
 
+@pytest.mark.slow
 def test_100_instant_jobs_leave_100_files_and_nothing_else(lab):
     before = set(lab.store.glob("jobs/*/*/*.h5"))
     lab.submit("true", "--array=1-100 --gres=gpu:1 -o /dev/null")

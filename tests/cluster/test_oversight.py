@@ -241,6 +241,7 @@ def test_a_warned_job_is_spared_once_it_is_kept_suspended_requeued_or_switched_o
     lab.sh(next(line for line in warning.splitlines() if "scontrol" in line), "ada")
     lab.sh(f"scontrol suspend {suspended}; scontrol requeue {requeued}")
     eventually(lambda: state(lab, requeued) == "PENDING")
+    time.sleep(2)  # Slurm 22.05 runs no prolog for a job that starts again in the same second.
     lab.sh(f"scontrol update JobId={requeued} StartTime=now")
     running(lab, requeued)
     wait_until_idle(lab, [requeued], 10)
@@ -253,6 +254,7 @@ def test_a_warned_job_is_spared_once_it_is_kept_suspended_requeued_or_switched_o
     assert state(lab, kept) == "RUNNING"
 
 
+@pytest.mark.slow
 def test_a_pass_that_is_killed_anywhere_warns_nobody_twice_and_cancels_nobody_unwarned(lab, mails):
     configure(lab, POLICY + "[policies]\nmost_cancels_per_pass = 1\n")
     for node in ("n1", "n2"):

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 
 import duckdb
+import pytest
 from pytest import approx
 
 from kempnerpulse.core.slurm_syntax import count_gpus, parse_tres
@@ -103,6 +104,7 @@ def test_a_controller_or_database_that_is_down_changes_nothing(lab):
     assert {path: path.read_bytes() for path in lab.store.glob("ledger/**/*.*")} == before
 
 
+@pytest.mark.slow
 def test_a_rebuild_as_a_job_array_equals_a_local_one(lab):
     lab.submit("sleep 1", "--gres=gpu:1")
     lab.settle()

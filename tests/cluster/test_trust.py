@@ -71,7 +71,7 @@ def test_a_second_user_reads_nothing_of_a_private_job(lab, own_store):
     lab.sh("kpulse sync")
 
     closed = {".", "jobs", "jobs/lab", "jobs/lab/0", "ledger", "live", "meetings", "users"}
-    assert while_running | crawl() == closed | {"users/5001"}
+    assert while_running | crawl() == closed | {"now", "users/5001"}
     (path,) = own_store.glob(f"jobs/*/*/{job}@*.h5")
     assert not any(SECRET.encode() in p.read_bytes() for p in own_store.rglob("*") if p.is_file())
     refused = (f"report {job}", f"report {array}_1", f"report {path}", f"export {job}", "accounts")

@@ -2,6 +2,7 @@
 
 import json
 
+import pytest
 from pytest import approx
 
 from tests.support import eventually
@@ -23,6 +24,7 @@ def core_hours(lab, name):
     return [row["core_hours"] for row in lab.json(f"jobs --all --name {name}")]
 
 
+@pytest.mark.slow
 def test_late_and_corrected_records_and_lost_files_are_mended(lab):
     store = lab.root / "verified-store"
     lab.sh(f"install -d -o kpulse {store}")

@@ -41,4 +41,4 @@ def test_a_job_reads_its_own_energy(lab):
     report = lab.report(job)
     so_far = json.loads((lab.work / f"slurm-{job}.out").read_text())
     assert 0 < so_far["gpu_energy_kwh"] * 3.6e6 <= report["energy"]["gpu"]["joules"]
-    assert lab.sh("ls /run/kpulse | grep energy", check=False) == ""
+    assert f"{job}." not in lab.sh("ls /run/kpulse")

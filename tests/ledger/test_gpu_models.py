@@ -145,7 +145,7 @@ def test_syncs_correct_what_the_first_release_stores(store, release, monkeypatch
     kpulse_in_process("sync")
     assert models() == dict.fromkeys("12", "a100")
 
-    import_by_release((3, "03-03"))
+    load(store, a_run("3", MARCH + 2 * DAY, node_list="n1", gpus=1))
     kpulse_in_process("sync")
     assert models() == dict.fromkeys("123", "a100")
     manifests = sorted(store.glob("ledger/v1/manifests/*"))

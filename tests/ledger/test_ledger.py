@@ -76,6 +76,7 @@ RUNS = st.lists(
 
 @settings(max_examples=8)
 @given(RUNS, st.integers(-45, 45))
+@pytest.mark.slow
 def test_periods_and_groups_add_up(runs, day):
     with tempfile.TemporaryDirectory() as store:
         load(store, *runs)
@@ -92,6 +93,7 @@ def test_periods_and_groups_add_up(runs, day):
 
 @settings(max_examples=6)
 @given(RUNS, st.randoms())
+@pytest.mark.slow
 def test_the_order_of_imports_does_not_matter(runs, shuffler):
     def snapshots(run):
         waiting = {"start_unix_seconds": None, "end_unix_seconds": None, "elapsed_seconds": 0}
@@ -349,6 +351,7 @@ def test_importing_again_or_importing_junk_changes_nothing(store, tmp_path):
     assert files_of(store) == before
 
 
+@pytest.mark.slow
 def test_kills_and_rivals_lose_nothing_and_double_nothing(store, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))  # A killed command cannot clean up.
     for number in range(5):

@@ -41,6 +41,7 @@ def records(monkeypatch):
     monkeypatch.setattr(History, "__init__", connect)
     monkeypatch.setattr(History, "nodes", lambda _: [])
     monkeypatch.setattr(History, "account_parents", lambda _: {})
+    monkeypatch.setattr(History, "usage_factors", lambda _: {})
     monkeypatch.setattr(query, "run_slurm", sacct)
     return stored
 

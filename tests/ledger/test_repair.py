@@ -130,6 +130,7 @@ def contents(store):
     return frozenset(found.items())
 
 
+@pytest.mark.slow
 def test_each_file_in_turn(slurm, store, intact):
     known = {}
 

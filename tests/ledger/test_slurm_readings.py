@@ -99,9 +99,9 @@ def test_slurms_meter_is_shown_and_not_billed(store, config, release):
     assert as_json("report 1")[0]["energy"]["slurm_joules"] == 7.2e6
     assert "Slurm's meter 2.00 kWh for whole nodes" in text("report 1")
 
-    # The first release sees no further runs, and can still add to the ledger.
+    # The first release sees no further runs, and can still sync.
     assert len(json.loads(release("jobs", "--all", "--format", "json"))) == 2
-    release("import", "sacct", "-", dump="JobID|Start|Elapsed\n3|2026-03-01T00:00:00|01:00:00\n")
+    release("sync")
     assert as_json("report 1")[0]["energy"]["slurm_joules"] == 7.2e6
 
 

@@ -73,6 +73,7 @@ stack --help
 
 
 @pytest.mark.skipif(sys.version_info >= (3, 13), reason="the oldest NumPy has no build for it")
+@pytest.mark.slow
 def test_every_command_runs_on_exactly_those_versions(wheel, gpus, config, tmp_path):
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     oldest = [requirement.replace(">=", "==") for requirement in project["dependencies"]]

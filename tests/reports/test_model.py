@@ -43,6 +43,6 @@ def test_real_reports_match_their_types_and_docs(store, config):
 
 
 def test_a_reports_job_has_every_fact_of_a_stored_job():
-    derived = {"node_count", "suspended_seconds"}
-    stored = get_type_hints(Job).keys() - {"step_records"}  # Those are among the report's steps.
+    derived = {"node_count", "suspended_seconds", "task", "workflow_manager", "failed_step_count"}
+    stored = get_type_hints(Job).keys() - {"step_records", "rule"}  # They give steps and `task`.
     assert get_type_hints(JobFacts).keys() == stored | derived

@@ -57,7 +57,7 @@ def test_a_cluster_from_real_dumps(config, tmp_path):
 
 def test_a_statement_holds_one_account_and_its_text_stays_text(store, config, tmp_path):
     profiled_jobs(store, a_run("7", MARCH, user=HOSTILE, cpus=100))
-    config.write_text("[cost]\nper_core_hour = 0.5\n")
+    config.write_text("[cost]\nper_core_hour = 0.5\nper_gpu_hour = 0\n")
     kpulse(
         "dashboard",
         "-o",

@@ -41,7 +41,7 @@ def test_a_statement_marks_failed_energy_and_cost(config):
     (row,) = as_json("accounts --account lacking")
     assert (row["failed_energy_leaves_out"], row["cost_leaves_out"]) == ("gpu", "gpu")
 
-    config.write_text("[cost]\nper_core_hour = 1\n")
+    config.write_text("[cost]\nper_core_hour = 1\nper_gpu_hour = 1\n")
     assert marks("accounts", "lacking") == "≥≥≥"
 
 
