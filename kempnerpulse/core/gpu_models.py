@@ -58,7 +58,13 @@ _AMD_WATTS = {
     "mi250": 250,  # For each of a module's two dies, which Slurm counts as two GPUs.
     "mi250x": 250,
     "mi300x": 750,
+    "mi325x": 1000,
+    "mi350x": 1000,
+    "mi355x": 1400,
 }
+# AMD's chips name their reasons for lower clocks in several ways, which are reduced to these.
+AMD_POWER_BIT = 1
+AMD_HEAT_BIT = 2
 
 # The SM clock at which a model reaches its rated tensor FLOP/s. It may lie below the boost clock.
 # None marks a variant that must not be taken for the model whose name it has.
@@ -99,18 +105,23 @@ _VENDORS = {
         },
         worn_out_rows=512,
     ),
-    "amd": VendorFacts(_AMD_WATTS),
+    "amd": VendorFacts(_AMD_WATTS, fault_bits=AMD_HEAT_BIT),
 }
 # Slurm's accounting gives a model but no vendor, so a model is looked up among those of all.
 _RATED_WATTS = {
     model: watts for facts in _VENDORS.values() for model, watts in facts.rated_watts.items()
 }
-_BRANDS = ("NVIDIA", "Tesla", "GeForce")
+_BRANDS = ("NVIDIA", "Tesla", "GeForce", "AMD", "Instinct")
 
 
 def vendor_facts(vendor_name: str | None) -> VendorFacts:
     """The facts of a vendor. GPUs that were recorded without one are NVIDIA's."""
     return _VENDORS.get(vendor_name or "nvidia", VendorFacts())
+
+
+def meters_host(model: str) -> bool:
+    """True for a GPU in one package with the node's CPUs and memory, whose meter includes them."""
+    return "mi300a" in _words(model)
 
 
 def limit_for(model: str, limits: Mapping[str, float]) -> float:

@@ -26,6 +26,7 @@ class Provenance(Enum):
     DCGMI = "dcgmi"
     PROMETHEUS = "prometheus"
     NVML_FALLBACK = "nvml_fallback"  # Everything that NVML led.
+    AMDGPU = "amdgpu"  # AMD's driver, through sysfs.
     REPLAY = "replay"  # An imported table or dmon log, or a simulation.
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from kempnerpulse.core.gpu_models import meters_host
 from kempnerpulse.core.maths import total
 from kempnerpulse.core.metrics import host
 from kempnerpulse.core.metrics.catalogue import GPU_STREAM, HOST_STREAM
@@ -104,6 +105,7 @@ class NodeTotals:
         self._cpu_counted_until = facts.start_unix_seconds
         self._package = RaplShare(span, facts.node_share, facts.node_cpus, facts.idle_cpu_watts)
         self._dram = RaplShare(span, facts.node_share, facts.node_cpus, facts.idle_memory_watts)
+        self._gpus_meter_host = any(meters_host(device["model"]) for device in facts.devices)
         self.gpus = [
             GpuTotals(device, span, trends["gpu_busy_fraction"], trends["gpu_watts"], facts.weights)
             for device in facts.devices
@@ -167,8 +169,10 @@ class NodeTotals:
             self._peak_cores.add(times[counted], cpu[counted])
             self._cpu_counted_until = float(times[counted][-1])
         node_cpu = block.column(host.NODE_CPU_SECONDS.name)
-        self._package.add(times, block.column(host.PACKAGE_JOULES.name), cpu, node_cpu)
-        self._dram.add(times, block.column(host.DRAM_JOULES.name), cpu, node_cpu)
+        for share, meter in ((self._package, host.PACKAGE_JOULES), (self._dram, host.DRAM_JOULES)):
+            # If the GPUs' energy includes these, a counter at rest keeps them from being modelled.
+            joules = np.zeros_like(times) if self._gpus_meter_host else block.column(meter.name)
+            share.add(times, joules, cpu, node_cpu)
 
     def _add_gpus(self, times: Array, block: Block) -> None:
         columns = {metric.name: block.column(metric.name) for metric in GPU_STREAM.metrics}

@@ -126,6 +126,7 @@ class _Gpu:
         is_held_back = watts >= AT_LIMIT_FRACTION * columns[fields.POWER_LIMIT.name]
         is_light = (watts < most_watts[places]) & (moving < MEMORY_TRAFFIC_FRACTION)
         spins: Flags = (busy >= SPINNING_BUSY_FRACTION) & is_light & ~is_held_back
+        spins &= self._device["board_share"] == 1  # Or the power may have fallen with another job.
         return spins.astype(float)
 
 

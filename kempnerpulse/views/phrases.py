@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from kempnerpulse.core import units
+from kempnerpulse.core.gpu_models import meters_host
 from kempnerpulse.core.maths import mean, product, total
 from kempnerpulse.ledger.pricing.energy_total import EnergyTotal
 from kempnerpulse.ledger.pricing.prices import JOULES_PER_KWH
@@ -305,6 +306,8 @@ def notes(report: Report) -> Iterator[str]:
     yield from _cpu_notes(report)
     if any(gpu["shared"] for gpu in report["gpus"]):
         yield "* Shared with other jobs: activity and memory are theirs too; energy is split."
+    if any(meters_host(gpu["model"]) for gpu in report["gpus"]):
+        yield "These GPUs share a meter with the CPUs and memory, so their energy includes those."
     if mistake := report["cost"]["mistake"]:
         yield price_mistake(mistake)
     if report["stacks"]:

@@ -114,5 +114,5 @@ def _gpus(nodes: Sequence[NodeHealth]) -> Checks:
         [f"{uuid} on {node} ({status})" for status, node, uuid in sorted(sick)], _MOST_NAMED
     )
     check = failed if min(sick)[0] == "CRIT" else warning
-    remedy = "Look at `nvidia-smi -q` and dmesg there, and drain the node if the fault stands."
+    remedy = "See dmesg and nvidia-smi or amd-smi there, and drain the node if the fault stands."
     yield check("nodes.gpus", f"Jobs saw serious faults of {named}.", remedy)

@@ -28,6 +28,7 @@ from kempnerpulse.sources.slurm.node_state import NodeState
 from .check import Check, Checks, Site, failed, ok, only_root_can_change, skipped, warning
 
 _WINDOW_SECONDS = 0.3  # Rates need two readings.
+_LONGEST_WHOLE_UUID = 24
 _MAIN_FIELDS = {
     "busy time": fields.BUSY,
     "memory": fields.MEMORY_USED,
@@ -49,7 +50,7 @@ def driver(site: Site, settings: Settings) -> Checks:
         yield skipped("gpu", "A job sees only its own GPUs: run doctor outside any.")
         return
     why_none: list[Check] = []
-    for vendor in load_vendors():
+    for vendor in (vendor for vendor in load_vendors() if vendor.may_be_here()):
         try:
             with _session(vendor, settings) as version:
                 devices = vendor.devices()
@@ -115,10 +116,15 @@ def _numbering(site: Site, node: NodeState, vendor: GpuVendor, devices: Sequence
             f"Compare gres.conf with {words.list_command}: a GPU is lost, or a File= is wrong.",
         )
     pairs = (
-        f"{number} is {' and '.join(device.uuid[:12] for device in found)}"
+        f"{number} is {' and '.join(_short(device.uuid) for device in found)}"
         for number, found in by_number.items()
     )
     return ok("gpu.numbering", f"Slurm's GPU {', '.join(pairs)}.")
+
+
+def _short(uuid: str) -> str:
+    """Enough of a UUID to tell it. Only NVIDIA's are long, and they differ from the start."""
+    return uuid[:12] if len(uuid) > _LONGEST_WHOLE_UUID else uuid
 
 
 def _fields(vendor: GpuVendor, devices: Sequence[Device], settings: Settings) -> Checks:

@@ -136,6 +136,8 @@ def _paused_gpus(case: Case, first_seconds: float, last_seconds: float) -> list[
 
 def _was_only_slow(case: Case, gpu: SampledGpu, spin: Spin) -> bool:
     """True if the GPU was held to its low power, or its memory traffic shows that it worked on."""
+    if gpu.report["energy_basis"] == "apportioned":  # The power may have fallen with another job.
+        return True
     limit_watts = gpu.report["lowest_power_limit_watts"]
     if limit_watts and spin.watts >= AT_LIMIT_FRACTION * limit_watts:
         return True

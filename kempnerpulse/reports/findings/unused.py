@@ -79,7 +79,8 @@ def idle_gpu(case: Case) -> Finding | None:
     action = "Ask for fewer GPUs, or start one process for each (srun, torchrun)."
     if not case.used_gpus:
         otherwise = "; if it needs no GPU, ask for none" if case.is_slurm_job else ""
-        action = f"Check that the program finds CUDA{otherwise}."
+        runtime = "ROCm" if idle[0].report["model"].startswith("AMD") else "CUDA"
+        action = f"Check that the program finds {runtime}{otherwise}."
     elif not case.is_slurm_job:
         action = "To use them all, start one process for each (torchrun)."
     return Finding(

@@ -33,7 +33,7 @@ def plan_for_job(
     """The plan for the GPUs that Slurm gave a hook's job. It raises if none of them is found."""
     with find_gpus(load_vendors()) as node:
         if node is None:
-            tried = (vendor.words for vendor in load_vendors())
+            tried = (vendor.words for vendor in load_vendors() if vendor.may_be_here())
             causes = (f"{words.interface} finds no {words.maker} driver or GPU" for words in tried)
             raise KpulseError("; ".join(causes))
         names = allocated_names(env)

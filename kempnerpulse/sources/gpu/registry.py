@@ -15,7 +15,7 @@ from .device import Device
 from .errors import DriverUnavailable
 from .vendor import GpuVendor
 
-VENDORS = ("nvidia",)
+VENDORS = ("nvidia", "amd")
 
 
 class NodeGpus(NamedTuple):

@@ -104,6 +104,10 @@ class GpuVendor(Protocol):
         `spool` is a directory that the node's samplers share, or None outside the hooks.
         """
 
+    def may_be_here(self) -> bool:
+        """False if the node surely has none of its GPUs. Messages then leave this vendor out."""
+        return True
+
     def time_calls(self, timed: CallTimer) -> bool:
         """Have a calibration time each call to the driver. If False, it times whole readings."""
         return False

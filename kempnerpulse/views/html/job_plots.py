@@ -74,7 +74,7 @@ class Timelines:
                     plot.keys.insert(-1, Key(name, colour))
             yield plot
             yield self._gpu_heat_map()
-        split = any(gpu["shared"] or gpu["mig_instance"] is not None for gpu in gpus)
+        split = any(gpu["energy_basis"] == "apportioned" for gpu in gpus)
         watts = "W for the whole board" if split else f"W{each}"
         yield from self._timeline(
             self._samples.series["gpu_watts"], "GPU power", watts, " W", 1, noun

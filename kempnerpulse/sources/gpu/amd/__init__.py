@@ -1,0 +1,1 @@
+"""AMD's Instinct GPUs, read from sysfs."""
