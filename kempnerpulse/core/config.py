@@ -125,6 +125,7 @@ class CarbonSettings(NamedTuple):
     lifespan_years: AtLeastATenth = 5.0
     encoding: Text | None = None
     grams_per_kwh_by_year: AmountsByYear = ()
+    column: Text | None = None
 
 
 class Factors(NamedTuple):

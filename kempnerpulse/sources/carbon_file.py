@@ -8,7 +8,7 @@ import statistics
 import sys
 import unicodedata
 from collections import defaultdict
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from kempnerpulse.core.config import CarbonSettings
@@ -37,6 +37,15 @@ _ROLES = {
     "date": (r"^date\b(?!.?time)|^day$",),
     "place": (r"^(zone|region).?(id|code)", r"^code$", r"^(entity|country|zone|region)"),
 }
+# A column with such a name is never taken for the intensity just because no other is there.
+_OTHER_QUANTITIES = (
+    r"price|cost|tariff|eur|usd|gbp|[€$£%]|demand|load|power|generat|consum|temp|share|percent|"
+    r"renew|\b[kmg]?wh?\b|^(id|index|row|value|count|period)$|hour|heure|stunde"
+)
+_CLOCK = r"(?i)\d\d?:\d\d(:\d\d)?( ?[ap]m)?"
+_HOUR = r"(hours?|hr|heures?|stunde|hora)\b"
+_EARLY_ROWS = 200
+_MOST_CLASHING_FRACTION = 0.1
 _GRAMS_PER_UNIT = {"lb": 453.59237, "kg": 1000, "t": 1e6, "ton": 1e6, "g": 1, "gram": 1}
 _MOST_GRAMS_PER_KWH = 3000
 
@@ -65,8 +74,8 @@ def read_periods(carbon: CarbonSettings, country: tuple[str, ...]) -> tuple[list
     with TextFile(str(carbon.file), carbon.encoding, "carbon.encoding") as file:
         table = Table.find(file, _has_a_role)
         header = table.header if table else []
-        intensity_column = _find_column(header, "intensity")
         time_column = _find_column(header, "time")
+        intensity_column = _intensity_column(table, carbon.column) if table else None
         if (
             not table
             or intensity_column is None
@@ -82,7 +91,7 @@ def read_periods(carbon: CarbonSettings, country: tuple[str, ...]) -> tuple[list
         scale = _grams_per_kwh_of_unit(table, intensity_name)
         if "utc" in _normalised(header[time_column]):
             carbon = carbon._replace(timezone="UTC")
-        points = _points(rows, _find_column(header, "date"), time_column, intensity_column)
+        points = _points(table, rows, time_column, intensity_column)
         periods = _periods(_intensities(table, points, scale, carbon))
         for warning in file.encoding_warnings():
             print(warning, file=sys.stderr)
@@ -105,6 +114,39 @@ def _find_column(header: list[str], role: str) -> int | None:
             if re.search(pattern, name):
                 return position
     return None
+
+
+def _intensity_column(table: Table, chosen: str | None) -> int | None:
+    """The column that the site chose, or whose name says so, or else the only one of numbers."""
+    names = list(map(_normalised, table.header))
+    if chosen:
+        if _normalised(chosen) not in names:
+            cause = f"carbon.column is {chosen!r}, but the columns are {', '.join(table.header)}"
+            raise table.file.error(table.header_line, cause)
+        return names.index(_normalised(chosen))
+    if (named := _find_column(table.header, "intensity")) is not None:
+        return named
+    others = [
+        at
+        for at in _columns_like(table, r"[\d.,]+")
+        if names[at] and not _has_a_role(names[at]) and not re.search(_OTHER_QUANTITIES, names[at])
+    ]
+    if len(others) > 1:
+        listed = ", ".join(table.header[at] for at in others[:6])
+        cause = f"any of {listed} may be the intensity; name one with carbon.column"
+        raise table.file.error(table.header_line, cause)
+    return others[0] if others else None
+
+
+def _columns_like(table: Table, pattern: str) -> list[int]:
+    """The columns in which most of the early cells have this pattern."""
+    early = [row.cells for row in islice(table.rows(), _EARLY_ROWS)]
+    return [
+        at
+        for at in range(len(table.header))
+        if 2 * sum(bool(re.fullmatch(pattern, "".join(row[at : at + 1]))) for row in early)
+        > len(early)
+    ]
 
 
 def _has_a_role(name: str) -> bool:
@@ -160,17 +202,35 @@ def _is_cut(row: TableRow, earlier: list[TableRow], column: int) -> bool:
 
 
 def _points(
-    rows: list[TableRow], date_column: int | None, time_column: int, intensity_column: int
+    table: Table, rows: list[TableRow], time_column: int, intensity_column: int
 ) -> list[_Point]:
-    """The rows' times and intensities. A date in a column of its own is joined to the time."""
+    """The rows' times and intensities. A date and a time of day in two columns are joined."""
     columns = [time_column]
-    if date_column is not None and date_column != time_column:
+    date_column = _find_column(table.header, "date")
+    if date_column == time_column:  # The time of day may stand under any name.
+        hours = [at for at, name in enumerate(table.header) if re.match(_HOUR, _normalised(name))]
+        if time_column not in _columns_like(table, r".*\d:\d.*"):
+            columns += (_columns_like(table, _CLOCK) or hours)[:1]
+    elif date_column is not None:
         columns.insert(0, date_column)
+    whole = [row for row in rows if len(row.cells) > max(columns)]
+    if columns[1:] and columns[1] in _columns_like(table, r"\d\d?"):
+        whole = _with_hours_as_clock(table, whole, columns[1])
     return [
         _Point(line, " ".join(cells[column] for column in columns), cells[intensity_column])
-        for line, cells, _ in rows
-        if len(cells) > max(columns)
+        for line, cells, _ in whole
     ]
+
+
+def _with_hours_as_clock(table: Table, rows: list[TableRow], column: int) -> list[TableRow]:
+    """The rows with an hour such as 7 written as 07:00."""
+    for line, cells, _ in rows:
+        if cells[column].isdecimal():
+            if int(cells[column]) > 23:
+                cause = f"{table.header[column]} runs past 23; give each hour's start, from 0 to 23"
+                raise table.file.error(line, cause)
+            cells[column] = f"{int(cells[column]):02d}:00"
+    return rows
 
 
 def _intensities(
@@ -185,6 +245,7 @@ def _intensities(
     times = TimeParser(find_zone(carbon.timezone), day_first, advice)
     numbers = NumberParser((point.intensity for point in points), table.splitter.delimiter)
     intensities: dict[float, float | None] = {}
+    clashes: dict[float, int] = {}  # By the time, the line of a row that gives it another figure.
     for point in points:
         try:
             start = year_or_month_start(point.time)
@@ -194,14 +255,30 @@ def _intensities(
             if quantity := numbers.parse(point.intensity):
                 if not 0 <= quantity.number * scale <= _MOST_GRAMS_PER_KWH:
                     raise ValueError(f"{point.intensity} g/kWh is out of range")
+                if intensities[start] not in (None, quantity.number * scale):
+                    clashes[start] = point.line
                 intensities[start] = quantity.number * scale
         except Ambiguous as cause:
             raise file.error(point.line, cause) from None
         except (ValueError, OverflowError) as cause:
             file.skipped("row", point.line, cause)
+    _drop_clashes(file, intensities, clashes)
     if all(grams_per_kwh is None for grams_per_kwh in intensities.values()):
         raise KpulseError(f"The carbon file {file.name} has no figure. {' '.join(file.warnings())}")
     return intensities
+
+
+def _drop_clashes(
+    file: TextFile, intensities: dict[float, float | None], clashes: dict[float, int]
+) -> None:
+    """Take the figure from each time that has several. If many have, the file was misread."""
+    cause = "an earlier row has the same time and another figure"
+    if len(clashes) > _MOST_CLASHING_FRACTION * len(intensities):
+        advice = "keep one region, and give each row its time of day"
+        raise file.error(min(clashes.values()), f"{cause}; {advice}")
+    for start, line in clashes.items():
+        intensities[start] = None
+        file.skipped("row", line, cause)
 
 
 def _periods(intensities: dict[float, float | None]) -> list[Period]:

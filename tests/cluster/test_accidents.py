@@ -27,7 +27,9 @@ FIRST, _, LAST = os.environ.get("ACCIDENT_SEEDS", "2").rpartition("-")
 
 @pytest.fixture(scope="module")
 def cluster(request):
-    with own_cluster(request, accidents.CPUS_PER_NODE, accidents.SETTINGS) as lab:
+    # On purging a job, the controller may send its start again, into a later seed's database.
+    settings = f"{accidents.SETTINGS}MinJobAge=0\n"
+    with own_cluster(request, accidents.CPUS_PER_NODE, settings) as lab:
         lab.sh(f"kpulse setup --prefix {lab.root}/plugin --plugin")
         (lab.root / "etc/plugstack.conf").write_text(f"include {lab.root}/plugin/kpulse.plugstack")
         yield lab

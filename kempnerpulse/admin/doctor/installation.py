@@ -7,20 +7,25 @@ import pwd
 import site as python_site
 import stat
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib.metadata import distributions
 from pathlib import Path
+from statistics import fmean, median
 
 from kempnerpulse.admin.install.site import runs_kpulse, succeeds_as
 from kempnerpulse.archive.store.atomic import service_account
+from kempnerpulse.core import units
 from kempnerpulse.core.config import SITE_FILE, Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.trust import changeable_by_users
 from kempnerpulse.core.version import __version__
 from kempnerpulse.ledger.pricing.carbon import grid_intensity
 
-from .check import Checks, Site, failed, ok, only_root_can_change, skipped, warning
+from .check import Check, Checks, Site, failed, ok, only_root_can_change, skipped, warning
+
+_STALE_SECONDS = 31 * 86400
 
 
 def configuration(site: Site, settings: Settings) -> Checks:
@@ -48,9 +53,29 @@ def configuration(site: Site, settings: Settings) -> Checks:
     except KpulseError as error:
         yield failed("configuration.user", str(error), "It needs the same uid on every node.")
     try:
-        yield ok("configuration.carbon", f"Grid: {grid_intensity(settings).source()}.")
+        yield _grid(settings)
     except KpulseError as error:
         yield failed("configuration.carbon", str(error), "Correct [carbon]; reports need it.")
+
+
+def _grid(settings: Settings) -> Check:
+    """Where the grid's intensity is from and, for a file, how that was read."""
+    grid = grid_intensity(settings)
+    message = f"Grid: {grid.source()}."
+    if not (periods := grid.periods):
+        return ok("configuration.carbon", message)
+    lengths = [end - start for start, end, _ in periods]
+    mean = fmean((period.grams_per_kwh for period in periods), lengths)
+    first, last = periods[0].start_unix_seconds, periods[-1].end_unix_seconds
+    message += (
+        f" The file runs from {units.moment(first)} to {units.moment(last)}, in steps of "
+        f"{units.duration(median(lengths))}, with a mean of {mean:.0f} g/kWh."
+    )
+    # A year's figure is published well after its end.
+    if first < time.time() < last + _STALE_SECONDS + 2 * lengths[-1]:
+        return ok("configuration.carbon", message)
+    remedy = "Today's jobs take the next source. Bring carbon.file up to date."
+    return warning("configuration.carbon", f"{message} It has nothing recent.", remedy)
 
 
 def python(site: Site, settings: Settings) -> Checks:

@@ -30,6 +30,7 @@ from kempnerpulse.sources.gpulog import checks
 from kempnerpulse.sources.gpulog.dcgm import read_dmon, read_scrapes
 from kempnerpulse.sources.gpulog.model import Entity, LogOptions, Reading
 from kempnerpulse.sources.gpulog.ordering import OrderedReadings
+from kempnerpulse.sources.gpulog.smi_screens import is_screen, read_screens
 from kempnerpulse.sources.gpulog.table import TableLog, find_table
 from kempnerpulse.sources.text.lines import TextFile
 
@@ -106,6 +107,8 @@ def _reader_for(file: TextFile, options: LogOptions) -> tuple[str, BackendKind, 
         return "exporter", BackendKind.PROMETHEUS, read_scrapes(file, options)
     if any(is_dmon(line) and not re.search(r",(?!\d)|;", line) for line in lines):
         return "dcgm", BackendKind.REPLAY, read_dmon(file, options)
+    if any(map(is_screen, lines)):
+        return "nvidia-smi", BackendKind.REPLAY, read_screens(file, options)
     if table := find_table(file, options):
         return "csv", BackendKind.REPLAY, TableLog(table, options)
     if not any(line.strip() for line in lines):
@@ -200,7 +203,8 @@ def _write(
     devices = _devices([entity for entity in log.entities if entity.host == host])
     translator = RowTranslator()
     provenance, window_microseconds = DEFAULTS[backend]
-    declare_gpus(journal, list(devices.values()), source, provenance.value)
+    vendor = "amd" if any(entity.model.startswith("AMD") for entity in devices) else None
+    declare_gpus(journal, list(devices.values()), source, provenance.value, vendor)
     impossible = ImpossibleReadings(journal, source, len(devices))
     left_out: Counter[str] = Counter()
     first = log.span()[0]

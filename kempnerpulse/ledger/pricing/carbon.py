@@ -39,6 +39,7 @@ class Intensity:
         self.fallback = fallback
         self._fallback_source = fallback_source
         self._file = file
+        self.periods = periods
         # By the time at which a step begins: its g/kWh in the file, or None between its periods.
         in_file: dict[float, float | None] = {end: None for _, end, _ in periods}
         in_file |= {start: grams for start, _, grams in periods}

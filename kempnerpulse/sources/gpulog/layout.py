@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple
 
@@ -11,10 +12,12 @@ from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.sources.text.table import Table
 
 from .columns import LogColumn, guess_column
+from .dialects import dialect_of
 from .model import LogOptions
 
 _MOST_NAMED_COLUMNS = 6
 _EARLY_ROWS = 2000
+_NUMBERED_GPU = re.compile(r"(?i)(?<![a-z])(?:gpu|cuda|card|device)[ _.:-]?(\d{1,4})(?!\d)")
 
 
 class PlacedColumn(NamedTuple):
@@ -29,10 +32,18 @@ class LogLayout:
 
     def __init__(self, table: Table, options: LogOptions) -> None:
         self.header = table.header
-        self.roles = _best_columns(table)
+        self.dialect = dialect_of(table.header)
+        self.roles = _best_columns(table, enumerate(map(self.dialect.column, table.header)))
+        self.names_gpus = bool({"index", "uuid", "bus"} & self.roles.keys())
+        # The columns of readings: of each GPU that has its own, or under None those of a row's GPU.
+        self.readings: dict[int | None, dict[str, PlacedColumn]] = {None: self.roles}
+        if not self.names_gpus and (numbered := _columns_by_gpu(table)):
+            self.roles = {role: one for role, one in self.roles.items() if not one.column.field}
+            self.readings = {number: _best_columns(table, own) for number, own in numbered.items()}
+            self.names_gpus = True
         self.has_times = "time" in self.roles or "date" in self.roles
         self._name_unused_columns(options)
-        if not any(placed.column.field for placed in self.roles.values()):
+        if not any(placed.column.field for placed in self._used()):
             raise KpulseError(
                 f"None of the columns is a GPU reading, such as power.draw: {self.header}."
             )
@@ -44,8 +55,11 @@ class LogLayout:
         placed = self.roles.get(role)
         return cells[placed.position] if placed and placed.position < len(cells) else ""
 
+    def _used(self) -> list[PlacedColumn]:
+        return [placed for own in (self.roles, *self.readings.values()) for placed in own.values()]
+
     def _name_unused_columns(self, options: LogOptions) -> None:
-        used = {placed.position for placed in self.roles.values()}
+        used = {placed.position for placed in self._used()}
         unused = [
             name
             for position, name in enumerate(self.header)
@@ -58,11 +72,28 @@ class LogLayout:
             options.say(f"Columns not used: {names}.")
 
 
-def _best_columns(table: Table) -> dict[str, PlacedColumn]:
+def numbered_column(name: str) -> tuple[int, LogColumn] | None:
+    """The GPU and the reading of a name such as `gpu1_power_w`."""
+    found = _NUMBERED_GPU.search(name)
+    column = guess_column(_NUMBERED_GPU.sub(" gpu ", name, 1)) if found else None
+    return (int(found[1]), column) if found and column and column.field else None
+
+
+def _columns_by_gpu(table: Table) -> dict[int, list[tuple[int, LogColumn]]]:
+    by_gpu = defaultdict(list)
+    for position, name in enumerate(table.header):
+        if found := numbered_column(name):
+            by_gpu[found[0]].append((position, found[1]))
+    return by_gpu
+
+
+def _best_columns(
+    table: Table, columns: Iterable[tuple[int, LogColumn | None]]
+) -> dict[str, PlacedColumn]:
     """For each role, the column whose name fits it best, unless it is blank and another is not."""
     by_role: defaultdict[str, list[PlacedColumn]] = defaultdict(list)
-    for position, name in enumerate(table.header):
-        if column := guess_column(name):
+    for position, column in columns:
+        if column:
             by_role[column.role].append(PlacedColumn(position, column))
     roles = {}
     for role, rivals in by_role.items():

@@ -5,19 +5,22 @@ from __future__ import annotations
 import re
 from collections import deque
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, pairwise
 
 from kempnerpulse.sources.text.cut import CellKind, looks_cut
+from kempnerpulse.sources.text.delimiters import HEADER_WITHIN_LINES, USUAL_DELIMITERS, Splitter
 from kempnerpulse.sources.text.lines import TextFile
 from kempnerpulse.sources.text.numbers import Ambiguous, is_blank
 from kempnerpulse.sources.text.table import Table, TableRow
 
 from .clock import LogClock
 from .columns import guess_column
-from .layout import LogLayout
+from .dialects import SMI_DMON, dialect_of, is_a_tools_name
+from .layout import LogLayout, numbered_column
 from .model import Entity, LogOptions, Reading
 from .values import FLAG_WORDS, ValueReader
 
+_ONE_CELL = re.compile(r'"?(\d[\d.,]* ?[^\d\s,;]{0,4}|\[?N/A\]?)"?')
 _ENTITY_ROLES = "host", "index", "uuid", "instance", "model", "board_share", "simulated", "bus"
 
 
@@ -25,14 +28,40 @@ def find_table(file: TextFile, options: LogOptions) -> Table | None:
     """The file's table, or None if the user named no columns and no header names a GPU reading."""
     if options.columns:
         return Table.with_columns(file, options.columns)
-    table = Table.find(file, guess_column)
-    if table and any(column and column.field for column in map(guess_column, table.header)):
-        return table
+    for table in (_smi_dmon(file), _one_column(file), Table.find(file, _is_known)):
+        if table:
+            columns = map(dialect_of(table.header).column, table.header)
+            if any(one and one.field for one in columns) or any(map(numbered_column, table.header)):
+                return table
+    return None
+
+
+def _is_known(name: str) -> bool:
+    return bool(guess_column(name) or is_a_tools_name(name) or numbered_column(name))
+
+
+def _smi_dmon(file: TextFile) -> Table | None:
+    """The table of `nvidia-smi dmon`, whose header has many names that are not read."""
+    for number, line in file.head(HEADER_WITHIN_LINES):
+        names = line.lstrip("# ").split()
+        if line.startswith("#") and dialect_of(names) is SMI_DMON:
+            return Table(file, Splitter(" "), names, number)
+    return None
+
+
+def _one_column(file: TextFile) -> Table | None:
+    """The table of a query for one field. It is split at tabs, so that a comma is a decimal one."""
+    for (number, line), (_, below) in pairwise(file.head(HEADER_WITHIN_LINES)):
+        name = line.strip().strip('"')
+        if any(mark in name for mark in USUAL_DELIMITERS):
+            continue
+        if (column := guess_column(name)) and column.field and _ONE_CELL.fullmatch(below.strip()):
+            return Table(file, Splitter.for_csv("\t"), [name], number)
     return None
 
 
 class TableLog:
-    """The readings of a CSV log, one for each row."""
+    """The readings of a CSV log, one for each row and GPU."""
 
     def __init__(self, table: Table, options: LogOptions) -> None:
         self._table = table
@@ -44,14 +73,16 @@ class TableLog:
         self._last_cells: deque[str] = deque(maxlen=32)
         self._entities: dict[tuple[str, ...], Entity] = {}
         self.clock = LogClock(table, layout, self._values.numbers, options)
-        self.names_gpus = bool({"index", "uuid", "bus"} & layout.roles.keys())
+        self.names_gpus = layout.names_gpus
+        if len(table.header) == 1:
+            options.say("The log has one column, so all its rows are taken to be of one GPU.")
 
     def __iter__(self) -> Iterator[Reading]:
         self._count_rows_above_header()
         for row in self._table.rows():
             try:
                 if not self._repeats_header(row):
-                    yield self._reading(row)
+                    yield from self._readings(row)
             except Ambiguous as cause:
                 raise self._file.error(row.line, cause) from None
             except (ValueError, OverflowError) as cause:
@@ -74,18 +105,21 @@ class TableLog:
         """True for a further header, as in a log that was appended to. It must mean the same."""
         if not (self._table.header_line and row.has_newline) or _has_number(row.cells):
             return False
-        columns = list(map(guess_column, row.cells))
+        columns = list(map(self._meaning, row.cells))
         if sum(map(bool, columns)) < 2:
             return False
-        if columns != list(map(guess_column, self._table.header)):
+        if columns != list(map(self._meaning, self._table.header)):
             raise Ambiguous(
                 f"this header has other columns than that of line {self._table.header_line}; "
                 "split the file here"
             )
         return True
 
-    def _reading(self, row: TableRow) -> Reading:
-        """The row's reading. ValueError if the row has to be left out."""
+    def _meaning(self, name: str) -> object:
+        return self._layout.dialect.column(name) or numbered_column(name)
+
+    def _readings(self, row: TableRow) -> Iterator[Reading]:
+        """The row's readings. ValueError if the row has to be left out."""
         cells = row.cells
         if len(cells) < self._width or any(cells[len(self._table.header) :]):
             raise ValueError(f"it has {len(cells)} cells where {self._width} are named")
@@ -98,10 +132,13 @@ class TableLog:
             self._entities[entity_cells] = self._entity(entity_cells)
         entity = self._entities[entity_cells]
         seconds = self.clock.seconds(cells, entity)
-        fields = self._values.read(row.line, cells)
-        if not (fields or self._table.header_line or _has_number(cells)):
-            raise ValueError("it holds no reading")
-        return Reading(row.line, seconds, entity, fields)
+        for gpu in self._layout.readings:
+            fields = self._values.read(row.line, cells, gpu)
+            if not (fields or self._table.header_line or _has_number(cells)):
+                raise ValueError("it holds no reading")
+            yield Reading(
+                row.line, seconds, entity if gpu is None else entity._replace(gpu=gpu), fields
+            )
 
     def _entity(self, entity_cells: tuple[str, ...]) -> Entity:
         """The GPU that the cells of _ENTITY_ROLES describe."""
@@ -110,7 +147,7 @@ class TableLog:
         if index.startswith("GPU-") and len(index) > 8:
             uuid = index
             index = ""
-        number = re.fullmatch(r"(?:gpu|cuda)?[ :_-]?(\d{1,6})(?:[.,]0+)?", index.lower())
+        number = re.fullmatch(r"(?:gpu|cuda|card)?[ :_-]?(\d{1,6})(?:[.,]0+)?", index.lower())
         roles = self._layout.roles
         if not number and any(map(str.isalpha, index)) and "model" not in roles:
             raise Ambiguous(f"{index[:40]!r} is not a GPU's number; name a model's column `model`")
@@ -120,6 +157,8 @@ class TableLog:
         instance_id = self._values.numbers.parse(instance)
         if board_share and not 0 <= board_share.number <= 1:
             raise ValueError(f"{share[:40]} is not a share of a board")
+        if self._layout.dialect.is_amd and not model.startswith("AMD"):
+            model = f"AMD {model or 'GPU'}"  # So that NVIDIA's limits and advice are not applied.
         return Entity(
             host=host,
             gpu=int(number[1]) if number else None,

@@ -30,17 +30,20 @@ class ValueReader:
     def __init__(self, table: Table, layout: LogLayout, early_rows: list[list[str]]) -> None:
         self._file = table.file
         self._header = layout.header
-        self._columns = [p for p in layout.roles.values() if p.column.field or p.column.scale]
-        positions = [placed.position for placed in self._columns]
+        self._columns = {
+            gpu: [placed for placed in own.values() if placed.column.field or placed.column.scale]
+            for gpu, own in layout.readings.items()
+        }
+        positions = [placed.position for own in self._columns.values() for placed in own]
         cells = (row[at] for row in early_rows for at in positions if at < len(row))
         self.numbers = NumberParser(cells, table.splitter.delimiter)
         self.blanks = 0  # How many cells held one of DCGM's codes for "no value".
         self._unitless_peaks: dict[int, _Peak] = {}  # Of utilizations, by their position.
 
-    def read(self, line: int, cells: list[str]) -> dict[str, float]:
-        """A row's values as a RawRecord's fields. An unreadable cell is counted and left out."""
+    def read(self, line: int, cells: list[str], gpu: int | None) -> dict[str, float]:
+        """A GPU's values as a RawRecord's fields. An unreadable cell is counted and left out."""
         values = {}
-        for position, column in self._columns:
+        for position, column in self._columns[gpu]:
             cell = cells[position]
             try:
                 value = self._value(line, position, cell, column) if cell else None

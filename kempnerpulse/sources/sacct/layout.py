@@ -49,6 +49,11 @@ def find_layout(file: TextFile, columns: Sequence[str], delimiter: str | None) -
     head = [(number, line.rstrip("\n")) for number, line in file.head() if line.strip()]
     if not head:
         raise KpulseError(f"{file.name} is empty.")
+    if re.match(r"\s*JobId=\d+ \w+=", head[0][1]):
+        raise KpulseError(
+            f"{file.name} is a jobcomp/filetxt log or the output of `scontrol show job`, which "
+            "have no CPU time or memory. Import a dump of `sacct` instead: see docs/sacct.md."
+        )
     layout = _fixed_width_under_header(head) or _delimited_under_header(head, delimiter)
     if columns:
         names = [column_name(name) for name in columns]

@@ -14,6 +14,8 @@ from .delimiters import (
 )
 from .lines import TextFile
 
+_MOST_LINES_OF_A_ROW = 20
+
 
 class TableRow(NamedTuple):
     """The cells of one line."""
@@ -54,8 +56,32 @@ class Table(NamedTuple):
 
     def rows(self) -> Iterator[TableRow]:
         """The rows below the header, without comments, blank rows and repeats of the header."""
-        for number, line in self.file:
+        for number, line in self._whole_rows():
             if number > self.header_line and not line.startswith("#"):
                 cells = self.cells(line)
                 if any(cells) and cells != self.header:
                     yield TableRow(number, cells, line.endswith("\n"))
+
+    def _whole_rows(self) -> Iterator[tuple[int, str]]:
+        """The lines, with those joined that a quoted cell runs over.
+
+        They are joined only if they then make one row, so that a stray quote costs no other rows.
+        """
+        held: list[tuple[int, str]] = []
+        for number, line in self.file:
+            has_odd_quotes = (
+                self.splitter.quoted and line.count('"') % 2 and number > self.header_line
+            )
+            if not (held or has_odd_quotes):
+                yield number, line
+                continue
+            held.append((number, line))
+            if (has_odd_quotes and len(held) > 1) or len(held) == _MOST_LINES_OF_A_ROW:
+                joined = "".join(text for _, text in held)
+                is_one_row = has_odd_quotes and len(self.cells(joined)) == len(self.header)
+                has_whole_row = any(
+                    len(self.cells(text)) == len(self.header) for _, text in held[1:]
+                )
+                yield from [(held[0][0], joined)] if is_one_row and not has_whole_row else held
+                held = []
+        yield from held

@@ -1,0 +1,121 @@
+"""The logs of nvidia-smi's other modes, of AMD's tools, and with a column for each GPU.
+
+Each holds two simulated GPUs for five samples, a second apart.
+"""
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from pytest import approx
+
+from tests.support import kpulse_in_process
+from tests.support.bills import as_json
+
+SCREEN = """\
+Tue Mar 10 12:00:0{t} 2026
++---------------------------------------------------------------------+
+| NVIDIA-SMI 550.00.00    Driver Version: 550.00.00  CUDA Version: 12 |
+| GPU  Name      Persistence-M | Bus-Id     Disp.A | Volatile ECC     |
+| Fan  Temp Perf Pwr:Usage/Cap |      Memory-Usage | GPU-Util Compute |
+"""
+SCREEN_GPU = """\
+|   {i}  NVIDIA A100-SXM...  On | 00000000:0{i}:00.0 Off |              0 |
+| 30%  50C  P0     {w}W / 700W | 4096MiB / 81920MiB |  {b}%   Default |
++------------------------------+-------------------+------------------+
+"""
+PROCESSES = "|    0   N/A  N/A      4242      C   python         4000MiB |\n"
+ROCM = (
+    "device,Average Graphics Package Power (W),GPU use (%),GPU memory use (%),"
+    "VRAM Total Used Memory (B)\n"
+)
+# For each: its header, what begins a sample, the row of a GPU, and what ends a sample.
+FORMATS = {
+    "dmon": (
+        "# gpu pwr gtemp sm mem enc fb\n# Idx W C % % % MB\n",
+        "",
+        " {i} {w} 50 {b} 9 - 4096\n",
+        "",
+    ),
+    "dated dmon": (
+        "#Date Time gpu pwr sm mem enc fb\n#YYYYMMDD HH:MM:SS Idx W % % % MB\n",
+        "",
+        "20260310 12:00:0{t} {i} {w} {b} 9 0 4096\n",
+        "",
+    ),
+    "screens": ("", SCREEN, SCREEN_GPU, PROCESSES),
+    "amd-smi metric": (
+        "timestamp,gpu,gfx_activity,socket_power,hotspot,mem,used_vram\n",
+        "",
+        "177314400{t},{i},{b},{w},99,45,4096\n",
+        "",
+    ),
+    "amd-smi monitor": (
+        "timestamp,gpu,power_usage,gfx,mem,vram_used\n",
+        "",
+        "177314400{t},{i},{w},{b},45,4096\n",
+        "",
+    ),
+    "rocm-smi": ("WARNING: a GPU sleeps\n", ROCM, "card{i},{w}.0,{b},77,4294967296\n", "\n"),
+    "columns": (
+        "time,gpu0_util,gpu0_power_w,gpu0_mem_used,GPU 1 Load (%),Power GPU1 (W),GPU 1 VRAM\n",
+        "{t}",
+        ",{b},{w},4096",
+        "\n",
+    ),
+}
+SAVED_AGAIN = {
+    "as it is": str.encode,
+    "in upper case": lambda text: text.upper().encode(),
+    "with a title, in UTF-16": lambda text: f"Run 7\n{text}".replace("\n", "\r\n").encode("utf-16"),
+    "with semicolons": lambda text: text.replace(",", ";").encode(),
+}
+
+
+def log_of(name, gpus):
+    header, start, row, end = FORMATS[name]
+    rows = (
+        start.format(t=t)
+        + "".join(row.format(t=t, i=i, b=b, w=w) for i, (b, w) in enumerate(gpus))
+        + end
+        for t in range(5)
+    )
+    return header + "".join(rows)
+
+
+def imported(tmp_path, data):
+    job_id = f"log{len(list(tmp_path.iterdir()))}"
+    (path := tmp_path / job_id).write_bytes(data)
+    kpulse_in_process("import", "gpu", path, "--job-id", job_id, "--interval", 1)
+    return as_json("report", job_id)[0]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+@settings(max_examples=4, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    gpus=st.lists(st.tuples(st.integers(2, 100), st.integers(1, 700)), min_size=2, max_size=2),
+    save=st.sampled_from(list(SAVED_AGAIN)),
+)
+def test_each_gpus_figures_are_read_however_the_log_was_saved(name, gpus, save, tmp_path):
+    found = imported(tmp_path, SAVED_AGAIN[save](log_of(name, gpus)))["gpus"]
+    figures = [(g["busy_fraction"], g["energy_joules"], g["memory_peak_bytes"]) for g in found]
+    assert figures == [approx((busy / 100, 4 * watts, 2**32)) for busy, watts in gpus]
+
+
+def test_amds_gpus_are_not_held_to_nvidias_limits(tmp_path):
+    report = imported(tmp_path, log_of("amd-smi metric", [(80, 600)]).encode())
+    (gpu,) = report["gpus"]
+    assert (gpu["model"], gpu["health"]["temperature_peak_celsius"]) == ("AMD GPU", 99)
+    assert gpu["health"]["status"] == "OK"
+
+
+@pytest.mark.parametrize("cell", ["100.00 W", "100,00 W", "100"])
+def test_a_query_for_one_field(cell, tmp_path):
+    report = imported(tmp_path, ("power.draw [W]\n" + f"{cell}\n" * 5).encode())
+    assert report["energy"]["gpu"]["joules"] == 400
+
+
+def test_a_quoted_cell_may_hold_a_newline_and_a_stray_quote_costs_no_other_row(tmp_path):
+    notes = ['"two\nlines, and\n3,4"', "x", '5" fan', "x", '5" fan']
+    rows = "".join(f"{t},{100 * (t + 1)},{note}\n" for t, note in enumerate(notes))
+    report = imported(tmp_path, f"time,power_w,note\n{rows}".encode())
+    assert report["energy"]["gpu"]["joules"] == 1200
