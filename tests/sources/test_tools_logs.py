@@ -119,3 +119,9 @@ def test_a_quoted_cell_may_hold_a_newline_and_a_stray_quote_costs_no_other_row(t
     rows = "".join(f"{t},{100 * (t + 1)},{note}\n" for t, note in enumerate(notes))
     report = imported(tmp_path, f"time,power_w,note\n{rows}".encode())
     assert report["energy"]["gpu"]["joules"] == 1200
+
+
+def test_junk_in_one_rows_name_makes_no_further_gpu(tmp_path):
+    rows = "".join(f"{t},0,{'A100' if t != 2 else 'A1@@'},{100 * (t == 2)}\n" for t in range(5))
+    report = imported(tmp_path, f"time,index,name,util_pct\n{rows}".encode())
+    assert [(gpu["model"], gpu["busy_fraction"]) for gpu in report["gpus"]] == [("A100", 0.25)]

@@ -57,8 +57,8 @@ class LogClock:
     def _time_text(self, cells: list[str]) -> str:
         """The row's time, after its date if that has a column of its own."""
         date, time = self._layout.cell(cells, "date"), self._layout.cell(cells, "time")
-        if time and is_compact_date(date):  # As `nvidia-smi dmon` has it.
-            date = re.sub(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", date)
+        if time and date.isdecimal():  # As `nvidia-smi dmon` has it.
+            date = re.sub(r"^(20\d\d)(\d\d)(\d\d)$", r"\1-\2-\3", date)
         return f"{date} {time}".strip() if len(time) < 16 and ":" in time else time or date
 
     def _from_number(self, text: str) -> float:

@@ -41,6 +41,7 @@ class OrderedReadings:
             PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA temp_store = FILE;
             CREATE TABLE readings (host TEXT, seconds REAL, entity INT, line INT, fields BLOB)""")
         self._db.executemany("INSERT INTO readings VALUES (?, ?, ?, ?, ?)", self._rows(readings))
+        self._join_strays()
         self._db.execute("CREATE INDEX by_time ON readings (host, seconds, entity, line)")
         self.hosts = sorted({entity.host for entity in self.entities})
 
@@ -116,6 +117,21 @@ class OrderedReadings:
         same_name.append(len(self.entities))
         self.entities.append(entity)
         return same_name[-1]
+
+    def _join_strays(self) -> None:
+        """Give a row whose model no other row has to the GPU that the rest of its name means."""
+        if not (rivals := [numbers for numbers in self._numbers_by_name.values() if numbers[1:]]):
+            return
+        rows = dict(self._db.execute("SELECT entity, count(*) FROM readings GROUP BY 1"))
+        for numbers in rivals:
+            main = max(numbers, key=rows.__getitem__)
+            for stray in (number for number in numbers if rows[number] == 1 and rows[main] > 2):
+                if self.entities[main].joined(self.entities[stray]._replace(model="")):
+                    query = "UPDATE readings SET entity = ?1 WHERE entity IN (?2, ?3)"
+                    first = min(main, stray)  # `early_readings` goes by the first place.
+                    self._db.execute(query, (first, main, stray))
+                    self.entities[stray] = self.entities[main]
+                    rows[first], main = rows[main], first
 
     def _rows(self, readings: Iterable[Reading]) -> Iterator[tuple[str, float, int, int, bytes]]:
         """The readings as rows of the database. It also keeps their count and checksum."""

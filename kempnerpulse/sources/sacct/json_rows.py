@@ -87,6 +87,8 @@ def _get(value: Json, path: str) -> Json:
 
 def _integer(value: Json, path: str) -> int | None:
     number = _get(value, path)
+    if isinstance(number, str) and number.isdecimal() and len(number) <= 20:  # Some tools quote it.
+        return int(number)
     return number if isinstance(number, int) else None
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
+from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
@@ -144,6 +145,9 @@ def _without_header(
 
 def _fixed_width_spans(lines: list[str]) -> list[tuple[int, int]]:
     """Each column's start and end, from the blanks that all lines share, if there are any."""
+    # A title need not fit the columns. Unlike a row, it does not begin with a number.
+    ((width, _),) = Counter(map(len, lines)).most_common(1)
+    lines = [line for line in lines if len(line) == width or line.lstrip()[:1].isdigit()]
     picture = "".join(
         "x" if any(line[index : index + 1] not in ("", " ") for line in lines) else " "
         for index in range(min(len(lines[0]), _WIDEST_ROW_CHARACTERS))

@@ -18,6 +18,7 @@ from .row_parser import RowParser
 
 Row = tuple[int, list[str]]  # The number of its first line, and a cell for each column.
 _MOST_READINGS = 300
+_FENCE = "```"  # Around a dump that was pasted into Markdown.
 _LONGEST_ROW_CHARACTERS = 1 << 16
 _LONG_ROW_CELLS = 8  # With more, one unreadable cell does not show that the cells have shifted.
 _COMMA_LISTS = (
@@ -80,7 +81,7 @@ class RepairedRows:
                 text = f"{short.text}\n{text}"
                 row = self._layout.split(text)
                 self._short = None
-        elif len(row) != width and (not text.strip() or text.startswith("#")):
+        elif len(row) != width and (not text.strip() or text.startswith(("#", _FENCE))):
             yield from self._flush()
             return
         if len(row) < width and not self._lacks_only_last(row):
