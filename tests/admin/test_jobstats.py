@@ -13,7 +13,7 @@ from tests.support.bills import as_json
 from tests.support.jobstats import READERS, SHIELD_CONFIG, numbers_in, pack, unpack
 from tests.support.runs import GIB, a_job, steady_gpu, steady_host, store_run
 
-# It answers any list of columns from one record, as the readers ask for different ones.
+# It answers any list of columns from a record of Slurm 26.05, whose times were set to two hours.
 SACCT = """#!{python}
 import json, re, sys
 record, asked = json.load(open({record!r})), " ".join(sys.argv)
