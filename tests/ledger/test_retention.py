@@ -7,11 +7,23 @@ import duckdb
 import pytest
 
 from kempnerpulse.archive.jobfile import prune
+from kempnerpulse.archive.node.pending_parts import PendingParts
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.archive.store.user_index import index_run
+from kempnerpulse.core.config import Settings
 from tests.support import kpulse_in_process
 from tests.support.bills import RATES, adjust, as_json, bills, close, in_every_format
-from tests.support.runs import MARCH, a_job, a_run, load, steady_gpu, steady_host, store_run
+from tests.support.runs import (
+    MARCH,
+    a_job,
+    a_run,
+    ledger_rows,
+    load,
+    steady_gpu,
+    steady_host,
+    store_run,
+    write_part,
+)
 from tests.support.simulated_history import SimulatedHistory
 
 NAME, SECRET = "zelda", "secret-project"
@@ -173,3 +185,14 @@ def test_a_misspelt_or_still_active_user_is_refused(store):
     assert "no job of 'zleda'" in kpulse_in_process("forget", "zleda", status=1).stderr
     assert "had not ended" in kpulse_in_process("forget", NAME, status=1).stderr
     assert json.dumps(as_json("jobs", "--all")).count(NAME) == 1
+
+
+def test_a_late_node_adds_no_second_run_on_a_private_site(store):
+    job = a_job("1", nodes=["n1", "n2"], uid=61001)
+    for node in job["nodes"]:
+        pending = PendingParts.of(Store(store), job)
+        pending.path.mkdir(parents=True)
+        write_part(pending.part(node), job, node, host=steady_host())
+        pending.finish(Settings(store=str(store), private=True), lambda _: None)
+        kpulse_in_process("sync")
+    assert ledger_rows(store, "core_seconds, cpu_seconds") == [(240, 240)]

@@ -7,6 +7,7 @@ to merge it: one node wins, and the others find it gone.
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import time
 import zlib
@@ -141,9 +142,7 @@ class PendingParts:
             index_run(self._store, job, published, private, patterns)
         else:
             whole = Parts([best, *paths])
-            published = whole.publish(
-                job, self._store, private, self._name_tag(job, private), patterns
-            )
+            published = whole.publish(job, self._store, private, _tag_of(best), patterns)
         for path, known in earlier.items():
             if path != published and _node_names(known) <= _node_names(earlier[best]):
                 path.unlink(missing_ok=True)
@@ -151,6 +150,11 @@ class PendingParts:
 
     def _name_tag(self, job: Job, private: bool) -> str:
         return self._store.prepare_private(job) if private else ""
+
+
+def _tag_of(partial: Path) -> str:
+    """The tag in a file's name. The ledger knows by it which fuller file is of the same run."""
+    return re.sub(r"^\d+|\.partial\d+", "", partial.stem.partition("@")[2])
 
 
 def _node_names(summary: Summary) -> set[str]:
