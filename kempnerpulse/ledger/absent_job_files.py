@@ -13,7 +13,7 @@ from .new_job_files import NewJobFiles, first_profile
 from .profile import Profile
 
 # As in resolve.sql, a partial job file and the fuller one that followed it are one run's.
-_RUN_OF_FILE = r"regexp_replace(file, '\.partial\d+', '')"
+RUN_OF_FILE = r"regexp_replace(file, '\.partial\d+', '')"
 
 
 class AbsentJobFiles(NamedTuple):
@@ -40,8 +40,8 @@ def find_absent(ledger: Ledger) -> AbsentJobFiles:
     for file, stored_nodes in ledger.db.execute(f"""
         WITH stored AS (SELECT file, profile.nodes_reported FROM runs WHERE file IS NOT NULL)
         SELECT file, nodes_reported
-        FROM (SELECT file, {_RUN_OF_FILE} AS run FROM {listing} ANTI JOIN stored USING (file))
-        LEFT JOIN (SELECT {_RUN_OF_FILE} AS run, nodes_reported FROM stored) USING (run)
+        FROM (SELECT file, {RUN_OF_FILE} AS run FROM {listing} ANTI JOIN stored USING (file))
+        LEFT JOIN (SELECT {RUN_OF_FILE} AS run, nodes_reported FROM stored) USING (run)
         ORDER BY file""").fetchall():
         try:
             nodes = len(read_summary(store.jobs / file)["nodes"])

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from kempnerpulse.archive.store.atomic import as_service_account, replacing
 from kempnerpulse.archive.store.paths import Store
-from kempnerpulse.archive.store.removal import remove_dead_links
+from kempnerpulse.archive.store.removal import remove_dead_links, with_partial_files
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.units import count
@@ -111,7 +111,7 @@ def _find(store: Store, user: str, pseudonym: str | None, warn: Callable[[str], 
     with suppress(KeyError):
         candidates.add(pwd.getpwnam(user).pw_uid)
     only_theirs = [uid for uid in candidates - {uid for (uid,) in others} if _may_be(uid, user)]
-    paths = [path for file in files or () if (path := store.jobs / file).exists()]
+    paths = with_partial_files(store.jobs / file for file in files or ())
     return _Traces(runs, paths, only_theirs)
 
 

@@ -12,8 +12,12 @@ from kempnerpulse.archive.store.removal import remove_dead_links
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 
+from .absent_job_files import RUN_OF_FILE
 from .damage import parquet_damage, refuse
 from .database import Ledger
+
+# By its name. A crash can leave a partial file beside the fuller one that the ledger has.
+_NODES_IN_FILE = r"coalesce(TRY_CAST(regexp_extract(file, '\.partial(\d+)', 1) AS DOUBLE), 'inf')"
 
 
 def delete_old_files(
@@ -66,9 +70,11 @@ def _old_files(store: Store, ended_before: float) -> list[tuple[str, str | None]
         names = ({"file": f"{b}/{name}"} for b in store.buckets() for name in store.files_in(b))
         listing = ledger.table_of(names, {"file": "VARCHAR"})
         query = f"""
-            SELECT file, id FROM {listing} listed LEFT JOIN (
-                SELECT file, any_value(id) AS id, max(end_unix_seconds) AS ended
-                FROM {ledger.stored_profiles()} GROUP BY file
-            ) USING (file)
+            SELECT file, id FROM (SELECT file, {RUN_OF_FILE} AS run FROM {listing}) listed
+            LEFT JOIN (
+                SELECT {RUN_OF_FILE} AS run, any_value(id) AS id, max(end_unix_seconds) AS ended,
+                    max({_NODES_IN_FILE}) AS nodes
+                FROM {ledger.stored_profiles()} GROUP BY run
+            ) stored ON stored.run = listed.run AND stored.nodes >= {_NODES_IN_FILE}
             WHERE ended IS NULL OR ended < ? ORDER BY file"""
         return ledger.db.execute(query, [ended_before]).fetchall()

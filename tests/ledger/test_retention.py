@@ -7,6 +7,7 @@ import duckdb
 import pytest
 
 from kempnerpulse.archive.jobfile import prune
+from kempnerpulse.archive.jobfile.merge import Parts
 from kempnerpulse.archive.node.pending_parts import PendingParts
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.archive.store.user_index import index_run
@@ -196,3 +197,29 @@ def test_a_late_node_adds_no_second_run_on_a_private_site(store):
         pending.finish(Settings(store=str(store), private=True), lambda _: None)
         kpulse_in_process("sync")
     assert ledger_rows(store, "core_seconds, cpu_seconds") == [(240, 240)]
+
+
+def partial(store, job_id, **facts):
+    """A run on two nodes, of which one has reported. Returns its job, and its file."""
+    job = a_job(job_id, nodes=["n1", "n2"], **facts)
+    part = write_part(store.parent / "n1.part", job, host=steady_host())
+    return job, Parts([part]).publish(job, Store(store), private=False)
+
+
+def test_a_partial_file_that_a_crash_left_goes_with_the_whole_one(store):
+    jobs = [partial(store, "1", **HERS)[0], partial(store, "2")[0]]
+    kpulse_in_process("sync")
+    for job in jobs:
+        store_run(store, job, host=steady_host())
+    assert as_json("forget", NAME)["job_files"] == 2
+    assert holders(store, NAME) == []
+    kpulse_in_process("prune", "--older-than", "2d", "--delete")
+    assert list(store.glob("jobs/*/*/*.h5")) == []
+
+
+def test_a_whole_file_is_not_deleted_while_the_ledger_has_only_the_partial_one(store):
+    job, _ = partial(store, "1")
+    kpulse_in_process("sync")
+    whole = store_run(store, job, host=steady_host())
+    kpulse_in_process("prune", "--older-than", "2d", "--delete", status=1)
+    assert list(store.glob("jobs/*/*/*.h5")) == [whole]

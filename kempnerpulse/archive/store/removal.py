@@ -3,10 +3,25 @@
 from __future__ import annotations
 
 import os
+import re
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from .paths import Store
+
+_PARTIAL = re.compile(r"\.partial\d+")
+
+
+def with_partial_files(paths: Iterable[Path]) -> list[Path]:
+    """Those of these job files that exist, and the partial ones of their runs that a crash left."""
+    runs = {(path.parent, _PARTIAL.sub("", path.name)) for path in paths}
+    return sorted(
+        path
+        for bucket in {bucket for bucket, _ in runs}
+        for path in bucket.glob("*.h5")
+        if (bucket, _PARTIAL.sub("", path.name)) in runs
+    )
 
 
 def remove_dead_links(store: Store) -> None:
