@@ -83,7 +83,7 @@ def forget(settings: Settings, user: str, dry_run: bool, warn: Callable[[str], N
 def _find(store: Store, user: str, pseudonym: str | None, warn: Callable[[str], None]) -> _Traces:
     names = {"names": [user, *filter(None, [pseudonym])]}
     own = "list_contains($names, {})"
-    ran = own.format('profile."user"')
+    ran = own.format('coalesce(profile."user", "user")')
     either = f"""({own.format('"user"')} OR {ran})"""
     with current_ledger(store, warn, live=Selection(filters={"user": [user]})) as ledger:
         require_whole(ledger)
@@ -91,13 +91,16 @@ def _find(store: Store, user: str, pseudonym: str | None, warn: Callable[[str], 
             f"""SELECT count(*) FILTER (counted),
                 list(id) FILTER (counted AND state IN ('PENDING', 'RUNNING', 'SUSPENDED')),
                 list(file) FILTER (file IS NOT NULL AND {ran}),
-                list(DISTINCT if({ran}, profile.uid, uid))
+                list(DISTINCT if({ran}, coalesce(profile.uid, uid), uid))
             FROM runs WHERE {either}""",
             names,
         ).fetchall()
         others = ledger.db.execute(
             f"""SELECT DISTINCT uid FROM runs WHERE NOT {own.format('"user"')}
-            AND "user" <> uid::VARCHAR AND NOT coalesce({ran}, false)""",
+            AND "user" <> uid::VARCHAR AND NOT coalesce({ran}, false)
+            -- A job that was moved to this user still has the uid of the one who ran it.
+            UNION SELECT profile.uid FROM runs
+            WHERE NOT {ran} AND profile."user" <> profile.uid::VARCHAR""",
             names,
         ).fetchall()
     if not runs and not files and not pseudonym:

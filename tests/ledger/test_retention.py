@@ -223,3 +223,17 @@ def test_a_whole_file_is_not_deleted_while_the_ledger_has_only_the_partial_one(s
     whole = store_run(store, job, host=steady_host())
     kpulse_in_process("prune", "--older-than", "2d", "--delete", status=1)
     assert list(store.glob("jobs/*/*/*.h5")) == [whole]
+
+
+def test_a_job_file_that_has_only_the_uid_is_forgotten(store):
+    profiled(store, "1", **HERS | {"user": None})
+    load(store, a_run("1", **HERS))
+    assert as_json("forget", NAME)["job_files"] == 1
+    assert holders(store, SECRET) == []
+
+
+def test_forgetting_a_moved_jobs_new_owner_spares_the_first(store):
+    path = profiled(store, "1", **HERS)
+    load(store, a_run("1", user="robin"))
+    kpulse_in_process("forget", "robin")
+    assert {link.resolve() for link in links(store)} == {path}
