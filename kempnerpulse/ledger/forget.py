@@ -57,7 +57,7 @@ def forget(settings: Settings, user: str, dry_run: bool, warn: Callable[[str], N
     store = Store(settings.store_path)
     with as_service_account(settings):
         forgotten = Forgotten(store)
-        traces = _find(store, user, forgotten.pseudonym(user), warn)
+        traces = _find(store, user, forgotten, warn)
         books = Books(store)
         months = [
             month
@@ -80,7 +80,8 @@ def forget(settings: Settings, user: str, dry_run: bool, warn: Callable[[str], N
     return Forgetting(dry_run, pseudonym, traces.runs, len(traces.files), months, left)
 
 
-def _find(store: Store, user: str, pseudonym: str | None, warn: Callable[[str], None]) -> _Traces:
+def _find(store: Store, user: str, forgotten: Forgotten, warn: Callable[[str], None]) -> _Traces:
+    pseudonym = forgotten.pseudonym(user)
     names = {"names": [user, *filter(None, [pseudonym])]}
     own = "list_contains($names, {})"
     ran = own.format('coalesce(profile."user", "user")')
@@ -111,6 +112,9 @@ def _find(store: Store, user: str, pseudonym: str | None, warn: Callable[[str], 
             f"as {unfinished[0]}. Run `kpulse sync` once they have, and then this again."
         )
     candidates = {uid for uid in uids or () if uid is not None}
+    if pseudonym:  # A run that was killed may have taken their uids out of the ledger.
+        directories = filter(str.isdigit, [*listed(store.root / "users"), *listed(store.stacks)])
+        candidates |= {int(uid) for uid in directories if forgotten.pseudonym(uid) == pseudonym}
     with suppress(KeyError):
         candidates.add(pwd.getpwnam(user).pw_uid)
     only_theirs = [uid for uid in candidates - {uid for (uid,) in others} if _may_be(uid, user)]

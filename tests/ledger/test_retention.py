@@ -1,6 +1,7 @@
 """`kpulse prune --delete` and `kpulse forget`."""
 
 import json
+import sys
 import time
 
 import duckdb
@@ -12,6 +13,7 @@ from kempnerpulse.archive.node.pending_parts import PendingParts
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.archive.store.user_index import index_run
 from kempnerpulse.core.config import Settings
+from kempnerpulse.ledger import forget
 from tests.support import kpulse_in_process
 from tests.support.bills import RATES, adjust, as_json, bills, close, in_every_format
 from tests.support.runs import (
@@ -237,3 +239,13 @@ def test_forgetting_a_moved_jobs_new_owner_spares_the_first(store):
     load(store, a_run("1", user="robin"))
     kpulse_in_process("forget", "robin")
     assert {link.resolve() for link in links(store)} == {path}
+
+
+def test_a_killed_forgetting_is_finished_though_the_ledger_has_lost_the_uid(store, monkeypatch):
+    profiled(store, "1", **HERS)
+    (store / "stacks/61001").mkdir(parents=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(forget, "_remove_files", lambda *_: sys.exit(137))
+        kpulse_in_process("forget", NAME, status=137)
+    kpulse_in_process("forget", NAME)
+    assert list(store.glob("*/61001")) == []
