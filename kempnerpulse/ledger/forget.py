@@ -14,9 +14,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from kempnerpulse.archive.jobfile.merge import Parts
+from kempnerpulse.archive.node.pending_parts import STALE_SECONDS
 from kempnerpulse.archive.store.atomic import as_service_account, replacing
 from kempnerpulse.archive.store.paths import Store
-from kempnerpulse.archive.store.removal import remove_dead_links, with_partial_files
+from kempnerpulse.archive.store.removal import (
+    remove_dead_links,
+    remove_live_files,
+    with_partial_files,
+)
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.units import count
@@ -58,6 +64,7 @@ def forget(settings: Settings, user: str, dry_run: bool, warn: Callable[[str], N
     with as_service_account(settings):
         forgotten = Forgotten(store)
         traces = _find(store, user, forgotten, warn)
+        _refuse_pending_parts(store, user)
         books = Books(store)
         months = [
             month
@@ -75,6 +82,7 @@ def forget(settings: Settings, user: str, dry_run: bool, warn: Callable[[str], N
             pseudonym = forgotten.add(user, traces.uids, time.time(), settings.private)
             _save_new_files(store, settings.private)
             _remove_files(store, traces)
+            remove_live_files(store, user)
             _strip_imports(store, settings.private)
             _strip_months(store, settings.private, user, traces.uids)
     return Forgetting(dry_run, pseudonym, traces.runs, len(traces.files), months, left)
@@ -120,6 +128,19 @@ def _find(store: Store, user: str, forgotten: Forgotten, warn: Callable[[str], N
     only_theirs = [uid for uid in candidates - {uid for (uid,) in others} if _may_be(uid, user)]
     paths = with_partial_files(store.jobs / file for file in files or ())
     return _Traces(runs, paths, only_theirs)
+
+
+def _refuse_pending_parts(store: Store, user: str) -> None:
+    """Raise KpulseError if a later sync would make a job file with the user's name."""
+    for directory in listed(store.pending_parts):
+        job = None
+        with suppress(OSError, KeyError, ValueError, StopIteration):  # Gone, or damaged.
+            job = Parts([next((store.pending_parts / directory).glob("*.part"))]).job
+        if job and job["user"] == user:
+            raise KpulseError(
+                f"Job {job['id']} of {user} still waits for a node to report. Run `kpulse sync` "
+                f"in {STALE_SECONDS / 60:.0f} minutes, and then this again."
+            )
 
 
 def _may_be(uid: int, user: str) -> bool:

@@ -1,6 +1,7 @@
 """`kpulse prune --delete` and `kpulse forget`."""
 
 import json
+import os
 import sys
 import time
 
@@ -8,8 +9,11 @@ import duckdb
 import pytest
 
 from kempnerpulse.archive.jobfile import prune
+from kempnerpulse.archive.jobfile.header import read_summary
 from kempnerpulse.archive.jobfile.merge import Parts
 from kempnerpulse.archive.node.pending_parts import PendingParts
+from kempnerpulse.archive.store.live import live_file, write_live
+from kempnerpulse.archive.store.live_commands import command_file, write_command
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.archive.store.user_index import index_run
 from kempnerpulse.core.config import Settings
@@ -249,3 +253,28 @@ def test_a_killed_forgetting_is_finished_though_the_ledger_has_lost_the_uid(stor
         kpulse_in_process("forget", NAME, status=137)
     kpulse_in_process("forget", NAME)
     assert list(store.glob("*/61001")) == []
+
+
+def test_what_dead_nodes_and_commands_left_of_a_forgotten_user_goes(store):
+    part = {"node": read_summary(profiled(store, "1", **HERS))["nodes"][0]}
+    for job in (a_job("2", **HERS), a_job("3")):
+        write_live(live_file(Store(store), job, "n1"), job, part, private=False)
+        command = {"format_version": 1, "job": job, "part": None, "stale_after_unix_seconds": 0}
+        write_command(command_file(Store(store), job, 1), command, private=False)
+    kpulse_in_process("forget", NAME)
+    assert holders(store, NAME) == []
+    assert len(holders(store, '"ada"')) == 2
+
+
+def test_a_user_is_not_forgotten_while_a_run_waits_for_a_node(store):
+    load(store, a_run("1", **HERS), a_run("2"))
+    job = a_job("1", nodes=["n1", "n2"], **HERS)
+    pending = PendingParts.of(Store(store), job)
+    pending.path.mkdir(parents=True)
+    write_part(pending.part("n1"), job, host=steady_host())
+    assert "waits for a node" in kpulse_in_process("forget", NAME, status=1).stderr
+    kpulse_in_process("forget", "ada")
+    os.utime(pending.path, (0, 0))
+    kpulse_in_process("sync")
+    kpulse_in_process("forget", NAME)
+    assert holders(store, NAME) == []

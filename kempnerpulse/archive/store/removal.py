@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import re
 from collections.abc import Iterable
@@ -22,6 +23,14 @@ def with_partial_files(paths: Iterable[Path]) -> list[Path]:
         for path in bucket.glob("*.h5")
         if (bucket, _PARTIAL.sub("", path.name)) in runs
     )
+
+
+def remove_live_files(store: Store, user: str) -> None:
+    """Remove the summaries that dead nodes and killed commands have left of a user's runs."""
+    for path in (*store.root.glob("live/*/*"), *store.root.glob("commands/*")):
+        with suppress(FileNotFoundError):
+            if f'"user": {json.dumps(user)}'.encode() in path.read_bytes():  # It may be cut short.
+                path.unlink()
 
 
 def remove_dead_links(store: Store) -> None:
