@@ -42,7 +42,7 @@ def command(user: str, dry_run: bool, output_format: str) -> None:
         lines = [f"Deleted {files}. The ledger has {runs} under the name {done.pseudonym}."]
     if done.closed_months:
         lines.append(f"Closed months keep the name: {', '.join(done.closed_months)}.")
-    lines += (f"What a repair moved to {path} may hold it too." for path in done.left)
+    lines += (f"{path} may still hold the name." for path in done.left)
     text = "\n".join(map(printable, lines))
     write_result(
         Result(done._asdict(), lambda out: click.echo(text, out)), output_format, sys.stdout

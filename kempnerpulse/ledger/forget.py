@@ -14,6 +14,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import duckdb
+
 from kempnerpulse.archive.jobfile.merge import Parts
 from kempnerpulse.archive.node.pending_parts import STALE_SECONDS
 from kempnerpulse.archive.store.atomic import as_service_account, replacing
@@ -47,7 +49,7 @@ class Forgetting(NamedTuple):
     runs: int
     job_files: int
     closed_months: list[str]  # They keep the name.
-    left: list[str]  # Other directories that may hold it.
+    left: list[str]  # Other files and directories that may hold it.
 
 
 class _Traces(NamedTuple):
@@ -85,6 +87,7 @@ def forget(settings: Settings, user: str, dry_run: bool, warn: Callable[[str], N
             remove_live_files(store, user)
             _strip_imports(store, settings.private)
             _strip_months(store, settings.private, user, traces.uids)
+            left += _months_that_name(store, user)
     return Forgetting(dry_run, pseudonym, traces.runs, len(traces.files), months, left)
 
 
@@ -205,3 +208,22 @@ def _strip_months(store: Store, private: bool, user: str, uids: list[int]) -> No
             ledger.save()
         ledger.compact(force=True)
     files.sweep(-math.inf)
+
+
+def _months_that_name(store: Store, user: str) -> list[str]:
+    """The files of months that still have the name in a run from before it was forgotten.
+
+    No sweep removes one that a killed compaction left, since its manifest may have been lost.
+    """
+    found = []
+    with Ledger(store) as ledger:
+        moment = "coalesce(submit_unix_seconds, begins, 0)"
+        is_due = f"{ledger.forgotten.pseudonym_sql('$user', moment)} IS NOT NULL"
+        for path in ledger.files.month_files():
+            query = f"""SELECT 1 FROM {read_parquet([path])}
+                WHERE $user IN ("user", profile."user") AND {is_due} LIMIT 1"""
+            with suppress(duckdb.Error):  # Only a whole file shows that it lacks the name.
+                if not ledger.db.execute(query, {"user": user}).fetchall():
+                    continue
+            found.append(str(path))
+    return found

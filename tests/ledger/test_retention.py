@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 import time
 
@@ -278,3 +279,11 @@ def test_a_user_is_not_forgotten_while_a_run_waits_for_a_node(store):
     kpulse_in_process("sync")
     kpulse_in_process("forget", NAME)
     assert holders(store, NAME) == []
+
+
+def test_what_a_killed_compaction_left_of_a_forgotten_user_is_named(store):
+    load(store, a_run("1", **HERS), a_run("2"))
+    (month,) = store.glob("ledger/v1/runs/*.parquet")
+    stray = shutil.copy(month, month.with_name("2026-03-0123456789abcdef.parquet"))
+    assert as_json("forget", NAME)["left"] == [str(stray)]
+    assert holders(store, NAME) == [stray]
