@@ -307,10 +307,10 @@ class Ledger(ExitStack):
             kept = f"FROM {self._stored_rows([old])} ANTI JOIN touched USING (number)"
             rows += f" UNION ALL BY NAME {kept}"
         self.write(rows, path, [month])
-        ((runs, least, most, clusters, cpu_seconds, peaks),) = self.db.execute(f"""
+        ((runs, least, most, clusters, cpu_seconds, peaks, profiled),) = self.db.execute(f"""
             SELECT count(*) FILTER ({IS_RUN}), least(min(number), min(raw_number)),
                 greatest(max(number), max(raw_number)), list(DISTINCT cluster),
-                sum(cpu_seconds), count(memory_peak_bytes)
+                sum(cpu_seconds), count(memory_peak_bytes), count(file)
             FROM {read_parquet([path])}""").fetchall()
         if not runs:
             path.unlink()
@@ -324,6 +324,7 @@ class Ledger(ExitStack):
             crc32=checksum(path),
             cpu_seconds=cpu_seconds,
             runs_with_peak_memory=peaks,
+            profiled_runs=profiled,
         )
 
     def _load_segments(self) -> list[Path]:

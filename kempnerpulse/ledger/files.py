@@ -54,6 +54,7 @@ class MonthFile(TypedDict):
     # With `runs`, these show a repair what it could not bring back.
     cpu_seconds: NotRequired[float | None]
     runs_with_peak_memory: NotRequired[int]
+    profiled_runs: NotRequired[int]
 
 
 class Manifest(TypedDict):

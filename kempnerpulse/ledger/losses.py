@@ -68,10 +68,11 @@ def _lost_of_month(ledger: Ledger, month: str, file: MonthFile | None) -> Iterat
             "Slurm nor a job file."
         )
         return
-    rows = ledger.loaded_rows(["month", "number", "counted", "cpu_seconds", "memory_peak_bytes"])
-    ((runs, cpu_seconds, peaks),) = ledger.db.execute(
-        f"""SELECT count(*), coalesce(sum(cpu_seconds), 0), count(memory_peak_bytes) FROM ({rows})
-        WHERE {IS_RUN} AND month = ? AND number BETWEEN ? AND ?""",
+    columns = ["month", "number", "counted", "cpu_seconds", "memory_peak_bytes", "file"]
+    rows = ledger.loaded_rows(columns)
+    ((runs, cpu_seconds, peaks, profiled),) = ledger.db.execute(
+        f"""SELECT count(*), coalesce(sum(cpu_seconds), 0), count(memory_peak_bytes), count(file)
+        FROM ({rows}) WHERE {IS_RUN} AND month = ? AND number BETWEEN ? AND ?""",
         [month, file["least_number"], file["most_number"]],
     ).fetchall()
     if runs < file["runs"]:
@@ -84,6 +85,11 @@ def _lost_of_month(ledger: Ledger, month: str, file: MonthFile | None) -> Iterat
         )
     if (lost_peaks := file.get("runs_with_peak_memory", 0) - peaks) > 0:
         yield f"The peak memory of {count(lost_peaks, 'run')} {which}."
+    if (unprofiled := file.get("profiled_runs", 0) - profiled) > 0:
+        yield (
+            f"The energy and GPU use that were measured of {count(unprofiled, 'run')} {which}, "
+            "of which there is no job file."
+        )
 
 
 def note_losses(aside: Path, losses: Iterable[str]) -> None:

@@ -17,8 +17,10 @@ from kempnerpulse.archive.store.live import live_file, write_live
 from kempnerpulse.archive.store.live_commands import command_file, write_command
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.archive.store.user_index import index_run
-from kempnerpulse.core.config import Settings
+from kempnerpulse.core.config import Settings, load_settings
 from kempnerpulse.ledger import forget
+from kempnerpulse.ledger.rebuild import finish_rebuild
+from kempnerpulse.ledger.verify import verify
 from tests.support import kpulse_in_process
 from tests.support.bills import RATES, adjust, as_json, bills, close, in_every_format
 from tests.support.runs import (
@@ -287,3 +289,16 @@ def test_what_a_killed_compaction_left_of_a_forgotten_user_is_named(store):
     stray = shutil.copy(month, month.with_name("2026-03-0123456789abcdef.parquet"))
     assert as_json("forget", NAME)["left"] == [str(stray)]
     assert holders(store, NAME) == [stray]
+
+
+def test_a_repair_says_that_it_lost_the_measurements_of_deleted_files(store, monkeypatch):
+    record = a_run("1", gpus=1, cpu_seconds=7200, memory_peak_bytes=2**31)
+    SimulatedHistory(monkeypatch, record)
+    profiled(store, "1")
+    kpulse_in_process("sync", "--since", "2026-01")
+    finish_rebuild(load_settings())
+    kpulse_in_process("prune", "--older-than", "2d", "--delete")
+    for month in store.glob("ledger/v1/runs/*.parquet"):
+        month.unlink()
+    (loss,) = verify(load_settings(), None, None, mend=True)["repaired"]["not_recovered"]
+    assert "measured of 1 run" in loss
