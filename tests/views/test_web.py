@@ -151,3 +151,10 @@ def test_a_browser_goes_from_the_list_to_an_account_and_nothing_is_cut_off(store
                     page.screenshot(path=f"{shots}/{number}-{width}.png", full_page=True)
                 assert cut_off(page) == [], (path, width)
             page.emulate_media(media="screen")
+
+
+def test_the_waiting_tasks_of_an_array_lead_to_its_page(store):
+    load(store, a_run("51_0", raw_id="52"), a_run("51_[1-5%2]", None, raw_id="51", state="PENDING"))
+    client = create_app().test_client()
+    links = re.findall(r'href="(/job/[^"]*)"', client.get("/?whose=all").text)
+    assert [client.get(link).status_code for link in links] == [200, 200]

@@ -25,8 +25,8 @@ class Link(NamedTuple):
 
 
 def job_link(job_id: str, cluster: str | None) -> Link:
-    """The link to a job's page."""
-    return Link("job", {"job": job_id, "cluster": cluster})
+    """The link to a job's page. Waiting tasks, as in 123_[4-9], have only their array's."""
+    return Link("job", {"job": job_id.partition("_[")[0], "cluster": cluster})
 
 
 def account_link(account: str | None) -> Link | None:
