@@ -31,11 +31,16 @@ def write_comments(settings: Settings, since: float | None, warn: Callable[[str]
     _require_release()
     cluster, store = local_cluster() or "", Store(settings.store_path)
     began = time.time()
-    wanted = {"cluster": cluster, "since": min(since or began, began - _LOOK_BACK_SECONDS)}
-    state = LedgerFiles(store, settings.private).commented(cluster)
+    files = LedgerFiles(store, settings.private)
+    state, due = files.commented(cluster), files.comments_due_since
     with as_service_account(settings), current_ledger(store, warn) as ledger:
         earlier = state.read()
-        recent = list(run_rows(ledger, f"{_DUE} ORDER BY stops", wanted))
+        asked = began if since is None else since
+        since = min(asked, due.read().get(cluster, began), began - _LOOK_BACK_SECONDS)
+        due.write(due.read() | {cluster: since})
+        # The latest first, so that no backlog and no old record holds up today's jobs.
+        wanted = {"cluster": cluster, "since": since}
+        recent = list(run_rows(ledger, f"{_DUE} ORDER BY stops DESC", wanted))
     done = {file: 1 for run in recent if (file := run["file"]) and file in earlier}
     written = 0
     try:
@@ -49,6 +54,9 @@ def write_comments(settings: Settings, since: float | None, warn: Callable[[str]
                 if report["profiled"] and not report["missing_nodes"]:  # A node may yet report.
                     written += _write(run, summary_of(report))
                     done[run["file"]] = 1
+        else:
+            with as_service_account(settings):
+                due.write({name: at for name, at in due.read().items() if name != cluster})
     finally:
         with as_service_account(settings):
             state.write(done)

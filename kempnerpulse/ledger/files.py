@@ -171,6 +171,11 @@ class LedgerFiles:
         return StateFile(self.state / f"commented/{safe_name(cluster)}.json", self.prepare)
 
     @property
+    def comments_due_since(self) -> StateFile[float]:
+        """By cluster, the Unix time to which an unfinished writing of AdminComments looked back."""
+        return StateFile(self.state / "comments_due.json", self.prepare)
+
+    @property
     def account_parents(self) -> StateFile[str]:
         """By account, its parent in Slurm's hierarchy."""
         return StateFile(self.state / "parents.json", self.prepare)

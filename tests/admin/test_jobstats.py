@@ -7,11 +7,13 @@ import sys
 
 import pytest
 
+from kempnerpulse.admin import admin_comment
 from kempnerpulse.core.metrics import gpu as fields
 from tests.support import DATA, ROOT, kpulse_in_process
 from tests.support.bills import as_json
 from tests.support.jobstats import READERS, SHIELD_CONFIG, numbers_in, pack, unpack
-from tests.support.runs import GIB, a_job, steady_gpu, steady_host, store_run
+from tests.support.runs import GIB, MARCH, a_job, a_run, steady_gpu, steady_host, store_run
+from tests.support.simulated_history import SimulatedHistory
 
 # It answers any list of columns from a record of Slurm 26.05, whose times were set to two hours.
 SACCT = """#!{python}
@@ -135,3 +137,24 @@ def test_a_dump_from_jobstats_keeps_its_gpu_history(store, tmp_path):
     assert not account["gpu_from_accounting"]
     assert as_json("report", 1)[0]["gpu"]["accounted_memory_bytes"] == 2 * GIB
     assert "by Jobstats" in kpulse_in_process("report", 1).stdout
+
+
+def test_plain_syncs_finish_the_comments_that_an_earlier_since_began(store, config, monkeypatch):
+    config.write_text("[jobstats]\nwrite_admin_comment = true\n")
+    SimulatedHistory(monkeypatch, a_run("1"), a_run("2"))
+    for job_id in "12":
+        store_run(store, a_job(job_id, seconds=3600), host=steady_host(), step=20)
+    written = []
+
+    def slurm(program, *options):
+        if "modify" in options:  # There is time for one in each pass.
+            written.append(options[4])
+            monkeypatch.setattr(admin_comment, "_PATIENCE_SECONDS", 0)
+        return f"{MARCH}|\n" if program == "sacct" else "slurm 24.05.1"
+
+    monkeypatch.setattr(admin_comment, "run_slurm", slurm)
+    monkeypatch.setattr(admin_comment, "local_cluster", lambda: "lab")
+    for options in (["--since", "2026-01"], [], []):
+        monkeypatch.setattr(admin_comment, "_PATIENCE_SECONDS", 240)
+        kpulse_in_process("sync", *options)
+    assert sorted(written) == ["jobid=1", "jobid=2"]
