@@ -4,7 +4,7 @@
 -- The records that a profile may belong to. A node's clock and Slurm's differ, so those of its id
 -- are `near` that start within two minutes of it, or overlap it. A record may also have been
 -- corrected in Slurm's database. So one further off will do if it was read there after the run, and
--- still has the run's user or name.
+-- still has the run's user or name. A forgotten user's run has no name, so its length must do.
 --
 -- Slurm loses the start of a run that is requeued before that has reached its database. Such a
 -- record is placed by its end.
@@ -37,7 +37,9 @@ candidates AS MATERIALIZED (
     ) a USING (known_as)
     WHERE (a.cluster IS NULL OR a.cluster = p.cluster OR p.source = 'import')
         AND (near OR (p.source = 'hooks' AND read_after_run AND NOT a.ongoing
-            AND (a."user" = p."user" OR a.name = p.name) AND seconds_off < 35 * 86400))
+            AND seconds_off < 35 * 86400 AND (a."user" = p."user" OR a.name = p.name
+                OR ((a."user" LIKE 'forgotten-%' OR p."user" LIKE 'forgotten-%')
+                    AND abs(a.elapsed_seconds - p.elapsed_seconds) <= 5))))
 ),
 -- Nearly always, a profile and its record have the same times, to within a few seconds.
 close_matches AS MATERIALIZED (

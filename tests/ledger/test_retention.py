@@ -302,3 +302,11 @@ def test_a_repair_says_that_it_lost_the_measurements_of_deleted_files(store, mon
         month.unlink()
     (loss,) = verify(load_settings(), None, None, mend=True)["repaired"]["not_recovered"]
     assert "measured of 1 run" in loss
+
+
+def test_a_moved_and_shifted_job_stays_one_run_when_its_user_is_forgotten(store, monkeypatch):
+    SimulatedHistory(monkeypatch, a_run("1", MARCH + 3 * 3600, user="robin", name=SECRET))
+    profiled(store, "1", **HERS)
+    kpulse_in_process("sync", "--since", "2026-01")
+    kpulse_in_process("forget", NAME)
+    assert ledger_rows(store, "user, file IS NOT NULL") == [("robin", True)]
