@@ -68,11 +68,12 @@ def forget(settings: Settings, user: str, dry_run: bool, warn: Callable[[str], N
         traces = _find(store, user, forgotten, warn)
         _refuse_pending_parts(store, user)
         books = Books(store)
+        names = {user, *map(str, traces.uids)}  # Slurm gives the uid once the login is gone.
         months = [
             month
             for month in sorted(books.closed)
             if any(
-                line["user"] == user
+                line["user"] in names
                 for bill in books.record(month)["accounts"]
                 for line in bill["lines"]
             )

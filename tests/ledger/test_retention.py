@@ -310,3 +310,12 @@ def test_a_moved_and_shifted_job_stays_one_run_when_its_user_is_forgotten(store,
     kpulse_in_process("sync", "--since", "2026-01")
     kpulse_in_process("forget", NAME)
     assert ledger_rows(store, "user, file IS NOT NULL") == [("robin", True)]
+
+
+def test_a_closed_month_that_has_only_the_uid_is_listed(store, config):
+    config.write_text(RATES)
+    profiled(store, "1", **HERS)
+    load(store, a_run("1", **HERS | {"user": "61001"}))  # Slurm's word for a login that is gone.
+    close("2026-03")
+    assert as_json("forget", NAME)["closed_months"] == ["2026-03"]
+    assert bills("2026-04") == {}
