@@ -74,7 +74,9 @@ def _old_files(store: Store, ended_before: float) -> list[tuple[str, str | None]
             LEFT JOIN (
                 SELECT {RUN_OF_FILE} AS run, any_value(id) AS id, max(end_unix_seconds) AS ended,
                     max({_NODES_IN_FILE}) AS nodes
-                FROM {ledger.stored_profiles()} GROUP BY run
+                FROM {ledger.stored_profiles()}
+                -- Sync needs the file to correct a record of the first release, which lacks this.
+                WHERE judged_gpus IS NOT NULL GROUP BY run
             ) stored ON stored.run = listed.run AND stored.nodes >= {_NODES_IN_FILE}
             WHERE ended IS NULL OR ended < ? ORDER BY file"""
         return ledger.db.execute(query, [ended_before]).fetchall()

@@ -19,6 +19,8 @@ from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.archive.store.user_index import index_run
 from kempnerpulse.core.config import Settings, load_settings
 from kempnerpulse.ledger import forget
+from kempnerpulse.ledger.database import Ledger
+from kempnerpulse.ledger.new_job_files import first_profile
 from kempnerpulse.ledger.rebuild import finish_rebuild
 from kempnerpulse.ledger.verify import verify
 from tests.support import kpulse_in_process
@@ -319,3 +321,14 @@ def test_a_closed_month_that_has_only_the_uid_is_listed(store, config):
     close("2026-03")
     assert as_json("forget", NAME)["closed_months"] == ["2026-03"]
     assert bills("2026-04") == {}
+
+
+def test_a_file_is_not_deleted_before_the_first_releases_record_is_corrected(store):
+    path = profiled(store, "1")
+    record = first_profile(str(path.relative_to(store / "jobs")), read_summary(path))
+    with Ledger(Store(store)) as ledger:
+        ledger.add_profiles([record | {"judged_gpus": None}])
+        ledger.save()
+    kpulse_in_process("prune", "--older-than", "2d", "--delete", status=1)
+    kpulse_in_process("sync")
+    assert "Deleted 1" in kpulse_in_process("prune", "--older-than", "2d", "--delete").stdout
