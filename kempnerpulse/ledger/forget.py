@@ -22,6 +22,7 @@ from kempnerpulse.archive.store.atomic import as_service_account, replacing
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.archive.store.removal import (
     remove_dead_links,
+    remove_digests,
     remove_live_files,
     with_partial_files,
 )
@@ -86,6 +87,7 @@ def forget(settings: Settings, user: str, dry_run: bool, warn: Callable[[str], N
             _save_new_files(store, settings.private)
             _remove_files(store, traces)
             remove_live_files(store, user)
+            remove_digests(store, user)
             _strip_imports(store, settings.private)
             _strip_months(store, settings.private, user, traces.uids)
             left += _months_that_name(store, user)

@@ -259,3 +259,12 @@ def test_a_site_replaces_a_template_and_doctor_names_a_broken_one(inbox, config,
     kpulse_in_process("digest", "--week", WEEK)
     (mail,) = (mail for mail in inbox.mails if mail["To"] == "ada@lab.test")
     assert (mail["Subject"], text_of(mail)) == ("Wöchentlich", "Hallo ada\n")
+
+
+@pytest.mark.usefixtures("week")
+def test_a_forgotten_user_gets_no_digest_and_no_mark_keeps_the_name(store):
+    kpulse_in_process("digest", "--week", WEEK)
+    assert list(store.rglob("*.ada"))
+    kpulse_in_process("forget", "ada")
+    assert not list(store.rglob("*.ada"))
+    assert "To: forgotten" not in kpulse_in_process("digest", "--week", WEEK, "--dry-run").stdout

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote
 
 from .paths import Store
 
@@ -31,6 +32,13 @@ def remove_live_files(store: Store, user: str) -> None:
         with suppress(FileNotFoundError):
             if f'"user": {json.dumps(user)}'.encode() in path.read_bytes():  # It may be cut short.
                 path.unlink()
+
+
+def remove_digests(store: Store, user: str) -> None:
+    """Remove a user's waiting digests, and the marks of those that were sent, which name them."""
+    for path in store.mail.glob("*/digest.*"):
+        if unquote(path.name).partition(".user.")[2] == user:
+            path.unlink(missing_ok=True)
 
 
 def remove_dead_links(store: Store) -> None:
