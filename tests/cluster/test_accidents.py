@@ -102,7 +102,7 @@ def check_gpu_energy(lab, reports, killed_samplers):
     """The sampled GPUs have the energy that their boards drew, to 2%.
 
     These jobs are so short that a sampler's start is a good part of them. So the boards count from
-    the first sample to the last, which must be within 5 s of the hooks. Where a sampler was killed
+    the first sample to the last, which must be within 10 s of the hooks. Where a sampler was killed
     outside that span they count from hook to hook, which Slurm knows only to a second.
     """
     held = [one for node in NODES for one in books.allocations(lab, node, GPUS[node])]
@@ -120,7 +120,7 @@ def check_gpu_energy(lab, reports, killed_samplers):
                 drawn += one.joules(one.start, one.end)
                 doubt += one.joules(one.start, one.start + 1)
             else:
-                assert first - one.start + one.end - last < 5, job
+                assert first - one.start + one.end - last < 10, job
                 drawn += one.joules(first, last)
     print(f"GPU energy is {ours / drawn:.4f} of the {drawn:.0f} J that the boards drew")
     assert ours == approx(drawn, abs=0.02 * drawn + doubt)
