@@ -17,6 +17,7 @@ A ledger that is lost as a whole must not look like a new one. So the store has 
 from __future__ import annotations
 
 import json
+import math
 import os
 import re
 import time
@@ -359,12 +360,12 @@ class LedgerFiles:
         for path in replaced:
             path.unlink(missing_ok=True)
 
-    def sweep(self, grace_seconds: float = _GRACE_SECONDS) -> None:
+    def sweep(self, at_once: bool = False) -> None:
         """Remove what readable manifests show was replaced long ago, and killed writers' drafts.
 
         A month's file that no manifest names stays, since its manifest may have been lost.
         """
-        cutoff = time.time() - grace_seconds
+        cutoff = math.inf if at_once else time.time() - _GRACE_SECONDS
         for receipt in self.receipts.of(self.new):  # While the manifests that explain them exist.
             if not receipt.file.exists() and self._was_taken(receipt):
                 receipt.path.unlink(missing_ok=True)

@@ -5,7 +5,6 @@ Each step can be repeated, so a second run finishes the work of one that was kil
 
 from __future__ import annotations
 
-import math
 import pwd
 import shutil
 import time
@@ -210,7 +209,7 @@ def _strip_months(store: Store, private: bool, user: str, uids: list[int]) -> No
             ledger.db.execute(insert_facts(f"{stored} SEMI JOIN named USING (number)"))
             ledger.save()
         ledger.compact(force=True)
-    files.sweep(-math.inf)
+    files.sweep(at_once=True)
 
 
 def _months_that_name(store: Store, user: str) -> list[str]:

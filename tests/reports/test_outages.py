@@ -149,7 +149,7 @@ def test_a_phase_that_a_meter_missed_in_part_is_marked(store, first_release):
         "train": (True, ["gpu"]),
     }
     shown = text("report", "1")
-    assert re.search(r"train 43m 20s 50% 50% ≥\S+ Wh .* train \S+ \S+ ≥\d", shown), shown
+    assert re.search(r"train 43m 20s 50% 50% ≥\S+ Wh \S+ \S+ ≥\d", shown)
     assert "Energy marked ≥ leaves out some GPUs." in shown
 
 

@@ -38,6 +38,8 @@ def test_a_cluster_from_real_dumps(config, tmp_path):
         assert page.locator("h2").all_inner_texts() == [
             "Load",
             "Use, energy, CO₂ and cost by account",
+            "Use, energy, CO₂ and cost by partition",
+            "Use, energy, CO₂ and cost by GPU model",
             "Waits",
             "States",
             "Waste",
