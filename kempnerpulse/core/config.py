@@ -110,6 +110,8 @@ class EnergySettings(NamedTuple):
     idle_cpu_watts: Amount | None = None
     idle_memory_watts: Amount | None = None
     idle_gpu_watts: Amount | None = None
+    node_meter: Flag = True
+    ipmi: AbsolutePath | None = None
 
 
 class CarbonSettings(NamedTuple):

@@ -23,6 +23,7 @@ from kempnerpulse.summary.job import (
 from kempnerpulse.summary.metrics import job_metrics
 from kempnerpulse.summary.model import UNSAMPLED, NodeSummary, Stats, Summary
 from kempnerpulse.summary.unsampled import (
+    base_watts,
     covered_fraction,
     unknown_cpu_energy_fraction,
     unmodelled_gpus,
@@ -131,6 +132,9 @@ class ProfileDetails(TypedDict):
     nodes_without_memory_energy: int  # Neither a meter nor the size of their memory is known.
     unmetered_bytes: float | None  # The job's memory on nodes whose memory has no energy meter.
     node_share: float | None  # How many nodes the job's shares of them add up to.
+    metered_node_share: float | None  # The part of that whose base power a meter gave.
+    base_watts: float | None  # These two are what summary/unsampled.py's `base_watts` gives.
+    unsampled_base_watts: float | None
     workload_classes: list[ClassShare]
     gpu_health: list[GpuStatus]
     node_coverage: list[NodeCoverage]  # Of the nodes that reported.
@@ -214,6 +218,7 @@ def profile_details(summary: Summary) -> ProfileDetails:
         for node in nodes
         if not node["memory_metered"]
     ]
+    measured_watts, unsampled_watts = base_watts(job, nodes)
     return ProfileDetails(
         source=job["source"],
         billing=job.get("billing"),
@@ -231,6 +236,9 @@ def profile_details(summary: Summary) -> ProfileDetails:
         nodes_without_memory_energy=len(job["nodes"]) - len(nodes) + unmetered_bytes.count(None),
         unmetered_bytes=total(unmetered_bytes),
         node_share=total(node["node_share"] for node in nodes),
+        metered_node_share=total(node["node_share"] for node in nodes if _has_metered_base(node)),
+        base_watts=measured_watts,
+        unsampled_base_watts=unsampled_watts,
         workload_classes=_class_shares(nodes),
         gpu_health=[
             GpuStatus(
@@ -251,6 +259,11 @@ def profile_details(summary: Summary) -> ProfileDetails:
             if "ledger" in stats["show"]
         },
     )
+
+
+def _has_metered_base(node: NodeSummary) -> bool:
+    meter = node["node_meter"]
+    return meter is not None and meter["whole_node"] and meter["rest_watts"] is not None
 
 
 def _coverage(job: Job, node: NodeSummary) -> float | None:

@@ -37,6 +37,11 @@ class DerivedColumns(TypedDict):
     accounted_gpu_fraction: float | None  # Without a profile, its GPUs were at most this busy.
     implausible_cpu_seconds: float | None  # Accounting's, if it cannot be. No other column has it.
 
+    # The rest of its nodes, beside CPUs, memory and GPUs. See `STEADY`.
+    base_joules: float | None
+    unsampled_base_joules: float | None
+    unmetered_node_seconds: float | None
+
     # What the run's energy leaves out, whatever the site's factors.
     unmodelled_gpu_seconds: float  # Of shards or a log's GPUs that gave no power.
     cpu_left_out_fraction: float  # Of the run's CPUs and time.
@@ -73,7 +78,7 @@ class RunRow(RunFacts, DerivedColumns, LookedUp):
     gpu_seconds: float | None
     cpu_from_accounting: bool  # The profile lacks some CPU time, so accounting's is used.
 
-    # The amounts whose energy is modelled: see `STEADY`.
+    # The amounts that are modelled: see `STEADY`.
     accounted_cpu_seconds: float | None
     unmetered_gib_seconds: float | None
     unmetered_gpu_seconds: float | None
@@ -204,7 +209,14 @@ def _derived_columns(
     def held(amount: float | None) -> float | None:
         return product(amount, elapsed_seconds) if elapsed_seconds else 0.0
 
+    unmetered_share = details["node_share"]
+    if unmetered_share is not None and details["metered_node_share"] is not None:
+        unmetered_share = unmetered_share - details["metered_node_share"] or None
+
     return DerivedColumns(
+        base_joules=product(details["base_watts"], wall_seconds(job)),
+        unsampled_base_joules=product(details["unsampled_base_watts"], wall_seconds(job)),
+        unmetered_node_seconds=product(unmetered_share, elapsed_seconds),
         gpu_product=gpu_product,
         billing_seconds=held(details["billing"]),
         shard_seconds=held(details["shards"]),

@@ -25,6 +25,7 @@ _INPUTS = (
     "unmodelled_gpus",
     "unknown_cpu_energy_fraction",
     "nodes_without_memory_energy",
+    *("node_share", "metered_node_share", "base_watts", "unsampled_base_watts"),
     "billing",
     "shards",
     *HELD_FIELDS,  # These are of the accounting record.
@@ -129,6 +130,12 @@ def runs_query(sources: Sequence[str]) -> str:
             if(core_seconds = 0, 0, coalesce(held_shards, shards) * elapsed_seconds)
                 AS shard_seconds,
             if(core_seconds = 0, 0, memory_bytes / 2 ** 30 * elapsed_seconds) AS gib_seconds,
+            base_watts * profile_seconds AS base_joules,
+            nullif(coalesce(unsampled_base_watts, 0) * (profile_seconds + later_seconds)
+                + base_watts * later_seconds, 0) AS unsampled_base_joules,
+            if(metered_node_share IS NULL, node_seconds,
+                nullif(node_share - metered_node_share, 0) * elapsed_seconds)
+                AS unmetered_node_seconds,
             coalesce(unmodelled_gpus * elapsed_seconds, 0) AS unmodelled_gpu_seconds,
             CASE WHEN elapsed_seconds = 0 OR (cpu_from_accounting AND cpu_joules IS NULL) THEN 0
                 WHEN cpu_seconds IS NULL AND cpu_joules IS NULL THEN 1

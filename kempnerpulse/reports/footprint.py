@@ -42,20 +42,30 @@ def energy_of(
         }
 
     rapl_bases = [node["rapl_basis"] for node in nodes]
+    meters = {node["name"]: meter for node in nodes if (meter := node["node_meter"])}
+    base_bases: list[Basis | None] = [
+        "measured" if node["node_share"] == 1 else "apportioned"
+        for node in nodes
+        if node["name"] in meters
+    ]
+    metered: list[Component] = list(HARDWARE)
+    if "base_joules" in bill.joules:
+        metered.append("base")
     return {
         "gpu": component("gpu", [gpu["energy_basis"] for node in nodes for gpu in node["gpus"]]),
         "cpu": component("cpu", rapl_bases),
         "memory": component("memory", rapl_bases),
-        "base": component("base", []),
+        "base": component("base", base_bases),
         "pue": factors.pue,
         "total_joules": bill.energy.joules,
         "measured_fraction": bill.energy.measured_fraction,
-        "measured_joules": {name: bill.joules.get(f"{name}_joules", 0.0) for name in HARDWARE},
+        "measured_joules": {name: bill.joules.get(f"{name}_joules", 0.0) for name in metered},
         "unsampled_joules": {
-            name: bill.joules.get(f"unsampled_{name}_joules", 0.0) for name in HARDWARE
+            name: bill.joules.get(f"unsampled_{name}_joules", 0.0) for name in metered
         },
         "leaves_out": list(bill.energy.leaves_out),
         "slurm_joules": slurm_joules,
+        "node_meters": meters,
     }
 
 

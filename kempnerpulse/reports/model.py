@@ -8,9 +8,10 @@ from 0 to 1, and None means "not measured".
 from typing import TypedDict
 
 from kempnerpulse.ledger.pricing.energy_total import Hardware
+from kempnerpulse.ledger.pricing.prices import Component
 from kempnerpulse.sampler.events import SamplerCost
 from kempnerpulse.summary.gpu_model import Activity, Basis, GpuSummary
-from kempnerpulse.summary.model import CoreUse, Gap, Progress, Stats, Trend
+from kempnerpulse.summary.model import CoreUse, Gap, NodeMeter, Progress, Stats, Trend
 
 from .cancellation import Cancellation
 from .finding_model import Advice
@@ -142,10 +143,12 @@ class Energy(TypedDict):
     total_joules: float | None  # With PUE.
     measured_fraction: float | None  # Of the total.
     # Of each kind's joules, those from a meter, and those that a meter missed and are modelled.
-    measured_joules: dict[Hardware, float]
-    unsampled_joules: dict[Hardware, float]
+    # They have "base" only if a node's meter gave some of it.
+    measured_joules: dict[Component, float]
+    unsampled_joules: dict[Component, float]
     leaves_out: list[Hardware]  # Some or all of the energy of these is not in the total.
     slurm_joules: float | None  # What Slurm metered of its whole nodes. It is not in the total.
+    node_meters: dict[str, NodeMeter]  # By node, where there is a meter of the whole node.
 
 
 class Carbon(TypedDict):

@@ -140,7 +140,9 @@ def _record(
         settings = settings._replace(sampler=cadence)
     earlier = resumed.earlier if resumed else None
     receiver = AnnotationReceiver(journal, job_address(job["raw_id"], node), job["uid"], earlier)
-    recording = Recording(journal, cgroup, settings, Roots(sys=sys_root))
+    energy = settings.energy
+    roots = Roots(sys=sys_root, spool=run.spool, node_meter=energy.node_meter, ipmi=energy.ipmi)
+    recording = Recording(journal, cgroup, settings, roots)
     if resumed:
         recording.take_over(launch["monotonic_seconds"], resumed.earlier)
     live_interval_seconds = settings.sampler.live_interval_seconds if settings.store else 0

@@ -37,6 +37,20 @@ class MeterReading(TypedDict):
     seconds: float
 
 
+class NodeMeter(TypedDict):
+    """What a meter of the whole node read during a run. The powers are means."""
+
+    watts: float
+    parts_watts: float  # Of the node's CPUs, memory and GPUs, as far as they have meters.
+    seconds: float  # The time that it covers.
+    whole_node: bool  # False for Grace's modules, which lack the fans, network and supplies.
+    rest_watts: float | None  # The job's share of the difference. None if that is not used:
+    #   below_parts  The meter read less than the parts inside it.
+    #   other_gpus   It holds GPUs whose power is unknown, such as those of other jobs.
+    #   gaps         It or one of the parts missed some of the run.
+    unused_because: Literal["below_parts", "other_gpus", "gaps"] | None
+
+
 class Hourly(TypedDict):
     """Amounts for each clock hour from the first. An absent quantity was not measured."""
 
@@ -158,6 +172,7 @@ class NodeSummary(TypedDict):
     program_count: int  # Only the most telling are kept.
     cores: CoreUse | None
     progress: Progress | None
+    node_meter: NodeMeter | None
 
 
 class Part(TypedDict):
@@ -194,6 +209,7 @@ def fill_defaults(node: NodeSummary) -> None:
     node.setdefault("program_count", 0)
     node.setdefault("cores", None)
     node.setdefault("progress", None)
+    node.setdefault("node_meter", None)
     for gpu in node["gpus"]:
         fill_gpu_defaults(gpu)
     node.setdefault("trends_from_seconds", 0.0)

@@ -20,7 +20,7 @@ from kempnerpulse.sampler.gaps import DIED
 from .activity import ActivityTotals, PeakRate
 from .cores import CoreTotals
 from .gpu import GpuTotals
-from .gpu_model import Basis
+from .gpu_model import Basis, GpuSummary
 from .health_rules import note_lost_gpus
 from .metric_totals import MetricTotals
 from .model import (
@@ -28,6 +28,7 @@ from .model import (
     Hourly,
     Metered,
     MeterReading,
+    NodeMeter,
     NodeSummary,
     Part,
     Quantity,
@@ -35,6 +36,7 @@ from .model import (
     Stretch,
     Unseen,
 )
+from .node_meter import HostShares, NodeMeterTotals
 from .phases import MOST_KEPT, Outline, longest
 from .programs import kept_programs
 from .progress import progress_of
@@ -103,8 +105,12 @@ class NodeTotals:
         self._cpu_sampled = Gauge(span)
         self._cpu_intervals, self._cpu_seconds = Intervals(), span.hours()
         self._cpu_counted_until = facts.start_unix_seconds
-        self._package = RaplShare(span, facts.node_share, facts.node_cpus, facts.idle_cpu_watts)
-        self._dram = RaplShare(span, facts.node_share, facts.node_cpus, facts.idle_memory_watts)
+        self._rapl = HostShares(
+            RaplShare(span, facts.node_share, facts.node_cpus, facts.idle_cpu_watts),
+            RaplShare(span, facts.node_share, facts.node_cpus, facts.idle_memory_watts),
+        )
+        self._package, self._dram = self._rapl  # Unless `part` finds that a node meter stands in.
+        self._node_meter = NodeMeterTotals(span, facts.node_share)
         self._gpus_meter_host = any(meters_host(device["model"]) for device in facts.devices)
         self.gpus = [
             GpuTotals(device, span, trends["gpu_busy_fraction"], trends["gpu_watts"], facts.weights)
@@ -169,10 +175,11 @@ class NodeTotals:
             self._peak_cores.add(times[counted], cpu[counted])
             self._cpu_counted_until = float(times[counted][-1])
         node_cpu = block.column(host.NODE_CPU_SECONDS.name)
-        for share, meter in ((self._package, host.PACKAGE_JOULES), (self._dram, host.DRAM_JOULES)):
+        for share, meter in zip(self._rapl, (host.PACKAGE_JOULES, host.DRAM_JOULES), strict=True):
             # If the GPUs' energy includes these, a counter at rest keeps them from being modelled.
             joules = np.zeros_like(times) if self._gpus_meter_host else block.column(meter.name)
             share.add(times, joules, cpu, node_cpu)
+        self._node_meter.add(times, block)
 
     def _add_gpus(self, times: Array, block: Block) -> None:
         columns = {metric.name: block.column(metric.name) for metric in GPU_STREAM.metrics}
@@ -181,10 +188,12 @@ class NodeTotals:
 
     def part(self) -> Part:
         """The node's part of the summary, from the samples so far."""
+        gpus = [gpu.summary() for gpu in self.gpus]
+        node_meter, (self._package, self._dram) = self._node_meter.settle(self._rapl, gpus)
         steps = longest(map(self._stretch, self._measured_steps))
         every_phase = map(self._stretch, self._phases)
         phases = longest(phase for phase in every_phase if phase["seconds"] or phase["tokens"])
-        node = self._summary()
+        node = self._summary(gpus, node_meter)
         note_lost_gpus(node, [one["uuid"] for one in self.facts.devices if one.get("lost")])
         return Part(
             node=node,
@@ -196,7 +205,7 @@ class NodeTotals:
             unseen_of_phases=self._unseen(phases, self._phases),
         )
 
-    def _summary(self) -> NodeSummary:
+    def _summary(self, gpus: list[GpuSummary], node_meter: NodeMeter | None) -> NodeSummary:
         facts, gauges = self.facts, self._gauges
         held_seconds = facts.end_unix_seconds - facts.start_unix_seconds
         rapl_basis: Basis = "measured" if facts.node_share == 1 else "apportioned"
@@ -224,7 +233,7 @@ class NodeTotals:
             memory_metered=self._dram.joules.measured,
             meters=self._meters(),
             gpus_allocated=max(facts.gpus_allocated, len(self.gpus)),
-            gpus=[gpu.summary() for gpu in self.gpus],
+            gpus=gpus,
             gpu_executables=facts.gpu_executables,
             gaps=facts.gaps,
             damaged_journal_bytes=facts.damaged_journal_bytes,
@@ -237,6 +246,7 @@ class NodeTotals:
             program_count=len(self._programs),
             cores=self._cores.summary(),
             progress=progress_of(self._annotations, self._to_unix_seconds, self._sampled_until),
+            node_meter=node_meter,
         )
 
     def _meters(self) -> dict[Metered, MeterReading]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from .model import MeterReading
 from .series import Array, Bins, Intervals, Span, crossing
 
 
@@ -14,6 +15,7 @@ class _Energy:
         self.joules = span.hours()
         self.seconds = span.hours()
         self.intervals = Intervals()
+        self.node_joules = 0.0
         self._span = span
 
     def add(self, starts: Array, ends: Array, node_joules: Array, own_joules: Array) -> None:
@@ -21,6 +23,7 @@ class _Energy:
         unknown = crossing(self._span.outages, starts, ends) & (node_joules <= 0)
         self.joules.add(starts, ends, np.where(unknown, np.nan, own_joules))
         self.seconds.add(starts, ends, np.where(unknown, np.nan, ends - starts))
+        self.node_joules += float(node_joules.sum())
 
 
 class RaplShare:
@@ -50,6 +53,14 @@ class RaplShare:
         return self._energy.seconds
 
     @property
+    def of_node(self) -> MeterReading | None:
+        """The counter's own mean power, before it is shared out."""
+        seconds = self.metered_seconds.total
+        return (
+            {"watts": self._energy.node_joules / seconds, "seconds": seconds} if seconds else None
+        )
+
+    @property
     def _energy(self) -> _Energy:
         return self._by_use if self._by_use.joules.measured else self._by_reservation
 
@@ -62,6 +73,11 @@ class RaplShare:
             energy = self._by_reservation
             (starts, before), (ends, after) = energy.intervals(~np.isnan(joules), times, joules)
             energy.add(starts, ends, after - before, (after - before) * share)
+
+    def add_joules(self, starts: Array, ends: Array, joules: Array) -> None:
+        """Take in the node's energy over intervals, from a meter that has no counter."""
+        if self._node_share is not None:
+            self._by_reservation.add(starts, ends, joules, joules * self._node_share)
 
     def _add_by_use(self, times: Array, joules: Array, job_cpu: Array, node_cpu: Array) -> None:
         # Both are counters, so the next row that has both covers a time in which one was missing.

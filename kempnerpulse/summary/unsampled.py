@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from kempnerpulse.core.job import Job
-from kempnerpulse.core.maths import ratio
+from kempnerpulse.core.maths import ratio, total
 from kempnerpulse.sampler.gaps import DIED, RESPAWNED_EARLY, SAMPLER
 
 from .gpu_model import GpuSummary
@@ -144,3 +144,18 @@ def unknown_cpu_energy_fraction(job: Job, nodes: Sequence[NodeSummary]) -> float
 
     silent_nodes = len(job["nodes"]) - len(nodes)
     return (silent_nodes + sum(map(unknown, nodes))) / len(job["nodes"])
+
+
+def base_watts(job: Job, nodes: Sequence[NodeSummary]) -> tuple[float | None, float | None]:
+    """The job's share of its nodes' rest: what meters read, and what they missed, over the run.
+
+    Each is its joules over the run's whole length. None: there is none.
+    """
+    measured, unsampled = [], []
+    for node in nodes:
+        meter = node["node_meter"]
+        if meter and meter["rest_watts"] is not None and wall_seconds(job) > 0:
+            watts = meter["rest_watts"] / wall_seconds(job)
+            measured.append(watts * min(meter["seconds"], wall_seconds(job)))
+            unsampled.append(watts * missed_seconds(meter["seconds"], job, node))
+    return total(measured), total(unsampled) or None

@@ -72,6 +72,7 @@ def test_real_readers_give_the_reports_figures(store, tmp_path):
     programs = tmp_path / "venv/bin"
     subprocess.run([programs / "pip", "install", "--quiet", "--no-compile", *READERS], check=True)
     record = json.loads((DATA / "sacct-record.json").read_text())
+    record |= {"JobID": "7", "JobIDRaw": "7"}
     record["AdminComment"] = value_of(store, gpu(0.9, 40), gpu(0, 0))
     (tmp_path / "record.json").write_text(json.dumps(record))
     sacct = SACCT.format(python=sys.executable, record=str(tmp_path / "record.json"))

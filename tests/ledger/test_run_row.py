@@ -8,6 +8,7 @@ from kempnerpulse.archive.jobfile.header import read_summary
 from kempnerpulse.archive.jobfile.merge import Parts
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.metrics.gpu import SHARE
+from kempnerpulse.core.metrics.node_meter import METRICS
 from kempnerpulse.ledger.database import Ledger
 from kempnerpulse.ledger.node_gpus import NodeGpus, Span
 from kempnerpulse.ledger.profile import profile_of
@@ -31,6 +32,8 @@ CASES = {
     "no memory reading": lambda row, s: row["memory_peak_bytes"] is None,
     "RAPL on some nodes": lambda row, s: row["cpu_joules"] and row["unmetered_cpu_seconds"],
     "a memory meter on some": lambda row, s: row["memory_joules"] and row["unmetered_gib_seconds"],
+    "a node meter on some": lambda row, s: row["base_joules"] and row["unmetered_node_seconds"],
+    "a node meter that stopped": lambda row, s: row["unsampled_base_joules"],
     "no RAPL": lambda row, s: row["cpu_joules"] is None,
     "an unmetered GPU": lambda row, s: row["unmetered_gpu_seconds"],
     "a shared GPU": lambda row, s: any(g["shared"] for node in s["nodes"] for g in node["gpus"]),
@@ -68,6 +71,9 @@ def node_samples(chance, seconds):
         if chance.random() < 0.6:
             rates["node_dram_joules"] = 20
     levels = {"memory_bytes": chance.randrange(GIB)} if chance.random() < 0.8 else {}
+    if chance.random() < 0.4:
+        outer = chance.choice(["node_meter_watts", "node_meter_watts", "node_modules_watts"])
+        levels |= {outer: 1500, "node_gpu_watts": 900}
     complete = chance.random() < 0.8
     sampled_seconds = seconds if complete else seconds / 2
     return {
@@ -77,6 +83,7 @@ def node_samples(chance, seconds):
         "complete": complete,
         "node_cpus": chance.choice([4, 16, None]),
         "longest_gap_seconds": 7200,
+        "metrics": METRICS,
     }
 
 

@@ -19,6 +19,7 @@ from kempnerpulse.sources.slurm.controller import NodeState, connect
 from . import gpus, installation, job, node, oversight, prices, slurm, store
 from .check import Check, Checks, Site, failed, skipped
 from .isolation import Outcome, run_in_children
+from .node_meter import check_node_meter
 
 _MOUNT = "Check that its file system is mounted and that the server answers."
 _DRIVER = "Check the driver with nvidia-smi and dmesg; a hung one needs a reboot."
@@ -52,6 +53,7 @@ _ON_NODES = {
     "spool": Group(node.spool, _MOUNT, needs_settings=True),
     "cgroups": Group(node.cgroups, "Check that /sys/fs/cgroup is mounted."),
     "rapl": Group(node.rapl, "Check /sys/class/powercap."),
+    "node.meter": Group(check_node_meter, "Check energy.ipmi and the BMC.", needs_settings=True),
     "calibration": Group(node.calibration, _MOUNT, needs_settings=True),
     "gpu": Group(gpus.driver, _DRIVER),
     "dcgm": Group(gpus.dcgm, "Restart nvidia-dcgm and dcgm-exporter.", needs_settings=True),

@@ -15,6 +15,8 @@ from kempnerpulse.core.units import count
 from kempnerpulse.sampler.own_cgroups import SAMPLERS
 from kempnerpulse.sampler.spool import SpooledRun, spool_is_full
 from kempnerpulse.sampler.tuning import UNUSABLE, read_table
+from kempnerpulse.sources.host.collector import Roots
+from kempnerpulse.sources.host.meters.choice import outermost_meter
 from kempnerpulse.sources.host.rapl import Rapl
 from kempnerpulse.sources.host.topology import Topology
 
@@ -113,6 +115,8 @@ def rapl(site: Site, settings: Settings, sys_root: str = "/sys") -> Checks:
     if not math.isnan(reading.node_package_joules):
         memory = "is modelled" if math.isnan(reading.node_dram_joules) else "too"
         yield ok("rapl", f"RAPL measures the CPUs' energy; the memory's {memory}.")
+    elif settings.energy.node_meter and (meter := outermost_meter(Roots(sys=sys_root))):
+        yield skipped("rapl", f"There is none that can be read, so {meter.name} stands in.")
     elif os.geteuid() != 0:
         yield skipped("rapl", "Only root can read RAPL.")
     else:

@@ -21,18 +21,22 @@ _YEAR_SECONDS = 365.25 * 86400
 Component = Literal[Hardware, "base"]
 Amounts = Mapping[str, float | None]  # By the name of a run's column. None is unknown.
 
-# The amounts whose energy is modelled, and taken to be spread evenly over a run.
+# The amounts whose energy is taken to be spread evenly over a run.
 Steady = Literal[
     "accounted_cpu_seconds",  # CPU time that accounting has and the samples lack.
     "unmetered_gib_seconds",  # Memory without an energy meter.
     "unmetered_gpu_seconds",  # GPUs that gave no energy.
-    "node_seconds",  # The job's share of its nodes.
+    "node_seconds",  # The job's share of its nodes. It counts only for their making.
+    "unmetered_node_seconds",  # The part of that whose base power no meter gave.
+    "base_joules",  # The job's share of what a node's meter read beyond the other meters.
+    "unsampled_base_joules",  # The same for the time that the meter missed.
     "unsized_core_seconds",  # Cores on nodes whose size is not known.
 ]
 STEADY: tuple[Steady, ...] = get_args(Steady)
 # The amounts that a profile has for each hour.
 ByHour = Literal[Quantity, Unsampled]
 BY_HOUR: tuple[ByHour, ...] = get_args(ByHour)
+_UNSAMPLED = (*UNSAMPLED.values(), "unsampled_base_joules")
 
 
 # What a run holds, and is charged for by the hour, with the key of each one's rate.
@@ -80,7 +84,9 @@ def energy_terms(factors: Factors) -> dict[str, Term]:
         "accounted_cpu_seconds": Term("cpu", factors.watts_per_core),
         "unmetered_gib_seconds": Term("memory", factors.watts_per_gib),
         "unmetered_gpu_seconds": Term("gpu", factors.watts_per_gpu),
-        "node_seconds": Term("base", base_watts),
+        "base_joules": Term("base", 1, metered=True),
+        "unsampled_base_joules": Term("base", 1),
+        "unmetered_node_seconds": Term("base", base_watts),
         "unsized_core_seconds": Term("base", _per_core(base_watts, factors)),
     }
 
@@ -110,7 +116,7 @@ def price(amounts: Amounts, weighted: Amounts, factors: Factors) -> Bill:
         energy=EnergyTotal(
             joules=total_joules,
             measured_joules=pue * sum(joules[name] for name in joules if terms[name].metered),
-            unsampled_joules=pue * sum(joules.get(name, 0) for name in UNSAMPLED.values()),
+            unsampled_joules=pue * sum(joules.get(name, 0) for name in _UNSAMPLED),
             leaves_out=left_out,
         ),
         grams=product(total(_products(weighted, rates).values()), pue / JOULES_PER_KWH),

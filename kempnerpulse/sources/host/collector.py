@@ -18,10 +18,13 @@ from kempnerpulse.core.metrics.model import Metric, Row, Stream, Table
 
 
 class Roots(NamedTuple):
-    """Where /proc and /sys are, so that tests can run a collector on a tree of files."""
+    """Where a collector finds things. Tests put trees of files in the place of /proc and /sys."""
 
     proc: str = "/proc"
     sys: str = "/sys"
+    spool: str | None = None  # A directory that the node's samplers share. None outside the hooks.
+    node_meter: bool = False  # Whether to look for a meter of the whole node.
+    ipmi: str | None = None  # The program that asks IPMI, if the site wants that.
 
 
 class PartialReading(Exception):

@@ -14,6 +14,7 @@ COLLECTORS = (
     "pressure",
     "paging",
     "cores",
+    "node_meter",
 )
 SURVEYS = (
     "processes",

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from kempnerpulse.core import units
 from kempnerpulse.core.maths import ratio
 from kempnerpulse.ledger.pricing.energy_total import Hardware
+from kempnerpulse.ledger.pricing.prices import Component
 from kempnerpulse.reports.footprint import energy_total
 from kempnerpulse.reports.model import Cost, Report
 from kempnerpulse.reports.wording import listed
@@ -23,6 +24,11 @@ _IN_PART: dict[Hardware, str] = {
     "gpu": "some GPU time",
     "cpu": "some CPU time",
     "memory": "some memory",
+}
+_UNUSED = {
+    "below_parts": "it read less than the parts inside it",
+    "other_gpus": "it includes GPUs whose power is unknown",
+    "gaps": "it or another meter missed a part of the run",
 }
 
 
@@ -50,12 +56,14 @@ def energy_section(report: Report, brief: bool) -> Section:
 def _parts(report: Report) -> list[_Part]:
     energy = report["energy"]
 
-    def part(label: str, name: Hardware, remark: str = "") -> _Part:
+    def part(label: str, name: Component, remark: str = "") -> _Part:
         joules = energy[name]["joules"]
         basis: str = energy[name]["basis"] or "not measured"
-        if joules and energy["unsampled_joules"][name]:
+        if joules and energy["unsampled_joules"].get(name):
             metered = units.percent(energy["measured_joules"][name] / joules)
             basis = f"{metered} metered, the rest modelled"
+        if joules == 0 and name in ("cpu", "memory") and report["job"]["elapsed_seconds"]:
+            basis = basis if basis == "modelled" else "inside another part's meter"
         if joules is not None and name in energy["leaves_out"]:
             basis += ", incomplete"
         return _Part(label, joules, basis + remark)
@@ -66,8 +74,18 @@ def _parts(report: Report) -> list[_Part]:
         parts.append(part("GPU", "gpu", remark))
     parts += part("CPU", "cpu"), part("memory", "memory")
     if energy["base"]["joules"] is not None:
-        parts.append(_Part("node base", energy["base"]["joules"], "modelled"))
+        parts.append(part("node base", "base"))
     return parts
+
+
+def _unused_meters(report: Report) -> list[str]:
+    """Why the meters of whole nodes gave nothing, where they did not."""
+    causes = [meter["unused_because"] for meter in report["energy"]["node_meters"].values()]
+    return [
+        f"The meter of {units.count(causes.count(cause), 'node')} is not used: {words}."
+        for cause, words in _UNUSED.items()
+        if cause in causes
+    ]
 
 
 def _share_rows(report: Report, parts: list[_Part]) -> list[Row]:
@@ -86,7 +104,7 @@ def _share_rows(report: Report, parts: list[_Part]) -> list[Row]:
 
 
 def _notes(report: Report, parts: list[_Part]) -> list[str]:
-    metered = []
+    metered = _unused_meters(report)
     if (joules := report["energy"]["slurm_joules"]) is not None:
         metered.append(f"Slurm's meter read {units.energy(joules)} {_SLURMS_METER}.")
     if report["energy"]["total_joules"] is None:

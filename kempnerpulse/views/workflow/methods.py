@@ -153,7 +153,10 @@ def _left_out(workflow: Workflow, total: Totals) -> Iterator[str]:
         yield f"Any GPUs of {units.count(runs, 'run')} were not recorded, and are left out."
     parts = ["shared storage", "the network", "work outside these jobs"]
     if not any(factors.node_base_watts for factors in total.factors.values()):
-        parts.insert(0, "the nodes' fans and disks")
+        if not total.sums.get("base_joules"):
+            parts.insert(0, "the nodes' fans and disks")
+        elif total.sums.get("unmetered_node_seconds") or total.sums.get("unsized_core_seconds"):
+            parts.insert(0, "some nodes' fans and disks")
     if embodied_kg := total.row()["embodied_co2_kg"]:
         yield f"Making the hardware adds an estimated {units.mass(1000 * embodied_kg)} CO₂e."
     else:
