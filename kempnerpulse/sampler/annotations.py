@@ -30,6 +30,7 @@ _MESSAGES = 500, 50.0
 _TICKS = 600, 0.11
 _PHASE_CHANGES = 100, 1 / 30  # Each costs a sample. Beyond these, ticks still see the phase.
 _LATE_TOKENS = 200, 0.1
+_OUTRUN_SECONDS = 60.0
 
 
 class _Allowance:
@@ -78,6 +79,7 @@ class AnnotationReceiver:
             self._highest_step = earlier.highest_step
         self._phase_changes, self._ticks = _Allowance(*_PHASE_CHANGES), _Allowance(*_TICKS)
         self._late_tokens = _Allowance(*_LATE_TOKENS)
+        self._unmarked_at = -_OUTRUN_SECONDS
         self._lock = threading.Lock()
         self._socket = _socket.socket(_socket.AF_UNIX, _socket.SOCK_DGRAM)
         self._thread = threading.Thread(target=self._listen, daemon=True)
@@ -86,6 +88,10 @@ class AnnotationReceiver:
             self._thread.start()
         except OSError as error:
             journal.log(f"annotations are not being recorded: {error}")
+
+    def phases_outrun_samples(self) -> bool:
+        """Whether phases have lately changed too often for each change to get its own sample."""
+        return time.monotonic() - self._unmarked_at < _OUTRUN_SECONDS
 
     def flush(self, last: bool = False) -> None:
         if self._unwritten and (last or self._ticks.take()):
@@ -135,6 +141,8 @@ class AnnotationReceiver:
         marked = changes_phase and self._phase_changes.take()
         if marked:  # The counts so far belong to the phase that is ending.
             self._write(at)
+        elif changes_phase:
+            self._unmarked_at = now
         request_id = _text(message.get("request_id"))
         step, iteration, tokens = (_count(message.get(n)) for n in ("step", "iteration", "tokens"))
         if phase is not None:

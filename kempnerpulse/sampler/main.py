@@ -160,6 +160,7 @@ def _record(
         plan = partial(driver.around, partial(_plan, run, earlier, env, settings, log))
         gpu_shares = GpuShares(run, share_weight(env))
         recording.gpus = GpuCollector(journal, recording.cadence, cgroup, plan, gpu_shares)
+        recording.gpus.phases_outrun_samples = receiver.phases_outrun_samples
     _follow(recording, cgroup, journal, receiver)
     driver.take_if_stuck()
     if cgroup.ended:  # Otherwise the job still has its share of the GPUs.

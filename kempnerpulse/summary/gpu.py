@@ -20,6 +20,7 @@ from .gpu_model import GpuSummary
 from .gpu_stalls import StallFinder
 from .health import HealthTotals
 from .series import Array, Bins, Gauge, Intervals, Span, TrendLine, crossing, whole
+from .sparse_counter import SparseCounter
 from .spinning import MEMORY_TRAFFIC_FRACTION
 
 _MIB = 2**20
@@ -62,7 +63,7 @@ class GpuTotals:
         self._tensor_megahertz = Gauge(span)
         self._lowest_limit_watts = math.inf
         self._idle_joules = self._idle_seconds = 0.0
-        self._intervals = Intervals()
+        self._intervals, self._counter = Intervals(), SparseCounter()
         self._counted_seconds = 0.0
         self._integrated_seconds = 0.0
         self._shared: bool = device["shared"]
@@ -76,7 +77,7 @@ class GpuTotals:
 
     @property
     def _counter_is_stuck(self) -> bool:
-        return self._counted.total == 0 and self._integrated.measured
+        return not self._counter.has_risen and self._integrated.measured
 
     def add(self, times: Array, columns: Mapping[str, Array]) -> None:
         for field, gauge in self._gauges.items():
@@ -111,12 +112,13 @@ class GpuTotals:
     ) -> None:
         metered = ~(np.isnan(counter) & np.isnan(watts))
         before, after = self._intervals(metered, times, counter, watts, share, busy)
-        seconds, counted = after[0] - before[0], after[1] - before[1]
+        seconds = after[0] - before[0]
         integrated = seconds * (before[2] + after[2]) / 2
         integrated[self._span.gaps(before[0], after[0])] = np.nan
+        counted = self._counter.joules(before[1], after[1], seconds, integrated)
         unwatched = crossing(self._span.outages, before[0], after[0])
         # A sampler knows a counter that fell and came back, but not if it fell under another.
-        counted[unwatched & (counted > _MOST_WATTS * seconds)] = np.nan
+        counted[(unwatched | np.isnan(after[1])) & (counted > _MOST_WATTS * seconds)] = np.nan
         # A counter that fell was reset with the driver; power then stands in for it.
         joules = np.where(counted >= 0, counted, integrated) * before[3]
         joules[unwatched & (before[3] != after[3])] = np.nan  # Nobody saw when the share changed.

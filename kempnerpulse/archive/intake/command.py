@@ -139,6 +139,7 @@ def _record(
     recording.tick_callbacks.append(receiver.flush)
     plan = partial(plan_for_command, os.environ, settings.gpu, vendors)
     recording.gpus = GpuCollector(journal, recording.cadence, tree, plan)
+    recording.gpus.phases_outrun_samples = receiver.phases_outrun_samples
     recording.gpus.start()
     recording.gpus.sampled.wait(_FIRST_GPU_SAMPLE_SECONDS)  # So that no joule is missed.
     job["start_unix_seconds"], began = time.time(), time.monotonic()

@@ -31,6 +31,7 @@ class Feed:
         self.read_at = time.monotonic()
         self.finished = False
         self.most_trusted = False
+        self.energy_is_due = True  # Something began or ended, at which the energy must be split.
         self.lost_columns: set[int] = set()  # Of the devices that the driver has ever lost.
         # Released to ask for a reading. An Event in its place would cost a tenth of a tick.
         self.requested = threading.Lock()

@@ -6,13 +6,14 @@ import math
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing, suppress
+from functools import partial
 
 from kempnerpulse.sampler.cadence import Cadence
 from kempnerpulse.sampler.gaps import Gaps
 from kempnerpulse.sampler.journal import Journal
-from kempnerpulse.sources.gpu.vendor import GpuReader
+from kempnerpulse.sources.gpu.vendor import CostlyEnergy, GpuReader, GpuRow
 from kempnerpulse.sources.host.scope import JobScope
 
 from .feed import Feed
@@ -24,6 +25,7 @@ from .writer import RowWriter
 _RELEASE_SECONDS = 1.5  # The epilog waits for 2.
 _FIRST_RETRY_SECONDS = 1.0
 _LONGEST_RETRY_SECONDS = 60.0
+_TICKS_PER_ENERGY = 10  # A costly counter is read at least this often.
 
 
 class GpuCollector:
@@ -41,6 +43,7 @@ class GpuCollector:
         gpu_shares: GpuShares | None = None,
     ) -> None:
         self.sampled = threading.Event()  # Set after the first reading, or the first failure.
+        self.phases_outrun_samples: Callable[[], bool] = lambda: False
         self._journal = journal
         self._cadence = cadence
         self._scope = scope
@@ -67,7 +70,9 @@ class GpuCollector:
             self._gpu_shares.changed = True
         for feed in self._feeds[1:]:
             feed.answered.clear()
+        energy_is_due = changed or self.phases_outrun_samples()
         for feed in self._feeds:
+            feed.energy_is_due |= energy_is_due
             if feed.requested.locked():
                 feed.requested.release()
 
@@ -133,13 +138,20 @@ class GpuCollector:
             try:
                 with closing(feed.source.open()) as reader:
                     slow_read_at = -math.inf
+                    spare = reader.read_without_energy if isinstance(reader, CostlyEnergy) else None
+                    ticks = 0  # Since the energy was read.
                     while not feed.finished:
                         last = self._stopping
                         began = time.monotonic()
                         slow = last or began - slow_read_at >= self._cadence.slow_pause_seconds
                         if slow:
                             slow_read_at = began
-                        self._sample(feed, reader, writer, slow, last)
+                        ticks += 1
+                        if spare and not (slow or feed.energy_is_due or ticks >= _TICKS_PER_ENERGY):
+                            self._sample(feed, reader, writer, spare)
+                        else:
+                            ticks, feed.energy_is_due = 0, False
+                            self._sample(feed, reader, writer, partial(reader.read, slow, last))
                         feed.finished = last
                         retry_seconds = _FIRST_RETRY_SECONDS
                         self._rest(feed, began + feed.source.pause_seconds)
@@ -160,10 +172,14 @@ class GpuCollector:
             feed.requested.acquire(timeout=left_seconds)
 
     def _sample(
-        self, feed: Feed, reader: GpuReader, writer: RowWriter, slow: bool, last: bool
+        self,
+        feed: Feed,
+        reader: GpuReader,
+        writer: RowWriter,
+        read: Callable[[], Sequence[GpuRow | None]],
     ) -> None:
         began = time.monotonic()
-        rows = reader.read(slow, last)
+        rows = read()
         if time.monotonic() - began > feed.patience_seconds:
             feed.gaps.failed("no answer")
         is_first = feed is self._feeds[0]

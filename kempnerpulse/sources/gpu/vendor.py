@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, ParamSpec, Protocol, TypeVar
+from typing import NamedTuple, ParamSpec, Protocol, TypeVar, runtime_checkable
 
 from kempnerpulse.core.config import GpuSettings
 from kempnerpulse.core.record_terms import Provenance
@@ -47,6 +47,14 @@ class GpuReader(Protocol):
 
     def close(self) -> None:
         """Let go of the devices."""
+
+
+@runtime_checkable
+class CostlyEnergy(Protocol):
+    """A `GpuReader` whose energy counter costs so much that most ticks should do without it."""
+
+    def read_without_energy(self) -> Sequence[GpuRow | None]:
+        """As a `read` that is not slow, but with no energy of the devices that gave their power."""
 
 
 class GpuSource(NamedTuple):

@@ -4,6 +4,7 @@
  * NVML's order, of a UUID followed by key=value pairs (see `struct nvmlDevice_st`). With t the
  * monotonic clock, a board draws watts + swing sin(t), and its counter is the integral of that.
  * Lines of "DEVICE PID MIB" in SCENARIO.pids are the processes on the GPUs.
+ * With costly=1, each call burns the CPU time that it took on an H200 (see docs/performance.md).
  * A device with driven=1 does what a job tells it through SCENARIO.MINOR (see driven_gpu.py).
  */
 #include <math.h>
@@ -28,7 +29,7 @@ struct nvmlDevice_st {
     double power_error, temperature_error;                    /* if set, what those calls return */
     double refused_metric, refusal;                           /* a GPM id that fails a whole call */
     double driver;                                            /* 470 or 535, for their process lists */
-    double driven, asked_at, busy_seconds_then;
+    double costly, driven, asked_at, busy_seconds_then;
     int xid_wanted;
 };
 
@@ -47,6 +48,27 @@ static double now(void) {
     struct timespec t;
     clock_gettime(CLOCK_MONOTONIC, &t);
     return t.tv_sec + t.tv_nsec / 1e9;
+}
+
+static const struct { const char *call; double milliseconds; } COSTS[] = {
+    {"TotalEnergyConsumption", 3.63}, {"GpmMetricsGet", 1.90}, {"SampleGet", 0.23},
+    {"MemoryInfo", 0.06}, {"RunningProcesses", 0.04}, {"RemappedRows", 0.78},
+    {"PcieReplayCounter", 0.38}, {"FieldValues", 0.09}, {"EventSetWait", 0.09},
+    {"PcieThroughput", 1.1}, {"", 0.015},
+};
+
+static double cpu_milliseconds(void) {
+    struct timespec t;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &t);
+    return t.tv_sec * 1e3 + t.tv_nsec / 1e6;
+}
+
+static void burn(nvmlDevice_t d, const char *call) {
+    if (!d->costly) return;
+    int at = 0;
+    while (!strstr(call, COSTS[at].call)) at++;
+    double until = cpu_milliseconds() + COSTS[at].milliseconds;
+    while (cpu_milliseconds() < until);
 }
 
 static int past(double seconds) { return seconds > 0 && now() - started > seconds; }
@@ -100,7 +122,7 @@ static void parse(char *line, nvmlDevice_t d) {
         KEY(lost_after) KEY(hang_after) KEY(reset_after) KEY(xid_after)
         KEY(xid) KEY(then_xid) KEY(third_xid) KEY(power_mw)
         KEY(power_error) KEY(temperature_error) KEY(refused_metric) KEY(refusal) KEY(driver)
-        KEY(driven)
+        KEY(driven) KEY(costly)
         fprintf(stderr, "unknown scenario key: %s\n", pair);
         abort();
     }
@@ -147,6 +169,7 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex(unsigned index, nvmlDevice_t *device) {
 #define QUERY(name, parameters, supported, ...)                       \
     nvmlReturn_t name parameters {                                    \
         if (!sessions) return NVML_ERROR_UNINITIALIZED;               \
+        burn(d, #name);                                               \
         if (past(d->hang_after)) sleep(3600);                         \
         if (past(d->lost_after)) return NVML_ERROR_GPU_IS_LOST;       \
         if (!(supported)) return NVML_ERROR_NOT_SUPPORTED;            \
@@ -334,6 +357,7 @@ static double gpm_value(nvmlGpmMetricsGet_t *get, unsigned metric) {
 nvmlReturn_t nvmlGpmMetricsGet(nvmlGpmMetricsGet_t *get) {
     if (get->version != NVML_GPM_METRICS_GET_VERSION) return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
     if (!get->sample1->at || get->sample2->at - get->sample1->at <= 0.1) return NVML_ERROR_INVALID_ARGUMENT;
+    burn(get->sample2->device, __func__);
     for (nvmlGpmMetric_t *m = get->metrics; m < get->metrics + get->numMetrics; m++) {
         if (m->metricId == get->sample2->device->refused_metric) return get->sample2->device->refusal;
         m->value = gpm_value(get, m->metricId);
@@ -348,6 +372,7 @@ QUERY(nvmlDeviceRegisterEvents, (nvmlDevice_t d, unsigned long long types, nvmlE
       d->xid_wanted = (types & nvmlEventTypeXidCriticalError) != 0)
 
 nvmlReturn_t nvmlEventSetWait(nvmlEventSet_t set, nvmlEventData_t *event, unsigned timeout_ms) {
+    burn(devices, __func__);
     for (nvmlDevice_t d = devices; d < devices + device_count; d++) {
         if (!d->xid_wanted || !past(d->xid_after) || !d->xid) continue;
         *event = (nvmlEventData_t){d, nvmlEventTypeXidCriticalError, d->xid, ~0u, ~0u};

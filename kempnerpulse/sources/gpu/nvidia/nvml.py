@@ -40,11 +40,11 @@ class NvmlDevices:
             self._open_devices(names, resources)
             self._resources = resources.pop_all()
 
-    def read(self, slow: bool, last: bool) -> list[GpuRow]:
+    def read(self, slow: bool, last: bool, energy: bool = True) -> list[GpuRow]:
         """A row of `READ_FIELDS` for each of `probes`, in canonical units but with any blanks."""
         if slow:
             self._count_xids()
-        rows = [probes.read() for probes in self.probes]
+        rows = [probes.read(energy) for probes in self.probes]
         if slow:  # Afterwards, since some of these block, and the counters belong to one moment.
             for probes, row in zip(self.probes, rows, strict=True):
                 probes.read_slow(row.values, blocking=not last)
@@ -89,7 +89,13 @@ class NvmlRows:
 
     def read(self, slow: bool, last: bool) -> Sequence[GpuRow | None]:
         """A row for each device, or None for one that NVML did not list when it was opened."""
-        rows = self._open.read(slow, last)
+        return self._stored(self._open.read(slow, last))
+
+    def read_without_energy(self) -> Sequence[GpuRow | None]:
+        """The same without the counter, which takes a hundred times as long as most calls."""
+        return self._stored(self._open.read(slow=False, last=False, energy=False))
+
+    def _stored(self, rows: list[GpuRow]) -> Sequence[GpuRow | None]:
         for row in rows:
             if row.values[_MEMORY_TEMPERATURE] == 0:  # Boards without the sensor can answer this.
                 row.values[_MEMORY_TEMPERATURE] = math.nan

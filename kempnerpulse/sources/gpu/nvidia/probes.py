@@ -33,6 +33,7 @@ _MEMORY_V2 = struct.Struct("8xQQQQ")
 _UTILIZATION = struct.Struct("II")
 
 # The positions that every tick writes.
+_POWER = READ_POSITION[fields.POWER]
 _BUSY = READ_POSITION[fields.BUSY]
 _MEMORY_BUSY = READ_POSITION[fields.MEMORY_BUSY]
 _USED = READ_POSITION[fields.MEMORY_USED]
@@ -61,9 +62,9 @@ class DeviceProbes:
 
         clock_events = self._number(fields.CLOCK_EVENTS, "CurrentClocksEventReasons")
         temperature = self._number(fields.TEMPERATURE, "Temperature", 0)
+        self._power = [self._number(fields.POWER, "PowerUsage", factor=0.001)]
+        self._energy = [self._number(fields.ENERGY, "TotalEnergyConsumption", factor=0.001)]
         self._fast = [
-            self._number(fields.ENERGY, "TotalEnergyConsumption", factor=0.001),
-            self._number(fields.POWER, "PowerUsage", factor=0.001),
             temperature,
             self._number(fields.SM_CLOCK, "ClockInfo", 1),
             clock_events,
@@ -96,8 +97,11 @@ class DeviceProbes:
                 self._number(fields.PCIE_RX, "PcieThroughput", 1, factor=1024),
             ]
 
-    def read(self) -> GpuRow:
-        """The readings of every tick, as a row of `READ_FIELDS` in canonical units."""
+    def read(self, energy: bool) -> GpuRow:
+        """The readings of every tick, as a row of `READ_FIELDS` in canonical units.
+
+        The counter is read only if `energy` asks for it, or if there is no power to stand in.
+        """
         values = self._held.copy()
         if self._new_hardware_xid is not None:
             # A row has one code. The clean-up that follows a fault must not take its place.
@@ -107,6 +111,9 @@ class DeviceProbes:
         self._error = None
         self._lost = False
         now, wallclock = time.monotonic(), time.time()
+        self._run(self._power, values)
+        if energy or not values[_POWER] > 0:
+            self._run(self._energy, values)
         self._run(self._fast, values)
         return GpuRow(values, now, wallclock, self._window_microseconds, 0, self._error, self._lost)
 

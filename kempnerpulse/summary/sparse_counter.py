@@ -1,0 +1,47 @@
+"""An energy counter that only some rows have."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from .series import Array
+
+
+class SparseCounter:
+    """Spreads each rise over the intervals since the reading before, as their power says.
+
+    So the total between any two readings is the counter's own.
+    """
+
+    def __init__(self) -> None:
+        self.has_risen = False
+        # The last reading, plus what the caller has taken from power since then.
+        self._counted_until = math.nan
+
+    def joules(self, before: Array, after: Array, seconds: Array, integrated: Array) -> Array:
+        """The energy of each of the next intervals, given the counter at its two ends.
+
+        It is negative across a reset, and NaN before the first reading and after the latest.
+        `integrated` is each one's energy from power, or NaN.
+        """
+        if not len(after):
+            return after
+        start = self._counted_until if math.isnan(before[0]) else before[0]
+        is_read = ~np.isnan(after)
+        readings = np.append(start, after[is_read])
+        rises = np.append(np.diff(readings), np.nan)
+        self.has_risen |= bool((rises > 0).any())
+        stretch = np.cumsum(is_read) - is_read  # Of each interval: how many readings came before.
+        self._counted_until = readings[-1] + integrated[stretch == len(rises) - 1].sum()
+
+        def of_stretch(amounts: Array) -> Array:
+            return np.bincount(stretch, amounts).astype(float)[stretch]
+
+        # Where power is unknown, as in an outage, the stretch's mean stands in.
+        seconds = seconds + 1e-9
+        evenly = np.abs(rises[stretch]) * seconds / of_stretch(seconds)
+        weights = np.where(integrated > 0, integrated, evenly) + 1e-9 * seconds
+        joules: Array = rises[stretch] * (weights / of_stretch(weights))
+        return joules
