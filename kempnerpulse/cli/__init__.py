@@ -9,6 +9,7 @@ import sys
 
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.lazy import import_for_command
+from kempnerpulse.core.own_limits import limit_behind, was_interrupted
 from kempnerpulse.core.version import __version__
 from kempnerpulse.views.escaping import printable
 
@@ -93,6 +94,12 @@ class _Commands(click.Group):
         except OSError as error:
             where = f"{error.filename}: " if error.filename else ""
             raise click.ClickException(printable(f"{where}{error.strerror or error}.")) from None
+        except Exception as error:
+            if was_interrupted(error):
+                raise click.Abort from None
+            if cause := limit_behind(error):
+                raise click.ClickException(cause) from None
+            raise
 
 
 @click.group("kpulse", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -62,8 +62,10 @@ def command(
         raise click.UsageError(f"Cannot write to the directory of {output!r}.")
     job = describe(argv, job_id, os.environ, name)
     site = chosen("config"), chosen("store")
-    exit_code, job_file = profile(argv, job, settings, _say, stacks=stacks, site=site)
-    if job_file and (output or not quiet):
+
+    def show(job_file: Path) -> None:
+        if quiet and not output:
+            return
         try:
             reports = [build_report(read_summary(job_file), settings, file=job_file)]
             add_stacks(reports, settings)
@@ -72,6 +74,8 @@ def command(
                 warn(f"Saved as {job_file}")
         except (Exception, SystemExit) as error:  # The command's status matters more.
             _say(f"Cannot show the report: {error}")
+
+    exit_code, _ = profile(argv, job, settings, _say, stacks=stacks, site=site, show=show)
     if exit_code < 0:
         _die_of(-exit_code)
     sys.exit(exit_code if exit_code >= 0 else 128 - exit_code)

@@ -26,6 +26,7 @@ from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core.errors import KpulseError
 
 from . import node_gpus_sql
+from .connection import connect
 from .damage import REMEDY, Damage, checksum, parquet_damage, refuse
 from .files import LedgerFiles, Manifest, MonthFile, unique_name
 from .forgotten import Forgotten
@@ -65,18 +66,11 @@ class Ledger(ExitStack):
 
     def __enter__(self) -> Self:
         self._scratch = self.enter_context(tempfile.TemporaryDirectory(prefix="kpulse-"))
-        self.db = duckdb.connect(
-            config={
-                "autoinstall_known_extensions": False,
-                "memory_limit": "512MiB",
-                "preserve_insertion_order": False,
-                "temp_directory": self._scratch,
-                "threads": min(4, os.cpu_count() or 1),  # Login nodes are shared.
-            }
-        )
+        self.db = connect(self._scratch)
         self.callback(self.db.close)
         self.db.execute(f"""
             SET enable_progress_bar = false;
+            SET preserve_insertion_order = false;
             CREATE TABLE facts AS {no_rows(FACT)};
             CREATE MACRO job_number(id) AS
                 coalesce(TRY_CAST(regexp_extract(id, '^\\d+') AS BIGINT), -1)""")
@@ -89,6 +83,8 @@ class Ledger(ExitStack):
         traceback: TracebackType | None,
     ) -> None:
         super().__exit__(kind, error, traceback)
+        if isinstance(error, duckdb.InterruptException):
+            raise KeyboardInterrupt from None
         if isinstance(error, duckdb.Error):
             message = f"Cannot use the ledger in {self.store.ledger}: {explained(error)}"
             raise KpulseError(message) from error

@@ -291,22 +291,26 @@ def _note_factors(totals: Totals, place: Place, tariff: Tariff, used_watts: bool
 
 
 def _calendar(ledger: Ledger, selection: Selection, months: int) -> Iterator[tuple[str, Selection]]:
-    """The selection cut into months or years of the local zone, each named by its first month."""
+    """The selection cut into months or years of the local zone, each named by its first month.
+
+    Each costs a query, so those without a run are passed over, such as all after one in 1970.
+    """
     where, parameters = selection.where()
-    query = f"SELECT min(begins), max(stops), count(*) - count(begins) FROM runs WHERE {where}"
-    ((first, last, undated),) = ledger.db.execute(query, parameters).fetchall()
-    if undated:
+    query = f"SELECT min(begins), max(stops) FROM runs WHERE {where} GROUP BY month"
+    spans = ledger.db.execute(query, parameters).fetchall()
+    if any(first is None for first, _ in spans):
         yield "undated", selection._replace(undated=True)
-    if first is None:
-        return
-    day = datetime.fromtimestamp(max(first, selection.since))
-    month = datetime(day.year, day.month - (day.month - 1) % months, 1)
-    while (begins := month.timestamp()) <= last and begins < selection.until:
-        years, next_month = divmod(month.month - 1 + months, 12)
-        following = datetime(month.year + years, next_month + 1, 1)
-        since, until = max(begins, selection.since), min(following.timestamp(), selection.until)
-        yield f"{month:%Y-%m}", selection._replace(since=since, until=until)
-        month = following
+    periods: dict[datetime, Selection] = {}
+    for first, last in (span for span in spans if span[0] is not None):
+        day = datetime.fromtimestamp(max(first, selection.since))
+        month = datetime(day.year, day.month - (day.month - 1) % months, 1)
+        while (begins := month.timestamp()) <= last and begins < selection.until:
+            years, next_month = divmod(month.month - 1 + months, 12)
+            following = datetime(month.year + years, next_month + 1, 1)
+            since, until = max(begins, selection.since), min(following.timestamp(), selection.until)
+            periods[month] = selection._replace(since=since, until=until)
+            month = following
+    yield from ((f"{month:%Y-%m}", periods[month]) for month in sorted(periods))
 
 
 def count_undated(ledger: Ledger, selection: Selection) -> int:

@@ -86,7 +86,7 @@ class AnnotationReceiver:
         try:
             self._bind(uid)
             self._thread.start()
-        except OSError as error:
+        except (OSError, RuntimeError) as error:
             journal.log(f"annotations are not being recorded: {error}")
 
     def phases_outrun_samples(self) -> bool:

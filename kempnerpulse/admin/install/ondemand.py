@@ -33,6 +33,10 @@ if sys.executable != PYTHON and "KPULSE_RESTARTED" not in os.environ:  # Passeng
     os.execl(PYTHON, PYTHON, "-E", "-s", *sys.argv)
 os.environ["PATH"] = {search_path!a}
 {slurm_conf}
+from kempnerpulse.core.own_limits import keep_libraries_small
+
+keep_libraries_small()
+
 from kempnerpulse.views.web.app import create_app
 
 application = create_app({config!a}, {store!a})

@@ -13,6 +13,7 @@ import sys
 from pathlib import Path
 
 from kempnerpulse.core.log import node_log
+from kempnerpulse.core.own_limits import keep_libraries_small
 from kempnerpulse.sampler.spool import try_lock
 
 from .notices import STAND_IN_PREFIX
@@ -23,7 +24,7 @@ def main() -> None:
     spool = Path(sys.argv[1])
     log = node_log("mail")
     os.nice(10)
-    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    keep_libraries_small()
     with open(spool / "lock", "a") as lock:
         while try_lock(lock.fileno(), fcntl.LOCK_EX):
             # Imported only with the lock, so that the workers that find it held cost little.

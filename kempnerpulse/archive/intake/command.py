@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 import shutil
+import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
@@ -16,6 +18,7 @@ from kempnerpulse.client.channel import RUN_VARIABLE
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.job import Job, check_job_id, job_from_environment
 from kempnerpulse.core.log import Log
+from kempnerpulse.core.own_limits import limit_behind
 from kempnerpulse.core.slurm_env import hostname_in
 from kempnerpulse.core.slurm_syntax import parse_int
 from kempnerpulse.sampler.annotations import AnnotationReceiver
@@ -68,12 +71,14 @@ def profile(
     vendors: Sequence[GpuVendor] | None = None,
     stacks: bool | None = None,
     site: tuple[str | None, str | None] | None = None,
+    show: Callable[[Path], None] | None = None,
 ) -> Outcome:
     """Run `command` to its end. Once it has started, no failure of ours changes its outcome.
 
     `vendors` takes the place of the GPU vendors that are otherwise looked for. `stacks` says
     whether to record Python stacks, and None leaves that to the site. With `site`, the values of
-    --config and --store, the command has a live report.
+    --config and --store, the command has a live report. With `show`, a child process stores the
+    profile and calls that with the job file, which the outcome then lacks.
     """
     scratch = Path(tempfile.mkdtemp(prefix="kpulse-"))
     os.environ[RUN_VARIABLE] = address = str(scratch / "inbox")
@@ -82,7 +87,7 @@ def profile(
             order = Order(job, os.getpid(), _journal_path(scratch, job), address, site)
             with suppress(OSError):
                 stack.callback(os.close, start_follower(order))
-        return _profile(command, job, settings, log, vendors, stacks, scratch)
+        return _profile(command, job, settings, log, vendors, stacks, scratch, show)
 
 
 def _journal_path(scratch: Path, job: Job) -> str:
@@ -97,6 +102,7 @@ def _profile(
     vendors: Sequence[GpuVendor] | None,
     stacks: bool | None,
     scratch: Path,
+    show: Callable[[Path], None] | None,
 ) -> Outcome:
     recorder = None
     if stacks or (stacks is None and settings.stacks.record):
@@ -113,17 +119,48 @@ def _profile(
     finally:
         if recorder:
             recorder.stop()
-    try:
-        from .publish import publish_journals  # Only now: it loads h5py.
 
-        path = publish_journals(scratch, job, settings, f".run-{os.urandom(4).hex()}")
-    except Exception as error:
-        log(f"Cannot store the profile: {error}. Its samples are kept in {scratch}.")
-        return Outcome(exit_code, None)
-    if recorder:
-        recorder.publish(job, path)
-    shutil.rmtree(scratch, ignore_errors=True)
-    return Outcome(exit_code, path)
+    def publish() -> Path | None:
+        try:
+            from .publish import publish_journals  # Only now: it loads h5py.
+
+            path = publish_journals(scratch, job, settings, f".run-{os.urandom(4).hex()}")
+        except Exception as error:
+            cause = (limit_behind(error) or str(error)).rstrip(".")
+            log(f"Cannot store the profile: {cause}. Its samples are kept in {scratch}.")
+            return None
+        if recorder:
+            recorder.publish(job, path)
+        shutil.rmtree(scratch, ignore_errors=True)
+        if show:
+            show(path)
+        return path
+
+    if not show:
+        return Outcome(exit_code, publish())
+    if not _survives_in_child(publish):
+        kept = f" Its samples are kept in {scratch}." if scratch.exists() else ""
+        log(f"Making the report crashed, perhaps at a limit such as `ulimit -v`.{kept}")
+    return Outcome(exit_code, None)
+
+
+def _survives_in_child(work: Callable[[], object]) -> bool:
+    """Do the work in a child, since a library that lacks memory may end its whole process."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # Of a thread that hangs in the driver.
+            child = os.fork()
+    except OSError:  # The user may have no process to spare.
+        work()
+        return True
+    if child:
+        return os.waitpid(child, 0)[1] == 0
+    status = 1
+    try:
+        work()
+        status = 0
+        sys.stdout.flush()
+    finally:
+        os._exit(status)
 
 
 def _record(
@@ -149,7 +186,12 @@ def _record(
     )
     try:
         recording.sample()
-        tree.start(command)
+        try:
+            tree.start(command)
+        except BlockingIOError:  # Our threads have taken the last of the user's processes.
+            journal.log("`ulimit -u` leaves no room for a profiler, so the command runs without.")
+            shutil.rmtree(os.path.dirname(os.environ.pop(RUN_VARIABLE)), ignore_errors=True)
+            tree.become(command)
         try:
             recording.run()
         except Exception as error:

@@ -62,7 +62,10 @@ class GpuCollector:
     def start(self) -> None:
         """Find the GPUs and take their first sample, unless that has begun."""
         if self._thread.ident is None:
-            self._thread.start()
+            try:
+                self._thread.start()
+            except RuntimeError:  # There is no thread to be had. The next tick tries again.
+                self.sampled.set()
 
     def request(self, changed: bool = False) -> None:
         """Ask every source for a sample, without waiting. `changed` says that a watch has fired."""

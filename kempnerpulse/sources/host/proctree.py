@@ -10,7 +10,7 @@ import signal
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, NoReturn
 
 from .procfs import Io, read_io
 from .signals import Listener
@@ -78,6 +78,14 @@ class ProcessTree:
                 raise
             # A script with no #! line, which a shell would run.
             self._child = spawn("/bin/sh", ["sh", "-c", 'exec "$@"', "sh", *command], os.environ)
+
+    def become(self, command: Sequence[str]) -> NoReturn:
+        """Replace this process with the command, for want of a second one."""
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+        for number in (signal.SIGPIPE, signal.SIGXFSZ):
+            signal.signal(number, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
+        os.execvpe(command[0], list(command), os.environ)
 
     @property
     def page_faults(self) -> int:

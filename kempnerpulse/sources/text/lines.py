@@ -23,6 +23,7 @@ from .encoding import WINDOWS_WESTERN, check_encoding, detect_encoding, is_misre
 
 LONGEST_FILE_BYTES = 32 << 30
 LONGEST_LINE_CHARACTERS = 1 << 20
+_MOST_EXCESS_BLANK_LINES = 100_000  # Beyond half of all lines.
 
 _GZIP_START = b"\x1f\x8b"
 _SPREADSHEET_STARTS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # .xlsx or .zip, and .xls.
@@ -82,6 +83,7 @@ class TextFile(ExitStack):
         """The numbered lines. Each ends in a newline, unless the file ends in it."""
         number = 0
         characters = 0
+        blank_lines = 0
         with self.text() as text:
             while line := text.readline(LONGEST_LINE_CHARACTERS + 1):
                 number += 1
@@ -94,6 +96,10 @@ class TextFile(ExitStack):
                     line = line.removeprefix("\ufeff")
                 if "\x1b" in line or "\0" in line:
                     line = _COLOURS_AND_NULS.sub("", line)
+                if not line or line.isspace():
+                    blank_lines += 1 + len(line) // 100  # A long one takes as long as many.
+                    if blank_lines > _MOST_EXCESS_BLANK_LINES + number // 2:
+                        raise self.error(number, "the file is nearly all blank lines up to here")
                 if line:
                     yield number, line
 

@@ -51,14 +51,15 @@ def export_jsonl(records: Records, open_output: Callable[[], TextIO]) -> None:
 
 def export_parquet(records: Records, open_output: Callable[[], TextIO]) -> None:
     """Write Parquet, which DuckDB makes from the JSON lines. The output is opened only then."""
-    import duckdb
+    from kempnerpulse.ledger.connection import connect
 
     types = _types(records)
     with tempfile.TemporaryDirectory(prefix="kpulse-") as scratch:
         lines = Path(scratch, "records.jsonl")
         parquet = Path(scratch, "records.parquet")
         export_jsonl(records, lambda: lines.open("w", encoding="utf-8"))
-        with duckdb.connect(config={"threads": 1}) as db:
+        with connect(scratch) as db:
+            db.execute("SET threads = 1")
             rows = db.read_json(str(lines), columns=types, format="newline_delimited")
             rows.write_parquet(str(parquet), compression="zstd", row_group_size=16384)
         with parquet.open("rb") as source, open_output() as out:
