@@ -12,6 +12,7 @@ NAMES = (
     "hooks",
     "archive",
     "report",
+    "arrays",
     "top",
     "page",
     "gpulog",

@@ -108,9 +108,10 @@ def command(
     errors: list[KpulseError] = []
     below_floors: list[str] = []
     find = _find_when_final if wait else find_reports
+    for_people = output_format in ("text", "html")
     for job in jobs:
         try:
-            found = find(job, settings, errors.append, cluster, only_own)
+            found = find(job, settings, errors.append, cluster, only_own, for_people)
         except KpulseError as error:  # The other jobs are still reported.
             errors.append(error)
             continue
@@ -141,11 +142,12 @@ def _find_when_final(
     failed: Callable[[KpulseError], None],
     cluster: str | None,
     only_own: bool,
+    for_people: bool,
 ) -> list[Report]:
     from kempnerpulse.reports.waiting import wait_for_report
 
     wait_for_report(job, settings, cluster, warn)
-    return find_reports(job, settings, failed, cluster, only_own)
+    return find_reports(job, settings, failed, cluster, only_own, for_people)
 
 
 def _to_show(reports: list[Report], output_format: str) -> Choice:

@@ -58,7 +58,7 @@ def _looker(
     followed: list[Report] = []
 
     def look() -> Choice:
-        reports = find_reports(job, settings, fail, cluster, only_own)
+        reports = find_reports(job, settings, fail, cluster, only_own, for_people=True)
         add_stacks(reports, settings)
         if not followed:
             choice = choose_job(reports)

@@ -11,6 +11,7 @@ from typing import TypedDict
 
 from kempnerpulse.core.job import Job, Source
 from kempnerpulse.core.maths import mean, total
+from kempnerpulse.summary.demands import demands_of
 from kempnerpulse.summary.job import (
     cpu_use,
     gpu_mean,
@@ -139,6 +140,7 @@ class ProfileDetails(TypedDict):
     gpu_health: list[GpuStatus]
     node_coverage: list[NodeCoverage]  # Of the nodes that reported.
     metrics: dict[str, Stats]  # By name, those that are declared to show in the ledger.
+    demands: dict[str, float]  # Of a task of an array. See summary/demands.py.
 
 
 class Profile(RunFacts, ProfileDetails):
@@ -258,6 +260,7 @@ def profile_details(summary: Summary) -> ProfileDetails:
             for name, stats in job_metrics(job, nodes).items()
             if "ledger" in stats["show"]
         },
+        demands=demands_of(summary) if job["array_job_id"] else {},
     )
 
 

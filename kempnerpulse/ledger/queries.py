@@ -155,18 +155,27 @@ def warn_of_unmatched(ledger: Ledger, selection: Selection, warn: Callable[[str]
 
 def runs_of(store: Store, job_id: str, profiles: Sequence[Profile]) -> list[RunRow]:
     """The runs of an id, or of its members, joined to `profiles` if sync has not yet done so."""
-    number = job_number(job_id)
+    with Ledger(store) as ledger:
+        ledger.add_profiles(profiles)
+        ledger.load(job_number(job_id))
+        return runs_under(ledger, job_id)
+
+
+def under_id(job_id: str) -> tuple[str, dict[str, object]]:
+    """The WHERE clause of the runs of an id or of its members, and its parameters."""
     where = """WHERE (counted OR file IS NOT NULL) AND (number = $number OR raw_number = $number)
         AND ($id IN (id, CAST(number AS VARCHAR))
             OR (raw_id = $id AND start_unix_seconds IS NOT NULL))"""
-    with Ledger(store) as ledger:
-        ledger.add_profiles(profiles)
-        ledger.load(number)
-        runs = list(run_rows(ledger, where, {"number": number, "id": job_id}, whole=True))
-        for run, readings in zip(runs, readings_of(ledger, runs), strict=True):
-            run["slurm_energy_joules"] = readings.slurm_energy_joules
-            run["accounted_gpu_memory_bytes"] = readings.gpu_memory_peak_bytes
-        return runs
+    return where, {"number": job_number(job_id), "id": job_id}
+
+
+def runs_under(ledger: Ledger, job_id: str) -> list[RunRow]:
+    """The same as `runs_of`, from a loaded ledger."""
+    runs = list(run_rows(ledger, *under_id(job_id), whole=True))
+    for run, readings in zip(runs, readings_of(ledger, runs), strict=True):
+        run["slurm_energy_joules"] = readings.slurm_energy_joules
+        run["accounted_gpu_memory_bytes"] = readings.gpu_memory_peak_bytes
+    return runs
 
 
 def list_runs(

@@ -132,12 +132,14 @@ def common_findings(reports: Sequence[Report]) -> list[FindingJson]:
     for report in reports:
         for finding in report["findings"]:
             raised[finding["id"]].append((report["job"]["id"], finding))
+    read = sum("unread_file" not in report for report in reports)
+    of_all = f"{read:,}" if read == len(reports) else f"the {read:,} read in full"
     merged = []
     for cases in raised.values():
         job_id, worst = max(cases, key=lambda case: waste_rank(case[1]["waste"]))
         where = f"In {job_id}"
         if len(cases) > 1:
-            where = f"In {len(cases):,} of {len(reports):,}. Worst, {job_id}"
+            where = f"In {len(cases):,} of {of_all}. Worst, {job_id}"
         example = worst.copy()
         example["evidence"] = f"{where}: {worst['evidence']}"
         example["waste"] = total_waste([finding["waste"] for _, finding in cases])

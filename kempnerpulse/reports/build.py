@@ -8,7 +8,7 @@ from os import PathLike, fspath
 from typing import cast
 
 from kempnerpulse.archive.jobfile.header import read_summary
-from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.archive.store.paths import Store, store_at
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.job import Job
@@ -51,10 +51,12 @@ def build_report(
     run: RunRow | None = None,
     file: PathLike[str] | None = None,
     live_age_seconds: float | None = None,
+    judged: bool = True,
 ) -> Report:
     """The report of one run. Either `summary` or `run` must be given.
 
     Its findings rest on this run alone. `earlier_runs` checks them against the job's other runs.
+    One that is not `judged` has none, which takes half the time.
     """
     if run is None:
         assert summary is not None
@@ -106,26 +108,27 @@ def build_report(
         "progress": latest_progress(nodes),
         "stacks": None,
         "job_file_missing": summary is None and run["file"] is not None,
-        "cancelled_by_policy": cancellation_of(facts, Store(settings.store_path)),
+        "cancelled_by_policy": cancellation_of(facts, store_at(settings.store_path)),
         **no_advice(),
     }
-    add_findings(report, settings)
+    if judged:
+        add_findings(report, settings)
     return report
 
 
-def report_of_row(run: RunRow, store: Store, settings: Settings) -> Report:
+def report_of_row(run: RunRow, store: Store, settings: Settings, judged: bool = True) -> Report:
     """The report of a ledger's row, with its job file if that can be read."""
     if run["file"]:
         with suppress(KpulseError):
             path = (store.jobs / run["file"]).resolve()
-            return build_report(read_summary(path), settings, run, path)
-    return build_report(None, settings, run)
+            return build_report(read_summary(path), settings, run, path, judged=judged)
+    return build_report(None, settings, run, judged=judged)
 
 
 def _node_gpus(summary: Summary, settings: Settings) -> NodeGpus | None:
     """The GPU models of the site's nodes as of the last sync, if the job had any GPU."""
     if summary["job"]["gpus"] or summary["job"]["gpu_model"]:
-        return NodeGpus.read(Store(settings.store_path).node_gpus)
+        return NodeGpus.read(store_at(settings.store_path).node_gpus)
     return None
 
 

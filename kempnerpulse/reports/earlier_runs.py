@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
 from kempnerpulse.archive.jobfile.header import read_summary
-from kempnerpulse.archive.store.paths import is_of_cluster
+from kempnerpulse.archive.store.paths import files_behind, is_of_cluster, safe_name
 from kempnerpulse.archive.store.user_index import files_of_same_name
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
@@ -17,31 +17,72 @@ from kempnerpulse.core.errors import KpulseError
 from .build import build_report, report_of_row
 from .findings import add_findings
 from .findings.needs import Needs
+from .job_facts import JobFacts
 from .lookup import stores, stores_with_ledgers
 from .model import Report
 from .same_id import split_into_jobs
 from .siblings import SiblingDoubts
 
 MOST_OF_SAME_NAME = 200
+_MOST_SIBLINGS = 200  # Each task's report reads them, perhaps on a node as the task ends.
+
+
+class _Arrays:
+    """The stored runs of the arrays of which one task is being reported. Each is listed once."""
+
+    def __init__(self, reports: list[Report], settings: Settings) -> None:
+        self._settings = settings
+        tasks = {(report["job"]["array_job_id"], report["job"]["id"]) for report in reports}
+        self._reported_tasks = Counter(array_id for array_id, _ in tasks)
+        self._entries: dict[str, list[str]] = {}
+
+    def entries(self, job: JobFacts) -> list[str]:
+        """The store's entries for a task's array on its cluster, unless the whole is reported."""
+        array_id = job["array_job_id"]
+        if not array_id or self._reported_tasks[array_id] > 1:
+            return []
+        if array_id not in self._entries:
+            self._entries[array_id] = []
+            for store in stores(self._settings):
+                with suppress(KpulseError):
+                    self._entries[array_id] += store.entries(array_id)
+        place = f"/{safe_name(job['cluster'])}/" if job["cluster"] else ""
+        return [entry for entry in self._entries[array_id] if place in entry]
 
 
 def check_against_other_runs(reports: list[Report], settings: Settings) -> None:
     """Judge again each report that would change a request, with the needs of all similar runs."""
     by_script = defaultdict(list)
     doubts = SiblingDoubts(settings.tasks.patterns)
+    arrays = _Arrays(reports, settings)
     for report in reports:
         by_script[_script_key(report)].append(report)
     for similar in by_script.values():
         advised = [report for report in similar if _changes_a_request(report)]
         if not advised:
             continue
-        profiled = list(_other_profiled_runs(advised[0], similar, settings))
+        advised = [one for one in advised if not _left_to_its_array(one, arrays, settings)]
+        if not advised:
+            continue
+        profiled = list(_other_profiled_runs(advised[0], similar, arrays, settings))
         found = [*profiled, *_runs_in_ledgers(advised[0], profiled + similar, settings), *similar]
         runs = {_run_key(run): run for run in found if run["job"]["elapsed_seconds"]}
         needs = Needs.of(list(runs.values()), settings.findings)
         for report in advised:
             doubt = doubts.of_array(report["job"], found) or doubts.of_task(report["job"])
             add_findings(report, settings, needs._replace(unknown_because=doubt))
+
+
+def _left_to_its_array(report: Report, arrays: _Arrays, settings: Settings) -> bool:
+    """If a task has too many siblings to read, take its cuts back and say where they are."""
+    job = report["job"]
+    if (runs := sum(entry.endswith(".id") for entry in arrays.entries(job))) <= _MOST_SIBLINGS:
+        return False
+    command = f"kpulse report {job['array_job_id']}"
+    where = f"its array has {runs:,} runs, which `{command}` weighs together"
+    needs = Needs.of([report], settings.findings, where)
+    add_findings(report, settings, needs._replace(weighed_elsewhere=True))
+    return True
 
 
 def _changes_a_request(report: Report) -> bool:
@@ -59,21 +100,24 @@ def _script_key(report: Report) -> tuple[object, ...]:
     return job["cluster"], job["user"], job["task"], component, job["source"] == "run"
 
 
+def _file_of(report: Report) -> str | None:
+    return report["file"] or report.get("unread_file")
+
+
 def _run_key(report: Report) -> object:
-    return report["file"] or (report["job"]["id"], report["job"]["start_unix_seconds"])
+    return _file_of(report) or (report["job"]["id"], report["job"]["start_unix_seconds"])
 
 
 def _other_profiled_runs(
-    report: Report, already_read: list[Report], settings: Settings
+    report: Report, already_read: list[Report], arrays: _Arrays, settings: Settings
 ) -> Iterator[Report]:
     """The other tasks of its array, and the user's latest runs of that kind on its cluster."""
     job = report["job"]
-    known = {Path(run["file"]) for run in already_read if run["file"]}
-    others = []
+    known = set(map(_file_of, already_read))
+    paths: set[Path] = set()
+    with suppress(OSError):
+        paths.update(files_behind(arrays.entries(job)))
     for store in stores(settings):
-        paths: set[Path] = set()
-        with suppress(KpulseError):
-            paths.update(store.find(job["array_job_id"]) if job["array_job_id"] else ())
         for name in {job["task"], job["name"]}:
             same_name = (
                 path
@@ -81,9 +125,11 @@ def _other_profiled_runs(
                 if job["cluster"] and is_of_cluster(path, job["cluster"])
             )
             paths.update(islice(same_name, MOST_OF_SAME_NAME))
-        for path in paths - known:
+    others = []
+    for path in paths:
+        if str(path) not in known:
             with suppress(KpulseError):
-                others.append(build_report(read_summary(path), settings, file=path))
+                others.append(build_report(read_summary(path), settings, file=path, judged=False))
     own_job = split_into_jobs([report, *others], lambda run: run["job"])[0]
     yield from own_job[1:]
     yield from (other for other in others if _script_key(other) == _script_key(report))
@@ -97,14 +143,15 @@ def _runs_in_ledgers(report: Report, read: list[Report], settings: Settings) -> 
     job = report["job"]
     if not job["user"] or not job["task"]:
         return
-    known = {Path(run["file"]) for run in read if run["file"]}
+    known = set(map(_file_of, read))
     for store in stores_with_ledgers(settings):
         from kempnerpulse.ledger.task_runs import runs_of_task
 
         with suppress(KpulseError):
+            jobs = store.jobs.resolve()
             whose = job["cluster"], job["user"], job["task"]
             for run in runs_of_task(store, *whose, settings.tasks.patterns, MOST_OF_SAME_NAME):
-                if not run["file"] or (store.jobs / run["file"]).resolve() not in known:
-                    other = report_of_row(run, store, settings)
+                if not run["file"] or f"{jobs}/{run['file']}" not in known:
+                    other = report_of_row(run, store, settings, judged=False)
                     if _script_key(other) == _script_key(report):
                         yield other

@@ -17,7 +17,7 @@ from kempnerpulse.summary.model import Summary
 from .choice import choose_job, described, is_own
 from .clusters import are_several, clusters_in, is_here, local_cluster, require_known
 from .earlier_runs import check_against_other_runs
-from .gather import gather_reports
+from .gather import gather_large_array, gather_reports
 from .lookup import NotYet, find_files, is_path, why_missing
 from .model import Report
 from .same_id import LONGEST_PAUSE_SECONDS, begins_unix_seconds, is_slurm_job
@@ -29,14 +29,16 @@ def find_reports(
     failed: Callable[[KpulseError], None],
     cluster: str | None = None,
     only_own: bool = False,
+    for_people: bool = False,
 ) -> list[Report]:
     """A report for each run of a job id or job file, in the order of ids and starts.
 
     The runs may be of several jobs, among which `choice` chooses. An id is narrowed by `cluster`
     and `only_own`. The error of a file that cannot be read goes to `failed`, and the others are
-    still reported.
+    still reported. `for_people` lets most tasks of a large array have an `unread_file`.
     """
-    paths = find_files(job, settings, cluster)
+    large = gather_large_array(job, settings, failed) if for_people else None
+    paths = [] if large else find_files(job, settings, cluster)
     summaries: dict[Path, Summary] = {}
     all_were_read = True
     for path in paths:
@@ -45,7 +47,7 @@ def find_reports(
         except KpulseError as error:
             all_were_read = False
             failed(error)
-    reports = sorted(gather_reports(job, paths, summaries, settings), key=_order)
+    reports = sorted(large or gather_reports(job, paths, summaries, settings), key=_order)
     known_clusters = clusters_in(Store(settings.store_path))
     several_clusters = are_several([*known_clusters, *(r["job"]["cluster"] for r in reports)])
     if not is_path(job):

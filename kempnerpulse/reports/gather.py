@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from .model import Report
 from .running_commands import command_reports
 from .same_id import Facts, is_slurm_job
 
+LARGE_ARRAY = 1000  # Runs. Reading so many job files takes about a second.
 _NOT_ENDED = ("PENDING", "RUNNING", "SUSPENDED")
 
 
@@ -44,6 +46,22 @@ def gather_reports(
         stored = _stored_reports(job, paths, summaries, settings, ask_ledger=False)
     found = running + [report for report in stored if not _is_outdated(report, running)]
     return found + command_reports(job, found, settings)
+
+
+def gather_large_array(
+    job: str, settings: Settings, failed: Callable[[KpulseError], None]
+) -> list[Report] | None:
+    """The same for a large array, mostly from the ledger. None if it is none, or has no ledger."""
+    store = Store(settings.store_path)
+    if not (job.isascii() and job.isdigit()) or len(entries := store.entries(job)) <= LARGE_ARRAY:
+        return None
+    if store.hides_others() or store.root not in (s.root for s in stores_with_ledgers(settings)):
+        return None
+    from .large_array import large_array_reports
+
+    stored = large_array_reports(job, store, entries, settings, failed)
+    running = _running_reports(job, settings, has_ended_run=False)
+    return running + [report for report in stored if not _is_outdated(report, running)]
 
 
 def _is_outdated(stored: Report, running: list[Report]) -> bool:

@@ -5,7 +5,7 @@ from 0 to 1, and None means "not measured".
 """
 
 # Annotations are not postponed here: typing would compile each field's, and slow every report.
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 from kempnerpulse.ledger.pricing.energy_total import Hardware
 from kempnerpulse.ledger.pricing.prices import Component
@@ -236,3 +236,5 @@ class Report(Advice):
     stacks: RecordedStacks | None
     job_file_missing: bool  # It was profiled, but only the ledger's row is left.
     cancelled_by_policy: Cancellation | None
+    # In a large array that is shown to people: this job file was not read, and nothing was judged.
+    unread_file: NotRequired[str]

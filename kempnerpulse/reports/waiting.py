@@ -38,7 +38,8 @@ def wait_for_report(
     deadline = time.monotonic() + (_SEALING_SECONDS if was_queued else _UNKNOWN_SECONDS)
     for _ in _with_pauses():
         try:
-            runs = choose_job(find_reports(job, settings, lambda _: None, cluster)).runs
+            found = find_reports(job, settings, lambda _: None, cluster, for_people=True)
+            runs = choose_job(found).runs
         except Missing:
             runs = []
         else:

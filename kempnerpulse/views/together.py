@@ -87,6 +87,16 @@ def unprofiled(members: list[Report]) -> list[str]:
     return [f"{count:,} NOT PROFILED: from accounting, with modelled energy."] if count else []
 
 
+def unread(members: Sequence[Report]) -> list[str]:
+    """The sentence on a large array whose findings are of only some tasks, if it is one."""
+    read = sum("unread_file" not in member for member in members)
+    sentence = (
+        f"The findings and their waste are of {read:,} runs: the most demanding, the least "
+        f"efficient and a sample. All else is of all {len(members):,}."
+    )
+    return [sentence] if read < len(members) else []
+
+
 def failures(members: Sequence[Report]) -> list[str]:
     """The sentence that names the runs which failed, if any did."""
     names = [f"{run['job']['id']} ({phrases.state(run)})" for run in arrays.failed_runs(members)]

@@ -443,4 +443,4 @@ def test_a_resized_jobs_closed_record_that_says_running_has_ended(store, tmp_pat
         "3|RUNNING|1772323203|1772323200|1772323203|00:00:05|0|1\n"
     )
     kpulse_in_process("import", "sacct", dump)
-    assert ledger_rows(store, "state, core_seconds") == [("RESIZING", 0), ("RESIZING", 6)]
+    assert ledger_rows(store, "state, core_seconds") == [("RESIZING", 3), ("RESIZING", 3)]

@@ -112,10 +112,11 @@ def _reports(notice: Notice, settings: Settings, is_last_try: bool) -> list[Repo
     """The job's reports once they are final. At the last try, those that there are."""
     job = notice["job"] or ""
     # Looking for the file first spares the controller a question at every try.
-    if not Store(settings.store_path).find(job):
+    if not Store(settings.store_path).entries(job):
         return []
     try:
-        runs = choose_job(find_reports(job, settings, lambda _: None, notice["cluster"])).runs
+        found = find_reports(job, settings, lambda _: None, notice["cluster"], for_people=True)
+        runs = choose_job(found).runs
     except Missing:
         return []
     ends = [run["job"]["end_unix_seconds"] or 0 for run in runs]

@@ -26,8 +26,9 @@ import os
 import re
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -59,6 +60,17 @@ def distinct_names(texts: Collection[str]) -> dict[str, str]:
 def is_of_cluster(job_file: Path, cluster: str) -> bool:
     """Whether a job file in a store lies under this cluster's name."""
     return job_file.parent.parent.name == safe_name(cluster)
+
+
+def files_behind(entries: Iterable[str]) -> list[Path]:
+    """The job files that some of a store's `entries` are, or link to."""
+    return sorted({path.resolve() for path in map(Path, entries) if path.exists()})
+
+
+@lru_cache(maxsize=8)
+def store_at(root: str) -> Store:
+    """The store of a path, for code that asks once for each of thousands of runs."""
+    return Store(root)
 
 
 class Store:
@@ -135,6 +147,12 @@ class Store:
 
     def find(self, job_id: str) -> list[Path]:
         """The job files of an id. That of an array or heterogeneous job finds all its members."""
+        entries = self.entries(job_id)
+        with self._explaining_errors():
+            return files_behind(entries)
+
+    def entries(self, job_id: str) -> list[str]:
+        """The paths that `find` starts from: files and links, which are listed and not touched."""
         members = r"([_+]\d+)?" if job_id.isdigit() else ""
         pattern = re.compile(rf"{re.escape(job_id)}@.*\.h5|{re.escape(job_id)}{members}@.*\.id")
         with self._explaining_errors():
@@ -145,15 +163,13 @@ class Store:
                     raise
                 return self._own_runs()._search(_thousand(job_id), pattern)
 
-    def _search(self, thousand: str, pattern: re.Pattern[str]) -> list[Path]:
+    def _search(self, thousand: str, pattern: re.Pattern[str]) -> list[str]:
         buckets = (self.jobs / cluster / thousand for cluster in _directories(self.jobs))
-        found = (
-            bucket / name
+        return [
+            f"{bucket}/{name}"
             for bucket in buckets
-            for name in _names(bucket)
-            if pattern.fullmatch(name)
-        )
-        return sorted({path.resolve() for path in found if path.exists()})
+            for name in filter(pattern.fullmatch, _names(bucket))
+        ]
 
     def _own_runs(self) -> Store:
         """The caller's user directory, which is laid out like a store."""

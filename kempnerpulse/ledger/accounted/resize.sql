@@ -12,14 +12,14 @@ WITH size_links AS (
         SELECT *, CASE WHEN NOT ongoing THEN coalesce(end_unix_seconds, start_unix_seconds + elapsed_seconds) END AS stops
         FROM accounted SEMI JOIN (FROM accounted WHERE state = 'RESIZING') USING (id)
         WHERE start_unix_seconds IS NOT NULL AND elapsed_seconds IS NOT NULL
-    ) WINDOW job AS (PARTITION BY cluster, id ORDER BY stops NULLS LAST, state IS DISTINCT FROM 'RESIZING', moment)
+    ) WINDOW job AS (PARTITION BY cluster, id ORDER BY stops NULLS LAST, state IS DISTINCT FROM 'RESIZING', submit_unix_seconds, moment)
 ),
 -- A `chain` is the records that continue each other.
 sizes AS (
     SELECT *, row_number() OVER job AS place, count(*) FILTER (resized_at IS NULL) OVER job AS chain,
         greatest(0, elapsed_seconds - coalesce(resized_at - start_unix_seconds, 0)) AS seconds_at_size
     FROM size_links
-    WINDOW job AS (PARTITION BY cluster, id ORDER BY stops NULLS LAST, state IS DISTINCT FROM 'RESIZING', moment)
+    WINDOW job AS (PARTITION BY cluster, id ORDER BY stops NULLS LAST, state IS DISTINCT FROM 'RESIZING', submit_unix_seconds, moment)
 ),
 -- A job that shrinks has a profile for the nodes that it gave back, and one for those that it kept,
 -- both from its start. Its records are divided in the same way, so that each GPU is in one run.

@@ -12,7 +12,7 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple, TypedDict
 
-from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.archive.store.paths import Store, store_at
 from kempnerpulse.core.config import PRICE_SECTIONS, Factors, Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.gpu_models import (
@@ -228,7 +228,7 @@ def checked_tariff(settings: Settings) -> Tariff:
 def _usage_factors_stamp(settings: Settings) -> int:
     """What changes with the UsageFactors, so that a program that runs for long sees new ones."""
     with suppress(OSError):
-        return Store(settings.store_path).usage_factors.stat().st_mtime_ns
+        return store_at(settings.store_path).usage_factors.stat().st_mtime_ns
     return 0
 
 

@@ -23,7 +23,8 @@ def add_findings(report: Report, settings: Settings, needs: Needs | None = None)
     `needs` may draw on other runs of the job. Without it, they are this run's own.
     """
     needs = needs or Needs.of([report], settings.findings)
-    needs = needs._replace(unknown_because=why_it_may_need_more(report) or needs.unknown_because)
+    if cause := why_it_may_need_more(report):
+        needs = needs._replace(unknown_because=cause, weighed_elsewhere=False)
     case = Case(report, settings.findings, needs)
     rules = [rule for rule in RULES if case.long_enough or rule.urgent]
     found = [(rule, finding) for rule in rules if (finding := rule.check(case))]

@@ -26,9 +26,10 @@ _OPTIONS_OF_STEPS = {
 def made_safe(case: Case, finding_id: FindingId, finding: Finding) -> Finding | None:
     """The finding without lines that are unsafe, and None if it then has no point."""
     cuts = [line for line in finding.lines if _is_cut(case, line)]
-    if case.needs.unknown_because and finding_id in _ONLY_A_CUT:
+    is_only_a_cut = finding_id in _ONLY_A_CUT
+    if case.needs.unknown_because and is_only_a_cut and not case.needs.weighed_elsewhere:
         return None
-    if case.needs.unknown_because and cuts:
+    if case.needs.unknown_because and (cuts or is_only_a_cut):
         return finding._replace(action=f"Cut nothing yet: {case.needs.unknown_because}.", lines=())
     for line in finding.lines:
         if obstacle := _obstacle_to_cut(case, line) if line in cuts else _obstacle(case, line):

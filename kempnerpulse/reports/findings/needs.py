@@ -11,9 +11,9 @@ from kempnerpulse.core.finding_settings import FindingSettings
 from kempnerpulse.core.maths import most, ratio
 from kempnerpulse.core.metrics.processes import RUNNABLE
 from kempnerpulse.reports.model import GpuReport, NodeReport, Report
+from kempnerpulse.summary.demands import LEAST_WORKING_CORES, file_bytes
 
 _UNUSED_CORES = 0.01
-_LEAST_WORKING_CORES = 0.5  # Over ten seconds. Starting a task takes less.
 
 
 class Needs(NamedTuple):
@@ -33,6 +33,7 @@ class Needs(NamedTuple):
     nodes: int
     task_imbalance: float  # The busiest task's CPU time over the mean of its step's tasks.
     unknown_because: str | None  # Why the job may need more than all this, so that nothing is cut.
+    weighed_elsewhere: bool = False  # Another report knows, and `unknown_because` says which.
 
     @classmethod
     def of(
@@ -40,15 +41,18 @@ class Needs(NamedTuple):
     ) -> Needs:
         """The needs of these runs.
 
-        A run without samples counts for what accounting saw: memory, CPU time and length.
+        A run without samples counts for what accounting saw: memory, CPU time and length. One
+        whose file was left unread needs no more than those that were read.
         """
+        runs = len(reports)
+        reports = [report for report in reports if "unread_file" not in report] or reports
         sampled = [report for report in reports if report["coverage"]["fraction"]] or reports
         nodes = [node for report in sampled for node in report["nodes"]]
         gpus = [gpu for report in sampled for gpu in report["gpus"]]
         bounds = [node["memory_kernel_peak_bytes"] for node in nodes if node["memory_peak_bytes"]]
         step_totals = [report["job"]["step_totals"] for report in reports]
         return cls(
-            runs=len(reports),
+            runs=runs,
             seconds=most(report["job"]["elapsed_seconds"] for report in reports) or 0,
             memory_bytes=most(map(_memory_bytes, reports)),
             memory_with_files_bytes=most(map(_memory_with_files_bytes, reports)),
@@ -118,7 +122,7 @@ def idle_node_names(report: Report, limits: FindingSettings) -> set[str]:
 
 def ever_worked(node: NodeReport) -> bool:
     """True if the node's CPUs did real work at any time, however briefly."""
-    return (node["peak_cores"] or 0) >= _LEAST_WORKING_CORES
+    return (node["peak_cores"] or 0) >= LEAST_WORKING_CORES
 
 
 def _memory_bytes(report: Report) -> float | None:
@@ -133,31 +137,11 @@ def _memory_bytes(report: Report) -> float | None:
 def _memory_with_files_bytes(report: Report) -> float | None:
     """The most that one node needed to run at full speed."""
     with_files = (
-        node["memory_peak_bytes"] + _file_bytes(node)
+        node["memory_peak_bytes"] + file_bytes(node["metrics"], node["memory_cache_bytes"])
         for node in report["nodes"]
         if node["memory_peak_bytes"] is not None
     )
     return most([_memory_bytes(report), *with_files])
-
-
-def _file_bytes(node: NodeReport) -> float:
-    """The pages of files that a node's processes kept using.
-
-    The three figures overlap, so the largest counts. Where they were not measured, all of the page
-    cache does.
-    """
-    metrics = node["metrics"]
-    mapped = metrics.get("memory_mapped_bytes")
-    if not mapped:
-        return node["memory_cache_bytes"] or 0
-    active = metrics.get("memory_active_file_bytes")
-    evicted = metrics.get("memory_refault_bytes")
-    sizes = (
-        mapped["peak"],
-        active["peak"] if active else None,
-        evicted["total"] if evicted else None,
-    )
-    return most(sizes) or 0
 
 
 def _cores(report: Report) -> float | None:

@@ -69,6 +69,7 @@ class Overview:
         self.states = [f"{n:,} {state}" for state, n in arrays.states(reports).most_common()]
 
         self.failures = together.failures(reports)
+        self.unread = together.unread(reports)
         self.totals = arrays.totals(reports)
         self.findings = arrays.common_findings(reports)
         share_one_script = [kind for kind, _ in arrays.group_runs(reports)] == ["array"]
@@ -91,6 +92,6 @@ def _job_name(report: Report) -> str:
 
 def _most_telling(reports: Sequence[Report]) -> Report:
     """The worst run that has samples to draw. One that failed comes first even without them."""
-    ranked = arrays.worst_first(reports)
+    ranked = arrays.worst_first([report for report in reports if "unread_file" not in report])
     ranked = arrays.failed_runs(ranked) or ranked
     return next((report for report in ranked if report["file"]), ranked[0])

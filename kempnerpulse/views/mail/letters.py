@@ -121,6 +121,7 @@ def _of_members(members: list[Report], is_array: bool) -> Sheet:
             together.in_all(members, totals),
             *together.warnings(members, totals),
             *together.unprofiled(members),
+            *together.unread(members),
         ],
         currency=first["cost"]["currency"],
         command=f"kpulse report {whole_id(first['job']['id'])}",

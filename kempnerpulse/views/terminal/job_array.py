@@ -63,7 +63,7 @@ def _show_members(members: list[Report], screen: Screen, is_array: bool) -> None
     if is_array:
         show_suggestion(arrays.common_suggestion(members), screen)
     screen.line()
-    for sentence in together.unprofiled(members):
+    for sentence in *together.unprofiled(members), *together.unread(members):
         screen.line(sentence, "dim")
     worst = arrays.worst_first(members)[0]
     command = f"kpulse report {worst['job']['id']}"

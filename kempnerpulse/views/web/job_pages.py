@@ -72,7 +72,9 @@ def job(visit: Visit, job: str) -> str:
     if is_path(check_job_id(job)):
         raise KpulseError(f"{job!r} is not a job id.")
     cluster = visit.text("cluster") or None
-    found = find_reports(job, visit.settings, lambda error: visit.warn(str(error)), cluster)
+    found = find_reports(
+        job, visit.settings, lambda error: visit.warn(str(error)), cluster, for_people=True
+    )
     meant = choose_job(found)
     if note := meant.note(job):
         visit.warn(note)

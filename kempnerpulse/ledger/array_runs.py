@@ -1,0 +1,71 @@
+"""The runs of a large array, and the few whose job files say most."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from .database import Ledger
+from .profile import Profile
+from .queries import runs_under, under_id
+from .run_row import RunRow, job_number
+
+_OF_EACH = 5  # As many as a report lists of the worst.
+_SAMPLED = 50
+# Orders in which the first runs are those that needed most, or that did worst.
+_ORDERS = (
+    "elapsed_seconds DESC",
+    "cpu_seconds / elapsed_seconds / node_count DESC",
+    *(f"{name} ASC" for name in ("cpu_efficiency", "memory_efficiency", "gpu_efficiency")),
+)
+
+
+class ArrayRuns(NamedTuple):
+    """All rows of an array, and the files that are to be read, relative to the store's jobs/."""
+
+    rows: list[RunRow]
+    telling_files: set[str]
+
+
+def is_among(entry: str, known: set[tuple[str, str]]) -> bool:
+    """Whether a link or a job file is that of one of the `known_entries`."""
+    job_id, _, rest = os.path.basename(entry).partition("@")
+    return (job_id, rest.rpartition(".")[0]) in known
+
+
+def known_entries(rows: Sequence[RunRow]) -> set[tuple[str, str]]:
+    """For each row with a job file: each of its ids, with what follows the @ in the file's name."""
+    return {
+        (job_id or "", row["file"].rpartition("@")[2].removesuffix(".h5"))
+        for row in rows
+        if row["file"]
+        for job_id in (row["id"], row["raw_id"])
+    }
+
+
+def array_runs(ledger: Ledger, array_id: str, profiles: Sequence[Profile] = ()) -> ArrayRuns:
+    """The array's runs, joined to `profiles` that no sync has read. It loads the ledger."""
+    ledger.add_profiles(profiles)
+    ledger.load(job_number(array_id))
+    where, parameters = under_id(array_id)
+    firsts = [f"row_number() OVER (ORDER BY {by} NULLS LAST, id) <= {_OF_EACH}" for by in _ORDERS]
+    files = ledger.db.execute(
+        f"""WITH profiled AS MATERIALIZED (
+            SELECT file, id, state, elapsed_seconds, cpu_seconds, node_count, cpu_efficiency,
+                memory_efficiency, gpu_efficiency, memory_bytes, profile.demands AS demands
+            FROM runs {where} AND file IS NOT NULL)
+        SELECT arg_max(file, (demand.value, file))
+            FROM (SELECT file, unnest(map_entries(demands)) AS demand FROM profiled)
+            GROUP BY demand.key
+        UNION SELECT file FROM profiled
+            -- An earlier release kept no demands, so any of its runs may have the highest.
+            QUALIFY coalesce(cardinality(demands), 0) = 0
+                OR row_number() OVER (PARTITION BY state ORDER BY length(id), id) <= {_OF_EACH}
+                OR row_number() OVER (ORDER BY md5(id), file) <= {_SAMPLED}
+                OR {" OR ".join(firsts)}
+                -- After a kill, a task needs at least its limit, whatever its peak was.
+                OR row_number() OVER (PARTITION BY state ORDER BY memory_bytes DESC, id) = 1""",
+        parameters,
+    ).fetchall()
+    return ArrayRuns(runs_under(ledger, array_id), {file for (file,) in files})
