@@ -83,3 +83,11 @@ def hook(config, tmp_path):
         )
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def _signals_as_they_were():
+    """A sampler that a test makes in this process blocks signals, which children would inherit."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    yield
+    signal.pthread_sigmask(signal.SIG_SETMASK, before)

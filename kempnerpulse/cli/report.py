@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import sys
 from collections.abc import Callable
@@ -93,6 +94,7 @@ def command(
     JOB is an id (123, 123_7, 123+1) or the path of a job file. Without one, your latest job.
     """
     settings = current_settings()
+    gc.set_threshold(1_000_000)  # An array's reports are many, and none is garbage.
     if output_format == "html" and output == "-" and sys.stdout.isatty():
         raise click.UsageError("A page is too large for a terminal. Add -o FILE.html.")
     if weights:

@@ -67,9 +67,13 @@ def check_job_id(text: str) -> str:
     return text
 
 
+_MEMBER = re.compile(r"(\d+)[_+]")
+
+
 def whole_id(job_id: str) -> str:
     """The id of the array or heterogeneous job that a member is part of: 123 for 123_7 or 123+1."""
-    return re.sub(r"^(\d+)[_+].*", r"\1", job_id)
+    member = _MEMBER.match(job_id)
+    return member[1] if member else job_id
 
 
 def require_one_member(job_id: str, found_ids: Iterable[str]) -> None:

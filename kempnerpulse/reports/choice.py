@@ -103,7 +103,8 @@ def _likeliest_first(reports: Sequence[Report]) -> list[_Candidate]:
     candidates = []
     for runs in jobs:
         cluster = next(filter(None, (run["job"]["cluster"] for run in runs)), None)
-        own = any(is_own(run["job"]) for run in runs)
+        owners = {(run["job"]["uid"], run["job"]["user"]): run["job"] for run in runs}
+        own = any(map(is_own, owners.values()))
         candidates.append(_Candidate(runs, cluster, (own, here is not None and cluster == here)))
 
     def likelihood(job: _Candidate) -> tuple[bool, bool, bool, float]:

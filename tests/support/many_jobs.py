@@ -15,6 +15,7 @@ from .runs import GIB, a_job, steady_host, store_run
 def a_wasteful_run(scratch, **facts):
     """The summary of an hour on two of eight CPUs and 2 of 64 GiB, with a limit of a day."""
     job = a_job(cpus=8, memory_bytes=64 * GIB, seconds=3600, time_limit_seconds=86400, **facts)
+    job["submit_unix_seconds"] = job["start_unix_seconds"]
     return header.read_summary(store_run(scratch, job, host=steady_host(2, 2 * GIB)))
 
 

@@ -6,6 +6,7 @@ Everything here is linear, so the price of a sum of runs is the sum of their pri
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from typing import Literal, NamedTuple, get_args
 
 from kempnerpulse.core.config import Factors
@@ -70,7 +71,8 @@ class Bill(NamedTuple):
     unpriced_seconds: Mapping[Held, float] = {}  # Of one run: what no rate prices.
 
 
-def energy_terms(factors: Factors) -> dict[str, Term]:
+@lru_cache(maxsize=64)
+def energy_terms(factors: Factors) -> Mapping[str, Term]:
     """The term of each amount that energy is made of."""
     base_watts = factors.node_base_watts or None
     return {
@@ -192,5 +194,8 @@ def _per_core(per_node: float | None, factors: Factors) -> float | None:
 
 def _products(amounts: Amounts, rates: Amounts) -> dict[str, float]:
     """Each amount × its rate, where both are known."""
-    products = {name: product(amounts.get(name), rate) for name, rate in rates.items()}
-    return {name: value for name, value in products.items() if value is not None}
+    return {
+        name: amount * rate
+        for name, rate in rates.items()
+        if rate is not None and (amount := amounts.get(name)) is not None
+    }

@@ -47,6 +47,8 @@ class LogClock:
             self._row_counts[entity] += 1
             return (self._row_counts[entity] - 1) * self._interval_seconds
         text = self._time_text(cells)
+        if text[4:5] in ("-", "/") and text[:4].isdecimal():  # The usual case: a year comes first.
+            return self._times.next_in_series(text)
         if _NUMBER.fullmatch(text) and not is_compact_date(text):
             self.saw_bare_number = True
             return self._from_number(text)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice, pairwise
+from operator import itemgetter
 
 from kempnerpulse.sources.text.cut import CellKind, looks_cut
 from kempnerpulse.sources.text.delimiters import HEADER_WITHIN_LINES, USUAL_DELIMITERS, Splitter
@@ -71,7 +72,9 @@ class TableLog:
         self._values = ValueReader(table, layout, early_rows)
         self._width = max(position for position, name in enumerate(table.header) if name) + 1
         self._last_cells: deque[str] = deque(maxlen=32)
-        self._entities: dict[tuple[str, ...], Entity] = {}
+        self._entities: dict[object, Entity] = {}
+        naming = [layout.roles[role].position for role in _ENTITY_ROLES if role in layout.roles]
+        self._entity_key: Callable[[list[str]], object] = itemgetter(*naming) if naming else bool
         self.clock = LogClock(table, layout, self._values.numbers, options)
         self.names_gpus = layout.names_gpus
         if len(table.header) == 1:
@@ -81,7 +84,7 @@ class TableLog:
         self._count_rows_above_header()
         for row in self._table.rows():
             try:
-                if not self._repeats_header(row):
+                if row.cells[0][:1].isdigit() or not self._repeats_header(row):
                     yield from self._readings(row)
             except Ambiguous as cause:
                 raise self._file.error(row.line, cause) from None
@@ -127,10 +130,10 @@ class TableLog:
         if not row.has_newline and looks_cut(last, self._last_cells, CellKind.READING):
             raise ValueError("it is cut off")
         self._last_cells.append(last)
-        entity_cells = tuple(self._layout.cell(cells, role) for role in _ENTITY_ROLES)
-        if entity_cells not in self._entities:
-            self._entities[entity_cells] = self._entity(entity_cells)
-        entity = self._entities[entity_cells]
+        key = self._entity_key(cells)
+        if (entity := self._entities.get(key)) is None:
+            entity_cells = tuple(self._layout.cell(cells, role) for role in _ENTITY_ROLES)
+            entity = self._entities[key] = self._entity(entity_cells)
         seconds = self.clock.seconds(cells, entity)
         for gpu in self._layout.readings:
             fields = self._values.read(row.line, cells, gpu)

@@ -15,6 +15,7 @@ from .layout import LogLayout
 
 FLAG_WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 _BLANK_FROM_BYTES = 2.0**47  # Larger numbers of bytes are DCGM's marks for no value.
+_MOST_KNOWN_CELLS = 100_000
 
 
 class _Peak(NamedTuple):
@@ -39,12 +40,19 @@ class ValueReader:
         self.numbers = NumberParser(cells, table.splitter.delimiter)
         self.blanks = 0  # How many cells held one of DCGM's codes for "no value".
         self._unitless_peaks: dict[int, _Peak] = {}  # Of utilizations, by their position.
+        # Most cells repeat an earlier one of their column, and are not parsed again.
+        self._known: dict[int, dict[str, float]] = {position: {} for position in positions}
+        self._room = _MOST_KNOWN_CELLS
 
     def read(self, line: int, cells: list[str], gpu: int | None) -> dict[str, float]:
         """A GPU's values as a RawRecord's fields. An unreadable cell is counted and left out."""
         values = {}
         for position, column in self._columns[gpu]:
             cell = cells[position]
+            known = self._known[position]
+            if cell in known:
+                values[column.role] = known[cell]
+                continue
             try:
                 value = self._value(line, position, cell, column) if cell else None
             except ValueError as cause:
@@ -52,6 +60,9 @@ class ValueReader:
                 continue
             if value is not None:
                 values[column.role] = value / (dcgm_factor(column.field) if column.field else 1)
+                if self._room:
+                    self._room -= 1
+                    known[cell] = values[column.role]
         return values
 
     def refuse_fractions_as_percent(self) -> None:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 _QUANTITY = re.compile(r"([-+]?(?:\d[\d.,' \xa0\u202f]*|[.,]\d+)(?:[eE][-+]?\d+)?)\s*(\D*)")
 _SPACING = str.maketrans("", "", "' \xa0\u202f")
 _COULD_BE_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
+_PLAIN_DECIMAL = re.compile(r"\d+\.\d\d? ?|\d+ ")  # It can be read in only one way.
 _BLANKS = frozenset({"", "-", "--", "na", "n/a", "#n/a", "nan", "none", "null", "not supported"})
 
 
@@ -46,7 +47,7 @@ class NumberParser:
                 return None
             raise ValueError(f"{text[:40]!r} is not a number")
         digits, unit = match.groups()
-        if not digits.isdecimal():
+        if not (digits.isdecimal() or _PLAIN_DECIMAL.fullmatch(digits)):
             digits = self._with_decimal_point(digits.translate(_SPACING))
         return Quantity(float(digits), unit)
 

@@ -26,6 +26,7 @@ _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _YEAR_OR_MONTH = re.compile(r"(\d{4})(?:-(\d\d))?")
 _TIME_OF_DAY = re.compile(r"(\d\d?):(\d\d):(\d\d(?:[.,]\d+)?)")
 _FIRST_DATE_WITHIN_CELLS = 2000
+_OF_NVIDIA_SMI = "2026/03/01 12:00:00.000"
 
 
 def find_zone(name: str) -> tzinfo:
@@ -96,6 +97,7 @@ class TimeParser:
         self._day_first = day_first
         self._advice = advice
         self._previous_unix_seconds: float | None = None
+        self._plain_minute: tuple[float, int] | None = None  # In it, the clocks do not change.
         self.last_without_offset: datetime | None = None
 
     def readings(self, cell: str) -> tuple[float, float]:
@@ -118,15 +120,22 @@ class TimeParser:
         return seconds
 
     def _readings_of(self, moment: datetime) -> tuple[float, float]:
-        if not moment.tzinfo:
-            self.last_without_offset = moment
-        local = moment if moment.tzinfo else moment.replace(tzinfo=self._zone)
-        return local.timestamp(), local.replace(fold=1).timestamp()
+        if moment.tzinfo:
+            return (seconds := moment.timestamp()), seconds
+        self.last_without_offset = moment
+        local = moment.replace(tzinfo=self._zone) if self._zone else moment
+        seconds = local.timestamp()
+        minute = seconds // 60, moment.hour
+        if minute == self._plain_minute:
+            return seconds, seconds
+        other = local.replace(fold=1).timestamp()
+        self._plain_minute = minute if other == seconds else None
+        return seconds, other
 
     def _datetime(self, text: str) -> datetime:
-        if text[4:5] == "-":
+        if text[4:5] == "-" or (text[4:8:3] == "//" and len(text) == len(_OF_NVIDIA_SMI)):
             try:
-                return datetime.fromisoformat(text)
+                return datetime.fromisoformat(text.replace("/", "-", 2) if text[4] == "/" else text)
             except ValueError:
                 pass
         if _UNIX_TIME.fullmatch(text):

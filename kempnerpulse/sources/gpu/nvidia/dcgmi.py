@@ -141,6 +141,7 @@ class DcgmiReader(Backend):
 
         def interruptible() -> None:
             libc.signal(signal.SIGINT, None)  # A shell's `&` leaves it ignored.
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, {signal.SIGINT})
             libc.prctl(_PR_SET_PDEATHSIG, signal.SIGINT)
 
         self._process = subprocess.Popen(
