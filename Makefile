@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in /usr/bin/python3 /usr/bin/python3.1[1-9] /usr/local/b
 	do $$p -c '$(USABLE)' 2>/dev/null && echo $$p && break; done)
 BIN = .venv/bin
 
-.PHONY: demo test test-slow test-vm test-frameworks test-clients corpus lint bench wheelhouse docs packages clean
+.PHONY: demo test test-slow test-vm test-frameworks test-clients test-gpu corpus lint bench wheelhouse docs packages clean
 
 demo: .venv/.run
 	@$(BIN)/kpulse demo
@@ -29,6 +29,13 @@ test-frameworks: packages .venv/.dev
 test-clients: packages .venv/.dev
 	@tests/install-packages apache2-bin libapache2-mod-passenger prometheus prometheus-node-exporter
 	CLIENTS=yes $(BIN)/pytest tests/clients $(ARGS)
+
+# It needs no network if .venv was made beforehand, or if a wheelhouse lies here.
+TORCH_PYTHON ?= python3
+test-gpu:
+	@if [ ! -e .venv/.run ] && [ -x $(WHEELHOUSE)/install ]; then $(WHEELHOUSE)/install "$(PYTHON)" .venv; \
+	else $(MAKE) --silent .venv/.run; fi
+	$(BIN)/python -m tests.gpu --python $(TORCH_PYTHON) $(ARGS)
 
 corpus: packages .venv/.dev
 	$(BIN)/python -m tests.corpus $(ARGS)
