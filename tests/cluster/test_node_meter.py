@@ -1,10 +1,13 @@
 """Jobs on a node with a simulated Cray meter, through the real hooks."""
 
+import os
 from contextlib import contextmanager
 
 from pytest import approx
 
+from kempnerpulse import open_job
 from tests.support.cluster.jobs import doctor, on_n1
+from tests.support.spools import CLOCK
 from tests.support.standin import meters
 
 WATTS = {"": 500, "cpu_": 200, "memory_": 60}
@@ -35,9 +38,11 @@ def test_jobs_that_fill_a_node_get_its_meters_energy_and_never_more(lab):
     assert checks["node.meter"].startswith("Cray's meter reads")
     joules = node_joules = 0
     for report in reports:
-        energy, (node,) = report["energy"], report["nodes"]
+        energy = report["energy"]
         assert (energy["base"]["basis"], energy["measured_fraction"]) == ("apportioned", approx(1))
         joules += energy["total_joules"] / energy["pue"]
-        node_joules += WATTS[""] * node["held_seconds"] * node["node_share"]
-    assert sum(report["nodes"][0]["node_share"] for report in reports) <= 1
-    assert 0.8 * node_joules < joules <= node_joules
+        with open_job(report["file"]) as job:
+            times = job.host_arrays("n1")[CLOCK]
+        node_joules += WATTS[""] * (times[-1] - times[0]) / os.cpu_count()
+    # The counters move in steps, so each reading may be one behind.
+    assert 0.9 * node_joules < joules <= node_joules + WATTS[""] * 0.1

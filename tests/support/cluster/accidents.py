@@ -81,7 +81,7 @@ class Accidents:
 
     def _submit(self, script, options=""):
         user = self._random.choice(["ada", "bob"])
-        job = self.lab.submit(script, f"-o /dev/null --mem=200 {options}", user)
+        job = self.lab.submit(script, f"-o /dev/null --mem=200 {options}", user, at_once=True)
         self._tell(f"{job} is {user}'s: {options}: {script.replace(_WORK, 'work')}")
         return job
 

@@ -19,6 +19,8 @@ from pathlib import Path
 from tests.support import eventually
 from tests.support.standin import scenario
 
+from .starter import starter
+
 NODES = ("n1", "n2")
 # Each user's uid and Slurm account.
 USERS = {"ada": (5001, "physics"), "bob": (5002, "biology"), "kpulse": (5003, None)}
@@ -107,6 +109,7 @@ class Lab(ExitStack):
             "SLURM_CONF": f"{self.root}/etc/slurm.conf",
             "KPULSE_CONFIG": f"{self.root}/etc/kpulse.toml",
         }
+        self._wait_for_sampler = self.enter_context(starter(self.root))
         self._make_cgroups()
         self._enter_namespaces()
         self._isolate()
@@ -146,8 +149,13 @@ class Lab(ExitStack):
         assert not (check and done.returncode), f"{script}\n{done.stderr}\n{self.logs()}"
         return done.stdout
 
-    def submit(self, script, options="", user="ada"):
-        """Submit a script with sbatch, and return the job's id."""
+    def submit(self, script, options="", user="ada", at_once=False):
+        """Submit a script with sbatch, and return the job's id.
+
+        It begins once its first node has a sample, unless it is `true` or is to begin `at_once`.
+        """
+        if not at_once and script != "true":
+            script = self._wait_for_sampler + script
         return self.sh(f"sbatch --parsable {options} --wrap {shlex.quote(script)}", user).strip()
 
     def settle(self):

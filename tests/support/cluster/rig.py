@@ -101,7 +101,10 @@ class Rig(ExitStack):
     def start_each(self, places=NODES, options="", last="true", sampled=True):
         """Like `start`, with one job for each list of nodes in `places`."""
         script = f"echo began; until [ -e go-$SLURM_JOB_ID ]; do sleep 0.2; done; {last}"
-        jobs = [self.lab.submit(script, f"-w {nodes} --no-requeue {options}") for nodes in places]
+        jobs = [
+            self.lab.submit(script, f"-w {nodes} --no-requeue {options}", at_once=True)
+            for nodes in places
+        ]
         for job, nodes in zip(jobs, places, strict=True):
             out = self.lab.work / f"slurm-{job}.out"
             eventually(lambda out=out: out.exists() and out.read_text(), explain=self.lab.logs)
