@@ -101,6 +101,8 @@ def measure(scratch, sizes):
         print(f"{name:24}{small[0]:8.1f} s{large[0]:10.1f} s{large[1]:6.0f} MiB", flush=True)
         growths.append(large[0] / small[0])
         peaks += [small[1], large[1]]
+    ratio = large[0] / best(*KPULSE, "accounts", "--store", stores[1], "--config", config)[0]
+    print(f"The dashboard against accounts: {ratio:.1f} ×; {verdict(ratio, 6, ' ×')}")
     print(
         f"Worst growth   {max(growths):.1f} ×; {verdict(max(growths), sizes[1] / sizes[0], ' ×')}"
     )

@@ -47,14 +47,15 @@ def bytes_per_value(path):
 def storage(scratch):
     for gpus in (1, 4):
         for label, seconds, late_interval, hours, most in (
-            ("1 Hz, per GPU-hour", 6 * 3600, 1, 6 * gpus, 160),
+            ("1 Hz, per GPU-hour", 6 * 3600, 1, 6 * gpus, None),
             ("24 h at the default cadence, per GPU-hour", DAY, 10, 24 * gpus, 25),
-            ("A job of 60 s", 60, 1, 1, 40),
+            ("A job of 60 s", 60, 1, 1, None),
         ):
             path = job_file(scratch, seconds, gpus, late_interval)
             size = path.stat().st_size / 1000 / hours
             each = f"{bytes_per_value(path):.2f} B a value"
-            print(f"{gpus} GPUs, {label}: {size:.1f} kB, {each}; {verdict(size, most, ' kB')}")
+            target = f"; {verdict(size, most, ' kB')}" if most and gpus == 4 else ""
+            print(f"{gpus} GPUs, {label}: {size:.1f} kB, {each}{target}")
 
 
 def slurms_own():

@@ -6,7 +6,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from .measure import run_measured, verdict
+from .measure import run_measured, speed_verdict, verdict
+from .release import released_kpulse
 
 
 def write_log(path, ticks):
@@ -28,6 +29,9 @@ def main():
             command = "import", "gpu", log, "--job-id", str(ticks), "--store", scratch
             costs.append(run_measured(sys.executable, "-m", "kempnerpulse", *command))
             print(f"{8 * ticks:>9,} rows  {costs[-1][0]:5.1f} s  {costs[-1][1]:4.0f} MiB")
+        released = released_kpulse(Path(scratch, "release"))
+        theirs, _ = run_measured(*released, *command[:-1], Path(scratch, "release"))
+    print(f"The first release takes {theirs:.1f} s: {speed_verdict(costs[-1][0], theirs, 10)}")
     slower, larger = (big / small for small, big in zip(*costs, strict=True))
     print(f"Time    {slower:.1f} ×; {verdict(slower, 11, ' ×')}")
     print(f"Memory  {larger:.2f} ×; {verdict(larger, 2, ' ×')}")

@@ -46,3 +46,10 @@ def children(pid):
 
 def verdict(value, most, unit=""):
     return f"target at most {most:.4g}{unit}: {'met' if value <= most else 'MISSED'}"
+
+
+def speed_verdict(our_seconds, their_seconds, least):
+    speed = their_seconds / our_seconds
+    return (
+        f"{speed:.2f} × its speed; target at least {least}: {'met' if speed >= least else 'MISSED'}"
+    )

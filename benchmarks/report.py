@@ -9,6 +9,7 @@ from tests.support import ROOT
 from tests.support.runs import store_run
 from tests.support.scenarios import gpu, gpu_job
 
+from .arrays import ADVISED, fill
 from .cluster import cluster
 from .measure import verdict
 from .release import compiled_release
@@ -74,7 +75,14 @@ def beside_reportseff():
         (lab.work / "race.py").write_text(RACE)
         (lab.work / "peer.py").write_text("from reportseff.console import main\nmain()\n")
         commands = f"'python -m kempnerpulse report {job}' 'python peer.py {job}'"
-        ours, theirs = map(float, lab.sh(f"python race.py {ROUNDS} {commands}", "ada").split())
+        fill(store := lab.root / "large-store", lab.root / "first")
+        commands += f" 'python -m kempnerpulse report {ADVISED} --store {store}'"
+        race = lab.sh(f"python race.py {ROUNDS} {commands}", "ada")
+        ours, theirs, advised = map(float, race.split())
+    print(
+        f"With a block, among 30,000 jobs: {advised:.3f} s, {advised / theirs:.2f} × reportseff's; "
+        f"{verdict(advised / theirs, 1)}"
+    )
     print(
         f"kpulse {ours:.3f} s, reportseff {theirs:.3f} s: {ours / theirs:.2f} ×; "
         f"{verdict(ours / theirs, 1)}"

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from tests.support import ROOT
 
-from .measure import run_measured, verdict
+from .measure import run_measured, speed_verdict, verdict
+from .release import released_kpulse
 
 LINES = 1_000_000
 PEER = "slurm2sql==0.9.9"
@@ -75,6 +76,9 @@ def main():
             f"kpulse     {ours[0]:6.1f} s  {ours[1]:4.0f} MiB; {verdict(ours[1], 1024, ' MiB')}",
             flush=True,
         )
+        released = released_kpulse(scratch / "release")
+        theirs, _ = run_measured(*released, "import", "sacct", dump, "--store", scratch / "release")
+        print(f"The first release takes {theirs:.1f} s: {speed_verdict(ours[0], theirs, 3)}")
         peer = run_measured(
             scratch / "peer/bin/slurm2sql", "--csv-input", dump, scratch / "peer.db"
         )

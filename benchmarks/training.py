@@ -4,10 +4,15 @@ import numpy as np
 
 from kempnerpulse.core.metrics import gpu as fields
 from kempnerpulse.core.metrics.gpu import COLUMNS, FRESHNESS, PROCESS, SHARE, WINDOW
+from kempnerpulse.core.metrics.processes import CORE_OWN, CORES_STREAM, TASKS_STREAM
+from kempnerpulse.sampler.declarations import stream_event
 from kempnerpulse.sampler.gpu.writer import declare_gpus
 from kempnerpulse.sampler.journal import GPU, HOST, Journal
 from kempnerpulse.sources.gpu.device import Device
+from kempnerpulse.sources.host import paging
+from kempnerpulse.sources.host.cores import STEP_SECONDS
 from kempnerpulse.sources.host.pressure import JOB_METRICS
+from kempnerpulse.sources.host.traffic import Traffic
 from tests.support.runs import HOST_COLUMNS
 
 BLOCK = 4096
@@ -43,6 +48,20 @@ STEADY = {
     FRESHNESS: 0,
     SHARE: 1,
 }
+CORES_PER_GPU = 8
+# By the second. The node has InfiniBand, Ethernet and Lustre.
+RATES = {
+    CORE_OWN.name: 0.35,
+    **dict.fromkeys(("io_read_bytes", "node_lustre_read_bytes"), 2e8),
+    **dict.fromkeys(("io_write_bytes", "node_lustre_write_bytes"), 1e5),
+    **dict.fromkeys(("storage_read_bytes", "storage_write_bytes", "paging_seconds"), 0),
+    **dict.fromkeys(("cpu_wait_seconds", "blocked_seconds"), 0.02),
+    **dict.fromkeys(("node_infiniband_received_bytes", "node_infiniband_sent_bytes"), 5e9),
+    **dict.fromkeys(("node_ethernet_received_bytes", "node_ethernet_sent_bytes"), 2e4),
+    "node_lustre_metadata_operations": 50,
+    "runnable_threads": 11,
+}
+STEPS = {CORE_OWN.name: STEP_SECONDS, "cpu_wait_seconds": 1e-9}  # Of what is no whole number.
 
 
 def ticks(seconds, late_interval=1):
@@ -51,9 +70,30 @@ def ticks(seconds, late_interval=1):
     )
 
 
+def write_slow_streams(journal, start, times, gpus, random):
+    """The job's cores and processes, and the node's traffic. Counters rise by noisy amounts."""
+    cores = [str(core) for core in range(CORES_PER_GPU * gpus)]
+    for stream, entities in (
+        (CORES_STREAM._replace(metrics=(CORE_OWN,)), cores),
+        (TASKS_STREAM, ["job"]),
+        (Traffic.stream, ["node"]),
+    ):
+        metrics = [metric._replace(slow=True) for metric in stream.metrics]
+        journal.declare(stream_event(stream, metrics, entities))
+        rates = np.array([RATES.get(metric.name, np.nan) for metric in metrics] * len(entities))
+        is_counter = np.array([metric.kind == "counter" for metric in metrics] * len(entities))
+        steps = np.array([STEPS.get(metric.name, 1) for metric in metrics] * len(entities))
+        totals = np.zeros(len(rates))
+        for at in (times + random.uniform(1e-4, 6e-4, len(times))).tolist():
+            levels = rates * random.uniform(0.5, 1.5, len(rates))
+            totals += 10 * levels
+            values = np.round(np.where(is_counter, totals, levels) / steps) * steps
+            journal.row(stream.number, [1e6 + at, start + at, *values.tolist()])
+
+
 def write_training(path, start, times, gpus):
     random, journal = np.random.default_rng(1), Journal(str(path), print)
-    stalls = [metric._replace(slow=True) for metric in JOB_METRICS]
+    stalls = [metric._replace(slow=True) for metric in (*JOB_METRICS, *paging.METRICS)]
     host_columns = HOST_COLUMNS + [metric.name for metric in stalls]
     described = {"columns": host_columns, "metrics": [metric._asdict() for metric in stalls]}
     journal.declare({"kind": "host", "node_cpus": 64, "longest_gap_seconds": 30} | described)
@@ -78,7 +118,7 @@ def write_training(path, start, times, gpus):
         columns |= {
             PROCESS: 4242 + np.arange(gpus),
             fields.POWER.name: watts,
-            fields.ENERGY.name: energy,
+            fields.ENERGY.name: np.where(slow, energy, np.nan),
             fields.BUSY.name: np.round(0.83 * load, 2),
             "gpu_memory_copy_engine_busy_time_fraction": np.round(0.42 * load, 2),
             fields.TEMPERATURE.name: np.round(random.normal(67, 1, shape)),
@@ -99,6 +139,8 @@ def write_training(path, start, times, gpus):
         }
         for metric in stalls:
             stalled = np.round(0.02 * grid + random.uniform(0, 0.1, len(grid)), 6)
+            if metric.unit != "seconds":
+                stalled = np.round(stalled) * (4096 if metric.unit == "bytes" else 1)
             host[metric.name] = np.where(slow[:, 0], stalled, np.nan)
         table = np.stack(
             [np.broadcast_to(host.get(name, np.nan), len(grid)) for name in host_columns], -1
@@ -109,5 +151,6 @@ def write_training(path, start, times, gpus):
         ):
             journal.row(HOST, [1e6 + at, start + at, *host_row])
             journal.row(GPU, [1e6 + at + 2e-4, start + at + 2e-4, *gpu_row])
+    write_slow_streams(journal, start, times[times % 10 == 0], gpus, random)
     journal.event({"kind": "end", "complete": True})
     journal.close()

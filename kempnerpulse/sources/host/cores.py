@@ -13,6 +13,8 @@ from .kernel_file import KernelFile
 from .scope import JobScope
 from .ticks import TICKS_PER_SECOND, CpuTicks
 
+# Times are rounded to this. As a power of two, it leaves zero bits that take no room in a file.
+STEP_SECONDS = 1 / 128
 _SETTLE_SECONDS = 0.4  # Under cgroup v1, a new cpuset first has all its parent's CPUs.
 
 
@@ -39,6 +41,9 @@ class Cores:
         return [str(cpu) for cpu in self._cpus]
 
     def read(self) -> Sequence[float]:
+        return [seconds - seconds % STEP_SECONDS for seconds in self._seconds()]
+
+    def _seconds(self) -> list[float]:
         if self._stat is None:
             cells = (self._job.counter("cpuacct.usage_percpu") or b"").split()
             return [int(cells[cpu]) / 1e9 if cpu < len(cells) else math.nan for cpu in self._cpus]
