@@ -109,7 +109,7 @@ def build_report(
         "stacks": None,
         "job_file_missing": summary is None and run["file"] is not None,
         "cancelled_by_policy": cancellation_of(facts, store_at(settings.store_path)),
-        **no_advice(),
+        **no_advice(),  # type: ignore[typeddict-item]
     }
     if judged:
         add_findings(report, settings)

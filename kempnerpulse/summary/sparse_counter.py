@@ -37,7 +37,8 @@ class SparseCounter:
         self._counted_until = readings[-1] + integrated[stretch == len(rises) - 1].sum()
 
         def of_stretch(amounts: Array) -> Array:
-            return np.bincount(stretch, amounts).astype(float)[stretch]
+            sums: Array = np.bincount(stretch, amounts)[stretch]
+            return sums
 
         # Where power is unknown, as in an outage, the stretch's mean stands in.
         seconds = seconds + 1e-9
