@@ -23,6 +23,7 @@ from tests.support.spools import CLOCK
 from .conftest import GPUS
 
 FIRST, _, LAST = os.environ.get("ACCIDENT_SEEDS", "2").rpartition("-")
+COLUMNS = "JobID,JobIDRaw,DBIndex,User,State,Submit,Start,End,ElapsedRaw,Suspended,AllocCPUS"
 
 
 @pytest.fixture(scope="module")
@@ -55,9 +56,20 @@ def test_the_books_are_right_after_random_accidents(new_site, seed):
         day.play()
     finally:
         print(*day.story, sep="\n")
-    columns = "JobID,JobIDRaw,DBIndex,User,State,Submit,Start,End,Suspended,AllocCPUS,TotalCPU"
-    print(*map("|".join, books.all_records(lab, columns, "-X")), sep="\n")
+    for tries_left in (2, 1, 0):
+        records = books.all_records(lab, COLUMNS, "-X")
+        print(*map("|".join, records), sep="\n")
+        try:
+            check_books(lab, day)
+            return
+        except AssertionError:
+            # The controller can send a record again long after, and Slurm's answer then moves on.
+            if not tries_left or books.all_records(lab, COLUMNS, "-X") == records:
+                raise
+            day.wait_for_records()
 
+
+def check_books(lab, day):
     # The next day's first sync, which compares the last weeks with Slurm.
     LedgerFiles(Store(lab.store)).last_comparisons.write({})
     lab.sh("kpulse sync")

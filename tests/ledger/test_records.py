@@ -436,11 +436,23 @@ def test_a_profile_does_not_stand_for_another_clusters_job_of_its_id(store):
     assert sorted(ledger_rows(store, "cluster", "counted")) == [("north",), ("south",), ("west",)]
 
 
-def test_a_resized_jobs_closed_record_that_says_running_has_ended(store, tmp_path):
+@pytest.mark.parametrize("end", [1772323203, 1772323205])
+def test_a_resized_jobs_closed_record_that_says_running_has_ended(store, tmp_path, end):
     (dump := tmp_path / "dump.txt").write_text(
         "JobID|State|Submit|Start|End|Suspended|ElapsedRaw|AllocCPUS\n"
         "3|RESIZING|1772323200|1772323200|1772323203|00:00:00|3|2\n"
-        "3|RUNNING|1772323203|1772323200|1772323203|00:00:05|0|1\n"
+        f"3|RUNNING|1772323203|1772323200|{end}|00:00:05|0|1\n"
     )
     kpulse_in_process("import", "sacct", dump)
     assert ledger_rows(store, "state, core_seconds") == [("RESIZING", 3), ("RESIZING", 3)]
+
+
+@pytest.mark.parametrize("still_waits", [False, True])
+def test_a_pending_record_goes_once_slurm_lists_only_earlier_runs(store, still_waits):
+    """The job waited after a preemption, ran, and then had its times corrected."""
+    pending = a_run(start=None, seconds=0, state="PENDING", submit_unix_seconds=MARCH)
+    moved = a_run(start=MARCH - 86400, database_row=41)
+    add_records(store, from_slurm(pending._replace(database_row=18), MARCH + 1))
+    listed = [moved, *[pending._replace(database_row=18)] * still_waits]
+    add_records(store, *(from_slurm(run, MARCH + 9000, by_id=True) for run in listed))
+    assert ledger_rows(store, "state") == [("COMPLETED",), *[("PENDING",)] * still_waits]

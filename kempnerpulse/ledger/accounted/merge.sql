@@ -145,6 +145,8 @@ overtaken_rows AS (
         AND (NOT new.ongoing OR coalesce(new.start_unix_seconds, 0) > coalesce(old.start_unix_seconds, 0))
         AND (new.moment = old.moment
             OR new.submit_unix_seconds = old.submit_unix_seconds
+            -- Slurm has since listed all the job's runs, and none waits.
+            OR (old.state = 'PENDING' AND old.from_slurm AND new.all_runs_unix_seconds > old.slurm_read_at)
             OR (old.start_unix_seconds IS NULL AND new.moment >= floor(old.moment)
                 AND coalesce(new.submit_unix_seconds >= old.submit_unix_seconds, true)))
     GROUP BY old.row

@@ -138,12 +138,13 @@ def build_run(
 def _state(cells: JobCells) -> str | None:
     """The run's state.
 
-    Slurm 22.05 can close a resized job's new record at once. A suspension then writes RUNNING or
+    Slurm 22.05 can close a resized job's new record early. A suspension then writes RUNNING or
     SUSPENDED over its state, for good.
     """
     state = cells.State.name if cells.State else None
-    is_closed_at_resize = cells.Start and cells.End and cells.Start < cells.End == cells.Submit
-    return "RESIZING" if is_closed_at_resize and state in ("RUNNING", "SUSPENDED") else state
+    start, submit, end = cells.Start, cells.Submit, cells.End
+    is_closed_after_resize = start and submit and end and start < submit <= end
+    return "RESIZING" if is_closed_after_resize and state in ("RUNNING", "SUSPENDED") else state
 
 
 def _summary_of_run(cells: JobCells, gpus: int | None, seconds: float | None) -> GpuUse | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from kempnerpulse.core import units
 from kempnerpulse.core.gpu_models import short_model
 from kempnerpulse.reports.model import GpuReport, NodeReport, Report
@@ -15,8 +17,14 @@ GPUS_TITLE = "GPUs"
 _MOST_BRIEF_NODES = 4
 _MOST_BRIEF_GPUS = 8
 
+
+def _whole_gib(size_bytes: float) -> str:
+    """A board's size as it is sold, which also keeps the table within 80 columns."""
+    return f"{math.ceil(size_bytes / 2**30):,} GiB"
+
+
 _MEMORY_SIZE: Column[GpuReport] = Column(
-    "Memory size", lambda gpu: gpu["memory_total_bytes"], units.size, brief_header="of"
+    "Memory size", lambda gpu: gpu["memory_total_bytes"], _whole_gib, brief_header="of"
 )
 _TENSOR_FLOPS: Column[GpuReport] = Column(
     "Of peak tensor FLOP/s", lambda gpu: gpu["tensor_flops_fraction"], units.percent, detail=True

@@ -55,7 +55,7 @@ class Accidents:
             action()
         self.lab.sh("scancel --partition=gpu; scancel --partition=urgent")
         self.lab.settle()
-        self._wait_for_records()
+        self.wait_for_records()
         for action in (self._sync, self._correct, self._correct, self._correct):
             self._finish_syncs()
             action()
@@ -172,7 +172,7 @@ class Accidents:
     def _queue_is_empty(self):
         return "DBD Agent queue size: 0" in self.lab.sh("sdiag")
 
-    def _wait_for_records(self):
+    def wait_for_records(self):
         """Wait until the database has every job's end, or end by hand those that Slurm has lost."""
         eventually(self._queue_is_empty)
         unfinished = "FROM lab_job_table WHERE time_end = 0"
