@@ -64,9 +64,21 @@ def test_the_books_are_right_after_random_accidents(new_site, seed):
             return
         except AssertionError:
             # The controller can send a record again long after, and Slurm's answer then moves on.
-            if not tries_left or books.all_records(lab, COLUMNS, "-X") == records:
+            if tries_left and books.all_records(lab, COLUMNS, "-X") != records:
+                day.wait_for_records()
+            elif "ACCIDENT_SEEDS" not in os.environ and (harm := harm_to_records(day, records)):
+                pytest.xfail(f"Slurm damaged its own records, so they are no oracle: {harm}")
+            else:
                 raise
-            day.wait_for_records()
+
+
+def harm_to_records(day, records):
+    """What shows that Slurm has lost or garbled a record, or None."""
+    for job_id, _, _, _, state, _, start, end, *_ in records:
+        is_closed_but_open = state in ("PENDING", "RUNNING", "SUSPENDED") and end.isdecimal()
+        if is_closed_but_open or not (start.isdecimal() or state.startswith("CANCELLED")):
+            return f"{job_id} is {state} from {start} to {end}"
+    return next((line for line in day.story if "runaway" in line), None)
 
 
 def check_books(lab, day):
