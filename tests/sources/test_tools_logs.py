@@ -125,3 +125,28 @@ def test_junk_in_one_rows_name_makes_no_further_gpu(tmp_path):
     rows = "".join(f"{t},0,{'A100' if t != 2 else 'A1@@'},{100 * (t == 2)}\n" for t in range(5))
     report = imported(tmp_path, f"time,index,name,util_pct\n{rows}".encode())
     assert [(gpu["model"], gpu["busy_fraction"]) for gpu in report["gpus"]] == [("A100", 0.25)]
+
+
+def figures_of(tmp_path, header, row):
+    """The model, busy fraction, joules and peak bytes in a log of one GPU with five equal rows."""
+    (gpu,) = imported(tmp_path, (f"{header}\n" + f"{row}\n" * 5).encode())["gpus"]
+    return gpu["model"], gpu["busy_fraction"], gpu["energy_joules"], gpu["memory_peak_bytes"]
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("Gpu,Gfx Activity,Socket Power,Hotspot,Mem", "0,80,600,60,45"),
+        ("gfx_activity,socket_power,hotspot,mem", "80,600,60,45"),
+        ("gpu_id,gfx_activity,socket_power,mem", "0,80,600,45"),
+        ("device,GPU use (%),GFX Activity,Average Graphics Package Power (W)", "card0,80,7,600"),
+    ],
+)
+def test_a_tool_is_known_with_its_names_as_words_or_without_its_gpu_column(header, row, tmp_path):
+    assert figures_of(tmp_path, header, row) == ("AMD GPU", approx(0.8), 2400, None)
+
+
+@pytest.mark.parametrize("name", ["hotspot", "enc", "gfx", "socket_power"])
+def test_one_name_does_not_make_a_home_made_log_a_tools(name, tmp_path):
+    found = figures_of(tmp_path, f"gpu,util,power_w,mem,{name}", "0,80,600,4096,70")
+    assert found == ("", approx(0.8), 2400, 2**32)

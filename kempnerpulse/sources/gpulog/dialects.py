@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from kempnerpulse.core.metrics.gpu import BUSY, POWER
+
 from .columns import LogColumn, guess_column
 
 
@@ -15,7 +17,7 @@ class Dialect(NamedTuple):
     """One tool's names. With none, it is a table whose names say what they mean."""
 
     names: Mapping[str, str] = {}
-    signs: Sequence[str] = ()  # A header with any of these names is this tool's.
+    signs: Sequence[str] = ()  # The names that suggest this tool.
     is_amd: bool = False
 
     def column(self, name: str) -> LogColumn | None:
@@ -24,6 +26,20 @@ class Dialect(NamedTuple):
             return guess_column(plain)
         column = guess_column(name)
         return None if self.names and column and column.field else column
+
+    def wrote(self, header: Sequence[str]) -> bool:
+        """True if the header has two of the signs, or one and a column that numbers the GPUs.
+
+        A header that has its own name for busy time or power is home-made, whatever else it has.
+        """
+        names = set(map(_key, header))
+        signs = len(names.intersection(self.signs))
+        if not signs:
+            return False
+        others = [one for name in names - self.names.keys() if (one := guess_column(name))]
+        if any(column.field in (BUSY, POWER) for column in others):
+            return False
+        return signs > 1 or any(column.role == "index" for column in others)
 
 
 SMI_DMON = Dialect(
@@ -42,31 +58,33 @@ SMI_DMON = Dialect(
 )
 _AMD_SMI_METRIC = Dialect(
     {
-        "gfx_activity": "util %",
-        "umc_activity": "mem util %",
-        "socket_power": "power w",
-        "total_energy_consumption": "energy j",
+        "gfx activity": "util %",
+        "umc activity": "mem util %",
+        "socket power": "power w",
+        "total energy consumption": "energy j",
         "hotspot": "temp",
         "mem": "mem temp",
-        "used_vram": "mem used mb",
-        "total_vram": "mem total mb",
+        "used vram": "mem used mb",
+        "total vram": "mem total mb",
+        "usage": "",  # These two stand for a group of readings that it could not get.
+        "power": "",
     },
-    signs=("gfx_activity", "umc_activity", "socket_power", "hotspot", "used_vram"),
+    signs=("gfx activity", "umc activity", "socket power", "hotspot", "used vram"),
     is_amd=True,
 )
 _AMD_SMI_MONITOR = Dialect(
     {
         "gfx": "util %",
         "mem": "mem util %",
-        "power_usage": "power w",
-        "hotspot_temperature": "temp",
-        "memory_temperature": "mem temp",
-        "gfx_clock": "sm clock",
-        "mem_clock": "mem clock",
-        "vram_used": "mem used mb",
-        "vram_total": "mem total mb",
+        "power usage": "power w",
+        "hotspot temperature": "temp",
+        "memory temperature": "mem temp",
+        "gfx clock": "sm clock",
+        "mem clock": "mem clock",
+        "vram used": "mem used mb",
+        "vram total": "mem total mb",
     },
-    signs=("gfx", "hotspot_temperature"),
+    signs=("gfx", "hotspot temperature"),
     is_amd=True,
 )
 # "GPU memory use (%)" is not among them: it is activity in some releases, and fill in others.
@@ -83,25 +101,20 @@ _ROCM_NAMES = {
     "card series": "model",
 }
 _DIALECTS = (
+    Dialect(_ROCM_NAMES, tuple(_ROCM_NAMES), is_amd=True),  # First: its "GFX Activity" is a count.
     _AMD_SMI_METRIC,
     _AMD_SMI_MONITOR,
-    Dialect(_ROCM_NAMES, tuple(_ROCM_NAMES), is_amd=True),
     SMI_DMON,
 )
 
 
 def _key(name: str) -> str:
-    return " ".join(name.lower().split())
+    return " ".join(name.lower().replace("_", " ").split())
 
 
 def dialect_of(header: Sequence[str]) -> Dialect:
-    """The dialect of a header. Each tool also has a column for the GPU, which others may lack."""
-    names = set(map(_key, header))
-    if names & {"gpu", "device"}:
-        for dialect in _DIALECTS:
-            if names.intersection(dialect.signs):
-                return dialect
-    return Dialect()
+    """The dialect of a header. That of a home-made one has no names."""
+    return next((dialect for dialect in _DIALECTS if dialect.wrote(header)), Dialect())
 
 
 def is_a_tools_name(name: str) -> bool:
