@@ -23,6 +23,7 @@ SCREEN_GPU = """\
 | 30%  50C  P0     {w}W / 700W | 4096MiB / 81920MiB |  {b}%   Default |
 +------------------------------+-------------------+------------------+
 """
+EACH_SECOND = "--interval", 1
 PROCESSES = "|    0   N/A  N/A      4242      C   python         4000MiB |\n"
 ROCM = (
     "device,Average Graphics Package Power (W),GPU use (%),GPU memory use (%),"
@@ -85,7 +86,7 @@ def log_of(name, gpus):
 def imported(tmp_path, data):
     job_id = f"log{len(list(tmp_path.iterdir()))}"
     (path := tmp_path / job_id).write_bytes(data)
-    kpulse_in_process("import", "gpu", path, "--job-id", job_id, "--interval", 1)
+    kpulse_in_process("import", "gpu", path, "--job-id", job_id, *EACH_SECOND)
     return as_json("report", job_id)[0]
 
 
@@ -150,3 +151,16 @@ def test_a_tool_is_known_with_its_names_as_words_or_without_its_gpu_column(heade
 def test_one_name_does_not_make_a_home_made_log_a_tools(name, tmp_path):
     found = figures_of(tmp_path, f"gpu,util,power_w,mem,{name}", "0,80,600,4096,70")
     assert found == ("", approx(0.8), 2400, 2**32)
+
+
+@pytest.mark.parametrize("cells", ["4.0,192.0", "4,192", "4096,196592"])
+def test_amd_smi_monitor_gives_memory_in_gb_or_in_mb_under_the_same_names(cells, tmp_path):
+    header = "gpu,xcp,power_usage,gfx,mem,vram_used,vram_total"
+    assert figures_of(tmp_path, header, f"0,0,600,80,5,{cells}")[3] == 2**32
+
+
+@pytest.mark.parametrize(("cell", "peak_bytes"), [("45", None), ("45 MiB", 45 * 2**20)])
+def test_a_bare_mem_that_stays_small_may_be_anything(cell, peak_bytes, tmp_path):
+    assert figures_of(tmp_path, "gpu,power_usage,mem", f"0,600,{cell}")[3] == peak_bytes
+    said = kpulse_in_process("import", "gpu", *tmp_path.glob("log*"), "--job-id", "x", *EACH_SECOND)
+    assert ("mem is left out" in said.stderr) == (peak_bytes is None)

@@ -5,10 +5,13 @@ A header shows which tool wrote it. Each of its names is then put in the words o
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from kempnerpulse.core.metrics.gpu import BUSY, POWER
+from kempnerpulse.sources.text.table import Table
 
 from .columns import LogColumn, guess_column
 
@@ -87,6 +90,12 @@ _AMD_SMI_MONITOR = Dialect(
     signs=("gfx", "hotspot temperature"),
     is_amd=True,
 )
+# Without options, newer releases of `amd-smi monitor` give GB under the same names.
+_AMD_SMI_MONITOR_IN_GB = _AMD_SMI_MONITOR._replace(
+    names={**_AMD_SMI_MONITOR.names, "vram used": "mem used gb", "vram total": "mem total gb"}
+)
+_LEAST_TOTAL_MB = 512
+_EARLY_ROWS = 100
 # "GPU memory use (%)" is not among them: it is activity in some releases, and fill in others.
 _ROCM_NAMES = {
     "gpu use (%)": "util %",
@@ -115,6 +124,19 @@ def _key(name: str) -> str:
 def dialect_of(header: Sequence[str]) -> Dialect:
     """The dialect of a header. That of a home-made one has no names."""
     return next((dialect for dialect in _DIALECTS if dialect.wrote(header)), Dialect())
+
+
+def dialect_in(table: Table) -> Dialect:
+    """The dialect of a table, with the unit of memory that its early rows show."""
+    dialect = dialect_of(table.header)
+    names = list(map(_key, table.header))
+    if dialect is _AMD_SMI_MONITOR and "vram total" in names:
+        position = names.index("vram total")
+        for row in islice(table.rows(), _EARLY_ROWS):
+            cell = "".join(row.cells[position : position + 1])
+            if total := re.fullmatch(r"([1-9]\d{0,2})([.,]\d\d?)?", cell):
+                return _AMD_SMI_MONITOR_IN_GB if int(total[1]) < _LEAST_TOTAL_MB else dialect
+    return dialect
 
 
 def is_a_tools_name(name: str) -> bool:

@@ -12,11 +12,13 @@ from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.sources.text.table import Table
 
 from .columns import LogColumn, guess_column
-from .dialects import dialect_of
+from .dialects import dialect_in
 from .model import LogOptions
 
 _MOST_NAMED_COLUMNS = 6
 _EARLY_ROWS = 2000
+# A number from 200 on, or one with a unit of bytes.
+_LIKE_A_SIZE = re.compile(r"(?i)[2-9]\d\d|\d{4}|\d[\d.,]*\s*[kmg]?i?b")
 _NUMBERED_GPU = re.compile(r"(?i)(?<![a-z])(?:gpu|cuda|card|device)[ _.:-]?(\d{1,4})(?!\d)")
 
 
@@ -32,8 +34,16 @@ class LogLayout:
 
     def __init__(self, table: Table, options: LogOptions) -> None:
         self.header = table.header
-        self.dialect = dialect_of(table.header)
-        self.roles = _best_columns(table, enumerate(map(self.dialect.column, table.header)))
+        self.dialect = dialect_in(table)
+        columns = list(map(self.dialect.column, table.header))
+        for position, name in enumerate(table.header):
+            if not self.dialect.names and _is_doubtful_mem(table, position):
+                columns[position] = None
+                options.say(
+                    f"{name} is left out, since it may be a size, a percentage or a temperature. "
+                    "Name it mem_used_mib, mem_used_gib, mem_util or mem_temp."
+                )
+        self.roles = _best_columns(table, enumerate(columns))
         self.names_gpus = bool({"index", "uuid", "bus"} & self.roles.keys())
         # The columns of readings: of each GPU that has its own, or under None those of a row's GPU.
         self.readings: dict[int | None, dict[str, PlacedColumn]] = {None: self.roles}
@@ -113,6 +123,14 @@ def _has_readings(table: Table, position: int) -> bool:
     """Whether any early row has a number there. nvidia-smi prints [N/A] for what a GPU lacks."""
     cells = (row.cells[position : position + 1] for row in islice(table.rows(), _EARLY_ROWS))
     return any(re.match(r"[-+.,]?\d", cell.strip()) for found in cells for cell in found)
+
+
+def _is_doubtful_mem(table: Table, position: int) -> bool:
+    """True for a column called just `mem` in which no unit and no large number shows a size."""
+    if table.header[position].lower() != "mem" or not _has_readings(table, position):
+        return False
+    cells = ("".join(row.cells[position : position + 1]) for row in table.rows())
+    return not any(_LIKE_A_SIZE.match(cell) for cell in cells)
 
 
 def _is_export_metadata(name: str) -> bool:
