@@ -164,3 +164,9 @@ def test_a_bare_mem_that_stays_small_may_be_anything(cell, peak_bytes, tmp_path)
     assert figures_of(tmp_path, "gpu,power_usage,mem", f"0,600,{cell}")[3] == peak_bytes
     said = kpulse_in_process("import", "gpu", *tmp_path.glob("log*"), "--job-id", "x", *EACH_SECOND)
     assert ("mem is left out" in said.stderr) == (peak_bytes is None)
+
+
+@pytest.mark.parametrize("space", ["\t", "\xa0"])
+def test_screens_pasted_with_other_spaces(space, tmp_path):
+    text = log_of("screens", [(80, 600)]).replace(" ", space)
+    assert imported(tmp_path, text.encode())["energy"]["gpu"]["joules"] == 2400

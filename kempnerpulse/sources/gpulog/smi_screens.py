@@ -30,7 +30,7 @@ _LONGEST_LINE = 200
 
 def is_screen(line: str) -> bool:
     """Whether a line is the one with which a screen names its driver."""
-    return bool(_BANNER.match(line.strip()))
+    return bool(_BANNER.match(_single_spaced(line)))
 
 
 def read_screens(file: TextFile, options: LogOptions) -> Iterator[Reading]:
@@ -41,7 +41,7 @@ def read_screens(file: TextFile, options: LogOptions) -> Iterator[Reading]:
     seconds = 0.0
     entity = None
     for number, whole in file:
-        line = whole.strip()[:_LONGEST_LINE]
+        line = _single_spaced(whole)
         if entity:
             if len(boxes := line.split("|")) > 4:
                 yield Reading(number, seconds, entity, _fields_in(boxes))
@@ -64,6 +64,11 @@ def read_screens(file: TextFile, options: LogOptions) -> Iterator[Reading]:
             screens += 1
         elif screens and (found := _GPU.match(line)):
             entity = Entity(gpu=int(found[1]), uuid=found[3], model=found[2].rstrip(". "))
+
+
+def _single_spaced(line: str) -> str:
+    """The start of a line, with one plain space for each run of spaces of any kind."""
+    return " ".join(line.strip()[:_LONGEST_LINE].split())
 
 
 def _fields_in(boxes: list[str]) -> dict[str, float]:
