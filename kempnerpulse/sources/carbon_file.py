@@ -39,9 +39,10 @@ _ROLES = {
 }
 # A column with such a name is never taken for the intensity just because no other is there.
 _OTHER_QUANTITIES = (
-    r"price|cost|tariff|eur|usd|gbp|[€$£%]|demand|load|power|generat|consum|temp|share|percent|"
-    r"renew|\b[kmg]?wh?\b|^(id|index|row|value|count|period)$|hour|heure|stunde"
+    r"price|cost(?!a)|tariff|eur(?!op)|usd|gbp|[€$£%]|demand|load|power|generat|consum|temp|share|"
+    r"percent|renew|\b[kmg]?wh?\b|^(value|count)$"
 )
+_NUMBERS_ROWS = r"^(|index|row|period)$|\bid$|code$|hour|heure|stunde"
 _CLOCK = r"(?i)\d\d?:\d\d(:\d\d)?( ?[ap]m)?"
 _HOUR = r"(hours?|hr|heures?|stunde|hora)\b"
 _EARLY_ROWS = 200
@@ -124,18 +125,23 @@ def _intensity_column(table: Table, chosen: str | None) -> int | None:
             cause = f"carbon.column is {chosen!r}, but the columns are {', '.join(table.header)}"
             raise table.file.error(table.header_line, cause)
         return names.index(_normalised(chosen))
-    if (named := _find_column(table.header, "intensity")) is not None:
-        return named
+    numeric = _columns_like(table, r"[\d.,]+([eE][-+]?\d+)?")
+    for pattern in _ROLES["intensity"]:
+        if fitting := [at for at, name in enumerate(names) if re.search(pattern, name)]:
+            if rival := next((table.header[at] for at in fitting[1:] if at in numeric), None):
+                said = f"Taking {table.header[fitting[0]]}, and not {rival}; set carbon.column."
+                print(f"{table.file.name}: {said}", file=sys.stderr)
+            return fitting[0]
     others = [
         at
-        for at in _columns_like(table, r"[\d.,]+")
-        if names[at] and not _has_a_role(names[at]) and not re.search(_OTHER_QUANTITIES, names[at])
+        for at in numeric
+        if _find_column([names[at]], "time") is None and not re.search(_NUMBERS_ROWS, names[at])
     ]
     if len(others) > 1:
         listed = ", ".join(table.header[at] for at in others[:6])
         cause = f"any of {listed} may be the intensity; name one with carbon.column"
         raise table.file.error(table.header_line, cause)
-    return others[0] if others else None
+    return next((at for at in others if not re.search(_OTHER_QUANTITIES, names[at])), None)
 
 
 def _columns_like(table: Table, pattern: str) -> list[int]:

@@ -70,3 +70,25 @@ def test_doctor_shows_how_the_file_was_read(use):
     (check,) = (one for one in checks if one["id"] == "configuration.carbon")
     assert "to 2026-03-02 00:00:00, in steps of 6h 00m, with a mean of 90 g/kWh" in check["message"]
     assert check["status"] == "warning"
+
+
+def at_each_hour(cells):
+    return [f"2026-03-01 {h:02d}:00,{cells}" for h in HOURS]
+
+
+@pytest.mark.parametrize("names", ["Europe,Asia", "Bonneville Power,North", "Zone A,North"])
+def test_a_region_is_not_chosen_for_what_the_others_name_resembles(use, names):
+    use(f"time,{names}", at_each_hour("300,50"))
+    assert "carbon.column" in refusal()
+
+
+@pytest.mark.parametrize("name", ["Europe", "Costa Rica"])
+def test_a_region_whose_name_begins_like_a_price(use, name):
+    use(f"time,{name}", at_each_hour("300"))
+    assert grams_per_kwh() == pytest.approx(300)
+
+
+def test_a_choice_among_equally_named_columns_is_said(use):
+    use("time,North CO2,South CO2", at_each_hour("300,50"))
+    said = kpulse_in_process("report", 1).stderr
+    assert "Taking North CO2, and not South CO2" in said
