@@ -49,6 +49,7 @@ _EARLY_ROWS = 200
 _MOST_CLASHING_FRACTION = 0.1
 _GRAMS_PER_UNIT = {"lb": 453.59237, "kg": 1000, "t": 1e6, "ton": 1e6, "g": 1, "gram": 1}
 _MOST_GRAMS_PER_KWH = 3000
+_MOST_KG_PER_KWH = 1.5  # Above that of any grid.
 
 
 class Period(NamedTuple):
@@ -90,6 +91,7 @@ def read_periods(carbon: CarbonSettings, country: tuple[str, ...]) -> tuple[list
         rows, place = _rows_of_one_place(table, country, intensity_column)
         intensity_name = _normalised(header[intensity_column])
         scale = _grams_per_kwh_of_unit(table, intensity_name)
+        scale = scale or _scale_in_rows(table, rows, intensity_column)
         if "utc" in _normalised(header[time_column]):
             carbon = carbon._replace(timezone="UTC")
         points = _points(table, rows, time_column, intensity_column)
@@ -159,15 +161,30 @@ def _has_a_role(name: str) -> bool:
     return any(_find_column([name], role) is not None for role in _ROLES)
 
 
-def _grams_per_kwh_of_unit(table: Table, name: str) -> float:
-    """What the unit in a column's name is worth in g/kWh. A name without a unit is in g/kWh."""
+def _grams_per_kwh_of_unit(table: Table, name: str) -> float | None:
+    """What the unit in a column's name, or in a cell, is worth in g/kWh. None if it has none."""
     mass = re.search(r"\b(lb|kg|ton|gram|t|g)(?:s|nes?)?(?:\b|co)", name)
     energy = re.search(r"([km])wh\b", name)
     if mass and energy:
         return _GRAMS_PER_UNIT[mass[1]] / (1000 if energy[1] == "m" else 1)
     if "/" in name or energy or (mass and _GRAMS_PER_UNIT[mass[1]] != 1):
         raise table.file.error(table.header_line, f"the unit of {name!r} is not known; use g/kWh")
-    return 1
+    return None
+
+
+def _scale_in_rows(table: Table, rows: list[TableRow], intensity_column: int) -> float | None:
+    """What the unit is worth that stands in a column of units, under the name or after a figure."""
+    columns = [at for at, name in enumerate(table.header) if re.fullmatch(r"(?i)units?", name)]
+    texts = {
+        _normalised(cell).lstrip("0123456789.,+- ")
+        for row in rows
+        for at in (intensity_column, *columns)
+        if "wh" in (cell := "".join(row.cells[at : at + 1])).lower()
+    }
+    scales = {_grams_per_kwh_of_unit(table, text) for text in texts}
+    if len(scales) > 1:
+        raise table.file.error(table.header_line, "its figures have several units; keep one")
+    return scales.pop() if scales else None
 
 
 def _rows_of_one_place(
@@ -240,10 +257,11 @@ def _with_hours_as_clock(table: Table, rows: list[TableRow], column: int) -> lis
 
 
 def _intensities(
-    table: Table, points: list[_Point], scale: float, carbon: CarbonSettings
+    table: Table, points: list[_Point], stated_scale: float | None, carbon: CarbonSettings
 ) -> dict[float, float | None]:
     """The g/kWh from each Unix time on. It is None where the file has the time but no figure."""
     file = table.file
+    scale = stated_scale or 1
     day_first = carbon.day_first
     if day_first is None:
         day_first = day_comes_first(point.time for point in points)
@@ -269,8 +287,12 @@ def _intensities(
         except (ValueError, OverflowError) as cause:
             file.skipped("row", point.line, cause)
     _drop_clashes(file, intensities, clashes)
-    if all(grams_per_kwh is None for grams_per_kwh in intensities.values()):
+    figures = [figure for figure in intensities.values() if figure is not None]
+    if not figures:
         raise KpulseError(f"The carbon file {file.name} has no figure. {' '.join(file.warnings())}")
+    if not stated_scale and 0 < max(figures) < _MOST_KG_PER_KWH:
+        doubt = "figures this small may be kg/kWh or g/kWh; add the unit to their column's name"
+        raise file.error(table.header_line, doubt)
     return intensities
 
 

@@ -94,7 +94,7 @@ def test_a_carbon_file_that_is_not_unicode(tmp_path, capsys):
         ("intensity (kg CO2-eq/kWh)", 500),
         ("CO2 lbs/kWh", 226.796),
         ("MOER lbs_per_MWh", 0.226796),
-        ("intensity", 0.5),
+        ("intensity g/kWh", 0.5),
     ],
 )
 def test_units_of_intensity(tmp_path, name, grams):

@@ -92,3 +92,23 @@ def test_a_choice_among_equally_named_columns_is_said(use):
     use("time,North CO2,South CO2", at_each_hour("300,50"))
     said = kpulse_in_process("report", 1).stderr
     assert "Taking North CO2, and not South CO2" in said
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("time,intensity", "0.3 kg/kWh"),
+        ("time,moer,units", "661.387,lbs_co2_per_mwh"),
+        ("time,intensity\nUTC,kg/kWh", "0.3"),
+    ],
+)
+def test_the_unit_may_stand_elsewhere_than_in_the_name(use, header, cells):
+    use(header, at_each_hour(cells))
+    assert grams_per_kwh() == pytest.approx(300)
+
+
+def test_figures_without_a_unit_that_look_like_kilograms_are_refused(use):
+    use("time,North", at_each_hour("0.3"))
+    assert "kg/kWh" in refusal()
+    use("time,North g/kWh CO2", at_each_hour("0.3"))
+    assert grams_per_kwh() == pytest.approx(0.3)
