@@ -29,7 +29,8 @@ _ROLES = {
         r"co\W?2|moer|grams|forecast",
     ),
     "time": (
-        r"date.?time|time.?stamp|^from|^start|point.time",
+        r"^(?!.*\b(end|to|until)\b).*(date.?time|time.?stamp|point.time)|^from|^start",
+        r"date.?time|time.?stamp|point.time",
         r"^time\b|^hour",
         r"^date|^day",
         r"^year$",
@@ -45,6 +46,7 @@ _OTHER_QUANTITIES = (
 _NUMBERS_ROWS = r"^(|index|row|period)$|\bid$|code$|hour|heure|stunde"
 _CLOCK = r"(?i)\d\d?:\d\d(:\d\d)?( ?[ap]m)?"
 _HOUR = r"(hours?|hr|heures?|stunde|hora)\b"
+_END_OF_PERIOD = re.compile(r"(?<=[ T]\d\d:\d\d)-\d\d:\d\d$")
 _EARLY_ROWS = 200
 _MOST_CLASHING_FRACTION = 0.1
 _GRAMS_PER_UNIT = {"lb": 453.59237, "kg": 1000, "t": 1e6, "ton": 1e6, "g": 1, "gram": 1}
@@ -92,9 +94,10 @@ def read_periods(carbon: CarbonSettings, country: tuple[str, ...]) -> tuple[list
         intensity_name = _normalised(header[intensity_column])
         scale = _grams_per_kwh_of_unit(table, intensity_name)
         scale = scale or _scale_in_rows(table, rows, intensity_column)
-        if "utc" in _normalised(header[time_column]):
+        time_columns = _time_columns(table, time_column)
+        if any("utc" in _normalised(header[column]) for column in time_columns):
             carbon = carbon._replace(timezone="UTC")
-        points = _points(table, rows, time_column, intensity_column)
+        points = _without_ends(_points(table, rows, time_columns, intensity_column))
         periods = _periods(_intensities(table, points, scale, carbon))
         for warning in file.encoding_warnings():
             print(warning, file=sys.stderr)
@@ -224,10 +227,8 @@ def _is_cut(row: TableRow, earlier: list[TableRow], column: int) -> bool:
     return looks_cut(row.cells[column], above, CellKind.READING)
 
 
-def _points(
-    table: Table, rows: list[TableRow], time_column: int, intensity_column: int
-) -> list[_Point]:
-    """The rows' times and intensities. A date and a time of day in two columns are joined."""
+def _time_columns(table: Table, time_column: int) -> list[int]:
+    """The one column of times, or that of the dates and that of the times of day."""
     columns = [time_column]
     date_column = _find_column(table.header, "date")
     if date_column == time_column:  # The time of day may stand under any name.
@@ -236,6 +237,13 @@ def _points(
             columns += (_columns_like(table, _CLOCK) or hours)[:1]
     elif date_column is not None:
         columns.insert(0, date_column)
+    return columns
+
+
+def _points(
+    table: Table, rows: list[TableRow], columns: list[int], intensity_column: int
+) -> list[_Point]:
+    """The rows' times, joined from these columns, and their intensities."""
     whole = [row for row in rows if len(row.cells) > max(columns)]
     if columns[1:] and columns[1] in _columns_like(table, r"\d\d?"):
         whole = _with_hours_as_clock(table, whole, columns[1])
@@ -243,6 +251,17 @@ def _points(
         _Point(line, " ".join(cells[column] for column in columns), cells[intensity_column])
         for line, cells, _ in whole
     ]
+
+
+def _without_ends(points: list[_Point]) -> list[_Point]:
+    """The points with a period such as 06:00-07:00 cut to its start.
+
+    Its end looks like an offset from UTC, but one place has at most two of those.
+    """
+    ends = {found[0] for point in points if (found := _END_OF_PERIOD.search(point.time))}
+    if len(ends) <= 2:
+        return points
+    return [point._replace(time=_END_OF_PERIOD.sub("", point.time)) for point in points]
 
 
 def _with_hours_as_clock(table: Table, rows: list[TableRow], column: int) -> list[TableRow]:

@@ -112,3 +112,21 @@ def test_figures_without_a_unit_that_look_like_kilograms_are_refused(use):
     assert "kg/kWh" in refusal()
     use("time,North g/kWh CO2", at_each_hour("0.3"))
     assert grams_per_kwh() == pytest.approx(0.3)
+
+
+@pytest.mark.parametrize(
+    ("header", "times", "more"),
+    [
+        ("Date,Time", "2026-03-01,{0:02d}:00-{1:02d}:00", ""),
+        ("end_datetime,start_datetime", "2026-03-01 {1:02d}:00,2026-03-01 {0:02d}:00", ""),
+        ("Date,Heure (UTC)", "2026-03-01,{0:02d}:00", 'timezone = "Asia/Tokyo"'),
+    ],
+)
+def test_a_figure_holds_from_the_start_of_its_period(use, header, times, more):
+    use(f"{header},CO2", [f"{times.format(h, h + 1)},{10 * h}" for h in range(11)], more)
+    assert grams_per_kwh() == pytest.approx(75)
+
+
+def test_an_offset_is_not_the_end_of_a_period(use):
+    use("Date,Time,CO2", [f"2026-03-01,{h:02d}:00-05:00,{10 * h}" for h in range(11)])
+    assert grams_per_kwh() == pytest.approx(25)
