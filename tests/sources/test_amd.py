@@ -213,3 +213,10 @@ def test_the_meter_of_an_mi300a_is_not_joined_by_its_cpus_or_memory(tmp_path, st
     assert (energy["measured_fraction"], energy["leaves_out"]) == (approx(1), [])
     said = " ".join(kpulse_in_process("report", 1).stdout.split())
     assert "their energy includes those" in said
+
+
+def test_a_second_die_is_told_by_its_cap_of_zero_even_if_it_has_a_file_for_power(tmp_path):
+    first = amd.add_gpu(tmp_path, 0xC1, amd.MI250X, 128)
+    second = amd.add_gpu(tmp_path, 0xC6, amd.MI250X, 129, metered=False)
+    amd.put(second / "hwmon/hwmon3/power1_average", 0)
+    assert {gpu.meter_directory for gpu in read_topology(str(tmp_path)).gpus} == {str(first)}

@@ -152,7 +152,8 @@ def _meters_of_dies(sys_root: str) -> dict[str, str]:
     for directory, model in pci_models(sys_root).items():
         if model not in _WITH_TWO_DIES:
             continue
-        if os.path.exists(f"{hwmon_of(directory)}/power1_average"):
+        hwmon = hwmon_of(directory)
+        if os.path.exists(f"{hwmon}/power1_average") and text_in(hwmon, "power1_cap") != "0":
             meters[directory] = unpaired = directory
         elif unpaired:
             meters[directory] = unpaired
