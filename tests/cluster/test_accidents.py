@@ -114,9 +114,14 @@ def check_seconds(lab):
 def check_cpu_time(lab, reports):
     """Each run has the CPU time of its profile, or else that of its record in `sacct -j`."""
     records = books.cpu_seconds_by_record(lab)
+    resized = {report["job"]["id"] for report in reports if report["job"]["state"] == "RESIZING"}
     for report in reports:
         job, ours = report["job"], report["cpu"]["seconds"] or 0
         allowed = [*records[job["id"], job["submit_unix_seconds"]]]
+        if job["id"] in resized:  # Its records share their start, and sacct gives one all steps.
+            allowed += (one for key, some in records.items() if key[0] == job["id"] for one in some)
+        if not job["start_unix_seconds"]:
+            allowed.append(0)
         if report["nodes"]:
             allowed.append(sum(node["cpu_seconds"] or 0 for node in report["nodes"]))
         assert any(ours == approx(one, abs=0.005) for one in allowed), (job, ours, allowed)

@@ -262,6 +262,20 @@ def test_fixed_width_does_not_trust_what_was_cut(read):
     assert read(*lines[2:], columns="JobID,State,Elapsed,AllocTRES,MaxRSS", warns="cut") == [run]
 
 
+@pytest.mark.parametrize("job", ["500001", "500002_11", "50000003_1", "50000003_11"])
+def test_a_step_whose_id_is_cut_still_gives_its_job_its_memory(read, job):
+    def row(step, name, memory):
+        job_id = job + step if len(job + step) <= 12 else f"{(job + step)[:11]}+"
+        return f"{job_id:12} {name:>10} {2:>10} {'01:00:00':>10} {memory:>10} "
+
+    (run,) = read(
+        "JobID           JobName  AllocCPUS    Elapsed     MaxRSS ",
+        "------------ ---------- ---------- ---------- ---------- ",
+        *(row("", "sweep", ""), row(".batch", "batch", "1G"), row(".extern", "extern", "0")),
+    )
+    assert (run.id, run.memory_peak_bytes) == (job, GIB)
+
+
 def test_a_spreadsheets_save(read):
     lines = ["Jobs of March;;;;", "", "Job ID;User;Start;TotalCPU;MaxRSS"]
     lines += ["7;ann;01/03/2026 10:00;05:30,3;", "7;;01/03/2026 10:00;05:30,3;1,5G"]

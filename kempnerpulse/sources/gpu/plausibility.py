@@ -56,7 +56,7 @@ class Plausibility:
             values[_POWER] = math.nan
             dropped.append(fields.POWER)
         if not math.isnan(values[_ENERGY]):
-            values[_ENERGY] = self._energy.without_jumps(seconds, values[_ENERGY])
+            values[_ENERGY] = self._energy.without_jumps(seconds, values[_ENERGY], values[_POWER])
             if math.isnan(values[_ENERGY]):
                 dropped.append(fields.ENERGY)
         return dropped
@@ -83,10 +83,11 @@ class _EnergyJumps:
         self._jump: _Count | None = None
         self._skipped_joules = 0.0
 
-    def without_jumps(self, seconds: float, joules: float) -> float:
+    def without_jumps(self, seconds: float, joules: float, watts: float) -> float:
         """The counter less all its jumps so far, or NaN if this reading is a jump.
 
-        If the counter goes on rising from where it jumped to, it is followed from there.
+        If the counter goes on rising from where it jumped to, it is followed from there. The time of
+        the jump itself counts at `watts`, or else at the power that the counter has shown since.
         """
         trusted, jump = self._trusted, self._jump
         if (
@@ -97,7 +98,10 @@ class _EnergyJumps:
             if not (jump and joules > jump.joules and jump.can_reach(seconds, joules)):
                 self._jump = _Count(seconds, joules)
                 return math.nan
-            self._skipped_joules += jump.joules - trusted.joules
+            if math.isnan(watts):
+                watts = min(_MOST_WATTS, (joules - jump.joules) / max(seconds - jump.seconds, 1e-3))
+            drawn_joules = watts * min(jump.seconds - trusted.seconds, _COUNTER_SLACK_SECONDS)
+            self._skipped_joules += jump.joules - trusted.joules - drawn_joules
         fell = trusted is not None and joules < trusted.joules
         self._before_fall = trusted if fell else None
         if fell and joules < self._skipped_joules:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 MOST_ARRAY_TASKS = 100_000
+NAMED_STEPS = "batch", "extern", "interactive"
 _JOB = re.compile(r"\d{1,10}(?:[_+]\d{1,10}|_\[[\dA-Fa-fx,:%-]+\])?", re.ASCII)
 _GROUPED = re.compile(r"\d{1,3}(?:[,' \xa0\u202f]\d{3})+|\d{1,3}(?:\.\d{3}){2,}")
 _COMMA_STEP = re.compile(r"(\d+),(\d+)")

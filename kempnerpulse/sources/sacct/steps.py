@@ -16,7 +16,7 @@ from kempnerpulse.sources.text.numbers import Ambiguous
 from .cells import duration, seconds
 from .clock import RepeatedTime
 from .columns import ID_COLUMNS, column_name
-from .ids import array_tasks, split_id
+from .ids import NAMED_STEPS, array_tasks, split_id
 from .model import AccountedRun
 from .row_parser import RowParser
 from .rows import Row
@@ -107,7 +107,7 @@ class StepJoiner:
             else:
                 is_plain = job_id.isdecimal()
             if not is_plain:
-                if not (ids := self._job_and_step(line, row)):
+                if not (ids := self._cut_step(row, group) or self._job_and_step(line, row)):
                     continue
                 job_id, step = ids
             self.rows_read += 1
@@ -153,6 +153,18 @@ class StepJoiner:
 
     def _looks_like_a_step(self, row: list[str]) -> bool:
         return self._job_only_index is not None and not row[self._job_only_index].strip()
+
+    def _cut_step(self, row: list[str], above: _RowsOfId | None) -> tuple[str, str] | None:
+        """The ids of a named step of the job above, if a fixed width has cut them short."""
+        cell = row[self._id_indexes[0]].strip()
+        if not (above and cell.endswith("+") and cell.startswith(above.job_id)):
+            return None
+        shown = cell.removeprefix(above.job_id).removesuffix("+")
+        if shown in ("", ".") and "JobName" in self._names:
+            name = row[self._names.index("JobName")].strip()
+            shown = f".{name.removesuffix('+')}" if name in NAMED_STEPS or "+" in name else ""
+        fitting = [name for name in NAMED_STEPS if shown[1:] and f".{name}".startswith(shown)]
+        return (above.job_id, fitting[0]) if fitting else None
 
     def _job_and_step(self, line: int, row: list[str]) -> tuple[str, str] | None:
         """The row's job id and step name, or None if it is a header or has to be left out."""
