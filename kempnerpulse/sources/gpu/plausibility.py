@@ -86,8 +86,8 @@ class _EnergyJumps:
     def without_jumps(self, seconds: float, joules: float, watts: float) -> float:
         """The counter less all its jumps so far, or NaN if this reading is a jump.
 
-        If the counter goes on rising from where it jumped to, it is followed from there. The time of
-        the jump itself counts at `watts`, or else at the power that the counter has shown since.
+        If the counter goes on rising from where it jumped to, it is followed from there. The
+        time of the jump counts at `watts`, or else at the power that the counter has shown since.
         """
         trusted, jump = self._trusted, self._jump
         if (
