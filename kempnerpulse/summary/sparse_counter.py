@@ -40,9 +40,13 @@ class SparseCounter:
             sums: Array = np.bincount(stretch, amounts)[stretch]
             return sums
 
-        # Where power is unknown, as in an outage, the stretch's mean stands in.
+        # Intervals without power, such as an outage, share what the others leave of the rise.
         seconds = seconds + 1e-9
-        evenly = np.abs(rises[stretch]) * seconds / of_stretch(seconds)
-        weights = np.where(integrated > 0, integrated, evenly) + 1e-9 * seconds
+        has_power = integrated > 0
+        from_power = np.where(has_power, integrated, 0)
+        left_over = np.maximum(rises[stretch] - of_stretch(from_power), 0)
+        blind_seconds = np.where(has_power, 0, seconds)
+        blind_share = blind_seconds / np.maximum(of_stretch(blind_seconds), 1e-9)
+        weights = from_power + left_over * blind_share + 1e-9 * seconds
         joules: Array = rises[stretch] * (weights / of_stretch(weights))
         return joules

@@ -7,9 +7,11 @@ import numpy as np
 from pytest import approx
 
 from kempnerpulse import open_job
-from kempnerpulse.core.metrics.gpu import ENERGY, POWER
+from kempnerpulse.core.metrics.gpu import ENERGY, POSITION, POWER
+from kempnerpulse.sources.gpu.energy_counter import EnergyDifferencer
+from kempnerpulse.sources.gpu.rows import carry_energy_on, in_canonical_order
 from kempnerpulse.summary.sparse_counter import SparseCounter
-from tests.support import kpulse
+from tests.support import kpulse, kpulse_in_process
 from tests.support.bills import as_json
 from tests.support.runs import a_job, steady_host, store_run
 from tests.support.spools import CLOCK
@@ -29,6 +31,34 @@ def test_the_total_is_the_counters_however_the_rows_come_in_blocks():
             joules = spread.joules(*ends, np.ones(len(rows)), integrated[rows])
             total += np.where(joules >= 0, joules, integrated[rows]).sum()
         assert total == approx(true.sum(), rel=1e-9)
+
+
+def test_work_before_an_outage_keeps_its_energy_if_the_gpu_then_idles():
+    # Nine seconds at 700 W have only power. Then nobody watches for 100 s at 70 W.
+    counter = np.array([0, *[np.nan] * 9, 9 * 700 + 100 * 70])
+    seconds, integrated = np.array([1.0] * 9 + [100]), np.array([700] * 9 + [np.nan])
+    joules = SparseCounter().joules(counter[:-1], counter[1:], seconds, integrated)
+    assert joules == approx([700] * 9 + [7000])
+
+
+def test_a_reset_loses_none_of_the_ticks_since_the_counter_was_read():
+    counter, readings = EnergyDifferencer(), {0: 1e6, 70: 5.0}
+    for seconds in *range(10), 70:  # The driver is away for a minute.
+        row = in_canonical_order({POWER: 700, ENERGY: readings.get(seconds, np.nan)})
+        carry_energy_on(row, seconds, counter)
+    assert row[POSITION[ENERGY]] == approx(1e6 + 9 * 700)
+
+
+def test_pruning_thins_the_rows_and_keeps_the_counters_whole_rise(store):
+    def gpu(t):
+        return {POWER.name: 400, ENERGY.name: 420 * t if t % 10 == 0 else None}
+
+    store_run(store, a_job(seconds=3005, gpus=1), host=steady_host(), gpus=[gpu], step=1)
+    kpulse_in_process("prune", "--older-than", "2026-04-01", "--interval", 300)
+    with open_job(1) as job:
+        counter = job.gpu_arrays(job.nodes[0])[ENERGY.name]
+    assert len(counter) <= 25
+    assert (np.nanmin(counter), np.nanmax(counter)) == (0, 420 * 3000)
 
 
 def stored_joules(store, counter, job_id="1"):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from kempnerpulse.core.metrics.gpu import CLOCK_EVENTS, MEMORY_FREE, WINDOW
+from kempnerpulse.core.metrics.gpu import CLOCK_EVENTS, ENERGY, MEMORY_FREE, WINDOW
 from kempnerpulse.core.metrics.model import Metric
 from kempnerpulse.summary.series import Array, Outages, crossing
 
@@ -41,6 +41,8 @@ class Downsampling:
         self._keep_ends(every_row, np.diff(times) > longest_gap_seconds)
         self._keep_ends(every_row, crossing(outages, times[:-1], times[1:]))
         for metric, values in series:
+            if metric.name == ENERGY.name:  # NVML's counter is read at only some ticks.
+                metric = metric._replace(slow=True)
             for column in values.reshape(len(values), -1).T:
                 known = np.flatnonzero(~np.isnan(column))
                 if not is_exact(metric):

@@ -26,24 +26,35 @@ class EnergyDifferencer:
         """`on_reset` is told the joules that are added to the counter, whenever they change."""
         self._on_reset = on_reset
         self._offset_joules = 0.0
-        self._last = math.nan, math.nan, math.nan
+        self._last_count = math.nan, math.nan
+        self._last_power = math.nan, math.nan
+        self._bridge_joules = 0.0  # From power, since the counter's last reading.
         self._before_fall: _BeforeFall | None = None
+
+    def note_power(self, seconds: float, watts: float) -> None:
+        """Take in the power of a row without the counter, in case a reset comes before the next."""
+        seconds_before, watts_before = self._last_power
+        self._last_power = seconds, watts
+        elapsed_seconds = seconds - seconds_before
+        joules = elapsed_seconds * (watts + watts_before) / 2
+        if joules > 0 and elapsed_seconds <= _LONGEST_BRIDGE_SECONDS:
+            self._bridge_joules += joules
 
     def advance(self, seconds: float, joules: float, watts: float = math.nan) -> float:
         """The counter as it would read had it never been reset.
 
-        The interval that holds a reset is counted from the power at its two ends if it is short,
-        and else as 0.
+        The time around a reset is counted from the power readings. A long pause between two of
+        them counts as 0.
         """
-        seconds_before, joules_before, watts_before = self._last
-        self._last = seconds, joules, watts
+        self.note_power(seconds, watts)
+        bridge_joules = self._bridge_joules
+        self._bridge_joules = 0.0
+        seconds_before, joules_before = self._last_count
+        self._last_count = seconds, joules
         before_fall = self._before_fall
         self._before_fall = None
         elapsed_seconds = seconds - seconds_before
         if joules < joules_before:
-            bridge_joules = elapsed_seconds * (watts + watts_before) / 2
-            if not (bridge_joules > 0 and elapsed_seconds <= _LONGEST_BRIDGE_SECONDS):
-                bridge_joules = 0
             self._before_fall = _BeforeFall(joules_before, self._offset_joules)
             self._move_to(self._offset_joules + (joules_before - joules + bridge_joules))
         elif (

@@ -39,3 +39,5 @@ def carry_energy_on(values: list[float], seconds: float, counter: EnergyDifferen
     """Replace a row's energy with what it would be had the device's `counter` never been reset."""
     if values[_ENERGY] >= 0:
         values[_ENERGY] = counter.advance(seconds, values[_ENERGY], values[_POWER])
+    elif values[_POWER] >= 0:
+        counter.note_power(seconds, values[_POWER])
