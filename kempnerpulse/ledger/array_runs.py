@@ -13,6 +13,8 @@ from .run_row import RunRow, job_number
 
 _OF_EACH = 5  # As many as a report lists of the worst.
 _SAMPLED = 50
+# Jobs that only share the id must each have their own telling files. See `part_of`.
+_PART = 'cluster, "user", month'
 # Orders in which the first runs are those that needed most, or that did worst.
 _ORDERS = (
     "elapsed_seconds DESC",
@@ -28,6 +30,11 @@ class ArrayRuns(NamedTuple):
     telling_files: set[str]
 
 
+def part_of(row: RunRow) -> tuple[str | None, str | None, str]:
+    """What is equal for the runs among which telling files are chosen."""
+    return row["cluster"], row["user"], row["month"]
+
+
 def is_among(entry: str, known: set[tuple[str, str]]) -> bool:
     """Whether a link or a job file is that of one of the `known_entries`."""
     job_id, _, rest = os.path.basename(entry).partition("@")
@@ -35,11 +42,14 @@ def is_among(entry: str, known: set[tuple[str, str]]) -> bool:
 
 
 def known_entries(rows: Sequence[RunRow]) -> set[tuple[str, str]]:
-    """For each row with a job file: each of its ids, with what follows the @ in the file's name."""
+    """For each row with a complete profile: each of its ids, with what follows the @ in its file.
+
+    The file of an incomplete one may have gained a node since the sync.
+    """
     return {
         (job_id or "", row["file"].rpartition("@")[2].removesuffix(".h5"))
         for row in rows
-        if row["file"]
+        if row["file"] and row["complete"]
         for job_id in (row["id"], row["raw_id"])
     }
 
@@ -49,23 +59,31 @@ def array_runs(ledger: Ledger, array_id: str, profiles: Sequence[Profile] = ()) 
     ledger.add_profiles(profiles)
     ledger.load(job_number(array_id))
     where, parameters = under_id(array_id)
-    firsts = [f"row_number() OVER (ORDER BY {by} NULLS LAST, id) <= {_OF_EACH}" for by in _ORDERS]
+    firsts = [
+        f"row_number() OVER (PARTITION BY part ORDER BY {by} NULLS LAST, id) <= {_OF_EACH}"
+        for by in _ORDERS
+    ]
     files = ledger.db.execute(
         f"""WITH profiled AS MATERIALIZED (
             SELECT file, id, state, elapsed_seconds, cpu_seconds, node_count, cpu_efficiency,
-                memory_efficiency, gpu_efficiency, memory_bytes, profile.demands AS demands
+                memory_efficiency, gpu_efficiency, memory_bytes, profile.demands AS demands,
+                profile.source AS source, ({_PART}, profile.source) AS part
             FROM runs {where} AND file IS NOT NULL)
         SELECT arg_max(file, (demand.value, file))
-            FROM (SELECT file, unnest(map_entries(demands)) AS demand FROM profiled)
-            GROUP BY demand.key
+            FROM (SELECT file, part, unnest(map_entries(demands)) AS demand FROM profiled)
+            GROUP BY part, demand.key
         UNION SELECT file FROM profiled
             -- An earlier release kept no demands, so any of its runs may have the highest.
             QUALIFY coalesce(cardinality(demands), 0) = 0
-                OR row_number() OVER (PARTITION BY state ORDER BY length(id), id) <= {_OF_EACH}
-                OR row_number() OVER (ORDER BY md5(id), file) <= {_SAMPLED}
+                -- Without its file, a `kpulse run` inside a task would pass for another task.
+                OR source <> 'hooks'
+                OR row_number() OVER (PARTITION BY part, state ORDER BY length(id), id)
+                    <= {_OF_EACH}
+                OR row_number() OVER (PARTITION BY part ORDER BY md5(id), file) <= {_SAMPLED}
                 OR {" OR ".join(firsts)}
                 -- After a kill, a task needs at least its limit, whatever its peak was.
-                OR row_number() OVER (PARTITION BY state ORDER BY memory_bytes DESC, id) = 1""",
+                OR row_number() OVER (PARTITION BY part, state ORDER BY memory_bytes DESC, id)
+                    = 1""",
         parameters,
     ).fetchall()
     return ArrayRuns(runs_under(ledger, array_id), {file for (file,) in files})

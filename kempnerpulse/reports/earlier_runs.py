@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -32,14 +32,24 @@ class _Arrays:
 
     def __init__(self, reports: list[Report], settings: Settings) -> None:
         self._settings = settings
-        tasks = {(report["job"]["array_job_id"], report["job"]["id"]) for report in reports}
-        self._reported_tasks = Counter(array_id for array_id, _ in tasks)
+        self._whole: dict[int, list[Report]] = {}  # By the id() of each run's facts.
+        tasks = [report for report in reports if report["job"]["array_job_id"]]
+        for array in split_into_jobs(tasks, lambda task: task["job"]):
+            if len({task["job"]["id"] for task in array}) > 1:
+                self._whole.update((id(task["job"]), array) for task in array)
         self._entries: dict[str, list[str]] = {}
+
+    def reported_with(self, similar: list[Report]) -> list[Report]:
+        """All runs of these tasks' arrays, where the whole is reported. Some may be renamed."""
+        arrays = {id(array): array for one in similar if (array := self._whole.get(id(one["job"])))}
+        is_command = similar[0]["job"]["source"] == "run"
+        runs = (run for array in arrays.values() for run in array)
+        return [run for run in runs if (run["job"]["source"] == "run") == is_command]
 
     def entries(self, job: JobFacts) -> list[str]:
         """The store's entries for a task's array on its cluster, unless the whole is reported."""
         array_id = job["array_job_id"]
-        if not array_id or self._reported_tasks[array_id] > 1:
+        if not array_id or id(job) in self._whole:
             return []
         if array_id not in self._entries:
             self._entries[array_id] = []
@@ -64,8 +74,9 @@ def check_against_other_runs(reports: list[Report], settings: Settings) -> None:
         advised = [one for one in advised if not _left_to_its_array(one, arrays, settings)]
         if not advised:
             continue
-        profiled = list(_other_profiled_runs(advised[0], similar, arrays, settings))
-        found = [*profiled, *_runs_in_ledgers(advised[0], profiled + similar, settings), *similar]
+        at_hand = list({id(run): run for run in similar + arrays.reported_with(similar)}.values())
+        profiled = list(_other_profiled_runs(advised[0], at_hand, arrays, settings))
+        found = [*profiled, *_runs_in_ledgers(advised[0], profiled + at_hand, settings), *at_hand]
         runs = {_run_key(run): run for run in found if run["job"]["elapsed_seconds"]}
         needs = Needs.of(list(runs.values()), settings.findings)
         for report in advised:

@@ -51,7 +51,7 @@ def gather_reports(
 def gather_large_array(
     job: str, settings: Settings, failed: Callable[[KpulseError], None]
 ) -> list[Report] | None:
-    """The same for a large array, mostly from the ledger. None if it is none, or has no ledger."""
+    """The same for a large array, mostly from the ledger. None if every file must be read."""
     store = Store(settings.store_path)
     if not (job.isascii() and job.isdigit()) or len(entries := store.entries(job)) <= LARGE_ARRAY:
         return None
@@ -59,7 +59,8 @@ def gather_large_array(
         return None
     from .large_array import large_array_reports
 
-    stored = large_array_reports(job, store, entries, settings, failed)
+    if (stored := large_array_reports(job, store, entries, settings, failed)) is None:
+        return None
     running = _running_reports(job, settings, has_ended_run=False)
     return running + [report for report in stored if not _is_outdated(report, running)]
 

@@ -15,6 +15,7 @@ from .gpu_model import GpuSummary
 from .model import NodeSummary, Stats, Summary
 
 LEAST_WORKING_CORES = 0.5  # Over ten seconds. Starting a task takes less.
+UNUSED_CORES = 0.01  # Over the whole run.
 
 
 def demands_of(summary: Summary) -> dict[str, float]:
@@ -39,7 +40,7 @@ def demands_of(summary: Summary) -> dict[str, float]:
         "gpu_busy_fraction": (gpu["busy_fraction"] for gpu in gpus),
         "gpus": (at for n in nodes for at, gpu in enumerate(n["gpus"], 1) if _may_have_run(gpu)),
         "unsampled_gpus": [(job["gpus"] or 0) - len(gpus)],
-        "nodes": [len(job["nodes"]) - sum(map(_was_quiet, nodes))],
+        "nodes": [len(job["nodes"]) - sum(_was_quiet(n, job["elapsed_seconds"]) for n in nodes)],
         "least_cpu_seconds_of_a_node": [min((n["cpu_seconds"] or 0 for n in nodes), default=0)],
         "task_imbalance": [steps and steps["task_imbalance"]],
         "failed_steps": [steps["failed_count"] if steps else job.get("highest_step_exit_code")],
@@ -71,7 +72,9 @@ def _may_have_run(gpu: GpuSummary) -> bool:
     return not gpu["activity"] or gpu["busy_fraction"] != 0
 
 
-def _was_quiet(node: NodeSummary) -> bool:
-    is_known = node["activity"] and node["cpu_seconds"] is not None
-    worked = (node["peak_cores"] or 0) >= LEAST_WORKING_CORES
-    return bool(is_known and not worked and not any(map(_may_have_run, node["gpus"])))
+def _was_quiet(node: NodeSummary, elapsed_seconds: float) -> bool:
+    if not node["activity"] or node["cpu_seconds"] is None:
+        return False
+    worked_briefly = (node["peak_cores"] or 0) >= LEAST_WORKING_CORES
+    worked_lightly = node["cpu_seconds"] >= UNUSED_CORES * elapsed_seconds
+    return not (worked_briefly or worked_lightly or any(map(_may_have_run, node["gpus"])))

@@ -11,9 +11,7 @@ from kempnerpulse.core.finding_settings import FindingSettings
 from kempnerpulse.core.maths import most, ratio
 from kempnerpulse.core.metrics.processes import RUNNABLE
 from kempnerpulse.reports.model import GpuReport, NodeReport, Report
-from kempnerpulse.summary.demands import LEAST_WORKING_CORES, file_bytes
-
-_UNUSED_CORES = 0.01
+from kempnerpulse.summary.demands import LEAST_WORKING_CORES, UNUSED_CORES, file_bytes
 
 
 class Needs(NamedTuple):
@@ -109,7 +107,7 @@ def memory_limit_bytes(report: Report) -> float | None:
 def idle_node_names(report: Report, limits: FindingSettings) -> set[str]:
     """The nodes on which neither a CPU nor a GPU did any work. One without samples is not idle."""
     with_gpu_work = {gpu["node"] for gpu in report["gpus"] if _was_used(gpu, limits)}
-    least_cpu_seconds = _UNUSED_CORES * (report["job"]["elapsed_seconds"] or 0)
+    least_cpu_seconds = UNUSED_CORES * (report["job"]["elapsed_seconds"] or 0)
     without_cpu_work = {
         node["name"]
         for node in report["nodes"]
