@@ -50,6 +50,23 @@ def test_run_stores_its_profile_in_2_gib_and_changes_no_variable(
     assert (done.stdout, "Saved as" in done.stderr) == (f"{theirs or 'unset'}\n", True)
 
 
+@pytest.mark.parametrize("theirs", [{}, {"LC_CTYPE": "C"}, {"LC_CTYPE": "C.UTF-8"}])
+def test_run_does_not_pass_on_the_locale_that_python_chose_for_itself(store, theirs):
+    env = {"PATH": os.defpath, "KPULSE_STORE": str(store)} | theirs
+    command = *KPULSE, "run", "--quiet", "sh", "-c", 'echo "${LC_CTYPE-unset}"'
+    done = subprocess.run(command, env=env, capture_output=True, text=True)
+    assert done.stdout.strip() == theirs.get("LC_CTYPE", "unset")
+
+
+@pytest.mark.parametrize(("program", "status"), [("script", 7), ("absent", 127)])
+def test_run_exits_as_its_command_did_when_no_file_can_be_written(store, tmp_path, program, status):
+    (tmp_path / "script").write_text("exit 7")  # Without a #! line, as a shell would run it.
+    (tmp_path / "script").chmod(0o755)
+    full = {"preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))}
+    done = kpulse("run", tmp_path / program, status=status, env=os.environ, **full)
+    assert "the command runs without" in done.stderr
+
+
 @pytest.mark.parametrize("mebibytes", [60, 100, 140, 180])
 def test_run_exits_as_its_command_did_however_little_memory_it_has(
     store, many_cores, tmp_path, monkeypatch, mebibytes
@@ -117,8 +134,12 @@ def test_a_gzip_of_blank_lines_is_refused_at_its_start(store, tmp_path, kind, st
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can become a user without processes")
-@pytest.mark.parametrize("processes", [1, 4, 50])
-def test_run_exits_as_its_command_did_however_few_processes_it_has(many_cores, processes):
+@pytest.mark.parametrize(
+    ("processes", "program", "status"), [(1, "sh", 7), (4, "sh", 7), (50, "sh", 7), (2, "no", 127)]
+)
+def test_run_exits_as_its_command_did_however_few_processes_it_has(
+    many_cores, processes, program, status
+):
     with tempfile.TemporaryDirectory() as home:
         library = shutil.copy(os.environ["LD_PRELOAD"], home)
         env = {"PATH": os.defpath, "HOME": home, "KPULSE_STORE": home, "LD_PRELOAD": library}
@@ -128,9 +149,9 @@ from kempnerpulse.__main__ import main
 from kempnerpulse.cli import run
 os.setuid({UNUSED_UID + processes})
 resource.setrlimit(resource.RLIMIT_NPROC, ({processes}, {processes}))
-sys.argv[1:] = "run", "sh", "-c", "exit 7"
+sys.argv[1:] = "run", "{program}", "-c", "exit 7"
 main()"""
         os.chmod(home, 0o777)
         done = subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
-    assert (done.returncode, "Traceback" in done.stderr) == (7, False), done.stderr
+    assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stderr
     assert ("the command runs without" in done.stderr) == (processes < 50)

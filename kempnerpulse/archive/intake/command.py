@@ -80,7 +80,14 @@ def profile(
     --config and --store, the command has a live report. With `show`, a child process stores the
     profile and calls that with the job file, which the outcome then lacks.
     """
-    scratch = Path(tempfile.mkdtemp(prefix="kpulse-"))
+    try:
+        scratch = Path(tempfile.mkdtemp(prefix="kpulse-"))
+    except OSError:
+        log("No temporary directory has room for a profile, so the command runs without.")
+        try:
+            ProcessTree().become(command)
+        except OSError as error:
+            return _not_run(command, error, log)
     os.environ[RUN_VARIABLE] = address = str(scratch / "inbox")
     with ExitStack() as stack:
         if site and settings.sampler.live_interval_seconds:
@@ -88,6 +95,12 @@ def profile(
             with suppress(OSError):
                 stack.callback(os.close, start_follower(order))
         return _profile(command, job, settings, log, vendors, stacks, scratch, show)
+
+
+def _not_run(command: Sequence[str], error: OSError, log: Log) -> Outcome:
+    """Say why the command could not start, and give the status that a shell would."""
+    log(f"Cannot run {command[0]}: {error.strerror}.")
+    return Outcome(127 if isinstance(error, FileNotFoundError) else 126, None)
 
 
 def _journal_path(scratch: Path, job: Job) -> str:
@@ -113,9 +126,8 @@ def _profile(
         journal = Journal(_journal_path(scratch, job), log)
         job, exit_code = _record(command, job, settings, journal, vendors)
     except OSError as error:
-        shutil.rmtree(scratch)
-        log(f"Cannot run {command[0]}: {error.strerror}.")
-        return Outcome(127 if isinstance(error, FileNotFoundError) else 126, None)
+        shutil.rmtree(scratch, ignore_errors=True)
+        return _not_run(command, error, log)
     finally:
         if recorder:
             recorder.stop()

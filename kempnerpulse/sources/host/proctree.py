@@ -7,7 +7,7 @@ import errno
 import os
 import resource
 import signal
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Literal, NamedTuple, NoReturn
@@ -23,6 +23,7 @@ SIGNALS = FORWARDED | {signal.SIGCHLD, signal.SIGIO}
 
 _PR_SET_CHILD_SUBREAPER = 36
 _SI_KERNEL = 0x80
+_LOCALES_OF_PYTHON = ("C.UTF-8", "C.utf8", "UTF-8")
 
 
 class _Stat(NamedTuple):
@@ -67,25 +68,18 @@ class ProcessTree:
 
     def start(self, command: Sequence[str]) -> None:
         """Start the command, with the signals that it would have had from a shell."""
-        if not command[0]:
-            raise FileNotFoundError(errno.ENOENT, "the command is empty")
         ignored_by_python = (signal.SIGPIPE, signal.SIGXFSZ)
         spawn = partial(os.posix_spawnp, setsigmask=self._mask, setsigdef=ignored_by_python)
-        try:
-            self._child = spawn(command[0], list(command), os.environ)
-        except OSError as error:
-            if error.errno != errno.ENOEXEC:
-                raise
-            # A script with no #! line, which a shell would run.
-            self._child = spawn("/bin/sh", ["sh", "-c", 'exec "$@"', "sh", *command], os.environ)
+        self._child = _launch(spawn, command)
 
     def become(self, command: Sequence[str]) -> NoReturn:
-        """Replace this process with the command, for want of a second one."""
+        """Replace this process with the command, which then runs without a profiler."""
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
-        os.execvpe(command[0], list(command), os.environ)
+        _launch(os.execvpe, command)
+        raise AssertionError("exec never returns")
 
     @property
     def page_faults(self) -> int:
@@ -190,6 +184,33 @@ class ProcessTree:
         # Such a process is kept too if it was a member, or it would be taken to have ended.
         members |= stats.keys() & self._members.keys()
         return {pid: stats[pid] for pid in members}
+
+
+def _launch(how: Callable[[str, list[str], dict[str, str]], int], command: Sequence[str]) -> int:
+    """Spawn or exec a command as a shell would, and return what `how` does."""
+    if not command[0]:
+        raise FileNotFoundError(errno.ENOENT, "the command is empty")
+    env = _callers_environment()
+    try:
+        return how(command[0], list(command), env)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+        # A script with no #! line, which a shell would run.
+        return how("/bin/sh", ["sh", "-c", 'exec "$@"', "sh", *command], env)
+
+
+def _callers_environment() -> dict[str, str]:
+    """Our environment, without the LC_CTYPE that Python sets when it starts in the C locale."""
+    env = dict(os.environ)
+    if env.get("LC_CTYPE") in _LOCALES_OF_PYTHON:
+        with suppress(OSError), open("/proc/self/environ", "rb") as file:
+            entries = os.fsdecode(file.read()).split("\0")
+            del env["LC_CTYPE"]
+            for name, _, value in (entry.partition("=") for entry in entries):
+                if name == "LC_CTYPE":
+                    env[name] = value
+    return env
 
 
 def _stat(pid: int) -> _Stat | None:
