@@ -456,3 +456,14 @@ def test_a_pending_record_goes_once_slurm_lists_only_earlier_runs(store, still_w
     listed = [moved, *[pending._replace(database_row=18)] * still_waits]
     add_records(store, *(from_slurm(run, MARCH + 9000, by_id=True) for run in listed))
     assert ledger_rows(store, "state") == [("COMPLETED",), *[("PENDING",)] * still_waits]
+
+
+def test_a_resized_jobs_time_counts_once_though_its_record_outlasts_its_next_run(store, tmp_path):
+    (dump := tmp_path / "dump.txt").write_text(
+        "JobID|State|Submit|Start|End|ElapsedRaw|AllocCPUS\n"
+        "3|RESIZING|1772323192|1772323194|1772323196|2|2\n"
+        "3|CANCELLED|1772323196|1772323194|1772323208|14|2\n"
+        "3|COMPLETED|1772323197|1772323206|1772323206|0|2\n"
+    )
+    kpulse_in_process("import", "sacct", dump)
+    assert ledger_rows(store, "sum(core_seconds)") == [(28,)]

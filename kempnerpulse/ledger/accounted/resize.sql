@@ -9,17 +9,20 @@ WITH size_links AS (
     SELECT *, CASE WHEN lag(state) OVER job = 'RESIZING' AND start_unix_seconds <= lag(stops) OVER job
         THEN lag(stops) OVER job END AS resized_at
     FROM (
-        SELECT *, CASE WHEN NOT ongoing THEN coalesce(end_unix_seconds, start_unix_seconds + elapsed_seconds) END AS stops
+        SELECT *, CASE WHEN NOT ongoing THEN coalesce(end_unix_seconds, start_unix_seconds + elapsed_seconds) END AS stops,
+            -- This gives the records' order, if all have it. Slurm can give one the end of a later run.
+            CASE WHEN bool_and(submit_unix_seconds IS NOT NULL) OVER (PARTITION BY cluster, id)
+                THEN submit_unix_seconds END AS submitted
         FROM accounted SEMI JOIN (FROM accounted WHERE state = 'RESIZING') USING (id)
         WHERE start_unix_seconds IS NOT NULL AND elapsed_seconds IS NOT NULL
-    ) WINDOW job AS (PARTITION BY cluster, id ORDER BY stops NULLS LAST, state IS DISTINCT FROM 'RESIZING', submit_unix_seconds, moment)
+    ) WINDOW job AS (PARTITION BY cluster, id ORDER BY submitted, stops NULLS LAST, state IS DISTINCT FROM 'RESIZING', moment)
 ),
 -- A `chain` is the records that continue each other.
 sizes AS (
     SELECT *, row_number() OVER job AS place, count(*) FILTER (resized_at IS NULL) OVER job AS chain,
         greatest(0, elapsed_seconds - coalesce(resized_at - start_unix_seconds, 0)) AS seconds_at_size
     FROM size_links
-    WINDOW job AS (PARTITION BY cluster, id ORDER BY stops NULLS LAST, state IS DISTINCT FROM 'RESIZING', submit_unix_seconds, moment)
+    WINDOW job AS (PARTITION BY cluster, id ORDER BY submitted, stops NULLS LAST, state IS DISTINCT FROM 'RESIZING', moment)
 ),
 -- A job that shrinks has a profile for the nodes that it gave back, and one for those that it kept,
 -- both from its start. Its records are divided in the same way, so that each GPU is in one run.
@@ -31,7 +34,7 @@ size_changes AS (
         first(start_unix_seconds) OVER so_far AS first_start, sum(seconds_at_size) OVER so_far AS seconds_held
     FROM sizes WINDOW so_far AS (PARTITION BY cluster, id, chain ORDER BY place)
 )
-SELECT * EXCLUDE (stops, resized_at, place, chain, seconds_at_size, next, earlier_cpu_seconds, first_start, seconds_held, shrinks, given_back) REPLACE (
+SELECT * EXCLUDE (stops, submitted, resized_at, place, chain, seconds_at_size, next, earlier_cpu_seconds, first_start, seconds_held, shrinks, given_back) REPLACE (
     CASE WHEN shrinks THEN first_start ELSE coalesce(resized_at, start_unix_seconds) END AS start_unix_seconds,
     CASE WHEN shrinks THEN seconds_held ELSE seconds_at_size END AS elapsed_seconds,
     CASE WHEN given_back THEN cpus - next.cpus ELSE cpus END AS cpus,
