@@ -97,7 +97,9 @@ def check_books(lab, day):
     # a resized job's later run over an earlier one.
     jobs = [report["job"] for report in reports]
     resized = {job["raw_id"] for job in jobs if job["state"] == "RESIZING"}
-    too_long = day.lengthened | resized & {job["raw_id"] for job in jobs if job["restart_count"]}
+    runs_of = Counter(job["raw_id"] for job in jobs)
+    requeued = {job["raw_id"] for job in jobs if job["restart_count"] or runs_of[job["raw_id"]] > 2}
+    too_long = day.lengthened | resized & requeued
     as_they_ran = [report for report in reports if report["job"]["raw_id"] not in too_long]
     check_gpu_energy(lab, as_they_ran, day.killed_samplers)
     check_seconds(lab)
