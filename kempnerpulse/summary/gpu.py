@@ -115,7 +115,8 @@ class GpuTotals:
         seconds = after[0] - before[0]
         integrated = seconds * (before[2] + after[2]) / 2
         integrated[self._span.gaps(before[0], after[0])] = np.nan
-        counted = self._counter.joules(before[1], after[1], seconds, integrated)
+        doubt = seconds * np.abs(after[2] - before[2]) / 2
+        counted = self._counter.joules(before[1], after[1], seconds, integrated, doubt)
         unwatched = crossing(self._span.outages, before[0], after[0])
         # A sampler knows a counter that fell and came back, but not if it fell under another.
         counted[(unwatched | np.isnan(after[1])) & (counted > _MOST_WATTS * seconds)] = np.nan

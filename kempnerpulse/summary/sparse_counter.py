@@ -20,11 +20,13 @@ class SparseCounter:
         # The last reading, plus what the caller has taken from power since then.
         self._counted_until = math.nan
 
-    def joules(self, before: Array, after: Array, seconds: Array, integrated: Array) -> Array:
+    def joules(
+        self, before: Array, after: Array, seconds: Array, integrated: Array, doubt: Array
+    ) -> Array:
         """The energy of each of the next intervals, given the counter at its two ends.
 
         It is negative across a reset, and NaN before the first reading and after the latest.
-        `integrated` is each one's energy from power, or NaN.
+        `integrated` is each one's energy from power, or NaN, and `doubt` how far off that may be.
         """
         if not len(after):
             return after
@@ -44,6 +46,11 @@ class SparseCounter:
         seconds = seconds + 1e-9
         has_power = integrated > 0
         from_power = np.where(has_power, integrated, 0)
+        # Where the power changed, nobody saw when. So there the counter corrects it first.
+        doubt = np.where(has_power, doubt, 0)
+        error = np.nan_to_num(rises[stretch] - of_stretch(from_power))
+        error[of_stretch(np.where(has_power, 0.0, 1.0)) > 0] = 0
+        from_power += doubt * np.clip(error / (of_stretch(doubt) + 1e-9), -1, 1)
         left_over = np.maximum(rises[stretch] - of_stretch(from_power), 0)
         blind_seconds = np.where(has_power, 0, seconds)
         blind_share = blind_seconds / np.maximum(of_stretch(blind_seconds), 1e-9)

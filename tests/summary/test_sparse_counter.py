@@ -28,7 +28,7 @@ def test_the_total_is_the_counters_however_the_rows_come_in_blocks():
         spread, total = SparseCounter(), 0
         for rows in np.split(np.arange(60), sorted(chance.choices(range(60), k=3))):
             ends = counter[rows], counter[rows + 1]
-            joules = spread.joules(*ends, np.ones(len(rows)), integrated[rows])
+            joules = spread.joules(*ends, np.ones(len(rows)), integrated[rows], true[rows] / 9)
             total += np.where(joules >= 0, joules, integrated[rows]).sum()
         assert total == approx(true.sum(), rel=1e-9)
 
@@ -102,3 +102,11 @@ def test_a_job_and_its_phases_have_their_energy_though_most_ticks_spare_the_coun
     phases = {phase["name"]: phase["gpu_joules"] for phase in report["phases"]}
     true = [true_joules(device, *edges[at : at + 2]) for at in range(3)]
     assert [phases[name] for name in "abc"] == approx(true, rel=0.01)
+
+
+def test_the_counter_corrects_the_tick_in_which_the_power_fell_and_not_the_steady_ones():
+    # The power fell from 500 to 100 W just after the first reading.
+    counter = np.array([0, *[np.nan] * 9, 1000])
+    integrated, doubt = np.array([300.0, *[100] * 9]), np.array([200.0, *[0] * 9])
+    joules = SparseCounter().joules(counter[:-1], counter[1:], np.ones(10), integrated, doubt)
+    assert joules == approx([100] * 10)
