@@ -37,7 +37,7 @@ def test_work_before_an_outage_keeps_its_energy_if_the_gpu_then_idles():
     # Nine seconds at 700 W have only power. Then nobody watches for 100 s at 70 W.
     counter = np.array([0, *[np.nan] * 9, 9 * 700 + 100 * 70])
     seconds, integrated = np.array([1.0] * 9 + [100]), np.array([700] * 9 + [np.nan])
-    joules = SparseCounter().joules(counter[:-1], counter[1:], seconds, integrated)
+    joules = SparseCounter().joules(counter[:-1], counter[1:], seconds, integrated, 0 * seconds)
     assert joules == approx([700] * 9 + [7000])
 
 
