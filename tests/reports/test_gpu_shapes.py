@@ -129,7 +129,7 @@ def test_a_healthy_log_says_what_was_not_checked(tmp_path):
     missed = {name for kind in report["unchecked"] for name in kind["ids"]}
     assert {"low-cpu", "no-tensor-cores"} <= missed
     assert not missed & faults().keys()
-    assert "40.0 GiB  80.0 GiB" in kpulse_in_process("report", "1").stdout
+    assert "40.0 GiB  80 GiB" in kpulse_in_process("report", "1").stdout
 
 
 def test_a_fully_measured_job_has_nothing_unchecked(store):

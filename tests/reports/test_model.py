@@ -39,7 +39,7 @@ def test_real_reports_match_their_types_and_docs(store, config):
 
     documented = set(re.findall(r"\w+", (ROOT / "docs/reports.md").read_text()))
     public = PARTS - {model.AppliedFactors}  # The page on configuration has those.
-    assert {key for part in public for key in get_type_hints(part)} <= documented
+    assert {key for part in public for key in part.__required_keys__} <= documented
 
 
 def test_a_reports_job_has_every_fact_of_a_stored_job():

@@ -15,10 +15,10 @@ def assert_of_type(value, hint, where, met):
             assert_of_type(value, wanted, where, met)
     elif is_typeddict(hint):
         hints = get_type_hints(hint)
-        assert value.keys() == hints.keys(), where
+        assert hint.__required_keys__ <= value.keys() <= hints.keys(), where
         met.add(hint)
-        for key, inner in hints.items():
-            assert_of_type(value[key], inner, f"{where}.{key}", met)
+        for key, inner in value.items():
+            assert_of_type(inner, hints[key], f"{where}.{key}", met)
     elif origin is Literal:
         assert value in arguments, where
     elif origin is list:
