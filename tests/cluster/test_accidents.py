@@ -98,8 +98,8 @@ def check_books(lab, day):
     jobs = [report["job"] for report in reports]
     resized = {job["raw_id"] for job in jobs if job["state"] == "RESIZING"}
     runs_of = Counter(job["raw_id"] for job in jobs)
-    requeued = {job["raw_id"] for job in jobs if job["restart_count"] or runs_of[job["raw_id"]] > 2}
-    too_long = day.lengthened | resized & requeued
+    requeued = {job["raw_id"] for job in jobs if job["restart_count"]}
+    too_long = day.lengthened | resized & requeued | {job for job in runs_of if runs_of[job] > 2}
     as_they_ran = [report for report in reports if report["job"]["raw_id"] not in too_long]
     check_gpu_energy(lab, as_they_ran, day.killed_samplers)
     check_seconds(lab)

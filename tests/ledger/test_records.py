@@ -467,3 +467,14 @@ def test_a_resized_jobs_time_counts_once_though_its_record_outlasts_its_next_run
     )
     kpulse_in_process("import", "sacct", dump)
     assert ledger_rows(store, "sum(core_seconds)") == [(28,)]
+
+
+def test_a_task_counts_once_that_slurm_wrote_anew_under_its_raw_id_and_an_admin_moved(store):
+    task = a_run("189_2", seconds=4, raw_id="191", database_row=297)
+    anew = a_run("191", start=MARCH - 54000, seconds=2, database_row=296)
+    add_records(store, from_slurm(task, MARCH + 10))
+    add_records(store, from_slurm(anew, MARCH + 60, by_id=True))
+    assert ledger_rows(store, "id, elapsed_seconds") == [("191", 2)]
+    # If Slurm still lists the task, they are two runs.
+    add_records(store, *(from_slurm(run, MARCH + 90, by_id=True) for run in (task, anew)))
+    assert ledger_rows(store, "id") == [("189_2",), ("191",)]

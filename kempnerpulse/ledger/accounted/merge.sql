@@ -129,9 +129,12 @@ newest AS MATERIALIZED (
 -- purging takes the earliest of those that have ended.
 existing AS MATERIALIZED (
     SELECT old.* FROM newest old ANTI JOIN newest listed
-    ON listed.id = old.id AND listed.raw_id = old.raw_id AND listed.cluster = old.cluster
+    ON listed.raw_id = old.raw_id AND listed.cluster = old.cluster
+        AND if(listed.id = old.id, old.database_row IS NULL,
+            -- Slurm can also write a task's row anew, under its raw id alone.
+            listed.id = listed.raw_id AND old.id LIKE '%\_%' ESCAPE '\')
         AND NOT old.imported AND listed.all_runs_unix_seconds > coalesce(old.slurm_read_at, 0)
-        AND old.database_row IS NULL AND NOT listed.ongoing AND listed."user" IS NOT DISTINCT FROM old."user"
+        AND NOT listed.ongoing AND listed."user" IS NOT DISTINCT FROM old."user"
         AND old.submit_unix_seconds - listed.submit_unix_seconds BETWEEN 1 AND 35 * 86400
 ),
 -- A record of a pending or running run is `overtaken` by one that shows the run further on.
