@@ -19,7 +19,7 @@ def fill(store, scratch):
     fitting = {"time_limit_seconds": 4000, "memory_bytes": 3 * GIB, "cpus": 2}
     store_copy(store, summary, id=PLAIN, raw_id=PLAIN, name="plain", **fitting)
     for number in range(1000, 21000):
-        start = MARCH + 60 * number
+        start = MARCH + 3600 * (number // 20)
         times = {"start_unix_seconds": start, "end_unix_seconds": start + 3600}
         name = f"script-{chr(97 + number % 20)}"
         store_copy(store, summary, id=str(number), raw_id=str(number), name=name, **times)

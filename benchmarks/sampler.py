@@ -36,7 +36,11 @@ CROWD = 64
 PYTHON = [sys.executable, "-I", "-W", "ignore", "-c"]
 OFFLINE = ["unshare", "--map-root-user", "--net"]  # CodeCarbon must have nobody to call.
 # The real entry point, with /sys moved to a directory of files.
-SAMPLER = "import sys; from kempnerpulse.sampler.main import main; main(sys.argv[3])"
+YOUNG_SAMPLER = "import sys; from kempnerpulse.sampler.main import main; main(sys.argv[3])"
+# For its first 200 s a sampler reads the slow things more often. This one is as it is from then on.
+SAMPLER = (
+    f"from kempnerpulse.sampler import cadence; cadence._YOUNG_READINGS = 1e-9; {YOUNG_SAMPLER}"
+)
 AS_RELEASED = """
 from kempnerpulse.sources.host import registry
 registry.COLLECTORS, registry.SURVEYS = ("cpu", "memory", "rapl"), ()
@@ -174,6 +178,7 @@ def beside_peers():
     with Node() as node:
         node.simulate(4)
         node.sampler("kpulse", 4)
+        node.sampler("young", 4, code=YOUNG_SAMPLER)
         node.sampler("fewer", 4, code=AS_RELEASED + SAMPLER)
         node.peer("bare loop", BARE)
         if find_spec("nvitop"):
@@ -183,6 +188,7 @@ def beside_peers():
         costs = node.costs()
     ms, mib = costs.pop("kpulse")
     print(f"1 Hz on 4 GPUs\n  kpulse      {ms:5.2f} ms {mib:5.1f} MiB; {verdict(mib, 18, ' MiB')}")
+    print(f"  In its first half minute: {costs['young'][0]:.2f} ms")
     for name, most in (("bare loop", None), ("nvitop", 0.5), ("CodeCarbon", None)):
         if name not in costs:
             print(f"  {name:11} skipped: not installed, or no network namespace to be had")

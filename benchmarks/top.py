@@ -55,8 +55,8 @@ def make_site(scratch):
         write_jobs(Store(scratch), "lab", f"n{node}", runs, private=False)
         rows += [
             f"{one} {one} N/A N/A N/A 0 RUNNING normal 3:00:00 {start} {start} {start + 10800} "
-            f"2:00:00 cpu=8,mem=64G,node=1,gres/gpu=1 1 n{node} train lab user{node % 300} 5001 "
-            f"group{node % 40} gpu (null) 1 (null) \n"
+            f"2:00:00 cpu=8,mem=64G,node=1,gres/gpu=1 1 n{node} train (null) lab "
+            f"user{node % 300} 5001 group{node % 40} gpu (null) 1 \n"
             for one in ids
         ]
     (scratch / "queue").write_text("".join(rows).replace(" ", "\t"))
