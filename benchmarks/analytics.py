@@ -108,7 +108,8 @@ def measure(scratch, sizes):
     )
     print(f"Most memory    {max(peaks):.0f} MiB; {verdict(max(peaks), 1024, ' MiB')}")
     for store in stores:
-        shutil.rmtree(store / "ledger/v1/nodes")  # The pandas version works out no capacity.
+        for name in ("nodes", "receipts/nodes"):  # The pandas version works out no capacity.
+            shutil.rmtree(store / "ledger/v1" / name)
         ours, theirs = (best(sys.executable, "-c", code, store, runs=2) for code in (OURS, PANDAS))
         print(
             f"Hourly load by account, {int(store.name) * MONTH_JOBS:,} jobs: {ours[0]:.1f} s and "
