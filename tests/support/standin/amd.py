@@ -2,11 +2,12 @@
 
 import json
 import struct
-import threading
 import time
 from contextlib import contextmanager
 
 from tests.support import DATA
+
+from .repeating import repeating
 
 LAYOUTS = json.loads((DATA / "amd-layouts.json").read_text())
 MI100, MI210, MI250X, MI300A, MI300X = 0x738C, 0x740F, 0x7408, 0x74A0, 0x74A1
@@ -64,7 +65,7 @@ def add_gpu(root, bus, model, minor, partition=0, metered=True):
 @contextmanager
 def running(loads, revision=3):
     """Keep tables up to date. `loads` gives each device's directory its busy percent and watts."""
-    began, stop = time.monotonic(), threading.Event()
+    began = time.monotonic()
 
     def write():
         for device, (busy, watts) in loads.items():
@@ -73,14 +74,5 @@ def running(loads, revision=3):
             values = {"average_gfx_activity": busy, "energy_accumulator": energy} | power
             put(device / "gpu_metrics", table(revision, **values))
 
-    def keep_writing():
-        while not stop.wait(0.01):
-            write()
-
-    write()
-    (thread := threading.Thread(target=keep_writing)).start()
-    try:
+    with repeating(write, 0.01):
         yield
-    finally:
-        stop.set()
-        thread.join()

@@ -1,10 +1,10 @@
 """Stand-ins for the sysfs of simulated nodes that have a meter of their own."""
 
-import threading
 import time
 from contextlib import contextmanager
 
 from .amd import put
+from .repeating import repeating
 
 # What ipmitool 1.8 and FreeIPMI 1.6 print, by the format strings in their sources.
 IPMITOOL = """
@@ -47,16 +47,6 @@ def write_cray(root, watts, seconds):
 @contextmanager
 def cray_running(root, watts):
     """Keep the counters up to date."""
-    began, stop = time.monotonic(), threading.Event()
-
-    def keep_writing():
-        while not stop.wait(0.02):
-            write_cray(root, watts, time.monotonic() - began)
-
-    write_cray(root, watts, 0)
-    (thread := threading.Thread(target=keep_writing)).start()
-    try:
+    began = time.monotonic()
+    with repeating(lambda: write_cray(root, watts, time.monotonic() - began), 0.02):
         yield
-    finally:
-        stop.set()
-        thread.join()
