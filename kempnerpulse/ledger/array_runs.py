@@ -1,4 +1,7 @@
-"""The runs of a large array, and the few whose job files say most."""
+"""The runs of a large array, and which of their job files a report should read.
+
+Those are called telling files: of the runs that needed most or did worst, and of a sample.
+"""
 
 from __future__ import annotations
 
@@ -31,20 +34,20 @@ class ArrayRuns(NamedTuple):
 
 
 def part_of(row: RunRow) -> tuple[str | None, str | None, str]:
-    """What is equal for the runs among which telling files are chosen."""
+    """A run's cluster, user and month. Telling files are chosen for each such group."""
     return row["cluster"], row["user"], row["month"]
 
 
 def is_among(entry: str, known: set[tuple[str, str]]) -> bool:
-    """Whether a link or a job file is that of one of the `known_entries`."""
+    """Whether the ledger has the run of a link or job file. `known` is from `known_entries`."""
     job_id, _, rest = os.path.basename(entry).partition("@")
     return (job_id, rest.rpartition(".")[0]) in known
 
 
 def known_entries(rows: Sequence[RunRow]) -> set[tuple[str, str]]:
-    """For each row with a complete profile: each of its ids, with what follows the @ in its file.
+    """The names in the store of these runs, each as the parts before and after its @.
 
-    The file of an incomplete one may have gained a node since the sync.
+    A run with an incomplete profile is left out, since its file may have gained a node by now.
     """
     return {
         (job_id or "", row["file"].rpartition("@")[2].removesuffix(".h5"))

@@ -89,10 +89,11 @@ _NOT_STORED = (*LIFTED_FIELDS, *sql_types(DerivedColumns), *sql_types(LookedUp))
 STORED_ROW = {n: kind for n, kind in sql_types(RunRow).items() if n not in _NOT_STORED}
 # What a run held, which for a resized job is not what its record says. A row cannot gain a column,
 # so they are stored as fields of its record.
-HELD_FIELDS = {"held_billing": "BIGINT", "held_shards": "BIGINT"}
-HELD_FIELDS["held_gpu_mean"] = (
-    "DOUBLE"  # Totals need this reading, so it is not left with the origin.
-)
+HELD_FIELDS = {
+    "held_billing": "BIGINT",
+    "held_shards": "BIGINT",
+    "held_gpu_mean": "DOUBLE",  # Totals need this reading, so it is not left with the origin.
+}
 STORED_ROW |= FACT | {"accounting": _struct(RUN_FIELDS | HELD_FIELDS)}
 # One node at one sync.
 SNAPSHOT = {"cluster": "VARCHAR", "unix_seconds": "DOUBLE"} | sql_types(NodeState)

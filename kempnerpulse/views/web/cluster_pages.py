@@ -20,10 +20,9 @@ from kempnerpulse.views.phrases import SIMULATED
 from kempnerpulse.views.sections import top
 from kempnerpulse.views.sections.model import Link
 
-from .visit import Visit, page
+from .visit import TABLE_COLUMNS, Visit, page
 
 _MOST_ROWS = 200
-_TABLE_COLUMNS = 110
 _DEFAULT_SINCE = "30d"
 
 
@@ -36,7 +35,7 @@ def now(visit: Visit) -> str:
     if by:
         table = top.groups_section(by, look.groups[:_MOST_ROWS])
     else:
-        table = top.jobs_section(look.jobs[:_MOST_ROWS], _TABLE_COLUMNS)
+        table = top.jobs_section(look.jobs[:_MOST_ROWS], TABLE_COLUMNS)
     notes = [*table.notes, *top.power_legend([look.total, *look.jobs])]
     if more := len(look.groups or look.jobs) - len(table.rows):
         notes.append(f"{more:,} more waste less than these.")

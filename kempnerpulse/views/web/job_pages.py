@@ -24,10 +24,9 @@ from kempnerpulse.views.workflow import sections
 from kempnerpulse.views.workflow.methods import methods_paragraph
 from kempnerpulse.views.workflow.model import WorkflowOutput
 
-from .visit import Visit, page
+from .visit import TABLE_COLUMNS, Visit, page
 
 _MOST_JOBS = 50
-_TABLE_COLUMNS = 110  # A page holds about as much as a terminal of this many characters.
 
 
 def jobs(visit: Visit) -> str:
@@ -49,7 +48,7 @@ def jobs(visit: Visit) -> str:
         warn_of_unmatched(ledger, selection, visit.warn)
 
     def table(title: str, listed: list[ListedRun]) -> Section:
-        section = job_list_section(listed, "begins", several_clusters, _TABLE_COLUMNS)
+        section = job_list_section(listed, "begins", several_clusters, TABLE_COLUMNS)
         if not visit.sees_accounts:
             rows = [row._replace(links={0: row.links[0]}) for row in section.rows]
             section = section._replace(rows=rows)

@@ -19,6 +19,8 @@ from kempnerpulse.reports.model import Report
 from kempnerpulse.views.html.page import asset, render
 from kempnerpulse.views.sections.model import Link, account_link, job_link
 
+TABLE_COLUMNS = 110  # A page holds about as much as a terminal of this many characters.
+
 
 class Visit:
     """The `Host` of the pages that answer a request."""

@@ -26,9 +26,8 @@ class Table(NamedTuple):
     megahertz: float = math.nan  # Of the first die.
     memory_megahertz: float = math.nan
     pcie_replays: float = math.nan
-    throttle_bits: float = (
-        math.nan
-    )  # Only the lower 48, which are those of power, current and heat.
+    # Only the lower 48, which are those of power, current and heat.
+    throttle_bits: float = math.nan
     # The firmware counts its ticks, and in each adds to the sums below. All have 32 bits.
     ticks: float = math.nan
     busy_sum: float = math.nan
