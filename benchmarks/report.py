@@ -1,5 +1,6 @@
 """`kpulse report` beside reportseff on a real Slurm, for a long job and a short one; annotate()."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -39,6 +40,7 @@ def by_length(scratch):
     paths = []
     for job_id, seconds in (("1", 60), ("2", 86400)):
         facts = {"job_id": job_id, "seconds": seconds, "time_limit_seconds": seconds + 60}
+        facts |= {"uid": os.getuid()}  # Of another user's old job, Slurm is asked about the id.
         job, samples = gpu_job(*[gpu()] * 4, facts=facts)
         store_run(scratch, job, **samples)
         paths.append(f"{sys.executable} -m kempnerpulse report --store {scratch} {job_id}")
@@ -53,9 +55,13 @@ def by_length(scratch):
 def beside_the_release(scratch):
     """The same job file, read by the same Python."""
     commands = []
-    for name, source in (("now", str(ROOT)), ("release", compiled_release(scratch / "release"))):
+    for name, source, entry in (
+        ("now", str(ROOT), "__main__"),
+        ("release", compiled_release(scratch / "release"), "cli"),
+    ):
         (script := scratch / f"{name}.py").write_text(
-            f"import sys; sys.path.insert(0, {source!r})\nfrom kempnerpulse.cli import main; main()"
+            f"import sys; sys.path.insert(0, {source!r})\n"
+            f"from kempnerpulse.{entry} import main; main()"
         )
         commands.append(f"{sys.executable} {script} report --store {scratch} 2")
     race = [sys.executable, "-c", RACE, str(3 * ROUNDS), *commands]

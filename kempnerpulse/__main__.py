@@ -1,8 +1,9 @@
 """The `kpulse` command, which is also `python -m kempnerpulse`."""
 
+import os
 import sys
 
-from .core.own_limits import keep_libraries_small
+from .core.own_limits import QuickExit, keep_libraries_small
 
 
 def main() -> None:
@@ -12,7 +13,10 @@ def main() -> None:
         from .cli import main as command
     except KeyboardInterrupt:
         sys.exit(1)
-    command()
+    try:
+        command()
+    except QuickExit as end:
+        os._exit(end.code)
 
 
 if __name__ == "__main__":

@@ -7,10 +7,10 @@ import sys
 import click
 
 from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.core.caller import user_name
 from kempnerpulse.ledger.pricing.tariff import tariff_of
 from kempnerpulse.ledger.queries import SORTS, current_ledger, list_runs, warn_of_unmatched
 from kempnerpulse.reports.clusters import are_several, unknown_cluster
-from kempnerpulse.sources.host.system import user_name
 from kempnerpulse.views.formats import TABLE_FORMATS
 from kempnerpulse.views.listings import write_jobs
 from kempnerpulse.views.phrases import price_mistake

@@ -8,11 +8,13 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import NoReturn
 
 import click
 
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
+from kempnerpulse.core.own_limits import QuickExit
 from kempnerpulse.core.setting_kinds import Weights, parse_weights
 from kempnerpulse.reports.choice import Choice, choose_cluster, choose_job
 from kempnerpulse.reports.find import find_reports
@@ -132,10 +134,15 @@ def command(
     for note in notes:
         # In text a note is the report's last line, and in other formats it has no place.
         click.echo(printable(note), err=output_format != "text" or output != "-")
-    complaints = [f"Error: {failure}" for failure in errors] + below_floors
+    _exit([f"Error: {failure}" for failure in errors] + below_floors)
+
+
+def _exit(complaints: list[str]) -> NoReturn:
     for complaint in complaints:
         warn(complaint)
-    sys.exit(1 if complaints else 0)
+    if sys.stdout:
+        sys.stdout.flush()
+    raise QuickExit(1 if complaints else 0)
 
 
 def _find_when_final(

@@ -6,12 +6,12 @@ import sys
 
 import click
 
+from kempnerpulse.core.caller import user_name
 from kempnerpulse.ledger.pricing.tariff import tariff_of
 from kempnerpulse.ledger.rollup import Label, Totals
 from kempnerpulse.ledger.task_runs import Wanted
 from kempnerpulse.reports.wording import listed
 from kempnerpulse.reports.workflow.build import find_workflow
-from kempnerpulse.sources.host.system import user_name
 from kempnerpulse.views.formats import WORKFLOW_FORMATS, write_workflow
 from kempnerpulse.views.phrases import price_mistake
 from kempnerpulse.views.statement import Statement

@@ -1,10 +1,9 @@
 """Facts of GPU vendors, and their models as Slurm's GRES types and product names spell them."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 
 # The makers' rated board power. A bare name is the form that clusters mostly have.
@@ -129,6 +128,7 @@ def limit_for(model: str, limits: Mapping[str, float]) -> float:
     return next((limit for pattern, limit in limits.items() if re.search(pattern, model)), math.inf)
 
 
+@lru_cache(maxsize=1024)
 def _words(name: str) -> frozenset[str]:
     """The lower-case words of a model, without RTX or GTX: `2080` and `ti` for `rtx2080ti`."""
     text = re.sub(r"[rg]tx|_", " ", name.lower())

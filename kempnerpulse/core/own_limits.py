@@ -1,8 +1,17 @@
-"""A command's own threads and memory, of which a login node allows few, and its interruption."""
+"""A command's own threads and memory, of which a login node allows few, and how it ends."""
 
 from __future__ import annotations
 
 import os
+
+
+class QuickExit(SystemExit):
+    """The exit of a command that has flushed its output and has nothing to clean up.
+
+    The `kpulse` program then ends at once, without the time that Python takes to free its objects.
+    """
+
+    code: int
 
 
 def keep_libraries_small() -> None:

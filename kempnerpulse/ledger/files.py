@@ -14,8 +14,6 @@ A ledger that is lost as a whole must not look like a new one. So the store has 
 `jobs/.ledger.json`, and while that exists, so must `receipts/begun`.
 """
 
-from __future__ import annotations
-
 import json
 import math
 import os

@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from kempnerpulse.archive.store.live import LiveRun, is_live, live_ids, read_live
+from kempnerpulse.archive.store.live import LiveRun, live_ids, read_live
+from kempnerpulse.archive.store.live_directories import is_live
 from kempnerpulse.archive.store.paths import Store, safe_name
 from kempnerpulse.archive.store.running import is_current, is_fresh, live_summary
 from kempnerpulse.sources.slurm.client import QueueEntry, SlurmUnavailable

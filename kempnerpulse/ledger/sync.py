@@ -10,8 +10,8 @@ from typing import NamedTuple
 from kempnerpulse.archive.node.pending_parts import finish_abandoned
 from kempnerpulse.archive.store.atomic import as_service_account
 from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.core.caller import user_name
 from kempnerpulse.core.config import Settings
-from kempnerpulse.sources.host.system import user_name
 from kempnerpulse.sources.sacct.model import AccountedRun
 from kempnerpulse.sources.sacct.query import History
 from kempnerpulse.sources.slurm.controller import NodeState

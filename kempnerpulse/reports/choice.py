@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kempnerpulse.core import units
+from kempnerpulse.core.caller import user_name
 from kempnerpulse.core.job import NO_CLUSTER
-from kempnerpulse.sources.host.system import user_name
 
 from .clusters import are_several, local_cluster
 from .model import Report

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kempnerpulse.archive.jobfile.header import read_summary
-from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.archive.store.paths import store_at
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.slurm_syntax import parse_int
@@ -16,7 +16,6 @@ from kempnerpulse.summary.model import Summary
 
 from .choice import choose_job, described, is_own
 from .clusters import are_several, clusters_in, is_here, local_cluster, require_known
-from .earlier_runs import check_against_other_runs
 from .gather import gather_large_array, gather_reports
 from .lookup import NotYet, find_files, is_path, why_missing
 from .model import Report
@@ -48,7 +47,7 @@ def find_reports(
             all_were_read = False
             failed(error)
     reports = sorted(large or gather_reports(job, paths, summaries, settings), key=_order)
-    known_clusters = clusters_in(Store(settings.store_path))
+    known_clusters = clusters_in(store_at(settings.store_path))
     several_clusters = are_several([*known_clusters, *(r["job"]["cluster"] for r in reports)])
     if not is_path(job):
         if only_own:
@@ -63,7 +62,10 @@ def find_reports(
         raise NotYet(f"Job {job} was pending at the last sync. Its report begins once it runs.")
     for report in reports:
         report["several_clusters"] = several_clusters
-    check_against_other_runs(reports, settings)
+    if any(report["findings"] for report in reports):
+        from .earlier_runs import check_against_other_runs
+
+        check_against_other_runs(reports, settings)
     return reports
 
 
@@ -78,7 +80,7 @@ def _is_callers(report: Report, summaries: dict[Path, Summary], cluster: str | N
 
 def _why_none(job: str, cluster: str | None, settings: Settings) -> KpulseError:
     """The error for an id without a report. Only this cluster's Slurm can be asked why."""
-    store = Store(settings.store_path)
+    store = store_at(settings.store_path)
     if cluster:
         store.require()
         require_known(cluster, settings)
@@ -108,7 +110,7 @@ def _refuse_stand_ins(
         is_later = status.state == "PENDING" or (parse_int(status.start) or 0) > reused_after
         is_callers = status.uid == str(os.getuid())
         if (elsewhere and (is_callers or not has_own)) or (is_later and is_callers):
-            error = why_missing(job, Store(settings.store_path))
+            error = why_missing(job, store_at(settings.store_path))
             hint = f"; add --cluster {found[-1]['cluster']} for it" if elsewhere else ""
             raise type(error)(f"{error} The id is also that {described(found[-1])}{hint}.")
 

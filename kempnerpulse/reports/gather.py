@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from kempnerpulse.archive.jobfile.header import read_summary
-from kempnerpulse.archive.store.live import is_live
-from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.archive.store.live_directories import is_live
+from kempnerpulse.archive.store.paths import Store, store_at
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.ledger.profile import is_complete, profile_of
@@ -39,7 +39,7 @@ def gather_reports(
     stored = None
     if whole is None:
         stored = _stored_reports(job, paths, summaries, settings, ask_ledger=True)
-    elif not is_path(job) and may_share_id(whole, Store(settings.store_path)):
+    elif not is_path(job) and may_share_id(whole, store_at(settings.store_path)):
         with suppress(KpulseError):  # This run's own report does not depend on a whole ledger.
             stored = _stored_reports(job, paths, summaries, settings, ask_ledger=True)
     if stored is None:
@@ -52,7 +52,7 @@ def gather_large_array(
     job: str, settings: Settings, failed: Callable[[KpulseError], None]
 ) -> list[Report] | None:
     """The same for a large array, mostly from the ledger. None if every file must be read."""
-    store = Store(settings.store_path)
+    store = store_at(settings.store_path)
     if not (job.isascii() and job.isdigit()) or len(entries := store.entries(job)) <= LARGE_ARRAY:
         return None
     if store.hides_others() or store.root not in (s.root for s in stores_with_ledgers(settings)):
@@ -79,7 +79,7 @@ def _running_reports(job: str, settings: Settings, has_ended_run: bool) -> list[
 
     If it has an ended run, the controller is asked only if the store shows the id in use again.
     """
-    store = Store(settings.store_path)
+    store = store_at(settings.store_path)
     if is_path(job) or not job[0].isdigit() or not is_live(store, job if has_ended_run else ""):
         return []
     from .running import running_reports

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from kempnerpulse.core.cpu_lists import parse_cpu_list
 from kempnerpulse.core.maths import ratio
 from kempnerpulse.core.metrics import processes
 from kempnerpulse.core.metrics.model import Metric
-from kempnerpulse.sources.host.topology import parse_cpu_list
 from kempnerpulse.summary.model import NodeSummary, Progress, Stats
 from kempnerpulse.summary.programs import active_seconds
 

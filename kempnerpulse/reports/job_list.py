@@ -8,12 +8,12 @@ import warnings
 from collections.abc import Sequence
 
 from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.core.caller import user_name
 from kempnerpulse.core.config import load_settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.ledger.pricing.zone import site_zone
 from kempnerpulse.ledger.queries import ListedRun, current_ledger, list_runs
 from kempnerpulse.ledger.selection import FILTERS, Selection, parse_moment
-from kempnerpulse.sources.host.system import user_name
 
 Moment = str | float | datetime.date | None
 

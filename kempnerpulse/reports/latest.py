@@ -8,12 +8,12 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from kempnerpulse.archive.jobfile.header import read_summary
-from kempnerpulse.archive.store.live import is_live
+from kempnerpulse.archive.store.live_directories import is_live
 from kempnerpulse.archive.store.user_index import latest_file
+from kempnerpulse.core.caller import user_name
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.job import NO_CLUSTER, whole_id
-from kempnerpulse.sources.host.system import user_name
 from kempnerpulse.sources.slurm.job_status import query_running
 
 from .clusters import is_here, require_known

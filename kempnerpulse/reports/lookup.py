@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kempnerpulse.archive.jobfile.header import read_summary
-from kempnerpulse.archive.store.paths import Store, is_of_cluster
+from kempnerpulse.archive.store.paths import Store, is_of_cluster, store_at
 from kempnerpulse.core.config import Settings, personal_store
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.job import check_job_id
@@ -27,7 +27,7 @@ def stores(settings: Settings) -> list[Store]:
     roots = [settings.store_path]
     if os.geteuid() != 0:
         roots.append(personal_store())
-    return [Store(root) for root in dict.fromkeys(roots)]
+    return [store_at(root) for root in dict.fromkeys(roots)]
 
 
 def stores_with_ledgers(settings: Settings) -> list[Store]:
@@ -49,7 +49,7 @@ def find_files(job: str, settings: Settings, cluster: str | None = None) -> list
     """The job files of an id, in the site's store and the personal one. A path gives itself."""
     if is_path(job):
         return [Path(job)]
-    paths = Store(settings.store_path).find(check_job_id(job))
+    paths = store_at(settings.store_path).find(check_job_id(job))
     if os.geteuid() != 0 or not paths:
         with suppress(KpulseError):
             paths += Store(personal_store()).find(job)
@@ -59,7 +59,7 @@ def find_files(job: str, settings: Settings, cluster: str | None = None) -> list
 def find_runs(job: str, settings: Settings) -> list[tuple[Path, Summary]]:
     """The profiled runs of all jobs with an id, or a job file's, in the order of ids and starts."""
     if not (paths := find_files(job, settings)):
-        raise why_missing(job, Store(settings.store_path))
+        raise why_missing(job, store_at(settings.store_path))
     return sorted(((path, read_summary(path)) for path in paths), key=lambda run: _order(run[1]))
 
 

@@ -9,7 +9,7 @@ from typing import NotRequired, TypedDict
 
 from kempnerpulse.ledger.pricing.energy_total import Hardware
 from kempnerpulse.ledger.pricing.prices import Component
-from kempnerpulse.sampler.events import SamplerCost
+from kempnerpulse.sampler.cost import SamplerCost
 from kempnerpulse.summary.gpu_model import Activity, Basis, GpuSummary
 from kempnerpulse.summary.model import CoreUse, Gap, NodeMeter, Progress, Stats, Trend
 

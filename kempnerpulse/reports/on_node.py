@@ -7,7 +7,7 @@ from kempnerpulse.client.meter import EnergySoFar
 from kempnerpulse.core.config import CarbonSettings, Settings
 from kempnerpulse.core.maths import ratio
 from kempnerpulse.ledger.pricing.prices import JOULES_PER_KWH
-from kempnerpulse.summary.job import summarise
+from kempnerpulse.summary.joining import summarise
 
 from .build import build_report
 

@@ -7,7 +7,6 @@ import time
 from kempnerpulse.archive.store.live_commands import LiveCommand, read_commands
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.job import Job
-from kempnerpulse.summary.job import summarise
 
 from .build import build_report
 from .lookup import NotYet, stores
@@ -34,6 +33,8 @@ def command_reports(job_id: str, others: list[Report], settings: Settings) -> li
     reports = []
     for command in commands:
         if part := command["part"]:
+            from kempnerpulse.summary.joining import summarise
+
             job = command["job"].copy()
             job["state"] = "RUNNING"
             age_seconds = max(0.0, time.time() - job["end_unix_seconds"])

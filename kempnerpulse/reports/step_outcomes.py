@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -72,6 +71,8 @@ def exit_cause(step: StepOutcome) -> str | None:
     if step["state"] == "OUT_OF_MEMORY":
         return None  # Slurm gives such a step a number that is no signal.
     if number := step["exit_signal"]:
+        import signal
+
         with suppress(ValueError):
             return signal.Signals(number).name
         return f"signal {number}"

@@ -1,7 +1,5 @@
 """A job's trends: the means of its main figures over equal parts of the run."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import pairwise

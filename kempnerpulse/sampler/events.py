@@ -12,6 +12,8 @@ from kempnerpulse.core.job import Job
 from kempnerpulse.core.metrics.model import Kind, Place, Row, Scope
 from kempnerpulse.core.setting_kinds import Weights
 
+from .cost import SamplerCost
+
 
 class MetricDescription(TypedDict):
     """A `Metric` as JSON."""
@@ -201,26 +203,6 @@ class EnergyOffsetEvent(TypedDict):
     kind: Literal["energy_offset"]
     gpu: int
     joules: float
-
-
-class TuningDescription(TypedDict):
-    """A `Tuning` as JSON."""
-
-    placement: str
-    scheduling: str
-    slow_seconds: float
-
-
-class SamplerCost(TypedDict):
-    """What the sampler itself has cost so far, and how it was set."""
-
-    cpu_seconds: float
-    ticks: int
-    missed_ticks: int
-    slowed: bool
-    settings: TuningDescription
-    settings_source: str
-    collector_seconds: NotRequired[dict[str, float]]  # Of each host collector and survey.
 
 
 class SamplerEvent(SamplerCost):

@@ -6,12 +6,13 @@ from typing import Literal, NotRequired, TypedDict
 from kempnerpulse.core.job import Job
 from kempnerpulse.core.metrics.model import Kind, Place, Scope
 from kempnerpulse.core.metrics.processes import Program
-from kempnerpulse.sampler.events import SamplerCost
+from kempnerpulse.sampler.cost import SamplerCost
 
 from .gpu_model import Activity, Basis, GpuSummary, fill_gpu_defaults
 from .health_rules import judge_old_health
 
 VERSION = 1
+NO_PHASE, OTHER_PHASES = "(none)", "(others)"
 HOUR_SECONDS = 3600
 
 Trend = list[float | None]  # Means over equal parts of the sampled span.

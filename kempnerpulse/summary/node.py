@@ -14,7 +14,8 @@ from kempnerpulse.core.metrics.catalogue import GPU_STREAM, HOST_STREAM
 from kempnerpulse.core.metrics.model import Row
 from kempnerpulse.core.metrics.processes import CORES_STREAM
 from kempnerpulse.core.setting_kinds import WEIGHT_PRESETS, Weights
-from kempnerpulse.sampler.events import Annotation, DeviceDescription, SamplerCost
+from kempnerpulse.sampler.cost import SamplerCost
+from kempnerpulse.sampler.events import Annotation, DeviceDescription
 from kempnerpulse.sampler.gaps import DIED
 
 from .activity import ActivityTotals, PeakRate

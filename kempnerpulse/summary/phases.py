@@ -1,7 +1,5 @@
 """Steps and phases: named stretches of a run, and what the job used during each."""
 
-from __future__ import annotations
-
 import math
 from bisect import bisect_left
 from collections import defaultdict
@@ -12,10 +10,9 @@ from typing import TypedDict
 from kempnerpulse.core.maths import most, total
 from kempnerpulse.sampler.events import Annotation
 
-from .model import Stretch, Unseen
+from .model import NO_PHASE, OTHER_PHASES, Stretch, Unseen
 
 MOST_KEPT = 32
-NO_PHASE, OTHER_PHASES = "(none)", "(others)"
 
 
 class StepRow(TypedDict):

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from kempnerpulse.sources.host.system import user_name
+from kempnerpulse.core.caller import user_name
 from tests.support import kpulse, kpulse_json
 from tests.support.runs import GIB, MARCH, a_run, load, store_run
 from tests.support.scenarios import HOUR, between, cpu_job, gpu, gpu_job

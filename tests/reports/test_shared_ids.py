@@ -12,9 +12,9 @@ from kempnerpulse import open_job
 from kempnerpulse.archive.jobfile.header import read_summary
 from kempnerpulse.archive.store.live import live_file, write_live
 from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.core.caller import user_name
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.reports.arrays import group_runs
-from kempnerpulse.sources.host.system import user_name
 from kempnerpulse.sources.slurm.job_status import JobStatus
 from kempnerpulse.sources.slurm.queue_entry import QUEUE_FIELDS, QueueEntry
 from tests.support import kpulse_in_process

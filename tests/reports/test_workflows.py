@@ -6,7 +6,7 @@ import duckdb
 import pytest
 from pytest import approx
 
-from kempnerpulse.sources.host.system import user_name
+from kempnerpulse.core.caller import user_name
 from tests.support import kpulse_in_process
 from tests.support.bills import DAY, HOUR, RATES, as_json
 from tests.support.runs import GIB, MARCH, a_job, a_run, load, steady_gpu, store_run

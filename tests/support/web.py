@@ -4,7 +4,7 @@ import subprocess
 import time
 from contextlib import contextmanager
 
-from kempnerpulse.sources.host.system import user_name
+from kempnerpulse.core.caller import user_name
 
 from . import KPULSE
 from .browser import HOSTILE

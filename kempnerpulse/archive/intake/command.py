@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kempnerpulse.client.channel import RUN_VARIABLE
+from kempnerpulse.core.caller import user_name
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.job import Job, check_job_id, job_from_environment
 from kempnerpulse.core.log import Log
@@ -28,7 +29,6 @@ from kempnerpulse.sampler.journal import Journal
 from kempnerpulse.sampler.loop import Recording
 from kempnerpulse.sources.gpu.vendor import GpuVendor
 from kempnerpulse.sources.host.proctree import ProcessTree
-from kempnerpulse.sources.host.system import user_name
 
 from .follower import Order, start_follower
 

@@ -16,6 +16,7 @@ from kempnerpulse.core.metrics import catalogue
 from kempnerpulse.core.metrics.model import Metric, Row, Stream, Table
 from kempnerpulse.core.metrics.processes import PROGRAMS
 from kempnerpulse.sampler import events
+from kempnerpulse.sampler.cost import SamplerCost
 from kempnerpulse.sampler.events import DeviceDescription
 from kempnerpulse.sampler.gaps import DIED, SAMPLER, STOPPED
 from kempnerpulse.sampler.journal import EVENTS, JournalReader
@@ -129,7 +130,7 @@ class JournalContents:
         )
         if self._cost:
             cost = {key: value for key, value in self._cost.items() if key != "kind"}
-            facts.sampler = cast(events.SamplerCost, cost)
+            facts.sampler = cast(SamplerCost, cost)
         if self.allocation:
             facts.cpuset = self.allocation["cpuset"]
             facts.memory_limit_bytes = self.allocation["memory_limit_bytes"]

@@ -15,7 +15,7 @@ from kempnerpulse.archive.store.user_index import index_run
 from kempnerpulse.core.job import Job
 from kempnerpulse.core.record_terms import SCHEMA_VERSION
 from kempnerpulse.core.version import __version__
-from kempnerpulse.summary.job import summarise
+from kempnerpulse.summary.joining import summarise
 from kempnerpulse.summary.model import VERSION, NodeSummary, Part, fill_defaults
 
 from . import hdf5, header

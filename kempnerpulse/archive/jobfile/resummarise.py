@@ -9,7 +9,7 @@ import h5py
 
 from kempnerpulse.core.metrics.processes import PROGRAMS
 from kempnerpulse.sampler.events import Annotation
-from kempnerpulse.summary.job import summarise
+from kempnerpulse.summary.joining import summarise
 from kempnerpulse.summary.model import Part, Summary
 from kempnerpulse.summary.node import NodeTotals
 from kempnerpulse.summary.phases import (

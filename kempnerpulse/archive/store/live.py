@@ -3,11 +3,8 @@
 On a private site, anyone could try ids there, so each user directory has its own live/ instead.
 """
 
-from __future__ import annotations
-
 import json
 import os
-import stat
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -19,6 +16,7 @@ from kempnerpulse.core.job import Job
 from kempnerpulse.summary.model import VERSION, Part, fill_defaults
 
 from .atomic import open_to_owner
+from .live_directories import live_directories
 from .node_files import RunNow
 from .paths import Store, safe_name
 from .user_index import make_user_directory
@@ -91,15 +89,10 @@ def remove_abandoned(store: Store) -> None:
                 shutil.rmtree(directory, ignore_errors=True)
 
 
-def is_live(store: Store, raw_id: str = "") -> bool:
-    """Whether that job, or without an id any job, may have a live file."""
-    return any(map(os.path.isdir, _live_directories(store, raw_id)))
-
-
 def live_ids(store: Store) -> set[str]:
     """The raw ids of the jobs that have live files which the caller may list."""
     found: set[str] = set()
-    for directory in _live_directories(store, ""):
+    for directory in live_directories(store, ""):
         with suppress(OSError):
             found.update(os.listdir(directory))
     return found
@@ -141,7 +134,7 @@ def _end_unix_seconds(update: LiveUpdate) -> float:
 
 def _read_updates(store: Store, raw_id: str, uid: int | None) -> Iterator[LiveUpdate]:
     """Every live file of this id that the caller may read, and whose format we know."""
-    for directory in _live_directories(store, raw_id, uid):
+    for directory in live_directories(store, raw_id, uid):
         for path in _json_files(directory):
             try:
                 update: LiveUpdate = json.loads(path.read_text())
@@ -149,20 +142,6 @@ def _read_updates(store: Store, raw_id: str, uid: int | None) -> Iterator[LiveUp
                 continue
             if update["format_version"] <= VERSION:
                 yield update
-
-
-def _live_directories(store: Store, raw_id: str, uid: int | None = None) -> Iterator[Path]:
-    """The directories that may hold a job's live files, whether they exist or not."""
-    yield store.root / "live" / raw_id
-    yield store.user_directory(os.geteuid() if uid is None else uid) / "live" / raw_id
-    if uid is not None:
-        return
-    with suppress(OSError):
-        private = not (store.root / "live").stat().st_mode & stat.S_IROTH
-        if private:  # Only admins can list users/.
-            for other in filter(str.isdigit, os.listdir(store.root / "users")):
-                if int(other) != os.geteuid():
-                    yield store.user_directory(int(other)) / "live" / raw_id
 
 
 def _json_files(directory: Path) -> list[Path]:

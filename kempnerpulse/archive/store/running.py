@@ -7,7 +7,7 @@ import time
 
 from kempnerpulse.core.slurm_syntax import parse_duration, parse_int
 from kempnerpulse.sources.slurm.queue_entry import QueueEntry
-from kempnerpulse.summary.job import summarise
+from kempnerpulse.summary.joining import summarise
 from kempnerpulse.summary.model import Summary
 
 from .live import LiveRun

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from kempnerpulse.archive.store.atomic import as_service_account, replacing
 from kempnerpulse.archive.store.paths import Store
 from kempnerpulse.core import units
+from kempnerpulse.core.caller import user_name
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.ledger.database import Ledger
@@ -19,7 +20,6 @@ from kempnerpulse.ledger.files import unique_name
 from kempnerpulse.ledger.pricing.tariff import Tariff
 from kempnerpulse.ledger.pricing.zone import site_zone
 from kempnerpulse.ledger.verify import verify
-from kempnerpulse.sources.host.system import user_name
 
 from .books import Adjusted, Books, Closed, Entry, EntryHead, Reassigned, Reopened, checksum_of
 from .job_charges import charges_now, is_job

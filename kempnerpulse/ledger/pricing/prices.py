@@ -3,8 +3,6 @@
 Everything here is linear, so the price of a sum of runs is the sum of their prices.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple, get_args

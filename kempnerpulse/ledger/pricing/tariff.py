@@ -3,8 +3,6 @@
 A tariff is plain data, so that a closed month can keep the one that priced it.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress

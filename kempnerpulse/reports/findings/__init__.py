@@ -7,11 +7,10 @@ from collections.abc import Mapping, Sequence
 from kempnerpulse.core.config import Settings
 from kempnerpulse.reports.finding_model import FindingId, FindingJson, Waste
 from kempnerpulse.reports.model import Report
+from kempnerpulse.reports.suggestion_model import Suggestion
 from kempnerpulse.reports.worth import CORE_HOURS_PER_GIB_HOUR, CORE_HOURS_PER_GPU_HOUR
 
-from .block import suggestion_for
 from .case import Case, Finding
-from .cuts import made_safe
 from .needs import Needs, why_it_may_need_more
 from .rules import RULES, Rule
 from .unchecked import unchecked_kinds, why_not_judged
@@ -28,6 +27,19 @@ def add_findings(report: Report, settings: Settings, needs: Needs | None = None)
     case = Case(report, settings.findings, needs)
     rules = [rule for rule in RULES if case.long_enough or rule.urgent]
     found = [(rule, finding) for rule in rules if (finding := rule.check(case))]
+    report["judged"] = case.judged
+    report["not_judged"] = why_not_judged(case)
+    report["unchecked"] = unchecked_kinds(case)
+    report["findings"], report["suggestion"] = _advice(case, found) if found else ([], None)
+
+
+def _advice(
+    case: Case, found: list[tuple[Rule, Finding]]
+) -> tuple[list[FindingJson], Suggestion | None]:
+    """The causes among what the rules found, the worst first, and their safe lines as one block."""
+    from .block import suggestion_for  # A healthy job's report does not wait for these.
+    from .cuts import made_safe
+
     raised = [(rule, safe) for rule, one in found if (safe := made_safe(case, rule.id, one))]
     cause_ids = _causes({rule.id: (*rule.hides, *finding.also_hides) for rule, finding in raised})
     causes = [(rule, finding) for rule, finding in raised if rule.id in cause_ids]
@@ -35,11 +47,8 @@ def add_findings(report: Report, settings: Settings, needs: Needs | None = None)
         key=lambda cause: (cause[0].urgent, waste_rank(cause[1].at_stake or cause[1].waste)),
         reverse=True,
     )
-    report["judged"] = case.judged
-    report["not_judged"] = why_not_judged(case)
-    report["unchecked"] = unchecked_kinds(case)
-    report["findings"] = [_as_json(rule, finding) for rule, finding in causes]
-    report["suggestion"] = suggestion_for(case, [finding for _, finding in causes])
+    suggestion = suggestion_for(case, [finding for _, finding in causes])
+    return [_as_json(rule, finding) for rule, finding in causes], suggestion
 
 
 def _causes(hides: Mapping[FindingId, Sequence[FindingId]]) -> set[FindingId]:

@@ -1,7 +1,5 @@
 """Rules about GPUs that lost their pace: again and again, or once and for good."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from kempnerpulse.core.maths import median
@@ -113,6 +111,8 @@ def slowdown(case: Case) -> Finding | None:
         for at, point in enumerate(trend)
         if point is not None and first_seconds <= (at + 0.5) * point_seconds <= last_seconds
     }
+    if max(points.values(), default=0) - min(points.values(), default=0) < _LEAST_DROP_FRACTION:
+        return None
     drops = (_drop_at(case, points, at_seconds, point_seconds) for at_seconds in points)
     drop = min(filter(None, drops), key=lambda drop: drop.misfit, default=None)
     if not drop or _other_work_began(case, drop, 1.5 * point_seconds):

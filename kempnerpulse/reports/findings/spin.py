@@ -3,8 +3,6 @@
 A kernel that waits for a peer keeps its GPU 100% busy, but draws little power and moves no memory.
 """
 
-from __future__ import annotations
-
 from itertools import groupby
 from typing import NamedTuple
 

@@ -11,7 +11,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from kempnerpulse.archive.store.paths import Store
-from kempnerpulse.archive.store.stack_files import command_file_name, node_files
 from kempnerpulse.core.config import Settings
 from kempnerpulse.reports.lookup import stores
 from kempnerpulse.reports.model import Report
@@ -44,6 +43,8 @@ def add_stacks(reports: Iterable[Report], settings: Settings) -> None:
 
 def _files_of(report: Report, store: Store) -> list[Path]:
     """The run's stack files in a store. There are none for a reader who may not read them."""
+    from kempnerpulse.archive.store.stack_files import command_file_name, node_files
+
     job = report["job"]
     uid, cluster, raw_id = job["uid"], job["cluster"], job["raw_id"]
     if uid is None or not cluster or not raw_id:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from kempnerpulse.archive.store.paths import Store
+from kempnerpulse.core.caller import user_name
 from kempnerpulse.core.config import Settings
 from kempnerpulse.core.units import count
 from kempnerpulse.ledger import task_runs
@@ -21,7 +22,6 @@ from kempnerpulse.reports.findings.needs import Needs
 from kempnerpulse.reports.model import Report
 from kempnerpulse.reports.siblings import SiblingDoubts
 from kempnerpulse.reports.wording import listed
-from kempnerpulse.sources.host.system import user_name
 
 from .model import Spread, TaskKind, Workflow
 from .resources import Resources, resources_for

@@ -17,10 +17,11 @@ import time
 from contextlib import suppress
 from typing import Literal
 
+from kempnerpulse.core.cpu_lists import parse_cpu_list
+
 from .kernel_file import KernelFile
 from .oom import OomEvents
 from .signals import Listener
-from .topology import parse_cpu_list
 
 SIGNALS = frozenset({signal.SIGIO, signal.SIGTERM})  # Block these before starting any thread.
 

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 
+from kempnerpulse.core.cpu_lists import parse_cpu_list
 from kempnerpulse.core.metrics import processes as metrics
 from kempnerpulse.core.metrics.model import Metric, Row, Table
 
@@ -15,7 +16,6 @@ from .process import Change
 from .programs import Programs, Reading
 from .scope import JobScope
 from .stacking import stacked_sets
-from .topology import parse_cpu_list
 
 _IO_METRICS = metrics.READ, metrics.WRITTEN, metrics.STORAGE_READ, metrics.STORAGE_WRITTEN
 # The rows of living programs are written ever more rarely, since they would fill the journal.

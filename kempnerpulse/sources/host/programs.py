@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, cast
 
+from kempnerpulse.core.cpu_lists import cpu_list
 from kempnerpulse.core.metrics.model import Row
 from kempnerpulse.core.metrics.processes import OTHER_PROGRAMS, PROGRAMS, Program
 
 from .process import Change, Process
-from .topology import cpu_list
 
 Reading = tuple[Process, Change]
 _Key = tuple[str, int | None]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import pwd
 import struct
 from collections.abc import Iterable
 from contextlib import suppress
@@ -29,14 +28,6 @@ def clock_offset_microseconds() -> int | None:
         return None
     _, offset, _, _, _, status = struct.unpack_from("Illlli", timex)
     return round(offset / 1000) if status & _STA_NANO else int(offset)
-
-
-def user_name() -> str:
-    """The caller's name, or their uid if it has none."""
-    try:
-        return pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        return str(os.getuid())
 
 
 def executable_name(pid: int) -> str | None:

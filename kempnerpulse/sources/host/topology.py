@@ -7,6 +7,8 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from kempnerpulse.core.cpu_lists import parse_cpu_list
+
 Groups = tuple[frozenset[int], ...]
 
 _MODEL_KEYS = ("model name", "CPU implementer", "CPU part", "cpu")  # x86, Arm and POWER.
@@ -93,23 +95,6 @@ def _head(path: str, size: int = 4096) -> str:
             return file.read(size).decode(errors="replace").strip()
     except OSError:
         return ""
-
-
-def parse_cpu_list(text: str) -> frozenset[int]:
-    """The CPUs of a list as the kernel writes it, such as 0-3,8."""
-    ranges = [piece.split("-") for piece in text.split(",") if piece]
-    return frozenset(cpu for ends in ranges for cpu in range(int(ends[0]), int(ends[-1]) + 1))
-
-
-def cpu_list(cpus: Iterable[int]) -> str:
-    """CPUs as the kernel lists them."""
-    ranges: list[list[int]] = []
-    for cpu in sorted(cpus):
-        if ranges and ranges[-1][1] == cpu - 1:
-            ranges[-1][1] = cpu
-        else:
-            ranges.append([cpu, cpu])
-    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in ranges)
 
 
 def _read_cpus(path: str) -> frozenset[int]:

@@ -19,7 +19,8 @@ from kempnerpulse.core.metrics.catalogue import GPU_STREAM, HOST_STREAM
 from kempnerpulse.core.metrics.model import Metric, Stream
 from kempnerpulse.core.metrics.processes import CORES_STREAM
 from kempnerpulse.reports.model import Report
-from kempnerpulse.summary.phases import NO_PHASE, Outline, step_outlines
+from kempnerpulse.summary.model import NO_PHASE
+from kempnerpulse.summary.phases import Outline, step_outlines
 from kempnerpulse.summary.series import Array, Block, Outages
 
 from .downsample import Envelope, Series, bin_edges

@@ -1,7 +1,5 @@
 """The section of declared metrics. It knows none of them: each brings its own description."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 from kempnerpulse.core import units

@@ -11,7 +11,7 @@ from kempnerpulse.ledger.pricing.energy_total import EnergyTotal
 from kempnerpulse.reports.model import Report
 from kempnerpulse.reports.step_model import PhaseReport, StepReport, StretchReport
 from kempnerpulse.reports.step_outcomes import exit_cause
-from kempnerpulse.summary.phases import NO_PHASE
+from kempnerpulse.summary.model import NO_PHASE
 from kempnerpulse.views.energy_marks import ABOUT, AT_LEAST, legend
 
 from .model import Column, Section, brief_columns, known_columns, section_of

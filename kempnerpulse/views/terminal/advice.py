@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from rich.table import Table
-
 from kempnerpulse.reports.finding_model import FindingJson
 from kempnerpulse.reports.model import Report
 from kempnerpulse.reports.suggestion_model import Suggestion
-from kempnerpulse.views import phrases, sbatch_block
+from kempnerpulse.views import phrases
 
+from .grid import REMARK, Column, Grid
 from .screen import Screen
 
 
 def show_findings(findings: list[FindingJson], currency: str | None, screen: Screen) -> None:
     """Print a numbered list of findings."""
-    table = Table.grid(padding=(0, 1))
-    table.add_column(style="bold", justify="right", no_wrap=True)
-    table.add_column(overflow="fold")
+    table = Grid(Column("right", "bold"), REMARK, gap=1)
     for rank, finding in enumerate(findings, 1):
         is_nodes_fault = finding["fault"] == "node"
         blame = f" This is {phrases.NODES_FAULT}." if is_nodes_fault else ""
@@ -33,6 +30,8 @@ def show_findings(findings: list[FindingJson], currency: str | None, screen: Scr
 def show_suggestion(suggestion: Suggestion | None, screen: Screen) -> None:
     """Print the `#SBATCH` block, if there is one."""
     if suggestion:
+        from kempnerpulse.views import sbatch_block
+
         screen.line()
         screen.line(sbatch_block.sbatch_heading(suggestion))
         for line in sbatch_block.sbatch_lines(suggestion):  # Never wrapped, since it is pasted.

@@ -10,6 +10,7 @@ from kempnerpulse.core.maths import mean, most, ratio
 from kempnerpulse.views.labels import tick
 from kempnerpulse.views.sections.model import Section
 
+from .grid import Column
 from .screen import Screen
 
 Values = Sequence[float | None]
@@ -104,7 +105,7 @@ def show_with_bars(section: Section, screen: Screen) -> None:
     used = sum(max(map(len, column)) + 2 for column in zip(section.headers, *rows, strict=True))
     bar_width = min(screen.width - used, _WIDEST_BAR)
     if bar_width > 3:
-        table.add_column(style="cyan", no_wrap=True)
+        table.columns.append(Column(style="cyan"))
         for cells, row in zip(rows, section.rows, strict=True):
             cells.append("█" * round(bar_width * (row.bar_fraction or 0)))
     for cells in rows:

@@ -17,6 +17,7 @@ from kempnerpulse.views.sections.compared import runs_sections, scaling_section
 from kempnerpulse.views.sections.runs import accounting_notes
 from kempnerpulse.views.sections.steps import per_work_mark, work_pace_mark
 
+from .grid import Column
 from .screen import Screen
 from .tables import show_section
 
@@ -80,8 +81,7 @@ def show_comparison(comparison: Comparison, screen: Screen) -> None:
     if a["simulated"] or b["simulated"]:
         screen.line(phrases.SIMULATED, "bold magenta")
     table = screen.table("", f"Job {a['job']['id']}", f"Job {b['job']['id']}", "Change")
-    for column in table.columns[1:3]:
-        column.no_wrap = False  # Names can be long.
+    table.columns[1:3] = [Column("right", wraps=True)] * 2  # Names can be long.
     screen.row(table, "Name", *(run["job"]["name"] or units.UNKNOWN for run in (a, b)))
     if a["several_clusters"] or a["job"]["cluster"] != b["job"]["cluster"]:
         screen.row(table, "Cluster", *(run["job"]["cluster"] or units.UNKNOWN for run in (a, b)))

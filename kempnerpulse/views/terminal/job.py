@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from rich.table import Table
 from rich.text import Text
 
 from kempnerpulse.core import units
@@ -16,6 +15,7 @@ from kempnerpulse.views.sections.job import job_sections
 from kempnerpulse.views.sections.model import Section
 
 from .advice import show_advice
+from .grid import REMARK, Column, Grid
 from .screen import Screen
 from .tables import show_section
 from .trends import trends_table
@@ -61,7 +61,7 @@ def show_heading(title: str, state: str, simulated: bool, screen: Screen) -> Non
         screen.line(phrases.SIMULATED, "bold magenta")
 
 
-def efficiency_bars(efficiencies: Iterable[phrases.Efficiency], screen: Screen) -> Table:
+def efficiency_bars(efficiencies: Iterable[phrases.Efficiency], screen: Screen) -> Grid:
     """A line with a bar for each efficiency."""
     table = _grid()
     for label, fraction, detail, mark in efficiencies:
@@ -71,19 +71,15 @@ def efficiency_bars(efficiencies: Iterable[phrases.Efficiency], screen: Screen) 
     return table
 
 
-def _show_paragraph(table: Table, screen: Screen) -> None:
-    if table.row_count:
+def _show_paragraph(table: Grid, screen: Screen) -> None:
+    if table.rows:
         screen.line()
         screen.show(table)
 
 
-def _grid() -> Table:
+def _grid() -> Grid:
     """A table without headers: a heading, a label or bar, a figure, and a remark that may wrap."""
-    table = Table.grid(padding=(0, 2))
-    table.add_column(no_wrap=True)
-    table.add_column(no_wrap=True)
-    table.add_column(justify="right", no_wrap=True)
-    return table
+    return Grid(Column(), Column(), Column("right"), REMARK)
 
 
 def _bar(fraction: float | None, screen: Screen, coloured: bool) -> Text:
@@ -95,7 +91,7 @@ def _bar(fraction: float | None, screen: Screen, coloured: bool) -> Text:
     return bar + screen.text("░" * (_BAR_CELLS - filled), "dim")
 
 
-def _energy_table(section: Section, screen: Screen) -> Table:
+def _energy_table(section: Section, screen: Screen) -> Grid:
     table = _grid()
     for row in section.rows:
         heading, label, amount, remark = row.cells
@@ -104,10 +100,9 @@ def _energy_table(section: Section, screen: Screen) -> Table:
     return table
 
 
-def _gpu_remarks(report: Report, screen: Screen) -> Table:
+def _gpu_remarks(report: Report, screen: Screen) -> Grid:
     """What the brief table of GPUs has no room for: Real Utilization, workload and health."""
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="bold", no_wrap=True)
+    table = Grid(Column(style="bold"), REMARK)
     means = report["gpu"]
     if means["real_utilization"] is not None:
         weights = "SM {sm:.2g}, tensor {tensor:.2g}, DRAM {dram:.2g}, engine {engine:.2g}"

@@ -13,7 +13,9 @@ from .screen import Screen
 
 def write_reports(reports: Sequence[Report], out: TextIO) -> None:
     """Write reports as text."""
-    show_reports(reports, Screen(out))
+    screen = Screen(out)
+    with screen:  # This gathers the lines, and writes them at once.
+        show_reports(reports, screen)
 
 
 def show_reports(reports: Sequence[Report], screen: Screen) -> None:

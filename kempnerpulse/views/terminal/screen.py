@@ -7,10 +7,11 @@ from typing import TextIO
 
 from rich.console import Console
 from rich.segment import Segment, Segments
-from rich.table import Table
 from rich.text import Text
 
 from kempnerpulse.views.escaping import printable
+
+from .grid import REMARK, Column, Grid
 
 _AS_ASCII = str.maketrans("█░₂·×–…→≥≤▁▂▃▄▅▆▇", "#.2|x-~>><_.-=+*%")
 
@@ -40,10 +41,10 @@ class Screen(Console):
         """Print a line, which is wrapped if it is too long."""
         self.show(self.text(value, style))
 
-    def show(self, item: Table | Text) -> None:
+    def show(self, item: Grid | Text) -> None:
         """Print without the padding that rich leaves at the ends of lines."""
         trimmed: list[Segment] = []
-        for segments in self.render_lines(item, pad=False) or [[]]:
+        for segments in self._lines_of(item) or [[]]:
             while segments and not segments[-1].text.strip():
                 segments.pop()
             if segments:
@@ -51,18 +52,19 @@ class Screen(Console):
             trimmed += *segments, Segment.line()
         self.print(Segments(trimmed), soft_wrap=True)
 
-    def table(self, *headers: str, left: int = 1) -> Table:
+    def _lines_of(self, item: Grid | Text) -> list[list[Segment]]:
+        if isinstance(item, Text):
+            item = Grid(REMARK).add([item])
+        lines = item.lines(self)
+        return self.render_lines(item.as_table(), pad=False) if lines is None else lines
+
+    def table(self, *headers: str, left: int = 1) -> Grid:
         """A table whose first columns hold names, and the rest numbers, which are never cut."""
-        table = Table(box=None, pad_edge=False, padding=(0, 1), header_style="bold")
-        for at, header in enumerate(headers):
-            table.add_column(
-                self.text(header),
-                justify="left" if at < left else "right",
-                no_wrap=at >= left,
-                overflow="fold",
-            )
+        name, number = Column(wraps=True), Column("right")
+        table = Grid(*(name if at < left else number for at in range(len(headers))))
+        self.row(table, *headers, style="bold")
         return table
 
-    def row(self, table: Table, *cells: object, style: str = "") -> None:
+    def row(self, table: Grid, *cells: object, style: str = "") -> None:
         """Add a row to a table. A cell that is not yet `Text` is made safe to print."""
-        table.add_row(*(c if isinstance(c, Text) else self.text(c) for c in cells), style=style)
+        table.add([c if isinstance(c, Text) else self.text(c) for c in cells], style)

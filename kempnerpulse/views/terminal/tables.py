@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from rich.table import Table
-
 from kempnerpulse.views.sections.model import RowKind, Section
 
+from .grid import Grid
 from .screen import Screen
 
 _STYLES: dict[RowKind, str] = {
@@ -16,7 +15,7 @@ _STYLES: dict[RowKind, str] = {
 }
 
 
-def section_table(section: Section, screen: Screen) -> Table:
+def section_table(section: Section, screen: Screen) -> Grid:
     """The section's headers and rows. The first header stands in for the title."""
     table = screen.table(*section.headers, left=section.left)
     for row in section.rows:

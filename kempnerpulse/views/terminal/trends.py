@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from textwrap import wrap
 from typing import NamedTuple
-
-from rich.table import Table
 
 from kempnerpulse.core import units
 from kempnerpulse.reports.model import Report
@@ -13,6 +10,7 @@ from kempnerpulse.reports.trends import BUILT_IN_TRENDS
 from kempnerpulse.summary.model import Trend
 from kempnerpulse.views import phrases
 
+from .grid import REMARK, Column, Grid
 from .screen import Screen
 
 _LEVELS = "▁▂▃▄▅▆▇█"
@@ -28,15 +26,13 @@ class _Line(NamedTuple):
     highest: str  # Its highest point, in words.
 
 
-def trends_table(report: Report, screen: Screen) -> Table:
+def trends_table(report: Report, screen: Screen) -> Grid:
     """A sparkline for each trend.
 
     All start in the same column, so that they line up in time. A label that is too long to stand
     before its line therefore stands above it.
     """
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="bold", no_wrap=True)
-    table.add_column(style="cyan", no_wrap=True)
+    table = Grid(Column(style="bold"), Column(style="cyan"), REMARK)
     point_width = 2 if screen.width >= _DOUBLE_WIDTH_COLUMNS else 1
     for name, points in report["trends"].items():
         known = [point for point in points if point is not None]
@@ -46,8 +42,8 @@ def trends_table(report: Report, screen: Screen) -> Table:
         label = line.label
         label_room = screen.width - point_width * len(points) - _REMARK_COLUMNS
         if name not in BUILT_IN_TRENDS and len(label) > label_room:
-            for part in wrap(label, point_width * len(points)):
-                screen.row(table, "", screen.text(part, "bold default"))
+            for part in screen.text(label, "bold default").wrap(screen, point_width * len(points)):
+                screen.row(table, "", part)
             label = ""
         drawn = sparkline(points, max(line.full_scale, *known), point_width)
         screen.row(table, label, drawn, f"up to {line.highest}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from kempnerpulse.core.caller import user_name
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.core.job import check_job_id
 from kempnerpulse.ledger.pricing.tariff import tariff_of
@@ -14,7 +15,6 @@ from kempnerpulse.reports.find import find_reports
 from kempnerpulse.reports.lookup import is_path
 from kempnerpulse.reports.stacks.recorded import add_stacks
 from kempnerpulse.reports.workflow.build import find_workflow
-from kempnerpulse.sources.host.system import user_name
 from kempnerpulse.views.html.job import job_page
 from kempnerpulse.views.phrases import SIMULATED, price_mistake
 from kempnerpulse.views.sections.job_list import job_list_section
