@@ -147,6 +147,7 @@ class By(NamedTuple):
 
     key: Field
     size: int
+    ranked: tuple[str, ...] = ()  # All groups, the largest first, if that is known already.
 
 
 def by(name: str, size: int) -> By:

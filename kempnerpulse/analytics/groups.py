@@ -52,7 +52,7 @@ def top_groups(
     ranked = f"""SELECT coalesce({column}, '{UNKNOWN}')
         FROM (SELECT {column}, sum({weight}) AS weight FROM {source} GROUP BY 1)
         GROUP BY 1 ORDER BY sum(weight) DESC NULLS LAST, 1 LIMIT {by.size + 1}"""
-    found: list[str] = [name for (name,) in workload.execute(ranked).fetchall()]
+    found = list(by.ranked) or [name for (name,) in workload.execute(ranked).fetchall()]
     if not found:
         raise Empty(ResultStatus.NO_RESULTS)
     if found == [UNKNOWN]:

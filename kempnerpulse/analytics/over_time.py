@@ -23,6 +23,7 @@ from .timeline import (
     divided,
     nan_to_none,
     timeline,
+    timelines,
 )
 from .workload import Empty, Workload, sql_double
 
@@ -136,13 +137,9 @@ def gpu_use(
     workload.require("gpu_seconds > 0 AND gpu_efficiency IS NOT NULL", "measured GPU use")
     runs = f"(FROM {workload.runs} WHERE gpu_seconds > 0)"
     groups = top_groups(workload, runs, by, "gpu_seconds * share(begins, stops)")
-
-    def gpu_hours(seconds: str) -> Array:
-        return timeline(workload, axis, runs, f"{seconds} / 3600", groups)
-
-    allocated = gpu_hours("gpu_seconds")
-    measured = gpu_hours("coalesce(sampled_gpu_seconds, 0)")
-    used = gpu_hours("gpu_efficiency * sampled_gpu_seconds")
+    seconds = "gpu_seconds", "sampled_gpu_seconds", "gpu_efficiency * sampled_gpu_seconds"
+    hours = [f"{amount} / 3600" for amount in seconds]
+    allocated, measured, used = timelines(workload, axis, runs, hours, groups)
     used_where_known = np.where((allocated > 0) & (measured == 0), np.nan, used)
     buckets = axis.buckets(workload)
     return [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -187,9 +188,25 @@ def timeline(
 ) -> Array:
     """Each row's amount, spread evenly over its span and summed, as groups × buckets.
 
-    The SQL of `amount` may use `span_begins` and `span_stops`. A span inside one bucket is added
-    to it. A longer one raises a rate in the bucket where it begins and lowers it in the one where
-    it stops, each less the part of that bucket before it. A running sum then fills the buckets.
+    The SQL of `amount` may use `span_begins` and `span_stops`.
+    """
+    return timelines(workload, axis, source, [amount], groups, begins, stops)[0]
+
+
+def timelines(
+    workload: Workload,
+    axis: Axis,
+    source: str,
+    amounts: Sequence[str],
+    groups: Groups[object],
+    begins: str = "begins",
+    stops: str = "stops",
+) -> list[Array]:
+    """A `timeline` for each of several amounts of the same spans, from one reading of them.
+
+    A span inside one bucket is added to it. A longer one raises a rate in the bucket where it
+    begins and lowers it in the one where it stops, each less the part of that bucket before it.
+    A running sum then fills the buckets.
     """
     shape = len(groups.names), len(axis.edges)  # One more bucket, for what ends on the last edge.
     if shape[0] * shape[1] > _MOST_VALUES:
@@ -197,26 +214,35 @@ def timeline(
             f"{shape[0]:,} groups of {shape[1] - 1:,} buckets are too many. Choose fewer groups, "
             "a shorter range or a coarser resolution."
         )
-    columns = f"coalesce({amount}, 0)::DOUBLE AS amount, {groups.index_sql} AS group_index"
+
+    def for_each(sql: str) -> str:
+        return ", ".join(sql.replace("#", str(number)) for number in range(len(amounts)))
+
+    columns = [f"coalesce({sql}, 0)::DOUBLE AS amount{n}" for n, sql in enumerate(amounts)]
+    columns.append(f"{groups.index_sql} AS group_index")
+    rate = "if(span_stops > span_begins, amount# / (span_stops - span_begins), 0) AS rate#"
     # Two rows for each span: side 1 is its beginning, and side -1 its end.
     ends = f"""(SELECT *, if(side = 1, t0, t1) AS t FROM (
-            SELECT group_index, t0, t1, if(instant, amount, 0) AS at_once,
-                if(span_stops > span_begins, amount / (span_stops - span_begins), 0) AS rate
-            FROM {_clipped(axis, source, begins, stops, columns)}
+            SELECT group_index, t0, t1, {for_each(f"if(instant, amount#, 0) AS at_once#, {rate}")}
+            FROM {_clipped(axis, source, begins, stops, ", ".join(columns))}
         ), (VALUES (1::DOUBLE), (-1)) sides(side))"""
     query = f"""
-        SELECT group_index, t_at, sum(whole - step * (t - t_low)), sum(step),
-            sum(sign(step))::BIGINT
+        SELECT group_index, t_at,
+            {for_each("sum(whole# - step# * (t - t_low)), sum(step#), sum(sign(step#))::BIGINT")}
         FROM (
             SELECT group_index, t_at, t, t_low, t0 >= t_low AND t1 < t_high AS inside,
-                if(inside AND side = 1, at_once + rate * (t1 - t0), 0) AS whole,
-                if(inside, 0, side * rate) AS step
+                {for_each("if(inside AND side = 1, at_once# + rate# * (t1 - t0), 0) AS whole#")},
+                {for_each("if(inside, 0, side * rate#) AS step#")}
             FROM {_with_bucket(workload, axis, ends, "t")}
         ) GROUP BY ALL"""
     group, bucket, *sums = map(np.asarray, workload.execute(query).fetchnumpy().values())
-    cells = np.zeros((3, *shape))
+    cells = np.zeros((len(sums), *shape))
     cells[:, group, bucket] = sums
-    own_amounts, rate_changes, open_span_changes = cells
+    return [_filled(axis, *own) for own in cells.reshape(len(amounts), 3, *shape)]
+
+
+def _filled(axis: Axis, own_amounts: Array, rate_changes: Array, open_span_changes: Array) -> Array:
+    """Each bucket's own amount, and that of the spans which run through it."""
     # Where no span is open, rounding would leave a small rate.
     rates = np.where(open_span_changes.cumsum(axis=1) > 0, rate_changes.cumsum(axis=1), 0)
     return np.maximum(own_amounts[:, :-1] + rates[:, :-1] * np.diff(axis.edges), 0)

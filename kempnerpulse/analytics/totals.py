@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,7 +27,7 @@ from .results import (
     WorkloadMixDTO,
 )
 from .snapshots import capacity
-from .timeline import axis_of, period, timeline
+from .timeline import Array, Axis, axis_of, period, timelines
 from .workload import Empty, Workload, filters_by_column
 
 
@@ -81,34 +82,50 @@ def details(workload: Workload, only: Mapping[str, str]) -> DetailStatsDTO:
     return DetailStatsDTO(count, {name: stats[0] for name, stats in found.items() if stats})
 
 
-def _hardware(workload: Workload, kind: DataType) -> tuple[float | None, HardwareStatsDTO | None]:
+class _Hardware(NamedTuple):
     """The utilization of cores or GPUs, and their number, over the days when that is known."""
+
+    utilization: float | None = None
+    stats: HardwareStatsDTO | None = None
+
+
+def _cores_and_gpus(workload: Workload) -> list[_Hardware]:
+    kinds = DataType.CORE, DataType.GPU
+    unknown = [_Hardware() for _ in kinds]
     if not workload.exists(f"{workload.runs} WHERE begins IS NOT NULL"):
-        return None, None
+        return unknown
     axis = axis_of(workload, Resolution.DAY)
-    sizes = capacity(workload, axis, f"{kind}s")
+    sizes = [capacity(workload, axis, f"{kind}s") for kind in kinds]
+    if np.isnan(sizes).all():
+        return unknown
+    amounts = [f"{kind}_seconds" for kind in kinds]
+    held = timelines(workload, axis, workload.runs, amounts, UNGROUPED)
+    is_held = (workload.exists(f"{workload.runs} WHERE {name} IS NOT NULL") for name in amounts)
+    return [
+        _hardware(axis, own_sizes, by_day if is_known else None)
+        for own_sizes, (by_day,), is_known in zip(sizes, held, is_held, strict=True)
+    ]
+
+
+def _hardware(axis: Axis, sizes: Array, held_seconds: Array | None) -> _Hardware:
     known = ~np.isnan(sizes)
     if not known.any():
-        return None, None
+        return _Hardware()
     sizes = sizes[known]
     seconds = axis.seconds[known]
-    held_seconds = None
-    if workload.exists(f"{workload.runs} WHERE {kind}_seconds IS NOT NULL"):
-        (by_day,) = timeline(workload, axis, workload.runs, f"{kind}_seconds", UNGROUPED)
-        held_seconds = float(by_day[known].sum())
     stats = HardwareStatsDTO(
         min=float(sizes.min()),
         max=float(sizes.max()),
         avg=float(np.average(sizes, weights=seconds)),
     )
-    return ratio(held_seconds, float(sizes @ seconds)), stats
+    held = None if held_seconds is None else float(held_seconds[known].sum())
+    return _Hardware(ratio(held, float(sizes @ seconds)), stats)
 
 
 def logs_metrics(workload: Workload, whole: TotalsRow) -> LogsMetricsDTO:
     """The period's jobs, users, hours and utilization. `whole` is what `overall` gives."""
     ((users,),) = workload.aggregate(workload.runs, [], [f"count(DISTINCT {USER_OR_UID})"])
-    core_utilization, core_stats = _hardware(workload, DataType.CORE)
-    gpu_utilization, gpu_stats = _hardware(workload, DataType.GPU)
+    (core_utilization, core_stats), (gpu_utilization, gpu_stats) = _cores_and_gpus(workload)
     return LogsMetricsDTO(
         job_count=whole["jobs"],
         run_count=whole["runs"],

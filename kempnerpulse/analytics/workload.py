@@ -90,6 +90,7 @@ class Workload:
             raise ArgumentError("The date range is empty: since must be before until.")
         self.selection = Selection(self.since, self.until, filters_by_column(filters or {}))
         self._warn = warn
+        self._has_sample = False
         self._live = self.selection if live else None
         self._resources = ExitStack()
         weakref.finalize(self, self._resources.close)
@@ -113,6 +114,7 @@ class Workload:
     def close(self) -> None:
         """Free its memory. A later query reads the ledger afresh."""
         self._resources.close()
+        self._has_sample = False
         for cached in ("_opened", "_why_no_jobs", "simulated"):
             vars(self).pop(cached, None)
 
@@ -138,7 +140,19 @@ class Workload:
 
     def exists(self, source: str) -> bool:
         """True if `source`, the SQL that follows FROM, has a row."""
-        return bool(self.execute(f"SELECT 1 FROM {source} LIMIT 1").fetchall())
+        query = f"SELECT 1 FROM {source} LIMIT 1"
+        in_sample = f"WITH runs AS (FROM sampled_runs) {query}"
+        if self._has_sample and self.execute(in_sample).fetchall():
+            return True
+        return bool(self.execute(query).fetchall())
+
+    def expect_many_questions(self) -> None:
+        """Keep a few runs at hand, in which `exists` nearly always finds its answer.
+
+        To plan a query of the whole ledger takes long, however few of its rows are then read.
+        """
+        self.execute(f"CREATE OR REPLACE TABLE sampled_runs AS FROM {self.present} LIMIT 2048")
+        self._has_sample = True
 
     def count(self, source: str) -> int:
         """How many rows `source` has."""

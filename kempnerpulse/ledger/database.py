@@ -71,6 +71,7 @@ class Ledger(ExitStack):
         self.db.execute(f"""
             SET enable_progress_bar = false;
             SET preserve_insertion_order = false;
+            SET checkpoint_threshold = '1TB';  -- Or it compresses tables that are read but once.
             CREATE TABLE facts AS {no_rows(FACT)};
             CREATE MACRO job_number(id) AS
                 coalesce(TRY_CAST(regexp_extract(id, '^\\d+') AS BIGINT), -1)""")

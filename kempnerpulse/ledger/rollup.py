@@ -219,9 +219,21 @@ def roll_up(
                 label = tuple(values[key] or name_if_absent(key) for key in keys)
                 add_priced(groups[label], share, tariff)
 
+    return _largest_first(groups, by_date=bool(keys) and keys[0] in dates)
+
+
+def by_one_key(groups: Mapping[Label, Totals], position: int) -> dict[Label, Totals]:
+    """The roll-up by one of these groups' keys, which must be no date. It needs no query."""
+    parts: defaultdict[Label, list[Totals]] = defaultdict(list)
+    for label, totals in groups.items():
+        parts[(label[position],)].append(totals)
+    return _largest_first({label: Totals.of(own) for label, own in parts.items()}, by_date=False)
+
+
+def _largest_first(groups: Mapping[Label, Totals], by_date: bool) -> dict[Label, Totals]:
     def rank(label: Label) -> tuple[str, float, float, Label]:
         totals = groups[label]
-        date = label[0] if keys and keys[0] in dates else ""
+        date = label[0] if by_date else ""
         return date, -(totals.energy.joules or 0), -totals.sums.get("core_seconds", 0), label
 
     return {label: groups[label] for label in sorted(groups, key=rank)}

@@ -38,6 +38,7 @@ T = TypeVar("T")
 
 _MOST_ROWS = 15
 _LEAST_UNHEALTHY_RUNS = 2
+_PLACE_KEYS = "partition", "gpu_model"
 _GROUP_COLUMNS = (
     "jobs",
     "core_hours",
@@ -54,8 +55,10 @@ _GROUP_COLUMNS = (
 class _Analyses:
     """The results that the page plots. One for which the ledger has no data is None."""
 
-    def __init__(self, workload: Workload, step: Resolution | None, by: columns.By) -> None:
-        def stacked(analysis: Callable[..., list[T]], what: str) -> list[T] | None:
+    def __init__(
+        self, workload: Workload, step: Resolution | None, by: columns.By, by_energy: columns.By
+    ) -> None:
+        def stacked(analysis: Callable[..., list[T]], what: str, by: columns.By) -> list[T] | None:
             """The result for each group, or for the whole where the ledger has no groups."""
             grouped = _unless_empty(analysis, workload, what, step, by=by)
             return grouped or _unless_empty(analysis, workload, what, step)
@@ -64,9 +67,9 @@ class _Analyses:
             results = _unless_empty(analysis, workload, *arguments)
             return results[0] if results else None
 
-        self.cores = stacked(over_time.load, "cores")
-        self.gpus = stacked(over_time.load, "gpus")
-        self.energy = stacked(footprint, "energy")
+        self.cores = stacked(over_time.load, "cores", by)
+        self.gpus = stacked(over_time.load, "gpus", by)
+        self.energy = stacked(footprint, "energy", by_energy)
         self.colours = dashboard_plots.group_colours(
             self.cores or (), self.gpus or (), self.energy or ()
         )
@@ -92,10 +95,12 @@ def dashboard(
     """
     accounts = list(dict.fromkeys(workload.selection.filters.get("account", ())))
     key = "user" if len(accounts) == 1 else "account"
+    workload.expect_many_questions()
     try:
-        groups = totals.consumers(workload, key)
+        by_all = totals.consumers(workload, key, *_PLACE_KEYS)
     except Empty as empty:
         raise KpulseError(f"{empty} No page was written.") from None
+    groups = rollup.by_one_key(by_all, 0)
     statement = Statement(workload.settings, workload.selection, [key], groups)
     sums = statement.total().sums
     total = statement.total().row()
@@ -103,6 +108,10 @@ def dashboard(
     span = _unless_empty(period, workload)
     clusters = sorted(filter(None, workload.extent.clusters))
     by = columns.by(key, len(SERIES_COLOURS))
+    # To rank by energy is to read every hour of every run. Only undated runs rank otherwise here.
+    undated = rollup.count_undated(workload.ledger, workload.selection)
+    with_energy = (name for (name,), own in groups.items() if own.energy.joules is not None)
+    by_energy = by if undated else by._replace(ranked=tuple(with_energy))
     unhealthy = _unless_empty(totals.unhealthy_gpus, workload, _LEAST_UNHEALTHY_RUNS)
     return render(
         "dashboard.html",
@@ -115,7 +124,7 @@ def dashboard(
             if name != "account"
         ],
         simulated=SIMULATED if workload.simulated else None,
-        undated=rollup.count_undated(workload.ledger, workload.selection),
+        undated=undated,
         caveats=[*unknown_energy(statement.total()), *uncovered(workload)],
         judged={
             "CPU": ratio(sums.get("judged_core_seconds"), sums.get("core_seconds")),
@@ -128,14 +137,14 @@ def dashboard(
         form=form,
         change=change_of(workload, statement.total()),
         groups=_groups_section(key, listed, statement.total(), workload.selection),
-        places=list(_place_sections(workload)),
+        places=list(_place_sections(by_all, workload.selection)),
         links=[("The jobs behind these figures", _link("jobs", workload.selection)), *links],
         wasters=_wasters_section(key, _unless_empty(totals.wasters, workload, by) or ()),
         unhealthy=_unhealthy_section(unhealthy or ()),
         logs=totals.logs_metrics(workload, total),
         currency=workload.settings.cost.currency,
         notes=statement.notes(),
-        found=_Analyses(workload, resolution, by),
+        found=_Analyses(workload, resolution, by, by_energy),
         figures=dashboard_plots,
         tick=tick,
     )
@@ -159,15 +168,17 @@ def _link(page: Literal["jobs", "dashboard"], selection: Selection, **only: str)
     return Link(page, {**selection.filters, **period, **whose, **only})
 
 
-def _place_sections(workload: Workload) -> Iterator[Section]:
+def _place_sections(
+    by_all: Mapping[rollup.Label, rollup.Totals], selection: Selection
+) -> Iterator[Section]:
     """The tables by partition and by GPU model, where there is more than one."""
-    for key in ("partition", "gpu_model"):
-        groups = totals.consumers(workload, key)
+    for position, key in enumerate(_PLACE_KEYS, 1):
+        groups = rollup.by_one_key(by_all, position)
         if key == "gpu_model":
             groups = {name: sums for name, sums in groups.items() if sums.row()["gpu_hours"]}
         if len(groups) > 1:
             whole = rollup.Totals.of(groups.values())
-            yield _groups_section(key, rollup.top(groups, _MOST_ROWS), whole, workload.selection)
+            yield _groups_section(key, rollup.top(groups, _MOST_ROWS), whole, selection)
 
 
 def _groups_section(
