@@ -120,7 +120,8 @@ def command(
             errors.append(error)
             continue
         meant = choose_job(found)
-        shown = Choice(meant.runs, []) if only_own else _to_show(found, output_format)
+        is_the_one = only_own or not meant.others
+        shown = Choice(meant.runs, []) if is_the_one else _to_show(found, output_format)
         reports += shown.runs
         if note := shown.note(job):
             notes.append(note)

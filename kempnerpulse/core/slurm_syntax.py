@@ -15,6 +15,8 @@ def expand_hostlist(text: str) -> list[str]:
 
     An item that is no valid range, or would give over a million names, stays as it is written.
     """
+    if text.isalnum():  # One host, as most jobs have.
+        return [text]
     names: list[str] = []
     for item in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", text):
         ranges = re.findall(r"\[([\d,-]+)\]", item)

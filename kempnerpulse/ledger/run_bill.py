@@ -26,9 +26,8 @@ def bill_for(run: RunRow, settings: Settings, tariff: Tariff | None = None) -> B
     return bills[0] if len(bills) == 1 else bills_together(bills)
 
 
-def factors_of(run: RunRow, settings: Settings, bill: Bill) -> Factors:
+def factors_of(run: RunRow, tariff: Tariff, bill: Bill) -> Factors:
     """The factors behind a run's bill. Those that changed while it ran are means."""
-    tariff = tariff_of(settings)
     parts = _parts(run, tariff)
     each = [tariff.factors(_place_of(run), at) for _, _, at in parts]
     if len(set(each)) == 1:

@@ -67,7 +67,7 @@ def figures(report: Report) -> Figures:
         elapsed_seconds=job["elapsed_seconds"],
         core_hours=product(hours, job["cpus"]),
         gpu_hours=product(hours, job["gpus"] or None),
-        cpu_efficiency=None if report["cpu"]["implausible"] else report["cpu"]["efficiency"],
+        cpu_efficiency=_cpu_efficiency(report),
         memory_efficiency=report["memory"]["efficiency"],
         memory_peak_bytes=report["memory"]["peak_bytes"],
         gpu_busy_fraction=report["gpu"]["busy_fraction"],
@@ -78,6 +78,10 @@ def figures(report: Report) -> Figures:
         cost_leaves_out=set(report["cost"]["leaves_out"]),
         gpu_from_accounting=report["gpu"]["from_accounting"],
     )
+
+
+def _cpu_efficiency(report: Report) -> float | None:
+    return None if report["cpu"]["implausible"] else report["cpu"]["efficiency"]
 
 
 def totals(reports: Sequence[Report]) -> Figures:
@@ -191,9 +195,10 @@ def worst_first(reports: Sequence[Report]) -> list[Report]:
     """
 
     def badness(report: Report) -> tuple[bool, bool, tuple[float, float], float]:
-        run = figures(report)
-        efficiency = run.gpu_busy_fraction if run.gpu_hours else run.cpu_efficiency
-        state = report["job"]["state"]
+        job = report["job"]
+        had_gpus = job["gpus"] and job["elapsed_seconds"]
+        efficiency = report["gpu"]["busy_fraction"] if had_gpus else _cpu_efficiency(report)
+        state = job["state"]
         was_stopped = state in ("PREEMPTED", "REQUEUED") or bool(report["cancelled_by_policy"])
         wastes = [waste_rank(finding["waste"]) for finding in report["findings"]]
         inefficiency = -1 if efficiency is None else -efficiency

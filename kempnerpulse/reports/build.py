@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from os import PathLike, fspath
 from typing import cast
@@ -15,6 +16,7 @@ from kempnerpulse.core.job import Job
 from kempnerpulse.core.maths import ratio, total
 from kempnerpulse.core.setting_kinds import Weights
 from kempnerpulse.ledger.node_gpus import NodeGpus
+from kempnerpulse.ledger.pricing.tariff import Tariff, tariff_of
 from kempnerpulse.ledger.run_bill import bill_for, factors_of
 from kempnerpulse.ledger.run_row import RunRow, run_row_of
 from kempnerpulse.summary.gpu_model import GpuSummary
@@ -52,11 +54,13 @@ def build_report(
     file: PathLike[str] | None = None,
     live_age_seconds: float | None = None,
     judged: bool = True,
+    tariff: Tariff | None = None,
 ) -> Report:
     """The report of one run. Either `summary` or `run` must be given.
 
     Its findings rest on this run alone. `earlier_runs` checks them against the job's other runs.
-    One that is not `judged` has none, which takes half the time.
+    One that is not `judged` has none, which takes half the time. A caller that builds thousands
+    gives today's `tariff`, since to find that is to look into the store.
     """
     if run is None:
         assert summary is not None
@@ -73,8 +77,9 @@ def build_report(
         for gpu in (while_running(one, run["suspension_factor"]) for one in node["gpus"])
     ]
     metrics = job_metrics(job, nodes)
-    bill = bill_for(run, settings)
-    factors = factors_of(run, settings, bill)
+    tariff = tariff or tariff_of(settings)
+    bill = bill_for(run, settings, tariff)
+    factors = factors_of(run, tariff, bill)
     energy = energy_of(bill, factors, nodes, run["slurm_energy_joules"])
     stretches = Stretches(summary, run, factors, energy) if summary else None
     report: Report = {
@@ -95,7 +100,7 @@ def build_report(
         "gpus": gpus,
         "energy": energy,
         "carbon": carbon_of(bill, run, settings),
-        "cost": cost_of(bill, settings),
+        "cost": cost_of(bill, tariff, settings),
         "factors": cast(AppliedFactors, factors._asdict()),
         "metrics": metrics,
         "trends": job_trends(nodes, metrics),
@@ -207,15 +212,19 @@ def _gpu_means(job: Job, all_gpus: list[GpuReport], run: RunRow, weights: Weight
         gpu_mean(job, gpus, lambda gpu: gpu["busy_fraction"]) if all_gpus else run["gpu_efficiency"]
     )
     accounted = run["accounted_gpu_fraction"]
+
+    def mean(figure: Callable[[GpuSummary], float | None]) -> float | None:
+        return gpu_mean(job, gpus, figure) if gpus else None
+
     return {
         "sampled_seconds": run["sampled_gpu_seconds"],
         "busy_fraction": measured if accounted is None else accounted,
         "from_accounting": accounted is not None,
         "accounted_memory_bytes": run["accounted_gpu_memory_bytes"],
-        "sm_fraction": gpu_mean(job, gpus, lambda gpu: gpu["sm_fraction"]),
-        "tensor_fraction": gpu_mean(job, gpus, lambda gpu: gpu["tensor_fraction"]),
-        "dram_fraction": gpu_mean(job, gpus, lambda gpu: gpu["dram_fraction"]),
-        "real_utilization": gpu_mean(job, gpus, lambda gpu: real_utilization(gpu, weights)),
+        "sm_fraction": mean(lambda gpu: gpu["sm_fraction"]),
+        "tensor_fraction": mean(lambda gpu: gpu["tensor_fraction"]),
+        "dram_fraction": mean(lambda gpu: gpu["dram_fraction"]),
+        "real_utilization": mean(lambda gpu: real_utilization(gpu, weights)),
         "weights": {"sm": sm, "tensor": tensor, "dram": dram, "engine": engine},
         "workload_classes": dict(sorted(classes.items(), key=lambda item: -item[1])),
     }

@@ -58,7 +58,7 @@ def find_reports(
             raise _why_none(job, cluster, settings)
         if is_here(cluster):
             _refuse_stand_ins(job, reports, several_clusters, settings)
-    if reports and all(run["job"]["state"] == "PENDING" for run in choose_job(reports).runs):
+    if any(map(_is_pending, reports)) and all(map(_is_pending, choose_job(reports).runs)):
         raise NotYet(f"Job {job} was pending at the last sync. Its report begins once it runs.")
     for report in reports:
         report["several_clusters"] = several_clusters
@@ -67,6 +67,10 @@ def find_reports(
 
         check_against_other_runs(reports, settings)
     return reports
+
+
+def _is_pending(report: Report) -> bool:
+    return report["job"]["state"] == "PENDING"
 
 
 def _is_callers(report: Report, summaries: dict[Path, Summary], cluster: str | None) -> bool:

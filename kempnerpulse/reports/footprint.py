@@ -12,7 +12,7 @@ from kempnerpulse.ledger.pricing.prices import (
     Component,
     energy_terms,
 )
-from kempnerpulse.ledger.pricing.tariff import tariff_of
+from kempnerpulse.ledger.pricing.tariff import Tariff
 from kempnerpulse.ledger.run_row import RunRow
 from kempnerpulse.summary.gpu_model import Basis
 from kempnerpulse.summary.model import NodeSummary
@@ -96,7 +96,7 @@ def carbon_of(bill: Bill, run: RunRow, settings: Settings) -> Carbon:
     }
 
 
-def cost_of(bill: Bill, settings: Settings) -> Cost:
+def cost_of(bill: Bill, tariff: Tariff, settings: Settings) -> Cost:
     """The bill's cost, with what that leaves out."""
     seconds = bill.unpriced_seconds
     left_out = {
@@ -110,5 +110,5 @@ def cost_of(bill: Bill, settings: Settings) -> Cost:
         unpriced_gpu_hours=seconds.get("gpu_seconds", 0) / 3600,
         unpriced_core_hours=seconds.get("core_seconds", 0) / 3600,
         unpriced_shard_hours=seconds.get("shard_seconds", 0) / 3600,
-        mistake=tariff_of(settings).mistake,
+        mistake=tariff.mistake,
     )

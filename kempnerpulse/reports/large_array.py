@@ -11,6 +11,7 @@ from kempnerpulse.core.config import Settings
 from kempnerpulse.core.errors import KpulseError
 from kempnerpulse.ledger.array_runs import ArrayRuns, array_runs, is_among, known_entries, part_of
 from kempnerpulse.ledger.database import Ledger
+from kempnerpulse.ledger.pricing.tariff import Tariff, tariff_of
 from kempnerpulse.ledger.profile import Profile, profile_of
 from kempnerpulse.ledger.run_row import RunRow
 
@@ -43,7 +44,13 @@ def large_array_reports(
             except KpulseError as error:
                 errors.append(error)
         found = _runs(store, array_id, profiles)
-    reports = [_report(run, store, jobs, found, settings) for run in found.rows]
+    tariff = tariff_of(settings)
+    reports = [
+        _unread_report(run, jobs, tariff, settings)
+        if run["file"] and run["file"] not in found.telling_files
+        else report_of_row(run, store, settings)
+        for run in found.rows
+    ]
     lacks_telling_file = any(report["job_file_missing"] for report in reports)
     if lacks_telling_file or _mixes_jobs(found.rows, reports):
         return None
@@ -68,10 +75,8 @@ def _runs(store: Store, array_id: str, profiles: list[Profile]) -> ArrayRuns:
         return array_runs(ledger, array_id, profiles)
 
 
-def _report(run: RunRow, store: Store, jobs: Path, found: ArrayRuns, settings: Settings) -> Report:
-    if run["file"] and run["file"] not in found.telling_files:
-        report = build_report(None, settings, run, judged=False)
-        report["profiled"], report["job_file_missing"] = True, False
-        report["unread_file"] = f"{jobs}/{run['file']}"
-        return report
-    return report_of_row(run, store, settings)
+def _unread_report(run: RunRow, jobs: Path, tariff: Tariff, settings: Settings) -> Report:
+    report = build_report(None, settings, run, judged=False, tariff=tariff)
+    report["profiled"], report["job_file_missing"] = True, False
+    report["unread_file"] = f"{jobs}/{run['file']}"
+    return report

@@ -58,6 +58,8 @@ def _submitters(facts: Sequence[Facts]) -> list[str | None]:
 
     Accounting can give a single task to another user. Its requeues follow it.
     """
+    if len({run["user"] for run in facts}) == 1:
+        return [run["user"] for run in facts]
     first_user: dict[tuple[str, str | None, float], str | None] = {}
     renamed: dict[tuple[str, str | None, str | None], str | None] = {}
     for run in facts:

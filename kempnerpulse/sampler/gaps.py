@@ -40,7 +40,8 @@ class Gaps:
         self._logged = True
 
     def succeeded(self) -> None:
-        self.close()
+        if self._cause is not None:
+            self.close()
         self.last_good = time.monotonic()
 
     def close(self) -> None:

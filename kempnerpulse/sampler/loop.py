@@ -83,14 +83,15 @@ class Recording:
             self.sample(urgent=heard)
             # Not before now: a command that we start would inherit our CPU and our class.
             self._tune(now)
-            if self.gpus and not self._scope.ended and gpus_ready():
-                self.gpus.start()
-                self.gpus.request(changed=heard)
             for callback in self.tick_callbacks:
                 callback()
             # Doubling pauses at first, so that a job of half a second still has samples.
             age = max(_FIRST_PAUSE_SECONDS, time.monotonic() - self.cadence.origin)
             pause = min(age, self.cadence.seconds_to_next_tick())
+            # Last, or the two threads would wake each other for every call that either makes.
+            if self.gpus and not self._scope.ended and gpus_ready():
+                self.gpus.start()
+                self.gpus.request(changed=heard)
             heard = not self._scope.ended and self._scope.wait(pause)
             if heard:
                 self._limit_event_rate()

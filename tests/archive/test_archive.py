@@ -31,6 +31,25 @@ def values_of(field):
 READING = st.fixed_dictionaries({}, optional={field.name: values_of(field) for field in FIELDS})
 
 
+def test_a_sampled_fraction_keeps_four_digits_and_a_logs_keeps_all_that_fit(tmp_path):
+    name, readings = (
+        "gpu_dram_controller_active_cycle_fraction",
+        (0.63, 0.123456789, 0.99999999, 1e-7),
+    )
+
+    def stored(job):
+        path = store_run(tmp_path, job, gpus=[lambda t: {name: readings[t]}], times=range(4))
+        with open_job(str(path)) as file:
+            return [getattr(record, name) for record in file.records()]
+
+    sampled, logged = stored(a_job("1")), stored(a_job("2", source="import"))
+    assert logged == pytest.approx(readings, rel=1e-7, abs=0)
+    assert sampled == pytest.approx(readings, rel=2**-14, abs=0)
+    assert sampled[0] == logged[0]
+    assert sampled[1] * 2**17 % 1 == 0  # The rest of its bits take no room.
+    assert max(sampled) == 1
+
+
 @settings(max_examples=20)
 @given(st.lists(st.lists(READING.filter(bool), min_size=2, max_size=2), min_size=1, max_size=3))
 def test_readings_survive_journal_and_hdf5(ticks):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import BinaryIO
@@ -23,6 +23,7 @@ from kempnerpulse.summary.series import Array, Block, Span
 from . import hdf5
 from .header import compact_json
 from .journal_reader import JournalContents
+from .precision import NOISY_FIELDS, without_noise
 
 # With so few distinct values, whole ones compress better than their shuffled bytes.
 _WHOLE_PERCENTS = {BUSY.name, MEMORY_BUSY.name}
@@ -42,7 +43,7 @@ def seal(journal: BinaryIO, job: Job, node: NodeFacts, part: Path) -> None:
     with replacing(part) as temporary:
         with hdf5.create(temporary) as file:
             group = file.create_group(f"nodes/{node.name}")
-            _write_samples(group, contents, totals)
+            _write_samples(group, contents, totals, is_log=job["source"] == "import")
             for table, rows in contents.tables():
                 hdf5.write_table(group, table, rows)
             _describe_node(group, job, node.name, contents)
@@ -59,8 +60,9 @@ def note_parts(file: h5py.File, job: Job, parts: Sequence[Part]) -> None:
 class _StreamWriter:
     """Writes the datasets that share a time axis. One that was never measured is never made."""
 
-    def __init__(self, group: h5py.Group, rows: int) -> None:
+    def __init__(self, group: h5py.Group, rows: int, noisy: Collection[str]) -> None:
         self.group = group
+        self._noisy = noisy
         self.datasets: dict[str, h5py.Dataset] = {}
         self._rows = rows
         self._written = 0
@@ -77,6 +79,8 @@ class _StreamWriter:
             return
         if metric.name not in self.datasets:
             self.datasets[metric.name] = self._create(metric, values.shape[1:])
+        if metric.name in self._noisy:
+            values = without_noise(values)
         self.datasets[metric.name][self._written : self._written + len(values)] = values
 
     def _create(self, metric: Metric, width: tuple[int, ...]) -> h5py.Dataset:
@@ -92,9 +96,12 @@ class _StreamWriter:
         return dataset
 
 
-def _write_samples(node: h5py.Group, contents: JournalContents, totals: NodeTotals) -> None:
+def _write_samples(
+    node: h5py.Group, contents: JournalContents, totals: NodeTotals, is_log: bool
+) -> None:
+    noisy = () if is_log else NOISY_FIELDS  # A log keeps the digits that its author kept.
     writers = {
-        number: _StreamWriter(node.create_group(layout.stream.name), contents.rows(number))
+        number: _StreamWriter(node.create_group(layout.stream.name), contents.rows(number), noisy)
         for number, layout in contents.layouts.items()
         if contents.rows(number)
     }

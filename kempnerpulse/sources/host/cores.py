@@ -14,7 +14,7 @@ from .scope import JobScope
 from .ticks import TICKS_PER_SECOND, CpuTicks
 
 # Times are rounded to this. As a power of two, it leaves zero bits that take no room in a file.
-STEP_SECONDS = 1 / 128
+STEP_SECONDS = 1 / 32
 _SETTLE_SECONDS = 0.4  # Under cgroup v1, a new cpuset first has all its parent's CPUs.
 
 
