@@ -213,10 +213,11 @@ def beside_the_release(costly):
         for number in range(3):
             node.sampler(("now", number), 4)
             node.sampler(("release", number), 4, code=released)
+            node.sampler(("fewer", number), 4, code=AS_RELEASED + SAMPLER)
         costs = node.costs()
-    (ms, mib), (their_ms, their_mib) = (
+    (ms, mib), (their_ms, their_mib), (fewer_ms, _) = (
         np.median([costs[which, number] for number in range(3)], axis=0)
-        for which in ("now", "release")
+        for which in ("now", "release", "fewer")
     )
     print(
         f"Beside the first release, {'at the costs of an H200' if costly else 'with no costs'}: "
@@ -224,6 +225,8 @@ def beside_the_release(costly):
         + (f"; {verdict(ms / their_ms, 0.5)}" if costly else "")
     )
     print(f"  {mib:.1f} MiB against {their_mib:.1f}")
+    ratio = fewer_ms / their_ms
+    print(f"  With only its collectors: {fewer_ms:.2f} ms, {ratio:.2f} ×; {verdict(ratio, 1)}")
 
 
 def other_sources():

@@ -98,6 +98,7 @@ def gpu(
     options = LogOptions(warn, interval, columns, zone, day_first, encoding)
     settings = current_settings()
     store = _destination(settings)
+    gc.set_threshold(50_000)  # Or Python searches each block of lines for cycles many times.
     path, new = import_log(file, job_id, options, settings)
     click.echo(path)
     report = f"kpulse report {job_id}{_store_flag(store) if chosen('store') else ''}"

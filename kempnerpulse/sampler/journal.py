@@ -12,7 +12,7 @@ import json
 import os
 import struct
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, BinaryIO
 
 from kempnerpulse.core.errors import KpulseError
@@ -54,14 +54,18 @@ class Journal:
         self.event(event)
 
     def event(self, event: Event) -> None:
-        self._append(EVENTS, json.dumps(event).encode())
+        self._write(_frame(EVENTS, json.dumps(event).encode()))
 
     def row(self, stream: int, values: Sequence[float]) -> None:
-        self._append(stream, struct.pack(f"<{len(values)}d", *values))
+        self._write(_frame(stream, struct.pack(f"<{len(values)}d", *values)))
         self._rows += 1
         if self._rows >= self._repeat_at:  # A sampler that is killed never closes its journal.
             self._repeat_at *= 8
             self._repeat()
+
+    def packed_rows(self, stream: int, payloads: Iterable[bytes]) -> None:
+        """Write many rows of little-endian float64 at once, for a writer that is never killed."""
+        self._write(b"".join([_frame(stream, payload) for payload in payloads]))
 
     def close(self) -> None:
         self._repeat()
@@ -72,15 +76,19 @@ class Journal:
         for event in self._declared:
             self.event(event)
 
-    def _append(self, stream: int, payload: bytes) -> None:
-        body = _HEAD.pack(VERSION, stream, len(payload)) + payload
+    def _write(self, frames: bytes) -> None:
         try:
-            os.write(self._fd, _SEAL.pack(_MAGIC, zlib.crc32(body)) + body)
+            os.write(self._fd, frames)
             self._failing = False
         except OSError as error:
             if not self._failing:
                 self.log(f"cannot write the journal, so samples are lost: {error.strerror}")
             self._failing = True
+
+
+def _frame(stream: int, payload: bytes) -> bytes:
+    body = _HEAD.pack(VERSION, stream, len(payload)) + payload
+    return _SEAL.pack(_MAGIC, zlib.crc32(body)) + body
 
 
 class JournalReader:

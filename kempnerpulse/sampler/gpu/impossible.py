@@ -35,7 +35,7 @@ class ImpossibleReadings:
             if values:
                 dropped += device.drop_impossible(values, seconds)
         if dropped:
-            self._count(dropped, max(seconds - self._tick_at, 0))
+            self.count(dropped, max(seconds - self._tick_at, 0))
         self._tick_at = seconds
         if self._unwritten and seconds - self._written_at >= _WRITE_PAUSE_SECONDS:
             self._written_at = seconds
@@ -48,7 +48,8 @@ class ImpossibleReadings:
             for total in list(self.totals.values()):
                 self._journal.event(total)
 
-    def _count(self, dropped: list[Field], tick_seconds: float) -> None:
+    def count(self, dropped: list[Field], tick_seconds: float) -> None:
+        """Add the readings that one tick lost to the totals."""
         for field in dict.fromkeys(dropped):
             if field not in self.totals:
                 self.totals[field] = {

@@ -33,6 +33,7 @@ def declare_gpus(
     provenance: str,
     vendor_name: str | None = None,
     lost_columns: Collection[int] = (),
+    columns: Sequence[str] = COLUMNS,
 ) -> None:
     """Tell the journal how to read the GPUs' rows. Devices without a vendor count as NVIDIA's."""
     described: list[DeviceDescription] = [
@@ -56,7 +57,7 @@ def declare_gpus(
     journal.declare(
         {
             "kind": "gpu",
-            "columns": COLUMNS,
+            "columns": columns,
             "devices": described,
             "source": source,
             "provenance": provenance,

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from kempnerpulse.core.metrics import gpu as fields
 from kempnerpulse.core.metrics.gpu import LARGEST_BY_UNIT, POSITION, STORED_FIELDS, Field
 
+MOST_OF_LIMIT = 2  # A board draws less than this many times its power limit.
 _MOST_WATTS = LARGEST_BY_UNIT["W"]
 _LARGEST_COUNT = 0x7FFFFFEF  # Above it lie the drivers' 32-bit codes for "no value".
 _LARGEST_BY_FIELD = {
@@ -19,8 +20,9 @@ _LARGEST_BY_FIELD = {
 }
 _SMALLEST_BY_UNIT = {"fraction": -0.05, "celsius": -100}
 
-_SMALLEST = [_SMALLEST_BY_UNIT.get(field.unit, 0.0) for field in STORED_FIELDS]
-_LARGEST = [
+# The possible readings of each of `STORED_FIELDS` lie between these.
+SMALLEST = [_SMALLEST_BY_UNIT.get(field.unit, 0.0) for field in STORED_FIELDS]
+LARGEST = [
     _LARGEST_BY_FIELD.get(field) or LARGEST_BY_UNIT.get(field.unit, _LARGEST_COUNT)
     for field in STORED_FIELDS
 ]
@@ -38,21 +40,21 @@ class Plausibility:
 
     def __init__(self) -> None:
         self._limit_watts = 0.0  # The highest so far, since only some rows have a limit.
-        self._energy = _EnergyJumps()
+        self._energy = EnergyJumps()
 
     def drop_impossible(self, values: list[float], seconds: float) -> list[Field]:
         """Replace a row's impossible values with NaN, and return their fields."""
         dropped = []
         # They are rare, so a tick only looks for one, which needs no loop in Python.
-        if any(map(operator.gt, values, _LARGEST)) or any(map(operator.lt, values, _SMALLEST)):
+        if any(map(operator.gt, values, LARGEST)) or any(map(operator.lt, values, SMALLEST)):
             for at, field in enumerate(STORED_FIELDS):
-                if values[at] > _LARGEST[at] or values[at] < _SMALLEST[at]:
+                if values[at] > LARGEST[at] or values[at] < SMALLEST[at]:
                     values[at] = math.nan
                     dropped.append(field)
         for at in _ENFORCED_LIMIT, _DEFAULT_LIMIT:
             if values[at] > self._limit_watts:
                 self._limit_watts = values[at]
-        if self._limit_watts and values[_POWER] > 2 * self._limit_watts:
+        if self._limit_watts and values[_POWER] > MOST_OF_LIMIT * self._limit_watts:
             values[_POWER] = math.nan
             dropped.append(fields.POWER)
         if not math.isnan(values[_ENERGY]):
@@ -74,7 +76,7 @@ class _Count(NamedTuple):
         return joules - self.joules <= _MOST_WATTS * elapsed_seconds
 
 
-class _EnergyJumps:
+class EnergyJumps:
     """Takes impossible rises out of an energy counter. A fall is left in, as a reset."""
 
     def __init__(self) -> None:

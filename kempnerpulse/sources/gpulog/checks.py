@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import statistics
-from itertools import pairwise
 from typing import NamedTuple
+
+import numpy as np
 
 from kempnerpulse.core.metrics.gpu import ENERGY
 from kempnerpulse.sources.gpu.nvidia.dcgm_names import RAW_FIELDS
@@ -25,11 +26,9 @@ class _Step(NamedTuple):
 
 def step_seconds(file: TextFile, log: OrderedReadings, host: str, table: TableLog | None) -> float:
     """The usual time between a host's samples. KpulseError if they make no sense as a series."""
-    steps = [
-        _Step(after.seconds - before.seconds, after.line)
-        for before, after in pairwise(log.early_readings(host))
-        if after.seconds > before.seconds
-    ]
+    early = log.early_readings(host)
+    differences = map(_Step, np.diff(early.seconds).tolist(), early.lines[1:].tolist())
+    steps = [step for step in differences if step.seconds > 0]
     if not steps:
         return 0.0
     lengths = sorted(step.seconds for step in steps)
@@ -65,12 +64,12 @@ def refuse_energy_per_row(file: TextFile, log: OrderedReadings, host: str) -> No
     A total falls only when the driver is loaded again, but energy per sample falls all the time.
     """
     name = RAW_FIELDS[ENERGY].name
-    readings = [reading for reading in log.early_readings(host) if name in reading.fields]
-    lines_of_falls = [
-        after.line
-        for before, after in pairwise(readings)
-        if after.fields[name] < before.fields[name]
-    ]
-    if len(lines_of_falls) > max(1, len(readings) / 5):
+    if name not in log.names:
+        return
+    early = log.early_readings(host)
+    energy = early.values[:, log.names.index(name)]
+    lines, energy = early.lines[~np.isnan(energy)], energy[~np.isnan(energy)]
+    lines_of_falls = lines[1:][energy[1:] < energy[:-1]].tolist()
+    if len(lines_of_falls) > max(1, len(energy) / 5):
         cause = "the energy keeps falling, so it is no running total; rename its column to skip it"
         raise file.error(lines_of_falls[0], cause)

@@ -56,6 +56,13 @@ class LogClock:
             return self._on_nearest_day(seconds)
         return self._times.next_in_series(text)
 
+    def many_seconds(self, columns: list[list[str]]) -> list[float] | None:
+        """The times of many rows, if one column has them in the usual form, and else None."""
+        roles = self._layout.roles
+        if "time" not in roles or "date" in roles:
+            return None
+        return self._times.many_in_series(list(map(str.strip, columns[roles["time"].position])))
+
     def _time_text(self, cells: list[str]) -> str:
         """The row's time, after its date if that has a column of its own."""
         date, time = self._layout.cell(cells, "date"), self._layout.cell(cells, "time")

@@ -1,49 +1,75 @@
-"""A log's readings, put in order of time on disk, so that memory does not grow with the log."""
+"""A log's readings in the order of their times. They wait on disk, so that memory stays flat."""
 
 from __future__ import annotations
 
-import marshal
 import math
+import pickle
 import sqlite3
-import zlib
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from kempnerpulse.sources.text.lines import TextFile
 
-from .model import Entity, Reading
+from .blocks import Block, Floats, Integers
+from .entities import Entities
 
-MOST_GPUS = 4096
+_EARLY_READINGS = 5000
 
 
-class Tick(NamedTuple):
-    """The readings that a host's GPUs gave at about the same time."""
+class Rows(NamedTuple):
+    """Some readings of one host."""
+
+    lines: Integers
+    seconds: Floats
+    numbers: Integers  # Of their entities.
+    values: Floats  # Readings × the log's `names`.
+
+    @classmethod
+    def joined(cls, parts: Sequence[Rows]) -> Rows:
+        """Several as one."""
+        return cls._make(map(np.concatenate, zip(*parts, strict=True)))
+
+    def only(self, chosen: slice | Integers | NDArray[np.bool_]) -> Rows:
+        """Those at some places, or under a mask."""
+        return Rows._make(array[chosen] for array in self)
+
+    def in_order(self) -> Rows:
+        """The same by time, then by entity, and then by line."""
+        return self.only(np.lexsort((self.lines, self.numbers, self.seconds)))
+
+
+class Moment(NamedTuple):
+    """The time of a reading, and its line."""
 
     seconds: float
-    fields: dict[Entity, dict[str, float]]
+    line: int
 
 
 class OrderedReadings:
     """All the readings of a log, in a temporary database at `path`."""
 
-    def __init__(self, path: Path, file: TextFile, readings: Iterable[Reading]) -> None:
-        self.entities: list[Entity] = []  # The database refers to each by its place here.
+    def __init__(self, path: Path, file: TextFile, blocks: Iterable[Block]) -> None:
         self.rows = 0
         self.first_line = 0
-        self.checksum = 0  # Of the times and the fields, to recognise a log that was imported.
-        self._file = file
-        self._numbers: dict[Entity, int] = {}
-        self._numbers_by_name: dict[object, list[int]] = defaultdict(list)
+        self.earliest = Moment(math.inf, 0)
+        self.latest = Moment(-math.inf, 0)
+        self._names: set[str] = set()
+        self._entities = Entities(file)
         self._db = sqlite3.connect(path)
         self._db.executescript("""
             PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA temp_store = FILE;
-            CREATE TABLE readings (host TEXT, seconds REAL, entity INT, line INT, fields BLOB)""")
-        self._db.executemany("INSERT INTO readings VALUES (?, ?, ?, ?, ?)", self._rows(readings))
-        self._join_strays()
-        self._db.execute("CREATE INDEX by_time ON readings (host, seconds, entity, line)")
+            CREATE TABLE parts (host TEXT, first_seconds REAL, arrays BLOB);
+            CREATE INDEX by_time ON parts (host, first_seconds)""")
+        for block in blocks:
+            self._add(block)
+        self._final_numbers = self._entities.join_strays()
+        self.entities = self._entities.by_number
         self.hosts = sorted({entity.host for entity in self.entities})
+        self.names = sorted(self._names)  # Of the fields that any reading has.
 
     def close(self) -> None:
         """Close the database."""
@@ -51,95 +77,62 @@ class OrderedReadings:
 
     def span(self) -> tuple[float, float]:
         """The times of the earliest and the latest reading, in seconds."""
-        first, last = self._db.execute("SELECT min(seconds), max(seconds) FROM readings").fetchone()
-        return first, last
+        return self.earliest.seconds, self.latest.seconds
 
-    def outermost_lines(self) -> tuple[int, int]:
-        """The lines of the earliest and the latest reading."""
-        earliest, _ = self._db.execute("SELECT line, min(seconds) FROM readings").fetchone()
-        latest, _ = self._db.execute("SELECT line, max(seconds) FROM readings").fetchone()
-        return earliest, latest
-
-    def early_readings(self, host: str) -> list[Reading]:
+    def early_readings(self, host: str) -> Rows:
         """The first few thousand readings of the host's first GPU, in order of time."""
-        number, entity = next((n, e) for n, e in enumerate(self.entities) if e.host == host)
-        query = "SELECT seconds, line, fields FROM readings WHERE host = ? AND entity = ?"
-        rows = self._db.execute(f"{query} ORDER BY 1, 2 LIMIT 5000", (host, number))
-        return [Reading(line, seconds, entity, marshal.loads(raw)) for seconds, line, raw in rows]
+        number = next(n for n, entity in enumerate(self.entities) if entity.host == host)
+        found = []
+        count = 0
+        for rows in self.in_order(host):
+            found.append(rows.only(rows.numbers == number))
+            if (count := count + len(found[-1].lines)) >= _EARLY_READINGS:
+                break
+        return Rows.joined(found).only(slice(_EARLY_READINGS))
 
-    def ticks(self, host: str, step_seconds: float) -> Iterator[Tick]:
-        """The host's ticks in order. Readings within half a step are one tick.
+    def in_order(self, host: str) -> Iterator[Rows]:
+        """The host's readings in order, some at a time. Those of one time come together.
 
-        That is because nvidia-smi gives each GPU's reading a time of its own.
+        Only parts whose times overlap are held at once. In a shuffled log, that is all of them.
         """
-        tick: Tick | None = None
-        previous: tuple[float, int] | None = None
-        query = "SELECT seconds, entity, line, fields FROM readings WHERE host = ? ORDER BY 1, 2, 3"
-        for seconds, number, line, raw in self._db.execute(query, [host]):
-            entity = self.entities[number]
-            if tick and previous == (seconds, number):
-                self._join(tick.fields[entity], marshal.loads(raw), line)
-                continue
-            if tick and (entity in tick.fields or seconds - tick.seconds > step_seconds / 2):
-                yield tick
-                tick = None
-            tick = tick or Tick(seconds, {})
-            tick.fields[entity] = marshal.loads(raw)
-            previous = seconds, number
-        if tick:
-            yield tick
+        waiting: list[Rows] = []
+        held = fresh = 0  # How many of those readings have been sorted before, and how many not.
+        query = "SELECT first_seconds, arrays FROM parts WHERE host = ? ORDER BY first_seconds"
+        for first_seconds, arrays in self._db.execute(query, [host]):
+            if fresh > held:  # Or a shuffled log would be sorted again for each part.
+                rows = Rows.joined(waiting).in_order()
+                done = int(rows.seconds.searchsorted(first_seconds))
+                if done:
+                    yield rows.only(slice(done))
+                waiting, held, fresh = [rows.only(slice(done, None))], len(rows.lines) - done, 0
+            waiting.append(self._loaded(arrays))
+            fresh += len(waiting[-1].lines)
+        yield Rows.joined(waiting).in_order()
 
-    def _join(self, fields: dict[str, float], more: dict[str, float], line: int) -> None:
-        """Add the fields of a further row of the same time and GPU, unless they clash or repeat."""
-        cause = "an earlier one has the same time and GPU"
-        known = {name: value for name, value in more.items() if not math.isnan(value)}
-        if any(fields.get(name, value) != value for name, value in known.items()):
-            self._file.skipped("clashing row", line, cause)
-        elif more.keys() <= fields.keys():
-            self._file.skipped("repeated row", line, cause)
-        else:
-            fields.update(more)
+    def _add(self, block: Block) -> None:
+        """Store a part for each host of a block."""
+        lines, seconds = block.lines, block.seconds
+        numbers = self._entities.numbers_of(block)
+        self.rows += len(lines)
+        self.first_line = self.first_line or int(lines[0])
+        first, last = seconds.argmin(), seconds.argmax()
+        self.earliest = min(self.earliest, Moment(float(seconds[first]), int(lines[first])))
+        if seconds[last] > self.latest.seconds:
+            self.latest = Moment(float(seconds[last]), int(lines[last]))
+        names = [name for name, values in block.fields.items() if not np.isnan(values).all()]
+        self._names.update(names)
+        table = np.column_stack([lines, seconds, numbers, *(block.fields[n] for n in names)])
+        hosts = np.array([entity.host for entity in self._entities.by_number])
+        names_of_hosts, places = np.unique(hosts, return_inverse=True)
+        places = places[numbers]
+        for place in np.flatnonzero(np.bincount(places)):
+            own = table[places == place] if len(names_of_hosts) > 1 else table
+            part = str(names_of_hosts[place]), own[:, 1].min(), pickle.dumps((names, own))
+            self._db.execute("INSERT INTO parts VALUES (?, ?, ?)", part)
 
-    def _number(self, entity: Entity, line: int) -> int:
-        """The entity's place in `entities`, to which it is added if it is new.
-
-        A row that lacks a GPU's model or UUID, as when the driver fails, is still that GPU's.
-        """
-        name = entity.uuid if entity.gpu is None else entity.gpu
-        same_name = self._numbers_by_name[entity.host, name, entity.instance]
-        for number in same_name:
-            if both := self.entities[number].joined(entity):
-                self.entities[number] = both
-                return number
-        if len(self.entities) >= MOST_GPUS:
-            cause = f"the log names over {MOST_GPUS:,} GPUs; check its columns"
-            raise self._file.error(line, cause)
-        same_name.append(len(self.entities))
-        self.entities.append(entity)
-        return same_name[-1]
-
-    def _join_strays(self) -> None:
-        """Give a row whose model no other row has to the GPU that the rest of its name means."""
-        if not (rivals := [numbers for numbers in self._numbers_by_name.values() if numbers[1:]]):
-            return
-        rows = dict(self._db.execute("SELECT entity, count(*) FROM readings GROUP BY 1"))
-        for numbers in rivals:
-            main = max(numbers, key=rows.__getitem__)
-            for stray in (number for number in numbers if rows[number] == 1 and rows[main] > 2):
-                if self.entities[main].joined(self.entities[stray]._replace(model="")):
-                    query = "UPDATE readings SET entity = ?1 WHERE entity IN (?2, ?3)"
-                    first = min(main, stray)  # `early_readings` goes by the first place.
-                    self._db.execute(query, (first, main, stray))
-                    self.entities[stray] = self.entities[main]
-                    rows[first], main = rows[main], first
-
-    def _rows(self, readings: Iterable[Reading]) -> Iterator[tuple[str, float, int, int, bytes]]:
-        """The readings as rows of the database. It also keeps their count and checksum."""
-        for line, seconds, entity, fields in readings:
-            if entity not in self._numbers:
-                self._numbers[entity] = self._number(entity, line)
-            raw = marshal.dumps(fields, 2)
-            self.rows += 1
-            self.first_line = self.first_line or line
-            self.checksum = zlib.crc32(raw + repr(seconds).encode(), self.checksum)
-            yield entity.host, seconds, self._numbers[entity], line, raw
+    def _loaded(self, arrays: bytes) -> Rows:
+        names, table = pickle.loads(arrays)  # Only this process can write the file.
+        values = np.full((len(table), len(self.names)), np.nan)
+        values[:, [self.names.index(name) for name in names]] = table[:, 3:]
+        numbers = self._final_numbers[table[:, 2].astype(np.int64)]
+        return Rows(table[:, 0].astype(np.int64), table[:, 1], numbers, values)

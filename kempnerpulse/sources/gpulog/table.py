@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import re
 from collections import deque
-from collections.abc import Callable, Iterator
-from itertools import islice, pairwise
-from operator import itemgetter
+from collections.abc import Iterable, Iterator
+from itertools import dropwhile, islice, pairwise
+
+import numpy as np
 
 from kempnerpulse.sources.text.cut import CellKind, looks_cut
 from kempnerpulse.sources.text.delimiters import HEADER_WITHIN_LINES, USUAL_DELIMITERS, Splitter
@@ -14,6 +15,7 @@ from kempnerpulse.sources.text.lines import TextFile
 from kempnerpulse.sources.text.numbers import Ambiguous, is_blank
 from kempnerpulse.sources.text.table import Table, TableRow
 
+from .blocks import Block, batches, blocks_of
 from .clock import LogClock
 from .columns import guess_column
 from .dialects import SMI_DMON, dialect_of, is_a_tools_name
@@ -22,6 +24,7 @@ from .model import Entity, LogOptions, Reading
 from .values import FLAG_WORDS, ValueReader
 
 _ONE_CELL = re.compile(r'"?(\d[\d.,]* ?[^\d\s,;]{0,4}|\[?N/A\]?)"?')
+_MOST_LAST_CELLS = 32  # By which the last line is judged to be cut off.
 _ENTITY_ROLES = "host", "index", "uuid", "instance", "model", "board_share", "simulated", "bus"
 
 
@@ -71,10 +74,9 @@ class TableLog:
         early_rows = [row.cells for row in islice(table.rows(), 2000)]
         self._values = ValueReader(table, layout, early_rows)
         self._width = max(position for position, name in enumerate(table.header) if name) + 1
-        self._last_cells: deque[str] = deque(maxlen=32)
-        self._entities: dict[object, Entity] = {}
-        naming = [layout.roles[role].position for role in _ENTITY_ROLES if role in layout.roles]
-        self._entity_key: Callable[[list[str]], object] = itemgetter(*naming) if naming else bool
+        self._last_cells: deque[str] = deque(maxlen=_MOST_LAST_CELLS)
+        self._entities: dict[tuple[str, ...], Entity] = {}
+        self._naming = [layout.roles[r].position for r in _ENTITY_ROLES if r in layout.roles]
         self.clock = LogClock(table, layout, self._values.numbers, options)
         self.names_gpus = layout.names_gpus
         if len(table.header) == 1:
@@ -82,7 +84,23 @@ class TableLog:
 
     def __iter__(self) -> Iterator[Reading]:
         self._count_rows_above_header()
-        for row in self._table.rows():
+        yield from self._readings_in(self._table.whole_lines())
+        self._values.refuse_fractions_as_percent()
+
+    def blocks(self) -> Iterator[Block]:
+        """The same readings. Lines with nothing unusual in them are read a column at a time."""
+        self._count_rows_above_header()
+        header_line = self._table.header_line
+        below = dropwhile(lambda line: line[0] <= header_line, self._table.whole_lines())
+        for lines in batches(below):
+            if block := self._plain_block(lines):
+                yield block
+            else:
+                yield from blocks_of(self._readings_in(lines))
+        self._values.refuse_fractions_as_percent()
+
+    def _readings_in(self, lines: Iterable[tuple[int, str]]) -> Iterator[Reading]:
+        for row in self._table.rows_in(lines):
             try:
                 if row.cells[0][:1].isdigit() or not self._repeats_header(row):
                     yield from self._readings(row)
@@ -90,7 +108,25 @@ class TableLog:
                 raise self._file.error(row.line, cause) from None
             except (ValueError, OverflowError) as cause:
                 self._file.skipped("row", row.line, cause)
-        self._values.refuse_fractions_as_percent()
+
+    def _plain_block(self, lines: list[tuple[int, str]]) -> Block | None:
+        """The lines' readings, or None if any line needs a closer look. Then none was counted."""
+        numbers, texts = zip(*lines, strict=True)
+        if None not in self._layout.readings or not (columns := self._table.columns_in(texts)):
+            return None
+        naming = [columns[position] for position in self._naming]
+        keys = list(zip(*naming, strict=True)) if naming else [()] * len(lines)
+        try:
+            for key, at in dict(zip(keys, range(len(keys)), strict=True)).items():
+                self._entity_in(key, [column[at].strip() for column in columns])
+        except (Ambiguous, ValueError, OverflowError):
+            return None
+        if (seconds := self.clock.many_seconds(columns)) is None:
+            return None
+        self._last_cells.extend(map(str.strip, columns[self._width - 1][-_MOST_LAST_CELLS:]))
+        entities = list(map(self._entities.__getitem__, keys))
+        fields = self._values.read_columns(numbers, columns)
+        return Block(np.array(numbers), np.array(seconds), entities, fields)
 
     @property
     def blanks(self) -> int:
@@ -130,10 +166,7 @@ class TableLog:
         if not row.has_newline and looks_cut(last, self._last_cells, CellKind.READING):
             raise ValueError("it is cut off")
         self._last_cells.append(last)
-        key = self._entity_key(cells)
-        if (entity := self._entities.get(key)) is None:
-            entity_cells = tuple(self._layout.cell(cells, role) for role in _ENTITY_ROLES)
-            entity = self._entities[key] = self._entity(entity_cells)
+        entity = self._entity_in(tuple([cells[position] for position in self._naming]), cells)
         seconds = self.clock.seconds(cells, entity)
         for gpu in self._layout.readings:
             fields = self._values.read(row.line, cells, gpu)
@@ -142,6 +175,13 @@ class TableLog:
             yield Reading(
                 row.line, seconds, entity if gpu is None else entity._replace(gpu=gpu), fields
             )
+
+    def _entity_in(self, key: tuple[str, ...], cells: list[str]) -> Entity:
+        """The GPU of a row, in which `key` are the cells that name it."""
+        if (entity := self._entities.get(key)) is None:
+            entity_cells = tuple(self._layout.cell(cells, role) for role in _ENTITY_ROLES)
+            entity = self._entities[key] = self._entity(entity_cells)
+        return entity
 
     def _entity(self, entity_cells: tuple[str, ...]) -> Entity:
         """The GPU that the cells of _ENTITY_ROLES describe."""

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from itertools import repeat
 from typing import NamedTuple
+
+import numpy as np
 
 from kempnerpulse.core.metrics.gpu import LARGEST_BY_UNIT, Field
 from kempnerpulse.sources.gpu.nvidia.readings import blank_from, dcgm_factor
 from kempnerpulse.sources.text.numbers import Ambiguous, NumberParser
 from kempnerpulse.sources.text.table import Table
 
+from .blocks import Floats
 from .columns import UNITS, LogColumn, unit_word
 from .layout import LogLayout
 
@@ -48,22 +53,41 @@ class ValueReader:
         """A GPU's values as a RawRecord's fields. An unreadable cell is counted and left out."""
         values = {}
         for position, column in self._columns[gpu]:
-            cell = cells[position]
-            known = self._known[position]
-            if cell in known:
-                values[column.role] = known[cell]
-                continue
-            try:
-                value = self._value(line, position, cell, column) if cell else None
-            except ValueError as cause:
-                self._file.skipped("cell", line, f"{self._header[position]}: {cause}")
-                continue
+            value = self._known[position].get(cell := cells[position])
+            if value is None:
+                value = self._read_cell(line, position, cell, column)
             if value is not None:
-                values[column.role] = value / (dcgm_factor(column.field) if column.field else 1)
-                if self._room:
-                    self._room -= 1
-                    known[cell] = values[column.role]
+                values[column.role] = value
         return values
+
+    def read_columns(self, lines: Sequence[int], columns: list[list[str]]) -> dict[str, Floats]:
+        """The same for many rows, each of one GPU. What is left out is NaN."""
+        fields = {}
+        for position, column in self._columns[None]:
+            cells = columns[position]
+            known = map(self._known[position].get, cells, repeat(math.nan))
+            fields[column.role] = found = np.fromiter(known, float, len(cells))
+            for at in np.flatnonzero(np.isnan(found)).tolist():
+                try:
+                    found[at] = self._read_cell(lines[at], position, cells[at], column)
+                except Ambiguous as cause:
+                    raise self._file.error(lines[at], cause) from None
+        return fields
+
+    def _read_cell(self, line: int, position: int, cell: str, column: LogColumn) -> float | None:
+        """A cell that has not been met before, as a RawRecord's field. None if it has no value."""
+        try:
+            value = self._value(line, position, text, column) if (text := cell.strip()) else None
+        except (ValueError, OverflowError) as cause:
+            self._file.skipped("cell", line, f"{self._header[position]}: {cause}")
+            return None
+        if value is None:
+            return None
+        value /= dcgm_factor(column.field) if column.field else 1
+        if self._room:
+            self._room -= 1
+            self._known[position][cell] = value
+        return value
 
     def refuse_fractions_as_percent(self) -> None:
         """Raise KpulseError if a utilization that was taken for a percentage may be a fraction.

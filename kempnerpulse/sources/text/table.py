@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 from .delimiters import (
@@ -52,26 +53,45 @@ class Table(NamedTuple):
     def cells(self, line: str) -> list[str]:
         """The cells of a line, without the spaces around them."""
         # Files that were joined have a byte order mark where each begins.
-        return [cell.strip() for cell in self.splitter.split(line.lstrip("\ufeff").rstrip("\n"))]
+        return list(map(str.strip, self.splitter.split(line.lstrip("\ufeff").rstrip("\n"))))
 
     def rows(self) -> Iterator[TableRow]:
         """The rows below the header, without comments, blank rows and repeats of the header."""
-        for number, line in self._whole_rows():
+        return self.rows_in(self.whole_lines())
+
+    def rows_in(self, lines: Iterable[tuple[int, str]]) -> Iterator[TableRow]:
+        """The same among some of the `whole_lines`."""
+        for number, line in lines:
             if number > self.header_line and not line.startswith("#"):
                 cells = self.cells(line)
                 if any(cells) and cells != self.header:
                     yield TableRow(number, cells, line.endswith("\n"))
 
-    def _whole_rows(self) -> Iterator[tuple[int, str]]:
+    def columns_in(self, lines: Sequence[str]) -> list[list[str]] | None:
+        """The cells of many lines by column, with the spaces around them, at a stroke.
+
+        None unless each line is whole, has a cell for each column, and has no quote or comment.
+        """
+        delimiter, width = self.splitter.delimiter, len(self.header)
+        text = "".join(lines)
+        if not (self.splitter.quoted and delimiter.strip(" ")) or not text.endswith("\n"):
+            return None
+        if any(mark in text for mark in '"#\ufeff'):
+            return None
+        if set(map(str.count, lines, repeat(delimiter))) != {width - 1}:
+            return None
+        cells = text[:-1].replace("\n", delimiter).split(delimiter)
+        return [cells[position::width] for position in range(width)]
+
+    def whole_lines(self) -> Iterator[tuple[int, str]]:
         """The lines, with those joined that a quoted cell runs over.
 
         They are joined only if they then make one row, so that a stray quote costs no other rows.
         """
         held: list[tuple[int, str]] = []
         for number, line in self.file:
-            has_odd_quotes = (
-                self.splitter.quoted and line.count('"') % 2 and number > self.header_line
-            )
+            is_odd = '"' in line and line.count('"') % 2
+            has_odd_quotes = is_odd and self.splitter.quoted and number > self.header_line
             if not (held or has_odd_quotes):
                 yield number, line
                 continue

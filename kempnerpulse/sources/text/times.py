@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
 from zoneinfo import ZoneInfo
 
@@ -26,6 +26,9 @@ _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _YEAR_OR_MONTH = re.compile(r"(\d{4})(?:-(\d\d))?")
 _TIME_OF_DAY = re.compile(r"(\d\d?):(\d\d):(\d\d(?:[.,]\d+)?)")
 _FIRST_DATE_WITHIN_CELLS = 2000
+_PLAIN_TIMES = re.compile(
+    r"(?:2\d{3}(?:-\d\d-|/\d\d/)\d\d[T ]\d\d:\d\d:[0-5]\d(?:\.\d{1,6})?\n)++", re.ASCII
+)
 _OF_NVIDIA_SMI = "2026/03/01 12:00:00.000"
 
 
@@ -118,6 +121,27 @@ class TimeParser:
                     seconds = other
             self._previous_unix_seconds = seconds
         return seconds
+
+    def many_in_series(self, cells: Sequence[str]) -> list[float] | None:
+        """`next_in_series` of each cell, with each minute read only once.
+
+        None unless all are like 2026-03-01 12:00:05.250, and the clocks change in none's minute.
+        """
+        if not _PLAIN_TIMES.fullmatch("\n".join([*cells, ""])):
+            return None
+        minutes = [cell[:16] for cell in cells]
+        starts = {}
+        for minute in set(minutes):
+            try:
+                start, other = self.readings(f"{minute.replace('/', '-')}:00")
+            except (ValueError, OverflowError):
+                return None
+            if start != other:
+                return None
+            starts[minute] = start
+        found = [starts[at] + float(cell[17:]) for at, cell in zip(minutes, cells, strict=True)]
+        self._previous_unix_seconds = found[-1]
+        return found
 
     def _readings_of(self, moment: datetime) -> tuple[float, float]:
         if moment.tzinfo:

@@ -91,29 +91,25 @@ DMON_NAMES = {column: raw.name for raw in RAW_FIELDS.values() for column in raw.
 _NVLINK = READ_POSITION[fields.NVLINK]
 # NVLink's total is the one rate that DCGM gives in megabytes, so a 32-bit code is no reading there.
 _BLANKS = {field: blank_from(field) for field in RAW_FIELDS} | {fields.NVLINK: BLANK_32_BITS}
-_CONVERSIONS = {
+# By name: the place in `READ_FIELDS`, the factor to its unit, and the lowest code for no value.
+CONVERSIONS = {
     name: (READ_POSITION[field], dcgm_factor(field), _BLANKS[field])
     for field, raw in RAW_FIELDS.items()
     for name in raw.names
 }
-RAW_NAMES = frozenset(_CONVERSIONS)
+RAW_NAMES = frozenset(CONVERSIONS)
 
 
 def converted(raw: Mapping[str, float | str | None]) -> list[float]:
     """A RawRecord's fields in the canonical order and units, with NaN where one is missing."""
     values = [math.nan] * len(READ_FIELDS)
     for name, value in raw.items():
-        if name in _CONVERSIONS and value is not None and not isinstance(value, str):
-            position, factor, blank = _CONVERSIONS[name]
+        if name in CONVERSIONS and value is not None and not isinstance(value, str):
+            position, factor, blank = CONVERSIONS[name]
             if -blank < value < blank:
                 values[position] = value * factor
     sum_nvlink(values)
     return values
-
-
-def count_blanks(raw: Mapping[str, float]) -> int:
-    """How many of a RawRecord's fields hold one of DCGM's codes for "no value"."""
-    return sum(abs(raw[name]) >= _CONVERSIONS[name][2] for name in raw.keys() & RAW_NAMES)
 
 
 def normalise(raw: Mapping[str, float | str | None]) -> list[float]:

@@ -33,20 +33,22 @@ class XidCounter:
     def __init__(self, counts_first_code: bool = True) -> None:
         """An entity's first code may be days old, so a sampler does not count it."""
         self._counts_first_code = counts_first_code
-        self._code_and_count: dict[tuple[str, int | None], tuple[float, int]] = {}
+        self._code_and_count: dict[object, tuple[float, int]] = {}
 
     def fill(self, values: list[float], raw: RawRecord | Sample) -> None:
         """Where a row has a code but no count, count the changes to a new code so far."""
         code = values[_XID_CODE]
-        if math.isnan(code) or not math.isnan(values[_XIDS]):
-            return
-        key = entity_key(raw)
+        if not math.isnan(code) and math.isnan(values[_XIDS]):
+            values[_XIDS] = self.count(entity_key(raw), code)
+
+    def count(self, entity: object, code: float) -> int:
+        """The entity's errors so far, now that it shows this code."""
         at_first = 0.0 if self._counts_first_code else code
-        code_before, count = self._code_and_count.get(key, (at_first, 0))
+        code_before, count = self._code_and_count.get(entity, (at_first, 0))
         if code not in (0, code_before):
             count += 1
-        self._code_and_count[key] = code, count
-        values[_XIDS] = count
+        self._code_and_count[entity] = code, count
+        return count
 
 
 class RowTranslator:
@@ -58,10 +60,7 @@ class RowTranslator:
 
     def values(self, raw: RawRecord | Sample) -> list[float]:
         """The record's readings in the canonical order and units, with NaN where one is missing."""
-        return self.follow(normalise(raw.fields), raw)
-
-    def follow(self, values: list[float], raw: RawRecord | Sample) -> list[float]:
-        """A record's converted `values`, with its energy carried on and its Xid errors counted."""
+        values = normalise(raw.fields)
         entity = raw.entity_id, raw.fields.get(UUID_LABEL), raw.fields.get(INSTANCE_LABEL)
         carry_energy_on(values, raw.timestamp, self._energy[entity])
         self._xids.fill(values, raw)
