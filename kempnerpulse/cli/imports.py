@@ -186,8 +186,8 @@ def _warn_of_other_zone(settings: Settings, moment: datetime) -> None:
         if moment.timestamp() != moment.replace(tzinfo=zone).timestamp():
             warn(
                 f"Warning: the dump's times state no zone, and were read in this shell's "
-                f"({moment.astimezone():%Z}). If sacct wrote them in the site's, take the import "
-                f"back and repeat it with --timezone {settings.timezone}."
+                f"({moment.astimezone():%Z}). If sacct wrote them in the site's, use "
+                f"--timezone {settings.timezone}, and first undo any import of it without that."
             )
 
 

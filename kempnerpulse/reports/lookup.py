@@ -84,8 +84,8 @@ def why_missing(job_id: str, store: Store) -> KpulseError:
         )
     if not states:
         return Missing(
-            f"Job {job_id} is unknown: no profile in {store.root}. Check the id and the store, or "
-            "add --wait if it has only just ended."
+            f"Job {job_id} is unknown: no profile in {store.root}. Check the id and the store. "
+            "If it has only just ended, `kpulse report --wait` waits for it."
         )
     if (UNSETTLED_STATES | {"SUSPENDED"}).intersection(states):
         return NotYet(
@@ -97,6 +97,6 @@ def why_missing(job_id: str, store: Store) -> KpulseError:
     later = "" if private else " Its accounting is reported after the next `kpulse sync`."
     return Missing(
         f"Job {job_id} ended ({states[0]}) but has no profile in {store.root}. If it has only just "
-        f"ended, try again or add --wait; otherwise it never started, or ran where kpulse's hooks "
-        f"are off.{later}"
+        f"ended, try again or use `kpulse report --wait`; otherwise it never started, or ran where "
+        f"kpulse's hooks are off.{later}"
     )

@@ -88,6 +88,8 @@ def test_cgroup_versions_and_rapl(tmp_path):
     assert "lacks memory" in problems(node.cgroups(site, settings, tmp_path))["cgroups"]
 
     assert next(node.rapl(site, settings, str(tmp_path))).status != "ok"
+    with_ipmi = settings._replace(energy=settings.energy._replace(ipmi="/usr/bin/ipmitool"))
+    assert "meter stands in" in next(node.rapl(site, with_ipmi, str(tmp_path))).message
     (package := tmp_path / "class/powercap/intel-rapl:0").mkdir(parents=True)
     (package / "name").write_text("package-0\n")
     (package / "energy_uj").write_text("5\n")

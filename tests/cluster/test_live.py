@@ -2,14 +2,13 @@
 
 import re
 import subprocess
-import time
 
 import pytest
 
 from kempnerpulse import open_job
 from tests.support import burn, eventually
 from tests.support.cluster.jobs import python
-from tests.support.spools import CLOCK
+from tests.support.spools import CLOCK, journal_times
 
 QUICK = "[sampler]\nlive_interval_seconds = 1\n"
 WAIT = "until [ -e {} ]; do sleep 0.2; done"
@@ -70,9 +69,14 @@ def test_a_hung_store_delays_no_sample(lab):
     (summary,) = lab.store.glob(f"live/{job}/*.json")
     pipe = summary.with_suffix(".tmp")
     eventually(lambda: not lab.run(f"mkfifo -m 666 {pipe}").returncode)
-    time.sleep(2)
     before = summary.read_bytes()
-    time.sleep(4)
+
+    def samples():
+        with open(lab.root / f"n1/kpulse/{job}.0.journal", "rb") as journal:
+            return len(journal_times(journal)[1])
+
+    enough = samples() + 5
+    eventually(lambda: samples() >= enough)
     assert summary.read_bytes() == before
     (lab.work / "hung").touch()
     report = lab.report(job)

@@ -204,7 +204,7 @@ def test_an_idle_job_is_warned_and_cancelled_and_all_others_run_on(lab, mails):
         f"kill -STOP {pid}"
     )  # Its samples are still fresh, but the second look gets no new ones.
     try:
-        time.sleep(3)
+        eventually(lambda: top(lab, user=None)[stopped]["age_seconds"] >= 3)
         assert actions(lab) == [(idle, "cancel")]
     finally:
         lab.sh(f"kill -CONT {pid}")

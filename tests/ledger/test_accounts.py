@@ -163,6 +163,19 @@ def test_jobs(history):
     assert ("75%" in table, max(map(len, table.splitlines())) <= 80) == (True, True)
 
 
+@pytest.mark.parametrize("width", [100, 110, 120, 140])
+def test_a_wide_list_of_jobs_leaves_out_columns_rather_than_break_a_date(
+    store, config, monkeypatch, width
+):
+    config.write_text("[cost]\nper_core_hour = 0.02\n")
+    monkeypatch.setenv("COLUMNS", str(width))
+    long = {"name": "n" * 30, "account": "a" * 30, "cpus": 4000, "gpus": 64, "gpu_model": "a100"}
+    load(store, *(a_run(f"1234567_{n}", user=f"{n}" * 20, **long) for n in (1, 2)))
+    header, *rows = kpulse("jobs", "--all").stdout.splitlines()
+    assert {row.split()[0] for row in rows[:2]} == {"1234567_1", "1234567_2"}
+    assert ("COMPLETED" in rows[0], "Cost" in header) == (True, True)
+
+
 def test_jobs_of_equal_energy_are_listed_in_a_fixed_order(store):
     load(store, *(a_run(str(number), cpu_seconds=60) for number in (3, 11, 7, 20)))
     listed = kpulse_json("jobs", "--all", "--sort", "energy", "--limit", 3)

@@ -125,6 +125,14 @@ def test_a_shuffled_log_is_the_same_log(tmp_path, monkeypatch):
     assert imported([header, *rows], tmp_path / "shuffled") == (name, records, [])
 
 
+def test_the_same_readings_of_another_host_are_another_log(tmp_path):
+    def name_of_job_file(host):
+        rows = [f"2026-03-01 12:00:0{t}, {host}, 0, 300" for t in range(5)]
+        return imported(["timestamp, hostname, index, power.draw [W]", *rows], tmp_path)[0]
+
+    assert name_of_job_file("n1") == name_of_job_file("n1") != name_of_job_file("n2")
+
+
 def test_a_log_that_the_first_release_imported_is_not_imported_again(tmp_path):
     source = released_source(tmp_path / "release")
     rows = [f"2026/03/01 12:00:{t:02}.125, 0, {100 + t}.25 W, [N/A]" for t in range(50)]

@@ -39,7 +39,7 @@ def test_a_grid_looks_like_the_table_that_rich_draws(columns, last, rows, width)
     for cells, style in rows:
         grid.add([screen.text(*cell) for cell in cells[: len(grid.columns)]], style)
     if (lines := grid.lines(screen)) is not None:
-        assert drawn(lines) == drawn(screen.render_lines(grid.as_table(), pad=False))
+        assert drawn(lines) == drawn(screen.render_lines(grid.as_table(screen), pad=False))
 
 
 def test_a_long_remark_wraps_beside_its_label_and_a_long_name_is_left_to_rich():
@@ -54,3 +54,12 @@ def test_a_long_remark_wraps_beside_its_label_and_a_long_name_is_left_to_rich():
     screen.row(names, "a" * 20, "12")
     screen.show(names)
     assert screen.file.getvalue().splitlines()[1:] == ["a" * 13 + "     12", "a" * 7]
+
+
+def test_a_number_that_is_cut_on_an_ascii_screen_ends_in_a_tilde():
+    screen = Screen(io.TextIOWrapper(written := io.BytesIO(), "ascii"))
+    screen.width = 12
+    table = screen.table("CPU", "Energy", left=0)
+    screen.row(table, "12345678", "12345678")
+    screen.show(table)
+    assert written.getvalue().splitlines()[1] == b"1234~  1234~"

@@ -115,6 +115,8 @@ def rapl(site: Site, settings: Settings, sys_root: str = "/sys") -> Checks:
     if not math.isnan(reading.node_package_joules):
         memory = "is modelled" if math.isnan(reading.node_dram_joules) else "too"
         yield ok("rapl", f"RAPL measures the CPUs' energy; the memory's {memory}.")
+    elif settings.energy.node_meter and settings.energy.ipmi:
+        yield skipped("rapl", "There is none that can be read, so the node's meter stands in.")
     elif settings.energy.node_meter and (meter := outermost_meter(Roots(sys=sys_root))):
         yield skipped("rapl", f"There is none that can be read, so {meter.name} stands in.")
     elif os.geteuid() != 0:

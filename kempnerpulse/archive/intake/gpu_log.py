@@ -62,7 +62,7 @@ def import_log(
             job, shift_seconds = _describe_job(job_id, file, log)
             blanks = table.blanks if table else 0
             impossible: Counter[str] = Counter()
-            checksum = zlib.crc32(" ".join(log.names).encode())
+            checksum = zlib.crc32(ascii([*log.names, *map(tuple, log.entities)]).encode())
             for host, node in zip(log.hosts, job["nodes"], strict=True):
                 step_seconds = checks.step_seconds(file, log, host, table)
                 if table:

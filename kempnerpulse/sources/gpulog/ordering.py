@@ -122,13 +122,13 @@ class OrderedReadings:
         names = [name for name, values in block.fields.items() if not np.isnan(values).all()]
         self._names.update(names)
         table = np.column_stack([lines, seconds, numbers, *(block.fields[n] for n in names)])
-        hosts = np.array([entity.host for entity in self._entities.by_number])
-        names_of_hosts, places = np.unique(hosts, return_inverse=True)
-        places = places[numbers]
-        for place in np.flatnonzero(np.bincount(places)):
-            own = table[places == place] if len(names_of_hosts) > 1 else table
-            part = str(names_of_hosts[place]), own[:, 1].min(), pickle.dumps((names, own))
-            self._db.execute("INSERT INTO parts VALUES (?, ?, ?)", part)
+        hosts: dict[str, int] = {}  # Each with a number.
+        of_entities = [hosts.setdefault(one.host, len(hosts)) for one in self._entities.by_number]
+        of_rows = np.array(of_entities)[numbers]
+        for host, number in hosts.items():
+            if len(own := table[of_rows == number] if len(hosts) > 1 else table):
+                part = host, own[:, 1].min(), pickle.dumps((names, own))
+                self._db.execute("INSERT INTO parts VALUES (?, ?, ?)", part)
 
     def _loaded(self, arrays: bytes) -> Rows:
         names, table = pickle.loads(arrays)  # Only this process can write the file.

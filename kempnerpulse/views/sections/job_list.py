@@ -60,9 +60,16 @@ _SLURM_ENERGY: Column[ListedRun] = Column("Slurm kWh", lambda run: run["slurm_en
 
 
 def job_list_section(
-    runs: Sequence[ListedRun], sorted_by: str, several_clusters: bool, width: int
+    runs: Sequence[ListedRun],
+    sorted_by: str,
+    several_clusters: bool,
+    width: int,
+    widest_name: int | None = None,
 ) -> Section:
-    """A row for each run, for a screen of `width` characters. What they are sorted by is shown."""
+    """A row for each run, for a screen of `width` characters. What they are sorted by is shown.
+
+    A terminal gives the `widest_name` that it shows uncut, and gets only the columns that fit.
+    """
     # The ids that `kpulse run` makes up are long, but they hold their date.
     crowded = width < _WIDE_COLUMNS and any(len(run["id"]) > _LONG_ID for run in runs)
     several_users = len({run["user"] for run in runs}) > 1
@@ -97,7 +104,24 @@ def job_list_section(
     if width >= _VERY_WIDE_COLUMNS:
         figures += known_columns([_SLURM_ENERGY], runs)
 
-    return section_of("Jobs", [*names, *figures], runs, _notes(runs, figures))
+    columns = [*names, *figures]
+    if widest_name and width >= _WIDE_COLUMNS:
+        # Or dates and states would break across lines. The first further figure always stays.
+        optional = [column for column in names if column.header in ("Account", "Start")]
+        optional += figures[len(_FIGURES) + 1 :]
+        while optional and _width_of(columns, runs, widest_name) > width:
+            columns.remove(optional.pop())
+    return section_of("Jobs", columns, runs, _notes(runs, columns))
+
+
+def _width_of(
+    columns: Sequence[Column[ListedRun]], runs: Sequence[ListedRun], widest_name: int
+) -> int:
+    section = section_of("", columns, runs)
+    cells = zip(section.headers, *(row.cells for row in section.rows), strict=True)
+    widths = [max(map(len, column)) for column in cells]
+    widths[1 : section.left] = (min(own, widest_name) for own in widths[1 : section.left])
+    return sum(widths) + 2 * (len(widths) - 1)
 
 
 def _notes(runs: Sequence[ListedRun], figures: Sequence[Column[ListedRun]]) -> list[str]:

@@ -39,9 +39,9 @@ def show_jobs(
         return
     if any(run["simulated"] for run in runs):
         screen.line(SIMULATED, "bold magenta")
-    section = job_list_section(runs, sorted_by, several_clusters, screen.width)
-    table = screen.table(*section.headers, left=section.left)
     widest_name = 12 + max(0, screen.width - 100) // 3
+    section = job_list_section(runs, sorted_by, several_clusters, screen.width, widest_name)
+    table = screen.table(*section.headers, left=section.left)
     for row in section.rows:
         cells = [screen.text(cell) for cell in row.cells]
         for name in cells[1 : section.left]:

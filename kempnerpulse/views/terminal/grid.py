@@ -22,7 +22,7 @@ class Column(NamedTuple):
 
 
 REMARK = Column(wraps=True)
-_NARROWEST_REMARK = 2  # A character may be this wide.
+_NARROWEST_REMARK = 12  # In less room, a remark is cut rather than broken inside its words.
 
 
 class Grid:
@@ -43,16 +43,23 @@ class Grid:
 
         rich's tables do that, but to load and draw one takes a tenth of a report's time.
         """
+        widths, room = self._measured(console)
+        if room < (min(_NARROWEST_REMARK, widths[-1]) if self._only_last_wraps else widths[-1]):
+            return None
+        widths[-1] = min(widths[-1], room)
+        return [line for row in self.rows for line in self._row_lines(*row, widths, console)]
+
+    @property
+    def _only_last_wraps(self) -> bool:
+        return [column for column in self.columns if column.wraps] == [REMARK] == self.columns[-1:]
+
+    def _measured(self, console: Console) -> tuple[list[int], int]:
+        """The width of each column's widest cell, and the room that the others leave the last."""
         widths = [0] * len(self.columns)
         for cells, _ in self.rows:
             for at, cell in enumerate(cells):
                 widths[at] = max(widths[at], cell.cell_len)
-        room = console.width - sum(widths[:-1]) - self._gap * (len(widths) - 1)
-        only_last_wraps = [c for c in self.columns if c.wraps] == [REMARK] == self.columns[-1:]
-        if room < (_NARROWEST_REMARK if only_last_wraps else max(1, widths[-1])):
-            return None
-        widths[-1] = min(widths[-1], room)
-        return [line for row in self.rows for line in self._row_lines(*row, widths, console)]
+        return widths, console.width - sum(widths[:-1]) - self._gap * (len(widths) - 1)
 
     def _row_lines(
         self, cells: Sequence[Text], style: str, widths: list[int], console: Console
@@ -73,17 +80,22 @@ class Grid:
             start += width + self._gap
         yield line
 
-    def as_table(self) -> Table:
+    def as_table(self, console: Console) -> Table:
         """The same grid as rich's table."""
         from rich.table import Table
 
-        table = Table(box=None, show_header=False, pad_edge=False, padding=(0, self._gap, 0, 0))
+        if self._only_last_wraps:
+            table = Table.grid(padding=(0, self._gap))
+            folds = self._measured(console)[1] >= _NARROWEST_REMARK
+        else:
+            table = Table(box=None, show_header=False, pad_edge=False, padding=(0, self._gap // 2))
+            folds = True
         for justify, style, wraps in self.columns:
             table.add_column(
                 justify=justify,
                 style=style,
                 no_wrap=not wraps,
-                overflow="fold" if wraps else "ellipsis",
+                overflow="fold" if wraps and folds else "ellipsis",
             )
         for cells, style in self.rows:
             table.add_row(*cells, style=style)

@@ -55,8 +55,12 @@ class Screen(Console):
     def _lines_of(self, item: Grid | Text) -> list[list[Segment]]:
         if isinstance(item, Text):
             item = Grid(REMARK).add([item])
-        lines = item.lines(self)
-        return self.render_lines(item.as_table(), pad=False) if lines is None else lines
+        if (lines := item.lines(self)) is not None:
+            return lines
+        lines = self.render_lines(item.as_table(self), pad=False)
+        if self._ascii_only:  # rich ends what it cuts with an ellipsis.
+            return [[s._replace(text=s.text.translate(_AS_ASCII)) for s in line] for line in lines]
+        return lines
 
     def table(self, *headers: str, left: int = 1) -> Grid:
         """A table whose first columns hold names, and the rest numbers, which are never cut."""
