@@ -251,6 +251,7 @@ def _node(job: Job, node: NodeSummary) -> NodeReport:
         "metrics": node["metrics"],
         "cores": node["cores"],
         "process_count": node["program_count"],
+        "complete": node["complete"],
     }
 
 

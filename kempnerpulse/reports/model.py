@@ -116,6 +116,7 @@ class NodeReport(TypedDict):
     metrics: dict[str, Stats]
     cores: CoreUse | None
     process_count: int  # How many rows it has in its file. `processes` has the most telling.
+    complete: bool  # Its counters were read after the last step had ended.
 
 
 class GpuReport(GpuSummary):

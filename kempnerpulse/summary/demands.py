@@ -33,6 +33,7 @@ def demands_of(summary: Summary) -> dict[str, float]:
         ),
         "kernel_peak_bytes": (node["memory_kernel_peak_bytes"] for node in nodes),
         "lacks_kernel_peak": (node["memory_kernel_peak_bytes"] is None for node in sampled),
+        "lacks_its_end": (not node["complete"] for node in nodes),
         "oom_kills": (node["oom_kills"] for node in nodes),
         "cores": (node["peak_cores"] for node in nodes),
         "threads": (stats["peak"] for n in nodes if (stats := n["metrics"].get(RUNNABLE.name))),

@@ -136,11 +136,17 @@ def test_a_wasteful_job_does_better_with_the_suggested_block(lab):
     lab.settle()
     texts = {name: lab.sh(f"kpulse report {job}", "ada") for name, job in before.items()}
     no_gpu = run("none", ["#SBATCH --gres=none  # What a job that used none is told."])
-    after = {name: run(name, re.findall("(?m)^#SBATCH .*", text)) for name, text in texts.items()}
+    blocks = {name: re.findall("(?m)^#SBATCH .*", text) for name, text in texts.items()}
+    # On a loaded host the job waits for its CPUs, and then none may be taken from it.
+    keeps_cpus = not any("--cpus-per-task" in line for line in blocks["cpu"])
+    assert not keeps_cpus or "[cpu-contention]" in texts["cpu"], texts["cpu"]
+    blocks["cpu"] += ["#SBATCH -c 2"] if keeps_cpus else []
+    after = {name: run(name, block) for name, block in blocks.items()}
     lab.settle()
     assert lab.report(no_gpu)["job"]["gpus"] == 0
     for name, own in (("gpu", "gpu_busy_fraction"), ("cpu", "cpu_efficiency")):
         comparison = lab.json(f"compare {before[name]} {after[name]}")
         assert comparison["b"]["job"]["state"] == "COMPLETED"
         for key in (own, "memory_efficiency", "time_efficiency"):
-            assert comparison["changes"][key]["ratio"] > 1.1, texts[name]
+            if not (keeps_cpus and key == "cpu_efficiency"):
+                assert comparison["changes"][key]["ratio"] > 1.1, texts[name]

@@ -85,7 +85,7 @@ def set_gpus(lab, node, *devices):
     lab.set_gpus(node, *({"uuid": f"GPU-{node}-{at}"} | one for at, one in enumerate(devices)))
 
 
-def start(lab, options, user="ada", script="sleep 200"):
+def start(lab, options, user="ada", script="sleep 900"):
     running(lab, job := lab.submit(script, f"--mem=200 {options}", user))
     return job
 
@@ -181,7 +181,7 @@ def test_an_idle_job_is_warned_and_cancelled_and_all_others_run_on(lab, mails):
     lab.sh(f"install -m 666 /dev/null {lab.root}/n2/nvml.scenario.0")
     shutil.copy(DRIVEN_GPU, lab.work)
     wake = python("import driven_gpu; driven_gpu.Gpu().launch(200)")
-    script = f"until [ -e wake ]; do sleep 0.2; done; {wake}; sleep 200"
+    script = f"until [ -e wake ]; do sleep 0.2; done; {wake}; sleep 900"
     idle = start(lab, "-w n1 --gres=gpu:1 -J '=?utf-8?q?=0ABcc:_x?= <b>'")
     busy = start(lab, "-w n1 --gres=gpu:1")
     waking = start(lab, "-w n2 --gres=gpu:1", script=script)
@@ -226,7 +226,7 @@ def test_a_warned_job_is_spared_once_it_is_kept_suspended_requeued_or_switched_o
     for node in ("n1", "n2"):
         set_gpus(lab, node, IDLE, IDLE, IDLE, IDLE)
     exempt = start(lab, "--gres=gpu:1", "bob")
-    array = lab.submit("sleep 200", "--mem=200 --gres=gpu:1 --array=1-3")
+    array = lab.submit("sleep 900", "--mem=200 --gres=gpu:1 --array=1-3")
     kept, requeued, suspended = tasks = [f"{array}_{task}" for task in (1, 2, 3)]
     eventually(lambda: len(top(lab)) == 4)
     wait_until_idle(lab, [exempt, *tasks])

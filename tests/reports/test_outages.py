@@ -133,6 +133,15 @@ def test_after_an_outage_only_the_kernels_peak_allows_less_memory(store, kernel_
     assert ("excess-memory" in [finding["id"] for finding in report["findings"]]) == advised
 
 
+@pytest.mark.parametrize("complete", [True, False])
+def test_a_kernels_peak_that_was_not_read_after_the_last_step_is_no_bound(store, complete):
+    job, samples = cpu_job(gib=4, kernel_gib=10)
+    report = report_of(store_run(store, job, **samples | {"complete": complete}))
+    (line,) = (one for one in report["suggestion"]["lines"] if "--mem" in one["option"])
+    assert line["certain"] == report["nodes"][0]["complete"] == complete
+    assert line["option"] == "--mem=12G"
+
+
 @pytest.mark.parametrize("first_release", [False, True])
 def test_a_phase_that_a_meter_missed_in_part_is_marked(store, first_release):
     def failing(t):

@@ -119,6 +119,8 @@ def excess_memory(case: Case) -> Finding | None:
     elif kernel_peak_bytes > needed_bytes:
         needed_bytes = kernel_peak_bytes
         included = "page cache"
+    if not doubt and not case.needs.seen_to_the_end:  # A job may need most as it saves its results.
+        doubt = " The cut is uncertain: the job's last moments were not measured."
     certain = not doubt
     subject = f"The largest of {case.needs.runs:,} runs" if case.needs.runs > 1 else "The job"
     counting = f", with {included}" if size(needed_bytes) != size(own_bytes) else ""

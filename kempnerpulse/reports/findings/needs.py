@@ -22,6 +22,7 @@ class Needs(NamedTuple):
     memory_bytes: float | None
     memory_with_files_bytes: float | None  # With the pages of files that it maps or reads again.
     kernel_peak_bytes: float | None  # An upper bound, so known only if every sampled run has one.
+    seen_to_the_end: bool  # False: that peak was last read while a step still ran.
     cores: float | None
     cores_sampled: bool  # False: only means are known.
     threads: int | None  # The most that were ready to run at one moment, up to the node's CPUs.
@@ -55,6 +56,7 @@ class Needs(NamedTuple):
             memory_bytes=most(map(_memory_bytes, reports)),
             memory_with_files_bytes=most(map(_memory_with_files_bytes, reports)),
             kernel_peak_bytes=None if None in bounds else most(bounds),
+            seen_to_the_end=all(node["complete"] for node in nodes),
             cores=most(map(_cores, reports)),
             cores_sampled=any(node["peak_cores"] is not None for node in nodes),
             threads=max(filter(None, map(_runnable_threads, nodes)), default=None),
