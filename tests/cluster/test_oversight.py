@@ -125,6 +125,7 @@ def test_top_jobs_and_wasters_see_a_running_jobs_waste(lab):
         unseen = start(lab, "-w n2")
         eventually(lambda: lab.sh(f"scontrol listpids {unseen}; squeue -hsj {unseen}", check=False))
     eventually(lambda: top(lab)[idle]["finding"] == "idle-gpu", 60, lab.logs)
+    eventually(lambda: top(lab)[busy]["gpu_busy_fraction"], 60, lab.logs)
     rows = top(lab)
     assert list(rows) == [idle, busy, unseen]
     assert [(row["gpus"], row["gpu_busy_fraction"], row["data"]) for row in rows.values()] == [

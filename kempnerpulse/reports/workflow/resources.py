@@ -139,7 +139,7 @@ def _less_memory(ran: Sequence[Report], needs: Needs, limits: FindingSettings) -
         if peak_bytes < limit_bytes * (limits.near_memory_limit_fraction if certain else 1):
             wanted_bytes = rounded_bytes(peak_bytes * limits.memory_headroom)
             reason = f"was {size(most(map(memory_limit_bytes, ran)))}; peak {size(peak_bytes)}"
-            certain &= all(run["profiled"] for run in ran)
+            certain &= needs.seen_to_the_end and all(run["profiled"] for run in ran)
             return Amount(wanted_bytes, reason, certain) if wanted_bytes < limit_bytes else None
     return None
 
