@@ -39,6 +39,8 @@ def task_of(name: str | None, rule: str | None, patterns: Sequence[str] = ()) ->
     for pattern in patterns:
         if (found := re.match(pattern, name)) and found[1]:
             return Task(found[1])
+    if name.isalpha():  # As many are, and their report then compiles none of the patterns below.
+        return Task(name)
     if process := re.fullmatch(r"(?s)nf-(\w+?)(?:_\(.*)?", name):  # A long tag is cut off.
         return Task(process[1], "nextflow")
     if run := re.fullmatch(_SNAKEMAKE_RUN, name):  # Snakemake's, without its comment.

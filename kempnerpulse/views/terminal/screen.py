@@ -25,6 +25,7 @@ class Screen(Console):
         super().__init__(
             file=out,
             width=width,
+            height=None if terminal else 25,  # Or rich asks for the size again at every line.
             force_terminal=terminal,
             markup=False,
             emoji=False,
