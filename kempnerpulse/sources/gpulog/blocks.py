@@ -20,11 +20,12 @@ BLOCK_ROWS = 4096
 
 
 class Block(NamedTuple):
-    """Some readings in the file's order, with a place in each array for each of them."""
+    """Some readings in the file's order, as arrays with a value for each."""
 
     lines: Integers
     seconds: Floats
-    entities: Sequence[Entity]
+    entities: Sequence[Entity]  # In the order in which they first appear.
+    entity_places: Integers  # Of each reading's, in `entities`.
     fields: dict[str, Floats]  # NaN where a reading lacks the field.
 
 
@@ -35,6 +36,12 @@ def batches(items: Iterable[T]) -> Iterator[list[T]]:
         yield batch
 
 
+def distinct(items: Sequence[T]) -> tuple[list[T], Integers]:
+    """The different items in the order in which they first appear, and each item's place there."""
+    places = {item: place for place, item in enumerate(dict.fromkeys(items))}
+    return list(places), np.fromiter(map(places.__getitem__, items), np.int64, len(items))
+
+
 def blocks_of(readings: Iterable[Reading]) -> Iterator[Block]:
     """The blocks of readings that come one at a time."""
     for batch in batches(readings):
@@ -43,4 +50,4 @@ def blocks_of(readings: Iterable[Reading]) -> Iterator[Block]:
             name: np.array([own.get(name, math.nan) for own in fields], float)
             for name in set().union(*fields)
         }
-        yield Block(np.array(lines), np.array(seconds, float), entities, columns)
+        yield Block(np.array(lines), np.array(seconds, float), *distinct(entities), columns)

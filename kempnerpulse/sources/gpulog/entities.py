@@ -26,12 +26,12 @@ class Entities:
 
     def numbers_of(self, block: Block) -> Integers:
         """The number of each reading's entity."""
-        for entity, count in Counter(block.entities).items():
+        _, firsts, counts = np.unique(block.entity_places, return_index=True, return_counts=True)
+        for entity, first, count in zip(block.entities, firsts, counts, strict=True):
             if entity not in self._numbers:
-                line = int(block.lines[block.entities.index(entity)])
-                self._numbers[entity] = self._number(entity, line)
-            self._row_counts[self._numbers[entity]] += count
-        return np.fromiter(map(self._numbers.__getitem__, block.entities), np.int64)
+                self._numbers[entity] = self._number(entity, int(block.lines[first]))
+            self._row_counts[self._numbers[entity]] += int(count)
+        return np.array([self._numbers[entity] for entity in block.entities])[block.entity_places]
 
     def join_strays(self) -> Integers:
         """Give a row whose model no other row has to the GPU that the rest of its name means.

@@ -15,7 +15,7 @@ from kempnerpulse.sources.text.lines import TextFile
 from kempnerpulse.sources.text.numbers import Ambiguous, is_blank
 from kempnerpulse.sources.text.table import Table, TableRow
 
-from .blocks import Block, batches, blocks_of
+from .blocks import Block, batches, blocks_of, distinct
 from .clock import LogClock
 from .columns import guess_column
 from .dialects import SMI_DMON, dialect_of, is_a_tools_name
@@ -115,18 +115,20 @@ class TableLog:
         if None not in self._layout.readings or not (columns := self._table.columns_in(texts)):
             return None
         naming = [columns[position] for position in self._naming]
-        keys = list(zip(*naming, strict=True)) if naming else [()] * len(lines)
+        keys, places = distinct(list(zip(*naming, strict=True)) if naming else [()] * len(lines))
+        firsts = np.unique(places, return_index=True)[1]
         try:
-            for key, at in dict(zip(keys, range(len(keys)), strict=True)).items():
-                self._entity_in(key, [column[at].strip() for column in columns])
+            entities = [
+                self._entity_in(key, [column[first].strip() for column in columns])
+                for key, first in zip(keys, firsts, strict=True)
+            ]
         except (Ambiguous, ValueError, OverflowError):
             return None
         if (seconds := self.clock.many_seconds(columns)) is None:
             return None
         self._last_cells.extend(map(str.strip, columns[self._width - 1][-_MOST_LAST_CELLS:]))
-        entities = list(map(self._entities.__getitem__, keys))
         fields = self._values.read_columns(numbers, columns)
-        return Block(np.array(numbers), np.array(seconds), entities, fields)
+        return Block(np.array(numbers), np.array(seconds), entities, places, fields)
 
     @property
     def blanks(self) -> int:

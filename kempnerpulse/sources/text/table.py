@@ -89,8 +89,12 @@ class Table(NamedTuple):
         They are joined only if they then make one row, so that a stray quote costs no other rows.
         """
         held: list[tuple[int, str]] = []
-        for number, line in self.file:
-            is_odd = '"' in line and line.count('"') % 2
+        for numbered in self.file:
+            if not held and '"' not in numbered[1]:
+                yield numbered
+                continue
+            number, line = numbered
+            is_odd = line.count('"') % 2
             has_odd_quotes = is_odd and self.splitter.quoted and number > self.header_line
             if not (held or has_odd_quotes):
                 yield number, line

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from itertools import groupby
+from operator import itemgetter
 from zoneinfo import ZoneInfo
 
 from kempnerpulse.core.errors import KpulseError
@@ -123,23 +125,21 @@ class TimeParser:
         return seconds
 
     def many_in_series(self, cells: Sequence[str]) -> list[float] | None:
-        """`next_in_series` of each cell, with each minute read only once.
+        """`next_in_series` of each cell, with a minute read only once for all its cells in a row.
 
         None unless all are like 2026-03-01 12:00:05.250, and the clocks change in none's minute.
         """
         if not _PLAIN_TIMES.fullmatch("\n".join([*cells, ""])):
             return None
-        minutes = [cell[:16] for cell in cells]
-        starts = {}
-        for minute in set(minutes):
+        found: list[float] = []
+        for minute, own in groupby(cells, itemgetter(slice(16))):
             try:
                 start, other = self.readings(f"{minute.replace('/', '-')}:00")
             except (ValueError, OverflowError):
                 return None
             if start != other:
                 return None
-            starts[minute] = start
-        found = [starts[at] + float(cell[17:]) for at, cell in zip(minutes, cells, strict=True)]
+            found += [start + float(cell[17:]) for cell in own]
         self._previous_unix_seconds = found[-1]
         return found
 
