@@ -235,10 +235,6 @@ def test_a_warned_job_is_spared_once_it_is_kept_suspended_requeued_or_switched_o
     (warning,) = (text_of(mail) for mail in mails() if f"Job {kept} " in mail["Subject"])
     eventually(lambda: actions(lab, "--dry-run").count((suspended, "cancel")))
 
-    (lab.store / "switch").write_text("off")  # For so short a time that no node need see it.
-    off = lab.run("kpulse policy run")
-    lab.sh("kpulse switch on")
-    assert "switched off" in off.stdout
     lab.sh(next(line for line in warning.splitlines() if "scontrol" in line), "ada")
     lab.sh(f"scontrol suspend {suspended}; scontrol requeue {requeued}")
     eventually(lambda: state(lab, requeued) == "PENDING")
@@ -253,6 +249,19 @@ def test_a_warned_job_is_spared_once_it_is_kept_suspended_requeued_or_switched_o
     lab.sh(f"scancel {requeued} {exempt}; scontrol resume {suspended}")
     eventually(lambda: (suspended, "cancel") in actions(lab))
     assert state(lab, kept) == "RUNNING"
+
+    # This comes last, since a node that sees the switch stops its samplers for good.
+    late = start(lab, "--gres=gpu:1")
+    eventually(lambda: (late, "warn") in actions(lab, "--dry-run"))
+    (lab.store / "switch").write_text("off")
+    off = lab.run("kpulse policy run")
+    lab.sh("kpulse switch on")
+    assert "switched off" in off.stdout
+    assert not any(f"Job {late} " in mail["Subject"] for mail in mails())
+    lab.sh("scancel --partition=gpu")
+    lab.settle()
+    for marker in lab.root.glob("n?/kpulse/off"):  # Or the next test's first job has no profile.
+        marker.unlink(missing_ok=True)
 
 
 @pytest.mark.slow
