@@ -258,10 +258,6 @@ def test_a_warned_job_is_spared_once_it_is_kept_suspended_requeued_or_switched_o
     lab.sh("kpulse switch on")
     assert "switched off" in off.stdout
     assert not any(f"Job {late} " in mail["Subject"] for mail in mails())
-    lab.sh("scancel --partition=gpu")
-    lab.settle()
-    for marker in lab.root.glob("n?/kpulse/off"):  # Or the next test's first job has no profile.
-        marker.unlink(missing_ok=True)
 
 
 @pytest.mark.slow
