@@ -25,7 +25,7 @@ def listed(names: Sequence[str], most: int = _MOST_NAMED) -> str:
     """Names as in a sentence: "a, b and c". Of too many, the first few and a count."""
     if len(names) > most:
         names = [*names[: most - 1], f"{len(names) - most + 1:,} more"]
-    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else names[0]
+    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
 
 
 def hardware_errors(health: Health) -> list[str]:

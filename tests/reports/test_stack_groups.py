@@ -40,6 +40,16 @@ def test_a_rank_is_odd_only_against_a_majority(places, odd):
     assert groups[0].odd == bool(odd)
 
 
+@pytest.mark.parametrize(
+    ("role", "words"),
+    [("main", "process 41 on n1"), ("child", "1 worker on n1"), ("launcher", "1 launcher on n1")],
+)
+def test_a_process_without_a_rank_is_named_otherwise(role, words):
+    process = a_process(0, "wait")._replace(rank=None, pid=41, role=role)
+    assert who([Member("n1", process)]) == words
+    assert words in text_of(on("n1", process)).lower()
+
+
 def test_many_ranks_are_named_as_ranges():
     members = [Member("n1", a_process(rank, "wait")) for rank in range(512) if rank != 70]
     assert who(members) == "ranks 0–69 and 71–511 on n1"
