@@ -44,9 +44,8 @@ class Entities:
             main = max(numbers, key=rows.__getitem__)
             for stray in (number for number in numbers if rows[number] == 1 and rows[main] > 2):
                 if self.by_number[main].joined(self.by_number[stray]._replace(model="")):
-                    first = min(
-                        main, stray
-                    )  # A host's first GPU is the one whose times are checked.
+                    # A host's first GPU is the one whose times are checked.
+                    first = min(main, stray)
                     final[np.isin(final, (main, stray))] = first
                     self.by_number[stray] = self.by_number[main]
                     rows[first], main = rows[main], first

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from kempnerpulse.sources.text.lines import TextFile
 
-from .blocks import Block, Floats, Integers
+from .blocks import Block, Floats, Integers, distinct
 from .entities import Entities
 
 _EARLY_READINGS = 5000
@@ -122,10 +122,9 @@ class OrderedReadings:
         names = [name for name, values in block.fields.items() if not np.isnan(values).all()]
         self._names.update(names)
         table = np.column_stack([lines, seconds, numbers, *(block.fields[n] for n in names)])
-        hosts: dict[str, int] = {}  # Each with a number.
-        of_entities = [hosts.setdefault(one.host, len(hosts)) for one in self._entities.by_number]
-        of_rows = np.array(of_entities)[numbers]
-        for host, number in hosts.items():
+        hosts, of_entities = distinct([one.host for one in self._entities.by_number])
+        of_rows = of_entities[numbers]
+        for number, host in enumerate(hosts):
             if len(own := table[of_rows == number] if len(hosts) > 1 else table):
                 part = host, own[:, 1].min(), pickle.dumps((names, own))
                 self._db.execute("INSERT INTO parts VALUES (?, ?, ?)", part)

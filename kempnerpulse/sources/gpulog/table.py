@@ -110,7 +110,7 @@ class TableLog:
                 self._file.skipped("row", row.line, cause)
 
     def _plain_block(self, lines: list[tuple[int, str]]) -> Block | None:
-        """The lines' readings, or None if any line needs a closer look. Then none was counted."""
+        """The lines' readings, or None, with nothing counted, if a line needs a closer look."""
         numbers, texts = zip(*lines, strict=True)
         if None not in self._layout.readings or not (columns := self._table.columns_in(texts)):
             return None

@@ -60,7 +60,7 @@ class Table(NamedTuple):
         return self.rows_in(self.whole_lines())
 
     def rows_in(self, lines: Iterable[tuple[int, str]]) -> Iterator[TableRow]:
-        """The same among some of the `whole_lines`."""
+        """The rows of data in some of the `whole_lines`, without comments and repeated headers."""
         for number, line in lines:
             if number > self.header_line and not line.startswith("#"):
                 cells = self.cells(line)
@@ -68,7 +68,7 @@ class Table(NamedTuple):
                     yield TableRow(number, cells, line.endswith("\n"))
 
     def columns_in(self, lines: Sequence[str]) -> list[list[str]] | None:
-        """The cells of many lines by column, with the spaces around them, at a stroke.
+        """The cells of many lines by column, split all at once. They keep their spaces.
 
         None unless each line is whole, has a cell for each column, and has no quote or comment.
         """

@@ -127,7 +127,7 @@ class TimeParser:
     def many_in_series(self, cells: Sequence[str]) -> list[float] | None:
         """`next_in_series` of each cell, with a minute read only once for all its cells in a row.
 
-        None unless all are like 2026-03-01 12:00:05.250, and the clocks change in none's minute.
+        None if a cell is not like 2026-03-01 12:00:05.250, or the clocks change in its minute.
         """
         if not _PLAIN_TIMES.fullmatch("\n".join([*cells, ""])):
             return None

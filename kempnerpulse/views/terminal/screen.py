@@ -64,7 +64,7 @@ class Screen(Console):
         return lines
 
     def table(self, *headers: str, left: int = 1) -> Grid:
-        """A table whose first columns hold names, and the rest numbers, which are never cut."""
+        """A table whose first columns hold names, which wrap. The others hold numbers."""
         name, number = Column(wraps=True), Column("right")
         table = Grid(*(name if at < left else number for at in range(len(headers))))
         self.row(table, *headers, style="bold")
